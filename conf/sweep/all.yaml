@@ -1,0 +1,4 @@
+# @package _global_
+encoder: [baselines, roster]
+solver: exact
+out: outputs/all

@@ -1,0 +1,8 @@
+"""`python -m encoder_probe`."""
+
+import sys
+
+from encoder_probe.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

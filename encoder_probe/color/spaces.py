@@ -1,0 +1,99 @@
+"""Conversions between colour spaces, all under D65.
+
+sRGB is gamma-encoded and nominally in [0, 1]; XYZ has Y = 1 for white; CIELAB has L* in [0, 100];
+OKLab has L in [0, 1]. Nothing here clips.
+"""
+
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+
+_WHITE = np.array([0.3127, 0.3290, 1 - 0.3127 - 0.3290]) / 0.3290
+# IEC 61966-2-1. Its printed inverse is rounded and would not give the same colour back, so we invert.
+_XYZ_TO_LINEAR = np.array([[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]])
+_LINEAR_TO_XYZ = np.linalg.inv(_XYZ_TO_LINEAR)
+# Ottosson's direct matrices for linear sRGB (2021).
+_LINEAR_TO_LMS = np.array(
+    [
+        [0.4122214708, 0.5363325363, 0.0514459929],
+        [0.2119034982, 0.6806995451, 0.1073969566],
+        [0.0883024619, 0.2817188376, 0.6299787005],
+    ]
+)
+_LMS_TO_OKLAB = np.array(
+    [
+        [0.2104542553, 0.7936177850, -0.0040720468],
+        [1.9779984951, -2.4285922050, 0.4505937099],
+        [0.0259040371, 0.7827717662, -0.8086757660],
+    ]
+)
+_SRGB_KNEE = 0.0031308
+_LAB_KNEE = 6 / 29
+
+
+def linear_to_srgb(linear: ArrayLike) -> Floats:
+    """Negative values continue the straight segment, as in colour-science."""
+    x = np.asarray(linear, dtype=float)
+    return np.where(x <= _SRGB_KNEE, 12.92 * x, 1.055 * np.abs(x) ** (1 / 2.4) - 0.055)
+
+
+def srgb_to_linear(srgb: ArrayLike) -> Floats:
+    x = np.asarray(srgb, dtype=float)
+    return np.where(x <= 12.92 * _SRGB_KNEE, x / 12.92, ((np.abs(x) + 0.055) / 1.055) ** 2.4)
+
+
+def srgb_to_xyz(srgb: ArrayLike) -> Floats:
+    return srgb_to_linear(srgb) @ _LINEAR_TO_XYZ.T
+
+
+def lab_to_srgb(lab: ArrayLike) -> Floats:
+    lightness, a, b = np.moveaxis(np.asarray(lab, dtype=float), -1, 0)
+    fy = (lightness + 16) / 116
+    f = np.stack([fy + a / 500, fy, fy - b / 200], axis=-1)
+    xyz = _WHITE * np.where(f > _LAB_KNEE, f**3, 3 * _LAB_KNEE**2 * (f - 4 / 29))
+    return linear_to_srgb(xyz @ _XYZ_TO_LINEAR.T)
+
+
+def srgb_to_lab(srgb: ArrayLike) -> Floats:
+    ratio = srgb_to_xyz(srgb) / _WHITE
+    f = np.where(ratio > _LAB_KNEE**3, np.cbrt(ratio), ratio / (3 * _LAB_KNEE**2) + 4 / 29)
+    fx, fy, fz = np.moveaxis(f, -1, 0)
+    return np.stack([116 * fy - 16, 500 * (fx - fy), 200 * (fy - fz)], axis=-1)
+
+
+def srgb_to_oklab(srgb: ArrayLike) -> Floats:
+    return np.cbrt(srgb_to_linear(srgb) @ _LINEAR_TO_LMS.T) @ _LMS_TO_OKLAB.T
+
+
+def oklab_to_linear(oklab: ArrayLike) -> Floats:
+    lms = (np.asarray(oklab, dtype=float) @ np.linalg.inv(_LMS_TO_OKLAB).T) ** 3
+    return lms @ np.linalg.inv(_LINEAR_TO_LMS).T
+
+
+def srgb_to_cam16ucs(srgb: ArrayLike) -> Floats:
+    """J'a'b' with J' in [0, 100], under colour-science's default (sRGB) viewing conditions."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        import colour  # slow to import, and only this space needs it
+
+        return 100 * np.asarray(colour.XYZ_to_CAM16UCS(srgb_to_xyz(srgb)))
+
+
+def from_polar(lch: ArrayLike) -> Floats:
+    """(L, C, h°) to (L, a, b), for CIELAB or OKLab."""
+    lightness, chroma, hue = np.moveaxis(np.asarray(lch, dtype=float), -1, 0)
+    return np.stack([lightness, chroma * np.cos(np.radians(hue)), chroma * np.sin(np.radians(hue))], axis=-1)
+
+
+def to_polar(lab: ArrayLike) -> Floats:
+    """(L, a, b) to (L, C, h°) with h in [0, 360)."""
+    lightness, a, b = np.moveaxis(np.asarray(lab, dtype=float), -1, 0)
+    return np.stack([lightness, np.hypot(a, b), np.degrees(np.arctan2(b, a)) % 360], axis=-1)
+
+
+def in_gamut(rgb: ArrayLike, tolerance: float = 1e-9) -> NDArray[np.bool_]:
+    x = np.asarray(rgb, dtype=float)
+    return np.asarray(((x >= -tolerance) & (x <= 1 + tolerance)).all(axis=-1))

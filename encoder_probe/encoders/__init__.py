@@ -1,0 +1,1 @@
+"""One interface over every model library. Only the backends and `runner` import torch."""

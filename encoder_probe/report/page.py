@@ -1,0 +1,5 @@
+from pathlib import Path
+
+
+def build_report(out: Path) -> Path:
+    return out

@@ -1,0 +1,1 @@
+"""What a study keeps on disk, written so that no crash can leave it half-done."""

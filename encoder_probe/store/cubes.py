@@ -1,0 +1,56 @@
+"""Reads and writes zarr cubes."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import xarray as xr
+
+from encoder_probe.errors import ProbeError, describe
+from encoder_probe.store.atomic import replacing_folder
+from encoder_probe.store.study import check_format
+
+
+def open_cube(path: Path) -> xr.Dataset:
+    """The whole cube, in memory."""
+    try:
+        cube = xr.open_zarr(path, chunks=None).load()
+    except Exception as error:
+        raise ProbeError(
+            f"{path} cannot be read ({describe(error)}). stage=collect builds it again."
+        ) from error
+    check_format(cube.attrs.get("format_version"), path)
+    for name, variable in cube.variables.items():
+        if variable.dtype.kind == "T":  # numpy's string type, which pandas and matplotlib take badly
+            cube[name] = variable.astype(object)
+    return cube
+
+
+def previous_cube(path: Path) -> xr.Dataset | None:
+    """The cube about to be replaced, if there is a readable one."""
+    try:
+        return open_cube(path) if path.exists() else None
+    except ProbeError:
+        return None
+
+
+def stable_order(previous: Iterable[str], labels: Iterable[str]) -> list[str]:
+    """Rows keep their places and new ones follow, sorted.
+
+    xarray reads lazily, so a cube that is open in a notebook would otherwise show one model's
+    numbers under another's name after the next collect.
+    """
+    wanted = set(labels)
+    return [label for label in dict.fromkeys([*previous, *sorted(wanted)]) if label in wanted]
+
+
+def write_cube(cube: xr.Dataset, path: Path, row: str) -> None:
+    """Chunks along `row` have a fixed size, for the same reason as `stable_order`."""
+    encoding = {
+        name: {"chunks": (8 if "sample" in variable.dims else 1024, *variable.shape[1:])}
+        for name, variable in cube.variables.items()
+        if variable.dims[:1] == (row,)
+    }
+    with replacing_folder(path) as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Consolidated metadata")
+        cube.to_zarr(folder, mode="w", zarr_format=3, consolidated=True, encoding=encoding)

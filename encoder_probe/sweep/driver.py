@@ -1,0 +1,65 @@
+"""A sweep from start to end: check everything, run what is left, collect and sum up."""
+
+from typing import Any
+
+from omegaconf import DictConfig
+
+from encoder_probe import checks
+from encoder_probe.console import say
+from encoder_probe.errors import ProbeError
+from encoder_probe.store.study import Study
+from encoder_probe.sweep import cluster, housekeeping
+from encoder_probe.sweep.local import LocalPool
+from encoder_probe.sweep.stage import Stage, stage_class
+from encoder_probe.sweep.task import Task
+
+
+def _check_before_writing(stages: list[Stage]) -> None:
+    first: dict[Study, Stage] = {}
+    for stage in stages:
+        if stage.study.out.exists() and not stage.study.out.is_dir():
+            raise ProbeError(f"out={stage.study.out} is a file; it must be a folder.")
+        if first.setdefault(stage.study, stage).shared_settings() != stage.shared_settings():
+            raise ProbeError(
+                f"The commas in this command make several protocols for the one folder {stage.study.out}. "
+                "Write a list in brackets ('protocol.hues=[0,20]'), or give each its own out "
+                "('out=outputs/seed${protocol.seed}')."
+            )
+        stage.study.check(stage.shared_settings())
+
+
+def _enlist(tasks: list[Task]) -> list[Task]:
+    """Records the tasks, so that status knows of them before they start. Returns those not yet done."""
+    left = [task for task in tasks if not task.stage.is_done(task.label)]
+    for task in tasks:
+        if task.record.status().state != "running":
+            task.record.update(state="waiting" if task in left else "ended")
+    return left
+
+
+def run_sweep(variants: list[dict[str, Any]], config: DictConfig, *, plan_only: bool) -> int:
+    stages = [stage_class(settings["stage"])(settings) for settings in variants]
+    tasks = [Task(stage, label) for stage in stages for label in stage.labels]
+    _check_before_writing(stages)
+    if (index := variants[0]["array_task"]) is not None:
+        task = tasks[checks.integer("array_task", index, 0, len(tasks) - 1)]
+        task.stage.study.pin(task.stage.shared_settings())
+        return 0 if cluster.run_array_task(task) else 1
+
+    cluster.check_launcher(config)
+    for stage in stages:
+        stage.study.pin(stage.shared_settings())
+        stage.prepare()
+    left = _enlist(tasks)
+    if plan_only:
+        for task in left:
+            say(f"{tasks.index(task)} {task.label}")
+        return 0
+    if len(left) < len(tasks):
+        say(f"{len(tasks) - len(left)} of {len(tasks)} already done.")
+    if left and cluster.has_launcher(config):
+        cluster.run_on_cluster(left, config)
+    elif left:
+        LocalPool(left).run()
+    housekeeping.finish(stage.study for stage in stages)
+    return 0 if all(task.status().state == "done" for task in left) else 1

@@ -1,0 +1,1 @@
+"""The threshold stage: sampling, solvers, IoU and the cube."""

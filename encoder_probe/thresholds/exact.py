@@ -1,0 +1,52 @@
+"""The solver that embeds every distinct colour."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from encoder_probe.encoders.runner import Runner
+from encoder_probe.thresholds.field import Field, NonFinite, Palette
+from encoder_probe.thresholds.stimuli import Stimuli
+
+# The host reads results back this seldom, so that a GPU's queue stays full.
+_BATCHES_PER_STEP = {"cuda": 8, "cpu": 1}
+
+
+def chords(
+    points: torch.Tensor, rows: torch.Tensor, anchors: torch.Tensor, cells: torch.Tensor
+) -> torch.Tensor:
+    """Lengths from `points[rows]` to `anchors[cells]`."""
+    return torch.linalg.vector_norm(points.index_select(0, rows) - anchors.index_select(0, cells), dim=1)
+
+
+def solve_exact(runner: Runner, stimuli: Stimuli, field: Field) -> Iterator[float]:
+    """Fills `field`, yielding the share done after each step. Batches run on across cells."""
+    palette = Palette.of(stimuli)
+    colors = torch.from_numpy(palette.srgb).to(runner.device)
+    references = int(palette.reference.max()) + 1
+    anchors = runner.points(runner.embed(colors[:references]))
+
+    # The samples still to do, sorted by colour, so that a run of colours is a run of samples.
+    todo = np.flatnonzero(np.isnan(field.distance))
+    todo = todo[np.argsort(palette.sample.flat[todo], kind="stable")]
+    color, anchor = palette.sample.flat[todo], palette.reference[todo // palette.sample.shape[1]]
+    color_on_device, anchor_on_device = (torch.from_numpy(a).to(runner.device) for a in (color, anchor))
+
+    done = 0
+    while done < len(todo):
+        first = int(color[done])
+        if first < references:
+            first, points = 0, anchors
+        else:
+            step = runner.batch_size * _BATCHES_PER_STEP.get(runner.device.type, 1)
+            points = runner.points(runner.embed(colors[first : first + step]))
+        run = slice(done, int(np.searchsorted(color, first + len(points))))
+        chord = chords(points, color_on_device[run] - first, anchors, anchor_on_device[run])
+        distance = runner.distance(chord).cpu().numpy()
+        if not np.isfinite(distance).all():
+            raise NonFinite
+        field.measured.flat[todo[run]] = True
+        field.distance.flat[todo[run]] = distance
+        done = run.stop
+        yield 1 - (len(todo) - done) / field.distance.size
