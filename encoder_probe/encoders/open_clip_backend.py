@@ -14,7 +14,7 @@ from encoder_probe.errors import ProbeError, WeightsUnavailable, did_you_mean
 _WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 
 
-def _registry_entry(name: str) -> dict[str, Any] | None:
+def registry_entry(name: str) -> dict[str, Any] | None:
     """open_clip's record of ARCH/TAG; None where the name can only be a folder or a hub id."""
     architecture, _, tag = name.partition("/")
     if Path(name).expanduser().is_dir() or (tag and architecture not in open_clip.list_models()):
@@ -37,7 +37,7 @@ def _near_names(name: str) -> str:
 
 
 def locate(name: str) -> hub.Snapshot:
-    entry = _registry_entry(name)
+    entry = registry_entry(name)
     if entry is None:
         try:
             return hub.locate(name, _WEIGHTS, [("open_clip_config.json",)])
@@ -64,7 +64,7 @@ def adapt(model: Any) -> Encoder:
 
 
 def load(name: str, options: EncoderOptions) -> Encoder:
-    snapshot, entry = locate(name), _registry_entry(name)
+    snapshot, entry = locate(name), registry_entry(name)
     if entry is None:
         model = open_clip.create_model(f"local-dir:{snapshot.folder}", require_pretrained=True)
     else:

@@ -15,11 +15,15 @@ from encoder_probe.thresholds import surrogate
 from encoder_probe.thresholds.field import Field, NonFinite, Palette
 from encoder_probe.thresholds.stimuli import Stimuli
 
-FIRST_ROUND = 16
-LATER_ROUNDS = 8
+FIRST_ROUND = 12
+LATER_ROUNDS = 4
+TESTS_KEPT = 8  # the latest new points, whose prediction errors measure the solver's own
 # A cell is settled when the samples expected on the wrong side of the cut could move its IoU by this.
-IOU_BUDGET = 0.003
+IOU_BUDGET = 0.005
+# A field that is unsettled with this share of its colours measured is too rough to interpolate.
+GIVE_UP_SHARE = 0.5
 MIN_CELLS_IN_FLIGHT = 4
+_UNTESTED_ERROR = 0.03  # of the cut; it only steers where the first test is made
 
 
 class _Cell:
@@ -38,6 +42,8 @@ class _Cell:
         self.counts = torch.from_numpy(counts).to(device, torch.float64)
         self.chords: Tensor | None = None
         self.known = torch.zeros(1, dtype=torch.long, device=device)
+        self.roughness = torch.ones_like(self.counts)
+        self.tests = self.counts.new_zeros(2, 0)
         self.tested = 0
         self._extend(torch.ones_like(self.counts), FIRST_ROUND - 1)
 
@@ -49,20 +55,30 @@ class _Cell:
 
     def take(self, points: Tensor) -> None:
         """`points` are the embeddings of `wanted`, in order."""
-        earlier, self.chords = self.chords, surrogate.predict_chords(self.colors, self.known, points)
+        earlier, earlier_roughness = self.chords, self.roughness
+        self.chords, self.roughness = surrogate.predict_chords(self.colors, self.known, points)
         new, self.tested = self.known[self.tested :], len(self.known)
         if self.tested == len(self.ids):
             self.wanted = []
             return
         cut = surrogate.cut_between(self.chords, self.counts, self.size)
-        # Before any test, take the prediction to be good to a few per cent.
-        error = 0.03 * cut if earlier is None else (earlier[new] - self.chords[new]).square().mean().sqrt()
+        if earlier is None:
+            error = _UNTESTED_ERROR * cut
+        else:
+            missed_by = earlier[new] - self.chords[new]
+            tests = torch.stack([missed_by, missed_by / earlier_roughness[new].clamp_min(1e-100)])
+            self.tests = torch.cat([self.tests, tests], dim=1)[:, -max(TESTS_KEPT, len(new)) :]
+            # The tests' own error everywhere, and more where the field is rougher than it was there.
+            typical, per_roughness = self.tests.square().mean(dim=1).sqrt()
+            error = torch.maximum(typical, per_roughness * self.roughness)
         doubt = (surrogate.side_doubt(self.chords, cut, error) * self.counts).index_fill(0, self.known, 0)
         # Two samples on the wrong sides make one swap, and a swap moves IoU by at most 2 / size.
-        if earlier is not None and float(doubt.sum()) / self.size <= IOU_BUDGET:
+        if self.tests.shape[1] >= TESTS_KEPT and float(doubt.sum()) / self.size <= IOU_BUDGET:
             self.wanted = []
+        elif self.tested >= GIVE_UP_SHARE * len(self.ids):
+            self._extend(doubt, len(self.ids))
         else:
-            self._extend(doubt, max(LATER_ROUNDS, self.tested // 32 * LATER_ROUNDS))
+            self._extend(doubt, max(LATER_ROUNDS, self.tested // 8))
 
 
 def solve_adaptive(runner: Runner, stimuli: Stimuli, field: Field) -> Iterator[float]:

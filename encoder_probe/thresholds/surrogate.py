@@ -16,21 +16,28 @@ def gaps_to(colors: Tensor, rows: Tensor) -> Tensor:
     return torch.cdist(colors, colors.index_select(0, rows), compute_mode="donot_use_mm_for_euclid_dist")
 
 
-def predict_chords(colors: Tensor, known: Tensor, points: Tensor) -> Tensor:
+def predict_chords(colors: Tensor, known: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
     """Interpolates the embeddings `points` with a cubic radial basis plus a linear term.
 
-    Only their Gram matrix enters, so the embedding's width costs next to nothing.
+    Returns each colour's chord, and its roughness: how badly the known embeddings that it leans on
+    are predicted when left out. Only the Gram matrix enters, so width costs next to nothing.
     """
     count = len(known)
     basis = torch.cat([gaps_to(colors, known) ** 3, torch.ones_like(colors[:, :1]), colors], dim=1)
     top = basis.index_select(0, known)
     ridge = _RIDGE * torch.eye(count + 4, dtype=colors.dtype, device=colors.device)
     system = torch.cat([top, torch.nn.functional.pad(top[:, count:].T, (0, 4))])
-    system = system + torch.cat([ridge[:count], -ridge[count:]])
-    weights = torch.linalg.solve_ex(system, basis.T).result[:count].T
+    inverse = torch.linalg.inv_ex(system + torch.cat([ridge[:count], -ridge[count:]])).inverse
     offsets = points - points[:1]
-    predicted = ((weights @ (offsets @ offsets.T)) * weights).sum(dim=1).clamp_min(0).sqrt()
-    return predicted.index_copy(0, known, torch.linalg.vector_norm(offsets, dim=1))
+    gram = offsets @ offsets.T
+
+    def squared_length(weights: Tensor) -> Tensor:
+        return ((weights @ gram) * weights).sum(dim=1).clamp_min(0)
+
+    weights, own = basis @ inverse[:, :count], inverse[:count, :count]
+    chords = squared_length(weights).sqrt().index_copy(0, known, torch.linalg.vector_norm(offsets, dim=1))
+    left_out = squared_length(own) / own.diagonal().square().clamp_min(1e-100)  # Rippa's formula
+    return chords, (weights.square() @ left_out).sqrt()
 
 
 def cut_between(chords: Tensor, counts: Tensor, size: int) -> Tensor:

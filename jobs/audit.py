@@ -1,0 +1,134 @@
+"""Varies each choice that the threshold paper leaves open, and tabulates how far scores and ranks move.
+
+With --published, it also compares the hue × chroma pattern of finished cubes with the paper's Figure 3.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import xarray as xr
+from numpy.typing import NDArray
+from scipy.stats import kendalltau
+
+from encoder_probe.encoders import registry
+from encoder_probe.errors import ProbeError
+from encoder_probe.store.cubes import open_cube
+from encoder_probe.tabular import read_table
+from encoder_probe.thresholds.cube import protocol_of
+from encoder_probe.thresholds.protocol import Protocol
+from encoder_probe.thresholds.scoring import iou
+from encoder_probe.thresholds.solvers import solve
+from encoder_probe.thresholds.stimuli import build_stimuli
+from jobs.cached_runner import DOWNLOADABLE, CachedRunner
+from jobs.markdown import print_table
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "uniform": {"sampling": "uniform"},
+    "CIE94": {"formula": "cie94"},
+    "threshold 3": {"threshold": 3},
+    "8 bits": {"bits": "8"},
+    "gamut extended": {"gamut": "extend"},
+    "uniform, CIE94, 8 bits": {"sampling": "uniform", "formula": "cie94", "bits": "8"},
+}
+COSINES = {"exact": None, "fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def with_rounded_cosine(distance: NDArray[np.floating], dtype: torch.dtype | None) -> NDArray[np.floating]:
+    """The distance 1 − cos, had the cosine been stored in `dtype`. Errors inside the dot product are left out."""
+    if dtype is None:
+        return distance
+    return 1 - (1 - torch.tensor(distance, dtype=torch.float64)).to(dtype).double().numpy()
+
+
+def measure(specs: list[str], cell_count: int, cache: Path) -> pd.DataFrame:
+    """mIoU by (variant, cosine) and encoder, over cells that are evenly spaced among the 72."""
+    cells = np.unique(np.linspace(0, Protocol().cells - 1, cell_count).round().astype(int)).tolist()
+    stimuli = {name: build_stimuli(Protocol(**changes)).take(cells) for name, changes in VARIANTS.items()}
+    rows: dict[tuple[str, str], dict[str, float]] = {}
+    for spec in specs:
+        runner = CachedRunner(spec, cache)
+        for name, shown in stimuli.items():
+            print(f"{spec}: {name}", file=sys.stderr, flush=True)
+            distance = solve("adaptive", runner, shown).distance
+            for cosine, dtype in COSINES.items():
+                row = rows.setdefault(
+                    (name, cosine), {"chance": iou(np.zeros(distance.shape), shown.inside).mean()}
+                )
+                row[spec] = iou(with_rounded_cosine(distance, dtype), shown.inside).mean()
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["variant", "cosine"])
+
+
+def effects(scores: pd.DataFrame) -> pd.DataFrame:
+    """Adds each row's shift from the default, its rank agreement with it, and its overlap with the paper."""
+    encoders = scores.drop(columns="chance")
+    default = encoders.iloc[0]
+    published = np.array([registry.facts(spec)["published_miou"] for spec in registry.roster()])
+    in_range = (encoders >= np.nanmin(published)) & (encoders <= np.nanmax(published))
+    tau = [
+        kendalltau(default, row).statistic if len(default) > 1 else np.nan for _, row in encoders.iterrows()
+    ]
+    added = {
+        "mean shift": (encoders - default).mean(axis=1),
+        "Kendall τ": tau,
+        "in published range": in_range.sum(axis=1),
+    }
+    return scores.assign(**added)
+
+
+def read_published(path: Path) -> xr.DataArray:
+    table = read_table(path, text=["model"], numbers=["chroma", "hue_deg", "iou"])
+    return table.groupby(["chroma", "hue_deg"]).iou.mean().to_xarray().rename(hue_deg="hue")
+
+
+def patterns(published: xr.DataArray, outs: list[Path]) -> pd.DataFrame:
+    """Pearson's r between the paper's mean IoU map and ours, over all cells and with chroma's mean removed."""
+    rows = {}
+    for out in outs:
+        cube = open_cube(out / "thresholds.zarr")
+        cube = cube.sel(encoder=cube.metric == "cosine")
+        maps = {"chance": cube.chance, "ceiling": cube.ceiling}
+        for cosine in ("exact", "fp16") if cube.sizes["encoder"] else ():
+            scores = iou(with_rounded_cosine(cube.distance.values, COSINES[cosine]), cube.inside.values)
+            maps[f"{len(scores)} encoders, {cosine} cosine"] = cube.chance.copy(data=scores.mean(axis=0))
+        protocol = protocol_of(cube)
+        for name, ours in maps.items():
+            ours, theirs = xr.align(ours, published)
+            if ours.std() > 1e-9:
+                rows[f"{protocol.sampling}, {protocol.formula}, bits={protocol.bits}", name] = {
+                    "cells": ours.size,
+                    "mean IoU": float(ours.mean()),
+                    "r": float(xr.corr(ours, theirs)),
+                    "r within chroma": float(xr.corr(ours - ours.mean("hue"), theirs - theirs.mean("hue"))),
+                }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["protocol", "map"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--encoders", nargs="*", default=list(DOWNLOADABLE))
+    parser.add_argument("--cells", type=int, default=8, choices=range(1, 73), metavar="1..72")
+    parser.add_argument("--cache", type=Path, default=Path("outputs/embeddings"))
+    parser.add_argument("--published", type=Path, help="CSV with the columns model, chroma, hue_deg, iou")
+    parser.add_argument(
+        "--studies", nargs="+", type=Path, default=[], help="folders whose pattern to compare"
+    )
+    args = parser.parse_args()
+    if bool(args.published) != bool(args.studies):
+        parser.error("--published and --studies go together")
+    try:
+        if args.published:
+            print_table(patterns(read_published(args.published), args.studies))
+        if args.encoders:
+            print_table(effects(measure(args.encoders, args.cells, args.cache)))
+    except ProbeError as error:
+        sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Compares the adaptive solver with the exact one on real encoders. Exits 1 where it misses its tolerance."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from encoder_probe.thresholds.field import Palette
+from encoder_probe.thresholds.protocol import Protocol
+from encoder_probe.thresholds.scoring import iou
+from encoder_probe.thresholds.solvers import solve
+from encoder_probe.thresholds.stimuli import build_stimuli
+from jobs.cached_runner import DOWNLOADABLE, CachedRunner
+
+CELL_TOLERANCE, MEAN_TOLERANCE = 0.01, 0.002
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--encoders", nargs="+", default=DOWNLOADABLE[:3])
+    parser.add_argument("--hues", nargs="+", type=float, default=[80, 280])
+    parser.add_argument("--chromas", nargs="+", type=float, default=[5, 20, 60, 80])
+    parser.add_argument("--lightness", type=float, default=50)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cache", type=Path, default=Path("outputs/embeddings"))
+    args = parser.parse_args()
+    stimuli = build_stimuli(
+        Protocol(hues=args.hues, chromas=args.chromas, lightness=args.lightness, seed=args.seed)
+    )
+
+    print(
+        "| encoder | cells | largest IoU error | mean absolute error | passes per cell |\n|---|---|---|---|---|"
+    )
+    missed = False
+    for spec in args.encoders:
+        runner = CachedRunner(spec, args.cache)
+        exact, adaptive = solve("exact", runner, stimuli), solve("adaptive", runner, stimuli)
+        error = np.abs(iou(adaptive.distance, stimuli.inside) - iou(exact.distance, stimuli.inside))
+        passes = Palette.of(stimuli).forward_passes(adaptive.measured).mean()
+        print(
+            f"| {spec} | {len(error)} | {error.max():.4f} | {error.mean():.4f} | {passes:.1f} |", flush=True
+        )
+        missed |= error.max() > CELL_TOLERANCE or error.mean() > MEAN_TOLERANCE
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
