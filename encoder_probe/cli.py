@@ -37,7 +37,9 @@ def _parser() -> argparse.ArgumentParser:
         "-m", "--multirun", action="store_true", help="Hydra's flag for sweeps; always implied"
     )
     parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"), help="print the config and stop")
-    parser.add_argument("--plan", action="store_true", help="set up `out`, list the tasks left and stop")
+    parser.add_argument(
+        "--plan", action="store_true", help="set up `out`; print its log folder and the tasks left"
+    )
     return parser
 
 

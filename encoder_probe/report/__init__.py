@@ -1,1 +1,16 @@
-"""Figures, tables and the HTML page, built from the stores alone."""
+"""Figures, tables and the HTML page, built from the stores alone. Each function here takes the threshold cube."""
+
+from encoder_probe.report.field_figure import plot_fields
+from encoder_probe.report.score_figures import plot_by_group, plot_by_hue, plot_heatmap, plot_ranking
+from encoder_probe.report.statistics import leaderboard, paired_comparisons, rank_stability
+
+__all__ = [
+    "leaderboard",
+    "paired_comparisons",
+    "plot_by_group",
+    "plot_by_hue",
+    "plot_fields",
+    "plot_heatmap",
+    "plot_ranking",
+    "rank_stability",
+]

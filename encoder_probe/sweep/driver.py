@@ -52,6 +52,7 @@ def run_sweep(variants: list[dict[str, Any]], config: DictConfig, *, plan_only: 
         stage.prepare()
     left = _enlist(tasks)
     if plan_only:
+        say(str(stages[0].study.out / "logs"))
         for task in left:
             say(f"{tasks.index(task)} {task.label}")
         return 0

@@ -26,6 +26,7 @@ class Stage(ABC):
 
     name: ClassVar[str]
     model_key: ClassVar[str]  # the setting that names the models
+    row: ClassVar[str]  # the cube's dimension for them
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         """Validates the settings, and writes nothing."""

@@ -53,7 +53,7 @@ def _restore_from_cube(study: Study) -> "xr.Dataset | None":
 
 class ThresholdStage(Stage):
     name = "thresholds"
-    model_key = "encoder"
+    model_key = row = "encoder"
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.protocol = Protocol.from_mapping(settings["protocol"])

@@ -1,0 +1,40 @@
+"""What all figures share. Colours are Okabe and Ito's, and never the only cue."""
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+GREY = "#8a8a8a"
+_PARADIGMS = ("supervised", "self-supervised", "language-supervised", "unsupervised")
+_LONGEST_LABEL = 56
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """Made without pyplot, so it needs no display and is freed like any object."""
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def series_style(index: int) -> dict[str, str]:
+    """49 distinct pairs of colour and marker."""
+    return {"color": PALETTE[index % 7], "marker": MARKERS[(index + index // 7) % 7]}
+
+
+def paradigm_style(paradigm: str) -> dict[str, str]:
+    if paradigm in _PARADIGMS:
+        return series_style(_PARADIGMS.index(paradigm))
+    return {"color": GREY, "marker": "X"} if paradigm == "baseline" else {"color": "#000000", "marker": "P"}
+
+
+def text(label: object) -> str:
+    """A name as plain text, with its middle cut out if it is very long."""
+    name = str(label)
+    if len(name) > _LONGEST_LABEL:
+        name = f"{name[:20]}…{name[21 - _LONGEST_LABEL :]}"
+    return name.replace("$", r"\$")
+
+
+def tidy(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=8)
+    axes.set_axisbelow(True)

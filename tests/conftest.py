@@ -1,0 +1,105 @@
+import os
+import shutil
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from encoder_probe import cli
+from encoder_probe.sweep import housekeeping
+
+ROOT = Path(__file__).parents[1]
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+    if item.get_closest_marker("slurm"):
+        path = f"{os.environ['PATH']}:/usr/sbin"
+        if not all(shutil.which(name, path=path) for name in ("sbatch", "slurmctld", "slurmd", "munged")):
+            absent("SLURM")
+
+
+def absent(program):
+    """CI installs these, so there their absence is a fault."""
+    (pytest.fail if os.environ.get("REQUIRE_PROGRAMS") else pytest.skip)(f"{program} is not installed")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def importable_toys():
+    """Subprocesses, too, can name python:toy_encoders:…"""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture
+def reference():
+    folder = ROOT.parent / "shared" / "reference"
+    if not folder.is_dir():
+        pytest.skip("the reference data is not beside the repository")
+    return folder
+
+
+@dataclass
+class Outcome:
+    code: int
+    text: str
+
+
+@pytest.fixture
+def command(capfd, monkeypatch):
+    """Runs the command line in this process. The slow report is built only on request."""
+    build_report, handler = housekeeping._report, signal.getsignal(signal.SIGTERM)
+
+    def run(*arguments, report=False):
+        monkeypatch.setattr(housekeeping, "_report", build_report if report else lambda out: None)
+        capfd.readouterr()
+        outcome = Outcome(cli.main([str(argument) for argument in arguments]), "".join(capfd.readouterr()))
+        assert "Traceback" not in outcome.text
+        return outcome
+
+    yield run
+    signal.signal(signal.SIGTERM, handler)
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or absent("Chromium")
+    quiet = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+    ]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=quiet)
+
+
+@pytest.fixture
+def browse(chromium):
+    """Opens a report, and fails the test on any console error or request beyond the page itself."""
+    page, faults = chromium.new_page(), []
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on(
+        "request",
+        lambda r: r.url.startswith("data:") or r.url.endswith("/index.html") or faults.append(r.url),
+    )
+
+    def open_report(out):
+        page.goto((out / "report" / "index.html").as_uri())
+        return page
+
+    yield open_report
+    page.close()
+    assert faults == []

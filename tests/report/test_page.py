@@ -1,0 +1,101 @@
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from encoder_probe import config, probe, report
+from encoder_probe.report.exports import to_latex
+from encoder_probe.report.page import build_report
+from encoder_probe.report.thresholds_section import reproducing_commands
+from encoder_probe.thresholds.protocol import Protocol
+
+FIGURES = [
+    report.plot_fields,
+    report.plot_ranking,
+    report.plot_by_hue,
+    report.plot_heatmap,
+    report.plot_by_group,
+]
+
+
+@pytest.fixture(scope="module")
+def built(study):
+    build_report(study)
+    return study
+
+
+def test_sixty_encoders_make_a_small_page_with_its_exports(built, cube):
+    folder = built / "report"
+    assert (folder / "index.html").stat().st_size < 25e6
+    for suffix, magic in (("png", b"\x89PNG"), ("pdf", b"%PDF")):
+        assert [path.read_bytes()[:4] for path in folder.glob(f"figures/*.{suffix}")] == [magic] * 6
+    exported = pd.read_csv(folder / "tables" / "leaderboard.csv", index_col="encoder").miou
+    np.testing.assert_allclose(exported[cube.encoder.values], cube.miou)
+
+
+def test_the_leaderboard_sorts_and_filters_and_names_stay_text(built, cube, browse):
+    page = browse(built)
+    names = page.locator("#leaderboard td.name:visible")
+    assert names.all_text_contents() == cube.sortby("miou", ascending=False).encoder.values.tolist()
+    assert page.locator("img:not([src^='data:'])").count() == 0
+    assert page.locator("#leaderboard td:has-text('≈')").count() == 30
+    page.click("#leaderboard th:has-text('parameters')")
+    assert names.all_text_contents() == cube.sortby("parameters").encoder.values.tolist()
+    for _ in range(2):  # descending; those without a published score stay last
+        page.click("#leaderboard th:has-text('published mIoU (different protocol)')")
+    assert page.locator("#leaderboard tbody td:last-child").all_text_contents()[::59] == ["0.224", "–"]
+    page.fill("input[data-filters=leaderboard]", "VGG cnn")
+    assert sorted(names.all_text_contents()) == ["timm:vgg11.tv_in1k", "timm:vgg16.tv_in1k"]
+
+
+def test_the_explorer_shows_the_chosen_cell_of_two_encoders(built, cube, browse):
+    page = browse(built)
+    before = page.locator("#left-field").screenshot()
+    page.select_option("#chroma", "80")
+    page.select_option("#hue", "200")
+    pair = report.paired_comparisons(cube).query("differs").iloc[0]
+    for side, label in (("left", pair.second), ("right", pair["first"])):
+        page.select_option(f"#{side}-encoder", label)
+        cell = cube.sel(encoder=label, chroma=80, hue=200)
+        assert f"IoU {cell.iou.item():.3f}; {cell.measured.sum().item()} measured" in page.inner_text(
+            f"#{side}-facts"
+        )
+    assert page.locator("#left-field").screenshot() != before
+    assert f"{pair['first']} really scores higher" in page.inner_text("#verdict")
+
+
+@pytest.mark.parametrize("plot", FIGURES)
+@pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+def test_figures_draw_from_the_smallest_cube(plot):
+    figure = plot(probe("baseline:constant", hues=[200], chromas=[80], samples=2))
+    figure.draw_without_rendering()
+    assert any(axes.lines or axes.images for axes in figure.axes)
+
+
+def test_the_ranking_plots_the_cubes_numbers_beside_the_right_names(cube):
+    few = cube.isel(encoder=[2, 4, 6])
+    (axes,) = report.plot_ranking(few).axes
+    names = [label.get_text() for label in axes.get_yticklabels()]
+    drawn = {
+        names[int(y)]: x for line in axes.lines if line.get_marker() != "None" for x, y in line.get_xydata()
+    }
+    assert [drawn[label] for label in few.encoder.values] == pytest.approx(few.miou.values)
+    assert "baseline:cielab" in drawn
+
+
+def test_the_commands_give_back_the_settings_and_every_name(cube):
+    protocol = Protocol("uniform", hues=(12.5,), bits=8, seed=3)
+    cube.attrs["protocol"] = protocol.to_json()
+    solvers = {}
+    with config.hydra_session():
+        for line in reproducing_commands(cube):
+            (settings,) = map(config.plain, config.compose_variants(shlex.split(line)[3:]))
+            assert Protocol.from_mapping(settings["protocol"]) == protocol
+            solvers |= dict.fromkeys(settings["encoder"], settings["solver"])
+    assert solvers == dict(zip(cube.encoder.values, cube.solver.values, strict=True))
+
+
+def test_latex_is_escaped():
+    latex = to_latex(pd.DataFrame({"a_b": [r"\input{x} 5% a_b"], "n": [np.nan]}))
+    assert r"\textbackslash{}input\{x\} 5\% a\_b & -- \\" in latex

@@ -1,0 +1,33 @@
+import subprocess
+import sys
+from pathlib import Path
+
+from toy_encoders import SMALL
+
+
+def test_every_gpu_gets_a_worker_of_its_own(command, tmp_path, monkeypatch):
+    # In the workers alone, torch counts two GPUs; the encoders still run on the CPU.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import torch\ntorch.cuda.device_count = lambda: 2\ntorch.cuda.is_available = lambda: False"
+    )
+    (meeting := tmp_path / "meeting").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("TOY_MEETING", str(meeting))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    encoders = "encoder=python:toy_encoders:left,python:toy_encoders:right"
+    assert command(encoders, *SMALL, "device=auto", f"out={tmp_path / 'out'}").code == 0
+    assert [(meeting / name).read_text().split(",")[0] for name in ("left", "right")] == ["3", "5"]
+
+
+def test_a_missing_gpu_stops_the_sweep_at_once(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    outcome = command("encoder=baselines", *SMALL, "device=cuda", f"out={tmp_path}")
+    assert outcome.code == 2
+    assert outcome.text.count("no CUDA GPU") == 1
+
+
+def test_a_short_run_of_the_fault_job():
+    job = [sys.executable, "-m", "jobs.faults", "--kills=3", "--writers=2", "--solvers=adaptive", "--seed=1"]
+    done = subprocess.run(job, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("survived") == 5

@@ -1,0 +1,88 @@
+"""`stage=fetch` and offline use, against a stand-in for the hub on loopback."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import timm
+import xarray as xr
+
+COMMIT = "a" * 40
+
+
+def serve(folder):
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = 200, {"X-Repo-Commit": COMMIT}, b""
+            if "/lab/gated" in self.path:
+                status, headers = 403, {"X-Error-Code": "GatedRepo"}
+            elif "/lab/tiny" not in self.path:
+                status, headers = 404, {"X-Error-Code": "RepoNotFound"}
+            elif "/tree/" in self.path:
+                files = [{"type": "file", "path": p.name, "size": 1, "oid": "0"} for p in folder.iterdir()]
+                body = json.dumps(files).encode()
+            else:
+                body = (folder / self.path.rsplit("/", 1)[1]).read_bytes()
+            self.send_response(status)
+            for key, value in (
+                headers | {"ETag": hashlib.sha256(body).hexdigest(), "Content-Length": len(body)}
+            ).items():
+                self.send_header(key, str(value))
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server
+
+
+def test_fetch_reports_each_model_and_then_the_sweep_needs_no_network(tmp_path):
+    timm.models._hub.save_for_hf(
+        timm.create_model("test_vit.r160_in1k"), tmp_path / "hub", safe_serialization=True
+    )
+    server = serve(tmp_path / "hub")
+    environment = os.environ | {
+        "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+        "HF_HOME": str(tmp_path / "cache"),
+    }
+    environment = {
+        key: value for key, value in environment.items() if key not in ("HF_TOKEN", "HF_HUB_OFFLINE")
+    }
+
+    def run(*arguments, **variables):
+        command = [sys.executable, "-m", "encoder_probe", *arguments]
+        done = subprocess.run(
+            command, env=environment | variables, cwd=tmp_path, capture_output=True, text=True
+        )
+        assert done.returncode == 1
+        assert "Traceback" not in done.stderr
+        return done.stdout + done.stderr
+
+    text = run("stage=fetch", "encoder=timm:lab/tiny,timm:lab/gated,timm:lab/absent")
+    server.shutdown()
+    server.server_close()
+    for line in (
+        "ready    timm:lab/tiny",
+        "lab/gated: Weights gated",
+        "lab/absent: Weights missing",
+        "1 of 3 ready",
+    ):
+        assert line in text
+
+    text = run(
+        "+sweep=all", "protocol.hues=[0]", "protocol.chromas=[5]", "protocol.samples=8", HF_HUB_OFFLINE="1"
+    )
+    assert text.count("Weights not in the cache") == 55
+    text = run("encoder=timm:lab/tiny,timm:lab/gated", "protocol.hues=[0]", "protocol.chromas=[5]", "out=o")
+    assert "lab/gated: Weights unreachable" in text
+    assert xr.open_zarr(tmp_path / "o" / "thresholds.zarr").revision.values.tolist() == [COMMIT]

@@ -1,0 +1,89 @@
+"""Tiny encoders with known behaviour. Most read one pixel, since a patch is flat."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+SMALL = (
+    "protocol.hues=[0,200]",
+    "protocol.chromas=[5,80]",
+    "protocol.samples=60",
+    "input_size=4",
+    "device=cpu",
+)
+
+
+class Toy(nn.Module):
+    """A smooth map of the colour, plus an optional ripple. It remembers every batch."""
+
+    def __init__(self, seed=0, ripple=0.0, frequency=0.0, before=lambda toy, colors: colors):
+        super().__init__()
+        generator = torch.Generator().manual_seed(seed)
+        self.smooth, self.rough = (nn.Parameter(torch.randn(3, 48, generator=generator)) for _ in range(2))
+        self.ripple, self.frequency, self.before, self.batches = ripple, frequency, before, []
+
+    @property
+    def passes(self):
+        return sum(map(len, self.batches))
+
+    def forward(self, images):
+        colors = self.before(self, images[:, :, 0, 0])
+        self.batches.append(colors.clone())
+        return (
+            1
+            + torch.tanh(colors @ self.smooth)
+            + self.ripple * torch.sin(self.frequency * colors @ self.rough)
+        )
+
+
+def smooth():
+    return Toy()
+
+
+def other():
+    return Toy(seed=1)
+
+
+def broken():
+    raise ValueError("the checkpoint is [bold]upside down")
+
+
+def crashing():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def gated():
+    """Stops in mid-run for as long as the file $TOY_GATE exists, and says so in $TOY_GATE.reached."""
+    gate = Path(os.environ["TOY_GATE"])
+
+    def wait(toy, colors):
+        if toy.passes > 100 and gate.exists():
+            gate.with_suffix(".reached").touch()
+            while gate.exists():
+                time.sleep(0.1)
+        return colors
+
+    return Toy(seed=2, before=wait)
+
+
+def _meet(name):
+    """Returns only once another worker is inside its own factory, and notes the GPU that it was given."""
+    folder = Path(os.environ["TOY_MEETING"])
+    (folder / name).write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+    for _ in range(1200):
+        if len(list(folder.iterdir())) == 2:
+            return Toy()
+        time.sleep(0.1)
+    raise TimeoutError("no other worker came")
+
+
+def left():
+    return _meet("left")
+
+
+def right():
+    return _meet("right")
