@@ -4,12 +4,36 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-stage: thresholds # or status, fetch, collect, report
+stage: thresholds # or colorbench; status, fetch, collect, report
 out: outputs/study # the study's folder; the same command again resumes
 
 encoder: null # BACKEND:NAME or a list; `roster` and `baselines` stand for those groups
 solver: adaptive # or exact
 redo: false # measure the named encoders again, though `out` has them
+
+vlm: null # hf:ID_OR_FOLDER, openai:MODEL or baseline:NAME, or a list
+limit: null # ask at most this many questions, spread evenly
+colorbench:
+  seed: 0 # 0 gives the published colours
+  size: 512 # a multiple of 512
+  families: null # a list; null is all twelve
+  manifest: null # a folder in the original format, to ask exactly its questions
+generation:
+  temperature: null # null is greedy for hf:, and the server's default for openai:
+  max_tokens: null # null is 64 for hf:, and the server's default for openai:
+processor: # for hf: models; add any other option as +processor.NAME=VALUE
+  do_image_splitting: null
+api:
+  base_url: null # null is $OPENAI_BASE_URL, or else OpenAI
+  key_env: OPENAI_API_KEY # the variable that holds the key
+  concurrency: 8
+  timeout: 120 # seconds
+  retries: 4
+  schema: auto # send a JSON schema: auto, always or never
+  input_price: null # per million tokens
+  output_price: null
+  max_cost: null # per model and stage, earlier runs included
+  extra_body: {} # further request fields: +api.extra_body.reasoning_effort=low
 
 device: auto # or cpu, cuda
 precision: auto # or fp32, fp16, bf16

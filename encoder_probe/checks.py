@@ -1,10 +1,12 @@
 """Validation of single settings. Each function returns the clean value or raises ProbeError."""
 
 import numbers
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, TypeVar
 
 from encoder_probe.errors import ProbeError, did_you_mean
+
+T = TypeVar("T")
 
 
 def one_of(key: str, value: object, options: Collection[str]) -> str:
@@ -24,6 +26,10 @@ def integer(key: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
         raise ProbeError(f"{key} must be a whole number from {low} to {high}, not {value!r}.")
     return int(value)
+
+
+def optional(check: Callable[..., T], key: str, value: Any, *limits: float) -> T | None:
+    return None if value is None else check(key, value, *limits)
 
 
 def flag(key: str, value: object) -> bool:

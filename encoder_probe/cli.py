@@ -33,13 +33,9 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides; commas sweep")
-    parser.add_argument(
-        "-m", "--multirun", action="store_true", help="Hydra's flag for sweeps; always implied"
-    )
+    parser.add_argument("-m", "--multirun", action="store_true", help="Hydra's flag for sweeps; always implied")
     parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"), help="print the config and stop")
-    parser.add_argument(
-        "--plan", action="store_true", help="set up `out`; print its log folder and the tasks left"
-    )
+    parser.add_argument("--plan", action="store_true", help="set up `out`; print its log folder and the tasks left")
     return parser
 
 
@@ -58,9 +54,7 @@ def _run(arguments: argparse.Namespace) -> int:
             say(OmegaConf.to_yaml(shown[arguments.cfg]))
             return 0
         for settings in variants:
-            settings["stage"] = checks.one_of(
-                "stage", settings["stage"], [*stage.STAGES, *housekeeping.CHORES]
-            )
+            settings["stage"] = checks.one_of("stage", settings["stage"], [*stage.STAGES, *housekeeping.CHORES])
             if settings["out"] in (None, "") or isinstance(settings["out"], list | dict):
                 raise ProbeError("out must name one folder.")
             settings["out"] = Path(str(settings["out"])).expanduser()
@@ -68,9 +62,7 @@ def _run(arguments: argparse.Namespace) -> int:
         if not chores:
             return driver.run_sweep(variants, configs[0], plan_only=arguments.plan)
         if len(chores) < len(variants) or arguments.plan:
-            raise ProbeError(
-                f"stage={chores[0]['stage']} runs by itself, without --plan or a measuring stage."
-            )
+            raise ProbeError(f"stage={chores[0]['stage']} runs by itself, without --plan or a measuring stage.")
         return max(housekeeping.CHORES[settings["stage"]](settings) for settings in chores)
 
 

@@ -69,5 +69,9 @@ def compose_variants(overrides: list[str]) -> list[DictConfig]:
     (variants,) = BasicSweeper.split_arguments(parsed, max_batch_size=None)
     configs = [compose("config", variant, return_hydra_config=True) for variant in variants]
     if any(item.startswith("+") and not item.startswith(("+sweep=", "+cluster=")) for item in overrides):
-        checks.known_keys("setting", plain(configs[0]), plain(compose("config")))
+        given, known = plain(configs[0]), plain(compose("config"))
+        checks.known_keys("setting", given, known)
+        for group, keys in known.items():
+            if isinstance(keys, dict) and group != "processor":  # whose options are the model's own
+                checks.known_keys(f"{group} setting", given[group], keys)
     return configs

@@ -1,15 +1,16 @@
 """The terminal. Markup is off, so that a name with brackets in it stays as it is."""
 
 import sys
+from collections.abc import Iterable, Sequence
 
+from rich import box
 from rich.console import Console
+from rich.table import Column, Table
 
 
-def make_console(*, stderr: bool = False) -> Console:
-    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(
-        stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 200
-    )
+def make_console() -> Console:
+    is_terminal = sys.stdout.isatty()
+    return Console(markup=False, emoji=False, highlight=False, width=None if is_terminal else 200)
 
 
 def say(text: str = "", *, error: bool = False) -> None:
@@ -19,3 +20,10 @@ def say(text: str = "", *, error: bool = False) -> None:
         file=sys.stderr if error else sys.stdout,
         flush=True,
     )
+
+
+def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*(Column(title, overflow="fold") for title in titles), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
+    make_console().print(table)

@@ -19,9 +19,7 @@ def choose_device(setting: str) -> torch.device:
     if setting == "cuda":
         raise StopSweep("device=cuda, but PyTorch sees no CUDA GPU here. Use device=cpu to run without one.")
     if os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS"):
-        raise StopSweep(
-            "SLURM gave this job a GPU, but PyTorch sees no CUDA device. Check its build and the driver."
-        )
+        raise StopSweep("SLURM gave this job a GPU, but PyTorch sees no CUDA device. Check its build and the driver.")
     return torch.device("cpu")
 
 
@@ -32,9 +30,7 @@ def device_name(device: torch.device) -> str:
 def is_out_of_memory(error: BaseException) -> bool:
     # The CPU allocator, cuDNN and cuBLAS raise a plain RuntimeError.
     phrases = ("out of memory", "can't allocate memory", "alloc_failed")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
-        p in str(error).lower() for p in phrases
-    )
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(p in str(error).lower() for p in phrases)
 
 
 @contextmanager

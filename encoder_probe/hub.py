@@ -5,7 +5,7 @@ keeps the revision that it began with.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -129,6 +129,10 @@ def transformers_loading(name: str, trust_remote_code: bool) -> Iterator[dict[st
     except ValueError as error:
         if "trust_remote_code" not in str(error):
             raise
-        raise ProbeError(
-            f"{name} needs to run its own code. If you trust it, add trust_remote_code=true."
-        ) from error
+        raise ProbeError(f"{name} needs to run its own code. If you trust it, add trust_remote_code=true.") from error
+
+
+def refuse_random_weights(missing: Iterable[str]) -> None:
+    """The libraries fill what a checkpoint lacks with random numbers, and only warn."""
+    if keys := sorted(missing):
+        raise ProbeError(f"The checkpoint lacks {len(keys)} weights ({keys[0]}, …), which would be random.")

@@ -22,9 +22,7 @@ def read_text(path: Path) -> str:
     if data.startswith(b"PK\x03\x04"):
         raise ProbeError(f"{path} is a workbook or an archive. Save it as text (CSV).")
     try:
-        return data.decode(
-            "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
         return data.decode("cp1252", errors="replace")
 
@@ -52,9 +50,7 @@ def _find_header(path: Path, wanted: list[str]) -> tuple[str, list[tuple[int, li
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(content, newline=None), delimiter=delimiter, skipinitialspace=True)
         try:
-            rows = [
-                (reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()
-            ]
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
         except csv.Error:
             continue
         for start, (_, row) in enumerate(rows):
@@ -75,9 +71,7 @@ def read_table(path: Path, *, text: Sequence[str] = (), numbers: Sequence[str] =
         if row == header:
             continue
         if any(row[len(header) :]):
-            raise ProbeError(
-                f"{path}, line {line}, has more cells than the header. Is a decimal comma unquoted?"
-            )
+            raise ProbeError(f"{path}, line {line}, has more cells than the header. Is a decimal comma unquoted?")
         cells = dict(zip(keys, row, strict=False))
         table[line] = {name: cells.get(_key(name), "") for name in text}
         for name in numbers:
@@ -95,10 +89,6 @@ def to_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def defuse(value: object) -> object:
-        return (
-            f"'{value}"
-            if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-            else value
-        )
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
     return table.map(defuse).rename(columns=defuse).to_csv(index=False, lineterminator="\n")

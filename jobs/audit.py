@@ -57,9 +57,7 @@ def measure(specs: list[str], cell_count: int, cache: Path) -> pd.DataFrame:
             print(f"{spec}: {name}", file=sys.stderr, flush=True)
             distance = solve("adaptive", runner, shown).distance
             for cosine, dtype in COSINES.items():
-                row = rows.setdefault(
-                    (name, cosine), {"chance": iou(np.zeros(distance.shape), shown.inside).mean()}
-                )
+                row = rows.setdefault((name, cosine), {"chance": iou(np.zeros(distance.shape), shown.inside).mean()})
                 row[spec] = iou(with_rounded_cosine(distance, dtype), shown.inside).mean()
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["variant", "cosine"])
 
@@ -70,9 +68,7 @@ def effects(scores: pd.DataFrame) -> pd.DataFrame:
     default = encoders.iloc[0]
     published = np.array([registry.facts(spec)["published_miou"] for spec in registry.roster()])
     in_range = (encoders >= np.nanmin(published)) & (encoders <= np.nanmax(published))
-    tau = [
-        kendalltau(default, row).statistic if len(default) > 1 else np.nan for _, row in encoders.iterrows()
-    ]
+    tau = [kendalltau(default, row).statistic if len(default) > 1 else np.nan for _, row in encoders.iterrows()]
     added = {
         "mean shift": (encoders - default).mean(axis=1),
         "Kendall τ": tau,
@@ -115,9 +111,7 @@ def main() -> None:
     parser.add_argument("--cells", type=int, default=8, choices=range(1, 73), metavar="1..72")
     parser.add_argument("--cache", type=Path, default=Path("outputs/embeddings"))
     parser.add_argument("--published", type=Path, help="CSV with the columns model, chroma, hue_deg, iou")
-    parser.add_argument(
-        "--studies", nargs="+", type=Path, default=[], help="folders whose pattern to compare"
-    )
+    parser.add_argument("--studies", nargs="+", type=Path, default=[], help="folders whose pattern to compare")
     args = parser.parse_args()
     if bool(args.published) != bool(args.studies):
         parser.error("--published and --studies go together")

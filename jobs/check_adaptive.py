@@ -25,22 +25,16 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cache", type=Path, default=Path("outputs/embeddings"))
     args = parser.parse_args()
-    stimuli = build_stimuli(
-        Protocol(hues=args.hues, chromas=args.chromas, lightness=args.lightness, seed=args.seed)
-    )
+    stimuli = build_stimuli(Protocol(hues=args.hues, chromas=args.chromas, lightness=args.lightness, seed=args.seed))
 
-    print(
-        "| encoder | cells | largest IoU error | mean absolute error | passes per cell |\n|---|---|---|---|---|"
-    )
+    print("| encoder | cells | largest IoU error | mean absolute error | passes per cell |\n|---|---|---|---|---|")
     missed = False
     for spec in args.encoders:
         runner = CachedRunner(spec, args.cache)
         exact, adaptive = solve("exact", runner, stimuli), solve("adaptive", runner, stimuli)
         error = np.abs(iou(adaptive.distance, stimuli.inside) - iou(exact.distance, stimuli.inside))
         passes = Palette.of(stimuli).forward_passes(adaptive.measured).mean()
-        print(
-            f"| {spec} | {len(error)} | {error.max():.4f} | {error.mean():.4f} | {passes:.1f} |", flush=True
-        )
+        print(f"| {spec} | {len(error)} | {error.max():.4f} | {error.mean():.4f} | {passes:.1f} |", flush=True)
         missed |= error.max() > CELL_TOLERANCE or error.mean() > MEAN_TOLERANCE
     return int(missed)
 

@@ -7,9 +7,5 @@ def print_table(table: pd.DataFrame) -> None:
     flat = table.reset_index()
     print("| " + " | ".join(flat.columns) + " |\n" + "|---" * len(flat.columns) + "|")
     for row in flat.itertuples(index=False):
-        print(
-            "| "
-            + " | ".join(f"{value:.3f}" if isinstance(value, float) else str(value) for value in row)
-            + " |"
-        )
+        print("| " + " | ".join(f"{value:.3f}" if isinstance(value, float) else str(value) for value in row) + " |")
     print()

@@ -30,14 +30,10 @@ def write_study(out: Path, labels: list[str], protocol: Protocol) -> None:
     for index, label in enumerate(labels):
         random = np.random.default_rng(index)
         stretch = np.eye(3) + random.normal(0, random.uniform(0.1, 0.8), (len(offsets), 3, 3))
-        distance = (
-            1e-5 * ((offsets @ stretch) ** 2).sum(axis=-1) * random.lognormal(0, 0.02, offsets.shape[:2])
-        )
+        distance = 1e-5 * ((offsets @ stretch) ** 2).sum(axis=-1) * random.lognormal(0, 0.02, offsets.shape[:2])
         measured = random.random(distance.shape) < (0.1 if index % 2 else 1)
         provenance = registry.facts(roster[index % len(roster)]) | {
-            **dict.fromkeys(
-                ("revision", "weights_sha256", "readout", "activation", "device", "versions"), "synthetic"
-            ),
+            **dict.fromkeys(("revision", "weights_sha256", "readout", "activation", "device", "versions"), "synthetic"),
             "parameters": int(10 ** random.uniform(6, 9)),
             "metric": "cosine",
             "input_size": 224,
@@ -62,17 +58,13 @@ def _time_stage(stage: str, out: Path) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", type=int, default=[60, 500], help="numbers of encoders")
-    print(
-        "| encoders | status (s) | collect with report (s) | report alone (s) | peak memory (GB) | page (MB) |"
-    )
+    print("| encoders | status (s) | collect with report (s) | report alone (s) | peak memory (GB) | page (MB) |")
     print("|---" * 6 + "|")
     for size in parser.parse_args().sizes:
         with tempfile.TemporaryDirectory() as folder:
             out = Path(folder)
             write_study(out, [f"python:synthetic:encoder_{index}" for index in range(size)], Protocol())
-            seconds, memory = zip(
-                *(_time_stage(stage, out) for stage in ("status", "collect", "report")), strict=True
-            )
+            seconds, memory = zip(*(_time_stage(stage, out) for stage in ("status", "collect", "report")), strict=True)
             page = (out / "report" / "index.html").stat().st_size / 1e6
             print(
                 f"| {size} | {' | '.join(f'{s:.1f}' for s in seconds)} | {max(memory):.2f} | {page:.1f} |",

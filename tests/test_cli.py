@@ -84,12 +84,8 @@ def test_a_failing_or_crashing_encoder_does_not_stop_the_others(command, tmp_pat
         assert shown in outcome.text
     assert "Partial run: 2 not finished" in (tmp_path / "report" / "index.html").read_text()
 
-    assert xr.open_zarr(tmp_path / "thresholds.zarr").miou.sel(encoder="baseline:constant") == pytest.approx(
-        1 / 3
-    )
-    direct = probe(
-        "python:toy_encoders:smooth", hues=[0, 200], chromas=[5, 80], samples=60, input_size=4, device="cpu"
-    )
+    assert xr.open_zarr(tmp_path / "thresholds.zarr").miou.sel(encoder="baseline:constant") == pytest.approx(1 / 3)
+    direct = probe("python:toy_encoders:smooth", hues=[0, 200], chromas=[5, 80], samples=60, input_size=4, device="cpu")
     xr.testing.assert_identical(open_cube(tmp_path / "thresholds.zarr").sel(encoder=direct.encoder), direct)
 
 

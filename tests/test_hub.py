@@ -47,23 +47,17 @@ def serve(folder):
 
 
 def test_fetch_reports_each_model_and_then_the_sweep_needs_no_network(tmp_path):
-    timm.models._hub.save_for_hf(
-        timm.create_model("test_vit.r160_in1k"), tmp_path / "hub", safe_serialization=True
-    )
+    timm.models._hub.save_for_hf(timm.create_model("test_vit.r160_in1k"), tmp_path / "hub", safe_serialization=True)
     server = serve(tmp_path / "hub")
     environment = os.environ | {
         "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
         "HF_HOME": str(tmp_path / "cache"),
     }
-    environment = {
-        key: value for key, value in environment.items() if key not in ("HF_TOKEN", "HF_HUB_OFFLINE")
-    }
+    environment = {key: value for key, value in environment.items() if key not in ("HF_TOKEN", "HF_HUB_OFFLINE")}
 
     def run(*arguments, **variables):
         command = [sys.executable, "-m", "encoder_probe", *arguments]
-        done = subprocess.run(
-            command, env=environment | variables, cwd=tmp_path, capture_output=True, text=True
-        )
+        done = subprocess.run(command, env=environment | variables, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 1
         assert "Traceback" not in done.stderr
         return done.stdout + done.stderr
@@ -79,9 +73,7 @@ def test_fetch_reports_each_model_and_then_the_sweep_needs_no_network(tmp_path):
     ):
         assert line in text
 
-    text = run(
-        "+sweep=all", "protocol.hues=[0]", "protocol.chromas=[5]", "protocol.samples=8", HF_HUB_OFFLINE="1"
-    )
+    text = run("+sweep=all", "protocol.hues=[0]", "protocol.chromas=[5]", "protocol.samples=8", HF_HUB_OFFLINE="1")
     assert text.count("Weights not in the cache") == 55
     text = run("encoder=timm:lab/tiny,timm:lab/gated", "protocol.hues=[0]", "protocol.chromas=[5]", "out=o")
     assert "lab/gated: Weights unreachable" in text

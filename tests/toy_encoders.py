@@ -33,11 +33,7 @@ class Toy(nn.Module):
     def forward(self, images):
         colors = self.before(self, images[:, :, 0, 0])
         self.batches.append(colors.clone())
-        return (
-            1
-            + torch.tanh(colors @ self.smooth)
-            + self.ripple * torch.sin(self.frequency * colors @ self.rough)
-        )
+        return 1 + torch.tanh(colors @ self.smooth) + self.ripple * torch.sin(self.frequency * colors @ self.rough)
 
 
 def smooth():

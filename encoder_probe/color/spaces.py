@@ -79,7 +79,7 @@ def srgb_to_cam16ucs(srgb: ArrayLike) -> Floats:
         warnings.simplefilter("ignore")
         import colour  # slow to import, and only this space needs it
 
-        return 100 * np.asarray(colour.XYZ_to_CAM16UCS(srgb_to_xyz(srgb)))
+        return np.asarray(colour.XYZ_to_CAM16UCS(srgb_to_xyz(srgb)))
 
 
 def from_polar(lch: ArrayLike) -> Floats:

@@ -33,9 +33,7 @@ def _latent_mean(model: Any, images: Tensor) -> Tensor:
 def adapt(model: Any, input_size: int | None = None) -> Encoder:
     model.decoder = None
     size = input_size or model.config.get("sample_size") or 224
-    render = PatchRenderer.normalising(
-        (size, size) if isinstance(size, int) else size, (0.5,) * 3, (0.5,) * 3
-    )
+    render = PatchRenderer.normalising((size, size) if isinstance(size, int) else size, (0.5,) * 3, (0.5,) * 3)
     return Encoder(model, render, "latent mean, flattened", _latent_mean)
 
 
@@ -48,8 +46,5 @@ def load(name: str, options: EncoderOptions) -> Encoder:
         raise ProbeError(f"{name} holds {class_name or 'a model'}, which is not a diffusers autoencoder.")
     diffusers.utils.logging.set_verbosity_error()
     model, info = model_class.from_pretrained(folder, output_loading_info=True, low_cpu_mem_usage=False)
-    if random := sorted(key for key in info["missing_keys"] if not key.startswith("decoder.")):
-        raise ProbeError(
-            f"The checkpoint lacks {len(random)} weights ({random[0]}, …), which would be random."
-        )
+    hub.refuse_random_weights(key for key in info["missing_keys"] if not key.startswith("decoder."))
     return adapt(model.to(torch.float32), options.input_size).found_at(snapshot)

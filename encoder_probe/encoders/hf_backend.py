@@ -79,10 +79,7 @@ def adapt(model: Any, processor: Any, missing: Collection[str] = ()) -> Encoder:
     if hasattr(model, "get_image_features") and hasattr(model, "text_model"):
         model.text_model = None
     unused = ("pooler.", "text_model.", "text_projection.", "classifier.weight", "classifier.bias")
-    if random := sorted(key for key in missing if not key.startswith(unused) and "mask_token" not in key):
-        raise ProbeError(
-            f"The checkpoint lacks {len(random)} weights ({random[0]}, …), which would be random."
-        )
+    hub.refuse_random_weights(key for key in missing if not key.startswith(unused) and "mask_token" not in key)
     render = _renderer(processor, model.config)
     return Encoder(model, render, *_choose_readout(model.eval(), render(torch.zeros(1, 3))))
 

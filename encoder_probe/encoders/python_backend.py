@@ -36,10 +36,9 @@ def locate(name: str) -> tuple[Callable[[], object], list[Path]]:
         ) from error
     factory = getattr(module, factory_name, None)
     if not callable(factory):
-        raise ProbeError(
-            f"{module_name} has no factory {factory_name!r}.{did_you_mean(factory_name, dir(module))}"
-        )
-    return factory, [Path(module.__file__)] if module.__file__ else []
+        raise ProbeError(f"{module_name} has no factory {factory_name!r}.{did_you_mean(factory_name, dir(module))}")
+    source = getattr(module, "__file__", None)
+    return factory, [Path(source)] if source else []
 
 
 def adapt(model: object, input_size: int | None = None) -> Encoder:
@@ -48,9 +47,7 @@ def adapt(model: object, input_size: int | None = None) -> Encoder:
     render = PatchRenderer.normalising((input_size or 224,) * 2)
     dtypes = {parameter.dtype for parameter in model.parameters()}
     if dtypes & {torch.float16, torch.bfloat16}:
-        raise ProbeError(
-            "The module has half-precision weights. Call .float() on it, and set precision instead."
-        )
+        raise ProbeError("The module has half-precision weights. Call .float() on it, and set precision instead.")
     if dtypes == {torch.float64}:
         return Encoder(model, render, "module output", lambda module, images: module(images.double()))
     return Encoder(model, render, "module output")

@@ -53,9 +53,7 @@ def check_spec(spec: object) -> str:
         known = [*_described(), *BASELINE_SPECS]
         by_name = [item for item in known if str(spec).lower() in item.lower()][:3]
         hint = f" Did you mean {', '.join(by_name)}?" if by_name else did_you_mean(str(spec), known)
-        raise ProbeError(
-            f"Unknown encoder {spec!r}: write BACKEND:NAME, with one of {', '.join(BACKENDS)}.{hint}"
-        )
+        raise ProbeError(f"Unknown encoder {spec!r}: write BACKEND:NAME, with one of {', '.join(BACKENDS)}.{hint}")
     if backend == "baseline" and name not in BASELINES:
         hint = did_you_mean(name, BASELINES)
         raise ProbeError(f"Unknown baseline {name!r}; there are {', '.join(BASELINES)}.{hint}")

@@ -19,9 +19,7 @@ def automatic_batch_size(encoder: Encoder, device: torch.device) -> int:
 
 
 class Runner:
-    def __init__(
-        self, encoder: Encoder, device: torch.device, precision: str, batch_size: int | None
-    ) -> None:
+    def __init__(self, encoder: Encoder, device: torch.device, precision: str, batch_size: int | None) -> None:
         self.encoder = encoder.to(device)
         self.device = device
         self.precision = precision

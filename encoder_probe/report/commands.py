@@ -6,6 +6,11 @@ from collections.abc import Mapping
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from encoder_probe.store.atomic import read_json
+from encoder_probe.store.study import Study
+from encoder_probe.vlm.replies import all_replies
+from encoder_probe.vlm.stage import WANTED
+
 
 def _value(value: object) -> str:
     if isinstance(value, list | tuple):
@@ -23,6 +28,16 @@ def _value(value: object) -> str:
 
 
 def command_line(settings: Mapping[str, object]) -> str:
-    return " ".join(
-        ["python -m encoder_probe", *(shlex.quote(f"{k}={_value(v)}") for k, v in settings.items())]
-    )
+    return " ".join(["python -m encoder_probe", *(shlex.quote(f"{k}={_value(v)}") for k, v in settings.items())])
+
+
+def asking_commands(study: Study, own: Mapping[str, object]) -> list[str]:
+    """For a VLM stage: a command for each model, with the settings that its replies record."""
+    commands = []
+    for model, lines in all_replies(study).items():
+        first = next(iter(lines.values()))
+        precision = {key: value for key, value in first["identity"].items() if key == "precision"}
+        selection = (read_json(study.file(model, WANTED)) or {}).get("selection", {})
+        settings = {"stage": study.stage, "vlm": model, **own, **selection, **first["settings"], **precision}
+        commands.append(command_line(settings | {"out": "outputs/again"}))
+    return commands

@@ -47,9 +47,7 @@ def human_outlines(cube: xr.Dataset, points: int = 72) -> Floats:
     """cell × points × 2 offsets in a*b*."""
     protocol = protocol_of(cube)
     references = cube.reference_lab.values.reshape(-1, 3)
-    return np.stack(
-        [region_boundary(lab, protocol.formula, protocol.threshold, points) for lab in references]
-    )
+    return np.stack([region_boundary(lab, protocol.formula, protocol.threshold, points) for lab in references])
 
 
 def gamut_excess(lightness: float, ab: Floats) -> Floats:
@@ -103,9 +101,7 @@ def _draw_plane(axes: Axes, discs: list[_Disc], lightness: float, clips: bool) -
     """True to scale. A disc that would hide much of a more saturated one is left to the grid below."""
     shown: list[_Disc] = []
     for disc in sorted(discs, key=lambda each: -round(float(np.hypot(*each.centre)), 6)):
-        if all(
-            np.hypot(*(disc.centre - other.centre)) > 0.55 * (disc.radius + other.radius) for other in shown
-        ):
+        if all(np.hypot(*(disc.centre - other.centre)) > 0.55 * (disc.radius + other.radius) for other in shown):
             shown.append(disc)
     reach = max(100, *(1.03 * (np.abs(disc.centre).max() + disc.radius) for disc in shown))
     axis = np.linspace(-reach, reach, 700)
@@ -160,9 +156,7 @@ def plot_fields(cube: xr.Dataset, encoder: str | None = None) -> Figure:
     image = _draw_plane(plane, discs, protocol.lightness, clips)
     _draw_grid(grid, discs, own, protocol.lightness, clips)
     bar = plane.inset_axes((1.03, 0.2, 0.025, 0.6))
-    figure.colorbar(
-        image, cax=bar, extend="max", label="length from the reference's embedding ÷ length at the cut"
-    )
+    figure.colorbar(image, cax=bar, extend="max", label="length from the reference's embedding ÷ length at the cut")
     interpolated = 1 - float(own.measured.mean())
     note = f"; {interpolated:.0%} of samples interpolated" if interpolated else ""
     plane.set_title(f"{text(encoder)} at L* = {protocol.lightness:g}{note}", fontsize=11)

@@ -30,7 +30,7 @@ def _section(study: Study, exports: Exports) -> dict[str, Any]:
             left[label] = f"{status.state}: {status.detail}"
         elif label not in rows:
             left[label] = "finished, but not collected yet (stage=collect)"
-    return {"name": study.stage, "title": module.TITLE, "unfinished": left, **module.context(cube, exports)}
+    return {"name": study.stage, "title": module.TITLE, "unfinished": left, **module.context(study, cube, exports)}
 
 
 def build_report(out: Path) -> Path:
@@ -44,8 +44,6 @@ def build_report(out: Path) -> Path:
         for folder in (exports.folder, exports.folder / "figures", exports.folder / "tables"):
             clear_scratch(folder, "")
         sections = [_section(study, exports) for study in studies_in(out) if study.cube.exists()]
-        page = templates.get_template("page.html").render(
-            study=out.resolve().name, sections=sections, asset=_asset
-        )
+        page = templates.get_template("page.html").render(study=out.resolve().name, sections=sections, asset=_asset)
         exports.write("index.html", page.encode())
     return exports.folder / "index.html"

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from encoder_probe.report.statistics import leaderboard, models_first, ranked
-from encoder_probe.report.style import GREY, new_figure, paradigm_style, series_style, text, tidy
+from encoder_probe.report.style import GREY, legend_below, new_figure, paradigm_style, series_style, text, tidy
 from encoder_probe.thresholds.cube import color_space_iou
 
 _NAMED_LINES = 6
@@ -18,17 +18,6 @@ def _chance_and_ceiling(axes: Axes, cube: xr.Dataset, *, vertical: bool) -> None
     for name, dashes in (("chance", ":"), ("ceiling", "--")):
         value = float(cube[name].mean())
         line(value, color="black", linestyle=dashes, linewidth=1, label=f"{name} ({value:.3f})")
-
-
-def _legend(figure: Figure, columns: int) -> None:
-    entries = {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(
-        entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=8
-    )
 
 
 def plot_ranking(cube: xr.Dataset) -> Figure:
@@ -50,8 +39,7 @@ def plot_ranking(cube: xr.Dataset) -> Figure:
     axes.grid(color="#e8e8e8")
     axes.tick_params(labeltop=len(table) > 30)
     tidy(axes)
-    _legend(figure, 4)
-    return figure
+    return legend_below(axes, 4)
 
 
 def plot_by_hue(cube: xr.Dataset) -> Figure:
@@ -86,14 +74,11 @@ def plot_by_hue(cube: xr.Dataset) -> Figure:
         axes.plot(hue, here.chance, "k:", linewidth=1, marker=single, label="chance")
         axes.plot(hue, here.ceiling, "k--", linewidth=1, marker=single, label="ceiling")
         if (outside := hue[~here.reference_in_gamut.values]).size:
-            axes.plot(
-                outside, np.full(outside.size, 0.02), "kx", markersize=4, label="reference outside sRGB"
-            )
+            axes.plot(outside, np.full(outside.size, 0.02), "kx", markersize=4, label="reference outside sRGB")
         axes.set(ylim=(0, 1.03), xlabel="hue (°)", ylabel="IoU")
         axes.set_title(f"chroma {chroma:g}", fontsize=10)
         tidy(axes)
-    _legend(figure, 3)
-    return figure
+    return legend_below(axes, 3)
 
 
 def plot_heatmap(cube: xr.Dataset) -> Figure:
@@ -106,9 +91,7 @@ def plot_heatmap(cube: xr.Dataset) -> Figure:
     ticks = np.arange(0, len(hues), -(-len(hues) // 6))
     panels = figure.subplots(1, cube.sizes["chroma"], squeeze=False)[0]
     for place, axes in enumerate(panels):
-        image = axes.imshow(
-            rows[:, place], cmap="viridis", vmin=0, vmax=1, aspect="auto", interpolation="none"
-        )
+        image = axes.imshow(rows[:, place], cmap="viridis", vmin=0, vmax=1, aspect="auto", interpolation="none")
         axes.set_xticks(ticks, [f"{hue:g}" for hue in hues[ticks]])
         axes.set_yticks(*((range(len(labels)), labels) if place == 0 else ([],)))
         axes.set_title(f"chroma {cube.chroma.values[place]:g}", fontsize=10)
@@ -130,17 +113,13 @@ def plot_by_group(cube: xr.Dataset) -> Figure:
         places[key] = groups.ngroup() + 0.5 * ((groups.cumcount() * 0.618 + 0.5) % 1 - 0.5)
         at = np.arange(groups.ngroups)
         axes.hlines(groups.median(), at - 0.35, at + 0.35, color="black", linewidth=1.2)
-        axes.set_xticks(
-            at, [f"{text(name)} ({size})" for name, size in groups.size().items()], rotation=20, ha="right"
-        )
+        axes.set_xticks(at, [f"{text(name)} ({size})" for name, size in groups.size().items()], rotation=20, ha="right")
         axes.set(xlim=(-0.6, groups.ngroups - 0.4), xlabel=key)
     cielab = float(color_space_iou(cube).sel(encoder="baseline:cielab").mean())
     for axes, key in zip(panels, ("paradigm", "architecture", "parameters"), strict=True):
         for paradigm, rows in table.groupby("paradigm"):
             style = paradigm_style(str(paradigm))
-            axes.plot(
-                places[key][rows.index], rows.miou, linestyle="", markersize=5, label=text(paradigm), **style
-            )
+            axes.plot(places[key][rows.index], rows.miou, linestyle="", markersize=5, label=text(paradigm), **style)
         _chance_and_ceiling(axes, cube, vertical=False)
         axes.axhline(cielab, color=GREY, linestyle="-.", linewidth=1, label=f"CIELAB distance ({cielab:.3f})")
         tidy(axes)
@@ -148,5 +127,4 @@ def plot_by_group(cube: xr.Dataset) -> Figure:
         panels[2].set(xscale="log", xlim=(places["parameters"].min() / 3, places["parameters"].max() * 3))
     panels[2].set_xlabel("parameters")
     panels[0].set(ylim=(0, 1.03), ylabel="mean IoU")
-    _legend(figure, 7)
-    return figure
+    return legend_below(axes, 7)

@@ -121,7 +121,5 @@ def rank_stability(cube: xr.Dataset) -> pd.DataFrame:
         inside = part.transpose("chroma", "hue").values
         if inside.any() and not inside.all():
             here, elsewhere = scores.values[:, inside].mean(axis=1), scores.values[:, ~inside].mean(axis=1)
-            rows.append(
-                (name, stats.kendalltau(here, elsewhere).statistic, scores.encoder.values[here.argmax()])
-            )
+            rows.append((name, stats.kendalltau(here, elsewhere).statistic, scores.encoder.values[here.argmax()]))
     return pd.DataFrame(rows, columns=["cells", "kendall_tau", "leader"])

@@ -1,5 +1,7 @@
 """What all figures share. Colours are Okabe and Ito's, and never the only cue."""
 
+from typing import Any
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -15,12 +17,12 @@ def new_figure(width: float, height: float) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def series_style(index: int) -> dict[str, str]:
+def series_style(index: int) -> dict[str, Any]:
     """49 distinct pairs of colour and marker."""
     return {"color": PALETTE[index % 7], "marker": MARKERS[(index + index // 7) % 7]}
 
 
-def paradigm_style(paradigm: str) -> dict[str, str]:
+def paradigm_style(paradigm: str) -> dict[str, Any]:
     if paradigm in _PARADIGMS:
         return series_style(_PARADIGMS.index(paradigm))
     return {"color": GREY, "marker": "X"} if paradigm == "baseline" else {"color": "#000000", "marker": "P"}
@@ -38,3 +40,14 @@ def tidy(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=8)
     axes.set_axisbelow(True)
+
+
+def legend_below(axes: Axes, columns: int) -> Figure:
+    """One legend for all the panels of the figure that holds `axes`."""
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    entries = {
+        label: handle for each in figure.axes for handle, label in zip(*each.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=8)
+    return figure

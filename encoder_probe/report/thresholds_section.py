@@ -11,7 +11,7 @@ from encoder_probe.color.spaces import in_gamut, lab_to_srgb
 from encoder_probe.report import field_figure, score_figures, statistics
 from encoder_probe.report.commands import command_line
 from encoder_probe.report.exports import Exports
-from encoder_probe.store.study import slug
+from encoder_probe.store.study import Study, slug
 from encoder_probe.thresholds.cube import color_space_iou, protocol_of
 from encoder_probe.thresholds.protocol import Protocol
 
@@ -65,17 +65,13 @@ def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
         "allSamples": samples,
         "fields": fields,
         "offsets": _packed(np.round(offsets * 30000), "<i2"),
-        "flags": _packed(
-            cube.inside.values[:, :, shown].reshape(cells, count) + 2 * ~in_gamut(lab_to_srgb(lab)), "u1"
-        ),
+        "flags": _packed(cube.inside.values[:, :, shown].reshape(cells, count) + 2 * ~in_gamut(lab_to_srgb(lab)), "u1"),
         "outlines": _rounded(outlines / radius[:, None, None]),
         "radius": _rounded(radius),
         "iou": _rounded(cube.iou.values.reshape(encoders, cells)),
         "chance": _rounded(cube.chance.values.ravel()),
         "ceiling": _rounded(cube.ceiling.values.ravel()),
-        "swatch": np.round(cube.reference_srgb.values.reshape(cells, 3).clip(0, 1) * 255)
-        .astype(int)
-        .tolist(),
+        "swatch": np.round(cube.reference_srgb.values.reshape(cells, 3).clip(0, 1) * 255).astype(int).tolist(),
         "differs": _packed(differs | differs.T, "u1"),
         "tested": cube.sizes["hue"] >= statistics.MIN_HUES,
     }
@@ -99,7 +95,7 @@ def reproducing_commands(cube: xr.Dataset) -> list[str]:
     ]
 
 
-def context(cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
+def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
     commands = reproducing_commands(cube)
     cube = statistics.ranked(cube)
     pairs = statistics.paired_comparisons(cube)
@@ -110,9 +106,7 @@ def context(cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
         **dict(zip(spaces.encoder.values, spaces, strict=True)),
         "chance": cube.chance,
     }
-    yardsticks = [
-        (name, float(x.mean()), float(x.where(cube.reference_in_gamut).mean())) for name, x in levels.items()
-    ]
+    yardsticks = [(name, float(x.mean()), float(x.where(cube.reference_in_gamut).mean())) for name, x in levels.items()]
     provenance = pd.DataFrame({name: cube[name].values.tolist() for name in ["encoder", *_PROVENANCE]})
     return {
         "protocol": protocol_of(cube),
@@ -134,8 +128,7 @@ def context(cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
         "heatmap": exports.figure("heatmap", score_figures.plot_heatmap(cube)),
         "by_group": exports.figure("by_group", score_figures.plot_by_group(cube)),
         "fields": {
-            label: exports.figure(f"fields-{slug(label)}", field_figure.plot_fields(cube, label))
-            for label in best
+            label: exports.figure(f"fields-{slug(label)}", field_figure.plot_fields(cube, label)) for label in best
         },
         "explorer": _explorer_data(cube, pairs),
         "commands": commands,

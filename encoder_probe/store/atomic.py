@@ -63,10 +63,7 @@ def read_json(path: Path) -> Any:
 def _exchange(first: Path, second: Path) -> bool:
     """Swaps two folders in one step, where the system can: Linux on most local file systems."""
     renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
-    return (
-        renameat2 is not None
-        and renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0
-    )
+    return renameat2 is not None and renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0
 
 
 @contextmanager

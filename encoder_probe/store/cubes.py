@@ -1,10 +1,13 @@
 """Reads and writes zarr cubes."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.store.atomic import replacing_folder
@@ -16,9 +19,7 @@ def open_cube(path: Path) -> xr.Dataset:
     try:
         cube = xr.open_zarr(path, chunks=None).load()
     except Exception as error:
-        raise ProbeError(
-            f"{path} cannot be read ({describe(error)}). stage=collect builds it again."
-        ) from error
+        raise ProbeError(f"{path} cannot be read ({describe(error)}). stage=collect builds it again.") from error
     check_format(cube.attrs.get("format_version"), path)
     for name, variable in cube.variables.items():
         if variable.dtype.kind == "T":  # numpy's string type, which pandas and matplotlib take badly
@@ -35,22 +36,26 @@ def previous_cube(path: Path) -> xr.Dataset | None:
 
 
 def stable_order(previous: Iterable[str], labels: Iterable[str]) -> list[str]:
-    """Rows keep their places and new ones follow, sorted.
+    """Rows keep their places and new ones follow in the order given.
 
     xarray reads lazily, so a cube that is open in a notebook would otherwise show one model's
     numbers under another's name after the next collect.
     """
-    wanted = set(labels)
-    return [label for label in dict.fromkeys([*previous, *sorted(wanted)]) if label in wanted]
+    wanted = dict.fromkeys(labels)
+    return [label for label in dict.fromkeys([*previous, *wanted]) if label in wanted]
 
 
-def write_cube(cube: xr.Dataset, path: Path, row: str) -> None:
-    """Chunks along `row` have a fixed size, for the same reason as `stable_order`."""
-    encoding = {
-        name: {"chunks": (8 if "sample" in variable.dims else 1024, *variable.shape[1:])}
-        for name, variable in cube.variables.items()
-        if variable.dims[:1] == (row,)
-    }
+def column(values: Sequence[Any]) -> NDArray[Any]:
+    """A coordinate's values. Text becomes objects, which zarr stores with no fixed width."""
+    return np.array(values, dtype=object if isinstance(values[0], str) else None)
+
+
+def write_cube(cube: xr.Dataset, path: Path) -> None:
+    """Chunks have a fixed size along the dimensions that grow, for the same reason as `stable_order`."""
+    encoding = {}
+    for name, variable in cube.variables.items():
+        fixed = {"encoder": 8 if "sample" in variable.dims else 1024, "model": 16, "question": 4096}
+        encoding[name] = {"chunks": tuple(fixed.get(str(dim), size) for dim, size in variable.sizes.items())}
     with replacing_folder(path) as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Consolidated metadata")
         cube.to_zarr(folder, mode="w", zarr_format=3, consolidated=True, encoding=encoding)

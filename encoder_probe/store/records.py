@@ -72,9 +72,7 @@ class Record:
                 where = record["host"] + (f", job {record['job']}" if record["job"] else "")
                 if self._alive(record["host"]):
                     return Status("running", f"on {where}{saved}")
-                return Status(
-                    "failed", f"its process on {where} was killed (memory, time limit or preemption){saved}"
-                )
+                return Status("failed", f"its process on {where} was killed (memory, time limit or preemption){saved}")
             case "failed":
                 return Status("failed", record["cause"])
             case "stopped":

@@ -12,9 +12,7 @@ def stamp_files(paths: Iterable[Path]) -> dict[str, str]:
     for path in filter(Path.is_file, paths):
         stat = path.stat()
         small = stat.st_size <= _HASH_UP_TO_BYTES
-        mark = (
-            hashlib.sha256(path.read_bytes()).hexdigest() if small else f"{stat.st_size} {stat.st_mtime_ns}"
-        )
+        mark = hashlib.sha256(path.read_bytes()).hexdigest() if small else f"{stat.st_size} {stat.st_mtime_ns}"
         stamps[str(path.absolute())] = mark
     return stamps
 

@@ -63,9 +63,7 @@ class Study:
     def check(self, settings: dict[str, Any]) -> None:
         stored = self.settings()
         if stored is not None and stored != settings:
-            changes = [
-                f"{k} is {stored.get(k)} there, not {v}" for k, v in settings.items() if stored.get(k) != v
-            ]
+            changes = [f"{k} is {stored.get(k)} there, not {v}" for k, v in settings.items() if stored.get(k) != v]
             raise ProbeError(f"{self.out} holds another protocol: {'; '.join(changes)}. Choose another out.")
 
     def pin(self, settings: dict[str, Any]) -> None:

@@ -94,13 +94,12 @@ def run_on_cluster(tasks: list[Task], config: DictConfig) -> None:
         thread.join(0.2)
     job = submitted.name.split("_")[0]
     say(
-        f"Submitted {len(tasks)} tasks as job {job}; logs are in {logs}. It goes on if you leave; `scancel {job}` stops it."
+        f"Submitted {len(tasks)} tasks as job {job}; logs are in {logs}.\n"
+        f"It goes on if you leave; `scancel {job}` stops it."
     )
 
     with progress_bars() as bars:
         bar = bars.add_task(f"job {job}", total=len(tasks))
         while (thread.is_alive() or errors) and (_in_queue(job) if _is_slurm(config) else thread.is_alive()):
-            bars.update(
-                bar, completed=sum(task.record.read().get("state") in ("ended", "failed") for task in tasks)
-            )
+            bars.update(bar, completed=sum(task.record.read().get("state") in ("ended", "failed") for task in tasks))
             threading.Event().wait(_POLL_SECONDS)

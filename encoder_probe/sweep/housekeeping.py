@@ -10,7 +10,7 @@ from encoder_probe.errors import ProbeError, describe
 from encoder_probe.store.locks import locked
 from encoder_probe.store.records import Status
 from encoder_probe.store.study import Study
-from encoder_probe.sweep.stage import STAGES, stage_class, studies_in
+from encoder_probe.sweep.stage import stage_class, studies_in
 
 Settings = Mapping[str, Any]
 
@@ -36,9 +36,7 @@ def _collect(study: Study) -> bool:
         cube = stage.collect(study)
     if cube is not None:
         stage.print_summary(cube)
-    if unfinished := {
-        label: status for label, status in stage.statuses(study).items() if status.state != "done"
-    }:
+    if unfinished := {label: status for label, status in stage.statuses(study).items() if status.state != "done"}:
         say(f"Not finished in {study.out} ({study.stage}):", error=True)
         _list(unfinished, error=True)
     if cube is not None:
@@ -76,28 +74,24 @@ def report(settings: Settings) -> int:
 def status(settings: Settings) -> int:
     """Lists what the study has recorded, and any model that the command names besides."""
     out = settings["out"]
-    studies = (
-        [Study(out, "thresholds")] if settings["encoder"] and not studies_in(out) else _existing_studies(out)
-    )
+    studies = [Study(out, "thresholds")] if settings["encoder"] and not studies_in(out) else _existing_studies(out)
     for study in studies:
         stage = stage_class(study.stage)
         named = stage.expand(settings[stage.model_key]) if settings[stage.model_key] else []
         statuses = stage.statuses(study)
         statuses |= {label: stage.status(study, label) for label in named if label not in statuses}
         counts = Counter(each.state for each in statuses.values())
-        say(
-            f"{study.stage}: "
-            + ", ".join(f"{counts[s]} {s}" for s in ("done", "running", "failed", "missing"))
-        )
+        say(f"{study.stage}: " + ", ".join(f"{counts[s]} {s}" for s in ("done", "running", "failed", "missing")))
         _list(statuses)
     return 0
 
 
 def fetch(settings: Settings) -> int:
-    stages = {stage.model_key: stage for stage in map(stage_class, STAGES) if settings[stage.model_key]}
+    first_stages = {"encoder": "thresholds", "vlm": "colorbench"}  # all VLM stages fetch alike
+    stages = {key: stage_class(name) for key, name in first_stages.items() if settings[key]}
     wanted = [(stage, label) for key, stage in stages.items() for label in stage.expand(settings[key])]
     if not wanted:
-        raise ProbeError("Name what to fetch: +sweep=all, or encoder=…")
+        raise ProbeError("Name what to fetch: +sweep=all, encoder=… or vlm=…")
     failed = 0
     for stage, label in wanted:
         try:

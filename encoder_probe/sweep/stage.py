@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
     from encoder_probe.sweep.task import Monitor
 
-STAGES = {"thresholds": "encoder_probe.thresholds.stage:ThresholdStage"}
+STAGES = {
+    "thresholds": "encoder_probe.thresholds.stage:ThresholdStage",
+    "colorbench": "encoder_probe.vlm.colorbench.stage:ColorBenchStage",
+}
 
 
 class Stage(ABC):

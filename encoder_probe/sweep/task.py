@@ -58,9 +58,7 @@ class Failure:
 
 def _failure(error: Exception) -> Failure:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return Failure(
-            f"The disk is full ({error.strerror}). Free some space and run again.", "stops the sweep"
-        )
+        return Failure(f"The disk is full ({error.strerror}). Free some space and run again.", "stops the sweep")
     if isinstance(error, StopSweep):
         return Failure(describe(error), "stops the sweep")
     return Failure(describe(error), "explained" if isinstance(error, ProbeError) else "unexpected")
@@ -81,9 +79,7 @@ class Task:
     def run(self, monitor: Monitor) -> Failure | None:
         study = self.stage.study
         try:
-            with locked(
-                study.file(self.label, ".lock"), lambda: monitor.note("waiting for another run of it")
-            ):
+            with locked(study.file(self.label, ".lock"), lambda: monitor.note("waiting for another run of it")):
                 clear_scratch(study.parts, slug(self.label))
                 if not self.stage.is_done(self.label):
                     with self.record.running():

@@ -25,7 +25,7 @@ class _PipeMonitor(Monitor):
             super().progress(share)
         elif time.monotonic() > self._send_at:
             self._send_at = time.monotonic() + 0.1
-            self._pipe.send(("progress", share))
+            self._pipe.send(("progress", share))  # small enough to be one write, so threads may share the pipe
 
 
 def _stop_once(*_: object) -> None:

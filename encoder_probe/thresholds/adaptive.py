@@ -86,18 +86,13 @@ def solve_adaptive(runner: Runner, stimuli: Stimuli, field: Field) -> Iterator[f
     palette = Palette.of(stimuli)
     sizes = stimuli.inside.sum(axis=1)
     last_use = np.zeros(len(palette.srgb), dtype=int)
-    np.maximum.at(
-        last_use, np.column_stack([palette.reference, palette.sample]), np.arange(len(sizes))[:, None]
-    )
+    np.maximum.at(last_use, np.column_stack([palette.reference, palette.sample]), np.arange(len(sizes))[:, None])
     todo = np.flatnonzero(np.isnan(field.distance).any(axis=1)).tolist()
     on_device = {color: torch.from_numpy(row).to(runner.device) for color, row in field.embeddings.items()}
     in_flight = max(MIN_CELLS_IN_FLIGHT, min(runner.batch_size // LATER_ROUNDS, 32))
 
     for start in range(0, len(todo), in_flight):
-        cells = [
-            _Cell(index, palette, int(sizes[index]), runner.device)
-            for index in todo[start : start + in_flight]
-        ]
+        cells = [_Cell(index, palette, int(sizes[index]), runner.device) for index in todo[start : start + in_flight]]
         while active := [cell for cell in cells if cell.wanted]:
             missing = list(dict.fromkeys(c for cell in active for c in cell.wanted if c not in on_device))
             while missing:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from encoder_probe.color.baselines import BASELINES
 from encoder_probe.color.difference import FORMULAS
 from encoder_probe.color.spaces import in_gamut, lab_to_srgb, srgb_to_lab
+from encoder_probe.store.cubes import column
 from encoder_probe.store.study import FORMAT_VERSION
 from encoder_probe.thresholds.field import Field, Palette
 from encoder_probe.thresholds.protocol import Protocol
@@ -20,11 +21,6 @@ from encoder_probe.thresholds.stimuli import Stimuli
 CELL = ("chroma", "hue")
 SAMPLE = (*CELL, "sample")
 COLOR_SPACES = ("srgb", "cielab", "oklab", "cam16ucs")
-
-
-def _column(values: list[Any]) -> NDArray[Any]:
-    """Text as objects, which zarr stores with no fixed width."""
-    return np.array(values, dtype=object if isinstance(values[0], str) else None)
 
 
 def _stimulus_variables(stimuli: Stimuli) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
@@ -46,9 +42,7 @@ def _stimulus_variables(stimuli: Stimuli) -> dict[str, tuple[tuple[str, ...], ND
         "clipped_fraction": (CELL, clipped.mean(axis=1)),
     }
     grid = (len(protocol.chromas), len(protocol.hues))
-    return {
-        name: (dims, array.reshape(grid + array.shape[1:]).copy()) for name, (dims, array) in by_cell.items()
-    }
+    return {name: (dims, array.reshape(grid + array.shape[1:]).copy()) for name, (dims, array) in by_cell.items()}
 
 
 def build_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Dataset:
@@ -70,10 +64,10 @@ def build_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Dataset:
             **_stimulus_variables(stimuli),
         },
         coords={
-            "encoder": _column(list(results)),
+            "encoder": column(list(results)),
             "chroma": list(protocol.chromas),
             "hue": list(protocol.hues),
-            **{key: ("encoder", _column([row[key] for row in provenance])) for key in provenance[0]},
+            **{key: ("encoder", column([row[key] for row in provenance])) for key in provenance[0]},
         },
         attrs={"format_version": FORMAT_VERSION, "protocol": protocol.to_json()},
     )
@@ -89,9 +83,7 @@ def protocol_of(cube: xr.Dataset) -> Protocol:
 def result_from_cube(cube: xr.Dataset, label: str) -> Result:
     row = cube.sel(encoder=label)
     names = [str(name) for name in cube.coords if cube[name].dims == ("encoder",) and name != "encoder"]
-    distance, measured = (
-        row[name].values.reshape(-1, cube.sizes["sample"]) for name in ("distance", "measured")
-    )
+    distance, measured = (row[name].values.reshape(-1, cube.sizes["sample"]) for name in ("distance", "measured"))
     return Result(Field(distance, measured), {name: row[name].item() for name in names}, stamps={})
 
 
@@ -102,5 +94,5 @@ def color_space_iou(cube: xr.Dataset) -> xr.DataArray:
         samples, references = BASELINES[name](cube.srgb.values), BASELINES[name](cube.reference_srgb.values)
         distance = np.linalg.norm(samples - references[:, :, None], axis=-1).astype(np.float32)
         scores.append(iou(distance, cube.inside.values))
-    labels = _column([f"baseline:{name}" for name in COLOR_SPACES])
+    labels = column([f"baseline:{name}" for name in COLOR_SPACES])
     return xr.DataArray(np.stack(scores), {"encoder": labels, "chroma": cube.chroma, "hue": cube.hue})

@@ -13,9 +13,7 @@ from encoder_probe.thresholds.stimuli import Stimuli
 _BATCHES_PER_STEP = {"cuda": 8, "cpu": 1}
 
 
-def chords(
-    points: torch.Tensor, rows: torch.Tensor, anchors: torch.Tensor, cells: torch.Tensor
-) -> torch.Tensor:
+def chords(points: torch.Tensor, rows: torch.Tensor, anchors: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
     """Lengths from `points[rows]` to `anchors[cells]`."""
     return torch.linalg.vector_norm(points.index_select(0, rows) - anchors.index_select(0, cells), dim=1)
 

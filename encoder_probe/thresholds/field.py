@@ -13,9 +13,7 @@ class NonFinite(ProbeError):
     """An embedding held NaN or infinity, or had no direction."""
 
     def __init__(self) -> None:
-        super().__init__(
-            "The encoder gave a NaN, infinite or all-zero embedding, so it has no cosine distance."
-        )
+        super().__init__("The encoder gave a NaN, infinite or all-zero embedding, so it has no cosine distance.")
 
 
 @dataclass

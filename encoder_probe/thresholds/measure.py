@@ -35,9 +35,7 @@ def _may_use_half(device: torch.device) -> bool:
 
 
 class Measurement:
-    def __init__(
-        self, label: str, encoder: Encoder, stimuli: Stimuli, solver: str, options: EncoderOptions
-    ) -> None:
+    def __init__(self, label: str, encoder: Encoder, stimuli: Stimuli, solver: str, options: EncoderOptions) -> None:
         if encoder.euclidean:  # a baseline costs nothing, so it is always exact, and the same everywhere
             solver, options = "exact", EncoderOptions(device="cpu", precision="fp32")
         self._stimuli, self._solver = stimuli, solver

@@ -35,9 +35,7 @@ class Result:
         try:
             with path.open("rb") as file, np.load(file) as saved:
                 embeddings = dict(zip(saved["colors"].tolist(), saved["embeddings"], strict=True))
-                return cls(
-                    Field(saved["distance"], saved["measured"], embeddings), **json.loads(str(saved["notes"]))
-                )
+                return cls(Field(saved["distance"], saved["measured"], embeddings), **json.loads(str(saved["notes"])))
         except PermissionError:
             raise
         except Exception:  # a damaged zip fails in many ways

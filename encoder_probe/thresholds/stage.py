@@ -41,10 +41,7 @@ def _restore_from_cube(study: Study) -> "xr.Dataset | None":
     if cube is None or cube.attrs["protocol"] != study.settings():
         return None
     for label in cube.encoder.values:
-        if (
-            Result.read(study.file(label, RESULT)) is None
-            and cube.distance.sel(encoder=label).notnull().all()
-        ):
+        if Result.read(study.file(label, RESULT)) is None and cube.distance.sel(encoder=label).notnull().all():
             result_from_cube(cube, label).save(study.file(label, RESULT))
         if not Record(study, label).read():
             Record(study, label).update(state="ended")
@@ -83,14 +80,11 @@ class ThresholdStage(Stage):
         wanted = {
             "solver": self.solver,
             "precision": automatic if self.options.precision == "auto" else self.options.precision,
-            "input_size": self._input_sizes[label]
-            or (224 if label.startswith("python:") else stored["input_size"]),
+            "input_size": self._input_sizes[label] or (224 if label.startswith("python:") else stored["input_size"]),
         }
         for key, value in wanted.items():
             if stored[key] != value:
-                raise ProbeError(
-                    f"{self.study.out} has {label} with {key}={stored[key]}, not {value}. {_WAYS_OUT}"
-                )
+                raise ProbeError(f"{self.study.out} has {label} with {key}={stored[key]}, not {value}. {_WAYS_OUT}")
 
     def is_done(self, label: str) -> bool:
         finished = _finished(self.study, label)
@@ -111,17 +105,13 @@ class ThresholdStage(Stage):
         finished = _finished(self.study, label)
         earlier = finished or Result.read(self.study.file(label, CHECKPOINT))
         if earlier and not measurement.same_model_as(earlier):
-            raise ProbeError(
-                f"Its weights or code have changed since {self.study.out} measured it. {_WAYS_OUT}"
-            )
+            raise ProbeError(f"Its weights or code have changed since {self.study.out} measured it. {_WAYS_OUT}")
         if finished:  # its files were touched, but it is the same model
             result = Result(finished.field, finished.provenance, measurement.result.stamps)
         else:
             if earlier:
                 resumed = measurement.resume(earlier)
-                monitor.note(
-                    "resuming" if resumed else "starting again: another device or library made its checkpoint"
-                )
+                monitor.note("resuming" if resumed else "starting again: another device or library made its checkpoint")
             result = self._measure(label, measurement, monitor)
         result.save(self.study.file(label, RESULT))
         for suffix in (REDO, CHECKPOINT):
@@ -147,9 +137,7 @@ class ThresholdStage(Stage):
     @classmethod
     def expand(cls, value: object) -> list[str]:
         if value is None:
-            raise ProbeError(
-                "Name what to measure: +sweep=quick, +sweep=all, or encoder=timm:resnet18.a1_in1k."
-            )
+            raise ProbeError("Name what to measure: +sweep=quick, +sweep=all, or encoder=timm:resnet18.a1_in1k.")
         return registry.expand(value)
 
     @classmethod
@@ -167,16 +155,14 @@ class ThresholdStage(Stage):
 
         previous = _restore_from_cube(study)
         found = {
-            label: result
-            for label in recorded_labels(study)
-            if (result := Result.read(study.file(label, RESULT)))
+            label: result for label in recorded_labels(study) if (result := Result.read(study.file(label, RESULT)))
         }
         if not found:
             return None
         order = stable_order(() if previous is None else previous.encoder.values, found)
         stimuli = build_stimuli(Protocol.from_mapping(study.settings() or {}))
         cube = build_cube(stimuli, {label: found[label] for label in order})
-        write_cube(cube, study.cube, "encoder")
+        write_cube(cube, study.cube)
         return cube
 
     @classmethod

@@ -91,6 +91,4 @@ def build_stimuli(protocol: Protocol) -> Stimuli:
     cells = [_sample_cell(protocol, chroma, hue) for chroma in protocol.chromas for hue in protocol.hues]
     reference, lab = (np.stack(arrays) for arrays in zip(*cells, strict=True))
     delta_e = FORMULAS[protocol.formula](reference[:, None], lab)
-    return Stimuli(
-        protocol, reference, lab, delta_e, shown_srgb(reference, protocol), shown_srgb(lab, protocol)
-    )
+    return Stimuli(protocol, reference, lab, delta_e, shown_srgb(reference, protocol), shown_srgb(lab, protocol))

@@ -180,9 +180,7 @@ def test_open_clip(by_tag, tmp_path, monkeypatch):
     model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{tmp_path}")
     if by_tag:
         monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "Tiny", OPEN_CLIP)
-        monkeypatch.setitem(
-            open_clip.pretrained._PRETRAINED, "Tiny", {"tag": {"hf_hub": "lab/tiny/", **normalisation}}
-        )
+        monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "Tiny", {"tag": {"hf_hub": "lab/tiny/", **normalisation}})
         monkeypatch.setattr(hub, "_from_hub", lambda repo, *_: {"lab/tiny": tmp_path}[repo])
     pixels = torch.stack([transform(patch) for patch in PATCHES])
     assert_matches(
@@ -207,9 +205,7 @@ def test_diffusers_gives_the_latent_mean(place, tmp_path):
 
 
 def test_a_factory_is_shown_plain_srgb():
-    pixels = torch.from_numpy(np.stack([np.asarray(patch.resize((224, 224))) for patch in PATCHES])).permute(
-        0, 3, 1, 2
-    )
+    pixels = torch.from_numpy(np.stack([np.asarray(patch.resize((224, 224))) for patch in PATCHES])).permute(0, 3, 1, 2)
     assert_matches("python:torch.nn:Flatten", pixels / 255, pixels.flatten(1) / 255)
 
 

@@ -58,9 +58,7 @@ def test_the_explorer_shows_the_chosen_cell_of_two_encoders(built, cube, browse)
     for side, label in (("left", pair.second), ("right", pair["first"])):
         page.select_option(f"#{side}-encoder", label)
         cell = cube.sel(encoder=label, chroma=80, hue=200)
-        assert f"IoU {cell.iou.item():.3f}; {cell.measured.sum().item()} measured" in page.inner_text(
-            f"#{side}-facts"
-        )
+        assert f"IoU {cell.iou.item():.3f}; {cell.measured.sum().item()} measured" in page.inner_text(f"#{side}-facts")
     assert page.locator("#left-field").screenshot() != before
     assert f"{pair['first']} really scores higher" in page.inner_text("#verdict")
 
@@ -77,9 +75,7 @@ def test_the_ranking_plots_the_cubes_numbers_beside_the_right_names(cube):
     few = cube.isel(encoder=[2, 4, 6])
     (axes,) = report.plot_ranking(few).axes
     names = [label.get_text() for label in axes.get_yticklabels()]
-    drawn = {
-        names[int(y)]: x for line in axes.lines if line.get_marker() != "None" for x, y in line.get_xydata()
-    }
+    drawn = {names[int(y)]: x for line in axes.lines if line.get_marker() != "None" for x, y in line.get_xydata()}
     assert [drawn[label] for label in few.encoder.values] == pytest.approx(few.miou.values)
     assert "baseline:cielab" in drawn
 

@@ -11,16 +11,12 @@ def by_hue(cube, label):
 
 
 def test_holm_on_paper():
-    np.testing.assert_allclose(
-        holm(np.array([0.04, 0.01, np.nan, 0.03, 0.6])), [0.09, 0.04, np.nan, 0.09, 0.6]
-    )
+    np.testing.assert_allclose(holm(np.array([0.04, 0.01, np.nan, 0.03, 0.6])), [0.09, 0.04, np.nan, 0.09, 0.6])
 
 
 def test_intervals_agree_with_scipys_bootstrap_of_hues(cube):
     row = leaderboard(cube).iloc[7]
-    expected = stats.bootstrap(
-        (by_hue(cube, row.encoder),), np.mean, method="percentile", rng=0
-    ).confidence_interval
+    expected = stats.bootstrap((by_hue(cube, row.encoder),), np.mean, method="percentile", rng=0).confidence_interval
     assert (row.low, row.high) == pytest.approx(expected, abs=0.002)
     assert row.normalised == pytest.approx((row.miou - 1 / 3) / (float(cube.ceiling.mean()) - 1 / 3))
 
@@ -29,9 +25,7 @@ def test_a_pair_agrees_with_scipys_paired_test(cube):
     (row,) = paired_comparisons(cube.isel(encoder=[3, 9])).itertuples()
     expected = stats.ttest_rel(by_hue(cube, row.first), by_hue(cube, row.second))
     assert row.difference > 0
-    assert (row.p_holm, row.low, row.high) == pytest.approx(
-        (expected.pvalue, *expected.confidence_interval())
-    )
+    assert (row.p_holm, row.low, row.high) == pytest.approx((expected.pvalue, *expected.confidence_interval()))
 
 
 def test_pairing_finds_a_small_steady_lead_and_no_lead_between_equals(cube):

@@ -39,9 +39,7 @@ def collect(command, tmp_path):
 
 
 @pytest.mark.parametrize("solver", ["exact", "adaptive"])
-def test_an_interrupted_encoder_does_only_what_is_left(
-    sweep, collect, command, tmp_path, monkeypatch, solver
-):
+def test_an_interrupted_encoder_does_only_what_is_left(sweep, collect, command, tmp_path, monkeypatch, solver):
     def interrupt(toy, colors):
         if toy.passes >= 40:
             raise KeyboardInterrupt

@@ -69,9 +69,7 @@ def test_a_requeued_array_gives_the_cube_of_a_local_run(route, command, tmp_path
 
     def requeue(how):
         wait_for(lambda: gate.with_suffix(".reached").exists() or process.poll() not in (None, 0))
-        assert "running  python:toy_encoders:gated" in command("stage=status", f"out={out}").text, (
-            process.communicate()
-        )
+        assert "running  python:toy_encoders:gated" in command("stage=status", f"out={out}").text, process.communicate()
         task = gated_task()
         assert "gpu:a100:1" in slurm("scontrol", "show", "job", task)
         slurm(*how, task)
@@ -87,9 +85,7 @@ def test_a_requeued_array_gives_the_cube_of_a_local_run(route, command, tmp_path
 
     assert process.returncode == (1 if route == "submitit" else 0), output
     assert "Traceback" not in output
-    xr.testing.assert_identical(
-        open_cube(out / "thresholds.zarr"), open_cube(tmp_path / "local" / "thresholds.zarr")
-    )
+    xr.testing.assert_identical(open_cube(out / "thresholds.zarr"), open_cube(tmp_path / "local" / "thresholds.zarr"))
     assert (out / "report" / "index.html").exists()
     assert "resuming" in "".join(path.read_text() for path in (out / "logs").rglob("*.out"))
     status = command("stage=status", f"out={out}").text

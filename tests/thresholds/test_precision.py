@@ -74,9 +74,7 @@ def test_an_overflow_that_the_guard_missed_restarts_in_fp32(monkeypatch):
 def test_layers_run_at_the_precision_named_and_without_tf32(name, dtype):
     seen, before = set(), torch.backends.cudnn.conv.fp32_precision
     module = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 2), torch.nn.Flatten())
-    module.register_forward_hook(
-        lambda _, __, out: seen.add((out.dtype, torch.backends.cudnn.conv.fp32_precision))
-    )
+    module.register_forward_hook(lambda _, __, out: seen.add((out.dtype, torch.backends.cudnn.conv.fp32_precision)))
     assert probe(module, precision=name, samples=20, **CELLS).precision == name
     assert seen == {(dtype, "ieee")}
     assert torch.backends.cudnn.conv.fp32_precision == before

@@ -29,18 +29,14 @@ def test_the_cube_has_its_promised_variables(cielab):
 
 def test_cielab_and_the_ceiling_agree_with_a_plain_computation(cielab):
     cell = cielab.isel(encoder=0).sel(chroma=80, hue=200)
-    reference, shown = (
-        colour.XYZ_to_Lab(colour.sRGB_to_XYZ(cell[name].values)) for name in ("reference_srgb", "srgb")
-    )
+    reference, shown = (colour.XYZ_to_Lab(colour.sRGB_to_XYZ(cell[name].values)) for name in ("reference_srgb", "srgb"))
     inside = set(np.flatnonzero(cell.inside))
     for name, method in (("iou", "CIE 1976"), ("ceiling", "CIE 2000")):
         nearest = set(np.argsort(colour.delta_E(reference, shown, method=method))[:250])
         assert cell[name] == pytest.approx(len(nearest & inside) / len(nearest | inside))
     assert cielab.iou.sel(chroma=5).mean() == pytest.approx(0.92, abs=0.01)
     assert (~cielab.reference_in_gamut).sum("hue").values.tolist() == [0, 0, 9, 13]
-    assert cielab.miou_in_gamut == pytest.approx(
-        cielab.iou.values[0][cielab.reference_in_gamut.values].mean()
-    )
+    assert cielab.miou_in_gamut == pytest.approx(cielab.iou.values[0][cielab.reference_in_gamut.values].mean())
     assert (color_space_iou(cielab).sel(encoder="baseline:cielab") == cielab.iou[0]).all()
 
 

@@ -29,17 +29,13 @@ def test_uniform_fills_a_disc_of_twice_the_longest_semi_axis():
 
 def test_a_cell_depends_on_the_seed_and_itself_alone():
     alone = build_stimuli(Protocol(hues=(40,), chromas=(20,))).lab[0]
-    assert (
-        alone == build_stimuli(Protocol(hues=(300, 40), chromas=(5, 20), bits=8, gamut="extend")).lab[3]
-    ).all()
+    assert (alone == build_stimuli(Protocol(hues=(300, 40), chromas=(5, 20), bits=8, gamut="extend")).lab[3]).all()
     assert (alone != build_stimuli(Protocol(hues=(40,), chromas=(20,), seed=1)).lab[0]).any()
 
 
 def test_samples_never_change_between_releases():
     # Stored results are matched with stimuli drawn anew, so a change here would corrupt every study.
-    sums = [
-        build_stimuli(Protocol(name)).lab[..., 1:].cumsum(axis=1).sum() for name in ("balanced", "uniform")
-    ]
+    sums = [build_stimuli(Protocol(name)).lab[..., 1:].cumsum(axis=1).sum() for name in ("balanced", "uniform")]
     assert sums == pytest.approx([-58746.5341, -56360.0345], abs=1e-3)
 
 

@@ -1,0 +1,36 @@
+import shutil
+
+import pytest
+
+from encoder_probe.store.cubes import open_cube
+from encoder_probe.vlm.colorbench.generate import write_question_set
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("published")
+    write_question_set(folder, seed=0, size=512)
+    return folder
+
+
+@pytest.fixture
+def out(tmp_path, published):
+    """A study whose ColorBench questions are drawn already."""
+    shutil.copytree(published, tmp_path / "out" / "colorbench-questions")
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def graded(command):
+    def collect(out, stage="colorbench"):
+        assert command("stage=collect", f"out={out}").code == 0
+        return open_cube(out / f"{stage}.zarr")
+
+    return collect
+
+
+@pytest.fixture(scope="session")
+def tiny_vlm(tmp_path_factory):
+    from tiny_vlm import save_tiny_vlm
+
+    return save_tiny_vlm(tmp_path_factory.mktemp("tiny_vlm"))
