@@ -4,7 +4,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-stage: thresholds # or colorbench; status, fetch, collect, report
+stage: thresholds # or colorbench, plates, finetune; status, fetch, collect, report
 out: outputs/study # the study's folder; the same command again resumes
 
 encoder: null # BACKEND:NAME or a list; `roster` and `baselines` stand for those groups
@@ -18,6 +18,30 @@ colorbench:
   size: 512 # a multiple of 512
   families: null # a list; null is all twelve
   manifest: null # a folder in the original format, to ask exactly its questions
+plates:
+  seed: 0
+  size: 5450 # a smaller set keeps the proportions
+  categories: null # a list of number, animal, shape, character, object; null is all
+  tasks: null # CVTE (category given), CVTH (no hint); null is both
+  repeats: 1 # the paper averages 3
+  sheet: null # write a rating sheet to this CSV
+  ratings: null # take in these filled sheets, one for each rater
+  benchmarks: null # a CSV of other benchmarks' scores, to correlate with
+judge: # an LLM judge for the plates, beside the deterministic one
+  model: null # hf:ID_OR_FOLDER or openai:MODEL
+  base_url: null # null is api.base_url, with its key
+  key_env: OPENAI_API_KEY
+  input_price: null
+  output_price: null
+  max_cost: null
+finetune:
+  split: plate # or answer, to expose memorising
+  epochs: 2
+  max_steps: null
+  batch_size: 8
+  learning_rate: 0.0002
+  rank: 16
+  seed: 0
 generation:
   temperature: null # null is greedy for hf:, and the server's default for openai:
   max_tokens: null # null is 64 for hf:, and the server's default for openai:

@@ -47,6 +47,11 @@ def as_list(key: str, value: Any) -> list[Any]:
     return items
 
 
+def some_of(key: str, value: Any, options: Collection[str]) -> set[str]:
+    """None stands for all."""
+    return set(options) if value is None else {one_of(key, item, options) for item in as_list(key, value)}
+
+
 def known_keys(kind: str, given: Iterable[str], known: Collection[str]) -> None:
     for key in given:
         if key not in known:

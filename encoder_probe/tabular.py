@@ -12,6 +12,8 @@ import pandas as pd
 
 from encoder_probe.errors import ProbeError
 
+_BLANKS = ("", "-", "–", "—", "na", "n/a", "#n/a", "nan")
+
 
 def read_text(path: Path) -> str:
     """UTF-8 or UTF-16, with or without a mark, or else Windows-1252."""
@@ -59,12 +61,18 @@ def _find_header(path: Path, wanted: list[str]) -> tuple[str, list[tuple[int, li
     raise ProbeError(f"{path} has no header row with the columns {', '.join(wanted)}.")
 
 
-def read_table(path: Path, *, text: Sequence[str] = (), numbers: Sequence[str] = ()) -> pd.DataFrame:
-    """The named columns, indexed by line number. Case, order, title rows and empty rows do not matter."""
+def read_table(
+    path: Path, *, text: Sequence[str] = (), numbers: Sequence[str] = (), other_numbers: bool = False
+) -> pd.DataFrame:
+    """The named columns, indexed by line number. Case, order, title rows and empty rows do not matter.
+
+    `other_numbers` adds every other headed column, as numbers that may be blank.
+    """
     wanted = [*text, *numbers]
     delimiter, ((_, header), *rows) = _find_header(path, wanted)
     keys = [_key(heading) for heading in header]
-    if twice := [name for name in wanted if keys.count(_key(name)) > 1]:
+    others = [name for name in header if other_numbers and _key(name) not in ("", *map(_key, wanted))]
+    if twice := [name for name in (*wanted, *others) if keys.count(_key(name)) > 1]:
         raise ProbeError(f"{path} has two columns called {twice[0]}.")
     table: dict[int, dict[str, object]] = {}
     for line, row in rows:
@@ -74,10 +82,10 @@ def read_table(path: Path, *, text: Sequence[str] = (), numbers: Sequence[str] =
             raise ProbeError(f"{path}, line {line}, has more cells than the header. Is a decimal comma unquoted?")
         cells = dict(zip(keys, row, strict=False))
         table[line] = {name: cells.get(_key(name), "") for name in text}
-        for name in numbers:
+        for name in (*numbers, *others):
             cell = cells.get(_key(name), "")
             try:
-                table[line][name] = _number(cell, delimiter)
+                table[line][name] = math.nan if name in others and cell.lower() in _BLANKS else _number(cell, delimiter)
             except ValueError as error:
                 raise ProbeError(f"{path}, line {line}: {name} {cell!r} {error}.") from None
     if not table:

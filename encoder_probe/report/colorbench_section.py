@@ -13,7 +13,6 @@ from encoder_probe.store.study import Study
 from encoder_probe.vlm.colorbench import analysis
 from encoder_probe.vlm.colorbench.stage import ColorBenchStage
 from encoder_probe.vlm.intervals import answered
-from encoder_probe.vlm.stage import questions_folder
 
 TITLE = "ColorBench"
 
@@ -52,7 +51,7 @@ def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
     }
     own = {f"colorbench.{key}": protocol[key] for key in ("seed", "size")}
     if protocol["manifest"]:
-        own = {"colorbench.manifest": str(questions_folder(study))}
+        own = {"colorbench.manifest": str(ColorBenchStage.questions_folder(study))}
     return {
         "protocol": protocol,
         "asked": cube.sizes["question"],

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from encoder_probe.store.atomic import read_json
+from encoder_probe.store.records import Record
 from encoder_probe.store.study import Study
 from encoder_probe.vlm.replies import all_replies
-from encoder_probe.vlm.stage import WANTED
+from encoder_probe.vlm.stage import selection_of
 
 
 def _value(value: object) -> str:
@@ -35,9 +35,11 @@ def asking_commands(study: Study, own: Mapping[str, object]) -> list[str]:
     """For a VLM stage: a command for each model, with the settings that its replies record."""
     commands = []
     for model, lines in all_replies(study).items():
+        if not Record(study, model).read():  # an adapter, which its base model's command makes
+            continue
         first = next(iter(lines.values()))
         precision = {key: value for key, value in first["identity"].items() if key == "precision"}
-        selection = (read_json(study.file(model, WANTED)) or {}).get("selection", {})
+        selection = selection_of(study, model)
         settings = {"stage": study.stage, "vlm": model, **own, **selection, **first["settings"], **precision}
         commands.append(command_line(settings | {"out": "outputs/again"}))
     return commands

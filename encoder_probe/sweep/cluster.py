@@ -15,10 +15,9 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext
 from omegaconf import DictConfig
 
-from encoder_probe.console import say
+from encoder_probe.console import progress_bars, say
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.sweep import housekeeping
-from encoder_probe.sweep.local import progress_bars
 from encoder_probe.sweep.task import Monitor, Task
 
 _POLL_SECONDS = 5

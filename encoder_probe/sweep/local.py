@@ -7,27 +7,14 @@ from collections import deque
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.progress import TaskID
 
-from encoder_probe.console import make_console, say
+from encoder_probe.console import progress_bars, say
 from encoder_probe.errors import StopSweep
 from encoder_probe.sweep import worker
 from encoder_probe.sweep.task import Failure, Task
 
 _GRACE_SECONDS = 30
-
-
-def progress_bars() -> Progress:
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-    )
-    console = make_console()
-    return Progress(
-        *columns, console=console, disable=not console.is_terminal, transient=True, speed_estimate_period=300
-    )
 
 
 class _Worker:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 STAGES = {
     "thresholds": "encoder_probe.thresholds.stage:ThresholdStage",
     "colorbench": "encoder_probe.vlm.colorbench.stage:ColorBenchStage",
+    "plates": "encoder_probe.vlm.plates.stage:PlatesStage",
+    "finetune": "encoder_probe.vlm.finetune.stage:FinetuneStage",
 }
 
 

@@ -34,8 +34,9 @@ class _Baseline:
 
 def check_spec(key: str, spec: object, baselines: Baselines) -> str:
     backend, _, name = str(spec).partition(":")
-    if backend not in ("hf", "openai", "baseline") or not name:
-        raise ProbeError(f"Unknown {key} {spec!r}: write hf:ID_OR_FOLDER, openai:MODEL or baseline:NAME.")
+    forms = {"hf": "hf:ID_OR_FOLDER", "openai": "openai:MODEL"} | ({"baseline": "baseline:NAME"} if baselines else {})
+    if backend not in forms or not name:
+        raise ProbeError(f"Unknown {key} {spec!r}: write {' or '.join(forms.values())}.")
     if backend != "baseline":
         return str(spec)
     name = name.lower().replace("-", "_")
@@ -81,7 +82,13 @@ def check_unchanged(label: str, replies: Mapping[str, Line], key: str, now: Mapp
 
 
 def ask_missing(
-    label: str, questions: Sequence[Question], path: Path, options: AskOptions, baselines: Baselines, monitor: Monitor
+    label: str,
+    questions: Sequence[Question],
+    path: Path,
+    options: AskOptions,
+    baselines: Baselines,
+    monitor: Monitor,
+    saved_as: str = "",
 ) -> None:
     replies, settings = read_replies(path), options.affecting(label)
     check_unchanged(label, replies, "settings", settings)
@@ -93,7 +100,7 @@ def ask_missing(
     backend = _open_backend(label, options, baselines, sees, costs)
     check_unchanged(label, replies, "identity", backend.identity)
     done = count(len(questions) - len(missing) + 1)
-    with appending(path, {"model": label, "settings": settings, "identity": backend.identity}) as append:
+    with appending(path, {"model": saved_as or label, "settings": settings, "identity": backend.identity}) as append:
 
         def save(question: Question, reply: Reply) -> None:
             append(question, reply)

@@ -25,8 +25,8 @@ WANTED = ".wanted.json"  # the questions that the latest command asked of a mode
 USAGE = ("seconds", "input_tokens", "output_tokens", "cost", "truncated", "schema_sent")
 
 
-def questions_folder(study: Study) -> Path:
-    return study.out / f"{study.stage}-questions"
+def selection_of(study: Study, label: str) -> dict[str, Any]:
+    return (read_json(study.file(label, WANTED)) or {}).get("selection", {})
 
 
 def _wanted(study: Study, label: str) -> list[str]:
@@ -48,6 +48,10 @@ class AskingStage(Stage):
         if self.options.api.input_price is not None and sum(label.startswith("openai:") for label in self.labels) > 1:
             raise ProbeError("One price cannot stand for several hosted models. Run each with its own, into one out.")
 
+    @classmethod
+    def questions_folder(cls, study: Study) -> Path:
+        return study.out / f"{study.stage}-questions"
+
     @abstractmethod
     def write_questions(self, folder: Path) -> None:
         """The images and manifest.json."""
@@ -67,17 +71,27 @@ class AskingStage(Stage):
 
     @classmethod
     @abstractmethod
-    def grade(cls, study: Study, questions: list[Question], replies: dict[str, Line]) -> dict[str, dict[str, Any]]:
+    def grade(
+        cls, study: Study, model: str, asked: list[Question], replies: dict[str, Line]
+    ) -> dict[str, dict[str, Any]]:
         """One model's cube variables, by question id, for the questions that it has answered."""
+
+    @classmethod
+    def annotate(cls, study: Study, cube: "xr.Dataset") -> "xr.Dataset":
+        """Adds the stage's own coordinates and attributes."""
+        return cube
 
     def _questions(self) -> list[Question]:
         """The set is written once and then read, so that every model is shown the same bytes."""
-        folder = questions_folder(self.study)
-        with locked(self.study.parts / "questions.lock"):
+        folder = self.questions_folder(self.study)
+        with locked(self.study.parts.parent / f"{folder.name}.lock"):
             if not (folder / "manifest.json").exists():
                 with replacing_folder(folder) as scratch:
                     self.write_questions(scratch)
-        return spread(self.select(self.read_questions(self.study)), self.limit)
+        selected = self.select(self.read_questions(self.study))
+        if not selected:
+            raise ProbeError(f"No question in {folder} fits the selection.")
+        return spread(selected, self.limit)
 
     def _note_wanted(self, label: str, questions: list[Question]) -> None:
         wanted = {"ids": [question.id for question in questions], "selection": self.selection}
@@ -158,7 +172,7 @@ class AskingStage(Stage):
         variables: dict[str, Any] = {}
         for row, model in enumerate(models):
             lines = replies[model]
-            graded = cls.grade(study, [by_id[key] for key in ids if key in lines], lines)
+            graded = cls.grade(study, model, [by_id[key] for key in ids if key in lines], lines)
             for place, key in enumerate(ids):
                 values = {name: lines[key][name] for name in USAGE} | graded[key] if key in lines else {}
                 for name, value in values.items():
@@ -177,5 +191,6 @@ class AskingStage(Stage):
             },
             attrs={"format_version": FORMAT_VERSION, "protocol": study.settings()},
         )
+        cube = cls.annotate(study, cube)
         write_cube(cube, study.cube)
         return cube

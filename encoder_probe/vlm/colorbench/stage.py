@@ -17,7 +17,7 @@ from encoder_probe.vlm.colorbench.families import BLOCK, CHOICES, COMPONENTS, FA
 from encoder_probe.vlm.colorbench.grading import BANDS, grade
 from encoder_probe.vlm.question import Question
 from encoder_probe.vlm.replies import Line
-from encoder_probe.vlm.stage import AskingStage, questions_folder
+from encoder_probe.vlm.stage import AskingStage
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -38,8 +38,7 @@ class ColorBenchStage(AskingStage):
             raise ProbeError(
                 f"colorbench.size must be a multiple of {BLOCK} to stay balanced. To ask fewer, set limit."
             )
-        named = FAMILIES if own["families"] is None else checks.as_list("colorbench.families", own["families"])
-        self._families = {checks.one_of("colorbench.families", family, FAMILIES) for family in named}
+        self._families = checks.some_of("colorbench.families", own["families"], FAMILIES)
         if own["families"] is not None:
             self.selection["colorbench.families"] = sorted(self._families)
         self._shared: dict[str, Any] = {"seed": self._seed, "size": self._size, "manifest": None}
@@ -71,7 +70,7 @@ class ColorBenchStage(AskingStage):
 
     @classmethod
     def read_questions(cls, study: Study) -> list[Question]:
-        folder = questions_folder(study)
+        folder = cls.questions_folder(study)
         return [manifest.to_question(entry, folder) for entry in manifest.read_entries(folder / "manifest.json")]
 
     def select(self, questions: list[Question]) -> list[Question]:
@@ -98,9 +97,11 @@ class ColorBenchStage(AskingStage):
         }
 
     @classmethod
-    def grade(cls, study: Study, questions: list[Question], replies: dict[str, Line]) -> dict[str, dict[str, Any]]:
+    def grade(
+        cls, study: Study, model: str, asked: list[Question], replies: dict[str, Line]
+    ) -> dict[str, dict[str, Any]]:
         graded = {}
-        for question in questions:
+        for question in asked:
             family, truth, line = question.stratum, question.entry["groundTruth"], replies[question.id]
             strict = grade(family, truth, None if line["truncated"] else line["text"])
             lenient = grade(family, truth, line["text"], lenient=True)

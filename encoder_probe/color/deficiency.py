@@ -1,0 +1,26 @@
+"""Colour vision deficiency, by Machado, Oliveira & Fernandes (2009) at its tabulated severity of 1."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from encoder_probe.color.spaces import Floats, linear_to_srgb, srgb_to_linear
+
+DEFICIENCIES = {"protan": "Protanomaly", "deutan": "Deuteranomaly", "tritan": "Tritanomaly"}
+
+
+@cache
+def machado_matrix(deficiency: str) -> Floats:
+    """Acts on linear sRGB."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from colour.blindness import CVD_MATRICES_MACHADO2010
+
+    return np.asarray(CVD_MATRICES_MACHADO2010[DEFICIENCIES[deficiency]][1.0])
+
+
+def simulate(srgb: ArrayLike, deficiency: str) -> Floats:
+    """sRGB in [0, 1] to the same, as that observer would see it."""
+    return linear_to_srgb((srgb_to_linear(srgb) @ machado_matrix(deficiency).T).clip(0, 1))

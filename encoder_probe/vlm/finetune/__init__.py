@@ -1,0 +1,1 @@
+"""LoRA fine-tuning on the plates, scored on held-out ones before and after."""

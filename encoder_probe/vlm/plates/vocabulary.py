@@ -1,0 +1,32 @@
+"""What a plate can show, and the words for it. The first word of each line is the answer; the rest mean it too."""
+
+import string
+
+COUNTS = {"number": 2680, "animal": 770, "shape": 750, "character": 600, "object": 650}
+DEFAULT_SIZE = sum(COUNTS.values())
+
+
+def _table(text: str) -> dict[str, list[str]]:
+    lines = (line.split() for line in text.replace("\n", ";").split(";"))
+    return {words[0]: words for words in lines if words}
+
+
+ANIMALS = _table("""cat kitten kitty; dog puppy hound; horse pony stallion; fish goldfish; frog toad
+    bird crow raven dove pigeon; cow cattle bull ox; hippo hippopotamus; spider tarantula; shrimp prawn; dragon""")
+OBJECTS = _table("""umbrella parasol; key; car automobile; plane airplane aeroplane aircraft jet; house home; anchor
+    bell; scissors shears; hammer mallet; guitar; cup mug; chair; rocket spaceship; truck lorry; shirt tshirt
+    boat sailboat ship yacht; crown; bottle""")
+SHAPES = _table("circle disc disk; square; triangle; star; heart; diamond rhombus; hexagon; pentagon; crescent moon")
+# I and O are left out: without a hint they could not be told from 1 and 0.
+LETTERS = [letter for letter in string.ascii_uppercase if letter not in "IO"]
+HANZI = list("十人大口日山土王中木工田上下天三")
+
+# Never shown, but common guesses. Knowing them lets the judge tell a list of guesses from one answer.
+OTHER_GUESSES = {
+    "animal": _table("""rabbit bunny; butterfly; elephant; lion; tiger; bear; duck; chicken rooster hen; pig; sheep
+        goat; deer; fox; wolf; mouse rat; snake; turtle tortoise; whale; dolphin; shark; monkey; giraffe; zebra; owl
+        bee; ant; crab; octopus; camel; squirrel; penguin; dinosaur; rhino rhinoceros; panda; lizard; ladybug"""),
+    "object": _table("""tree; flower; ball; apple; mushroom; clock; hat; shoe; book; table; lamp; phone; bicycle bike
+        balloon; pizza; globe; wheel; vase; leaf; bus; train; knife; spoon; candy; cake"""),
+    "shape": _table("rectangle; oval ellipse; octagon; cross; arrow; trapezoid; sphere; spiral; cube"),
+}
