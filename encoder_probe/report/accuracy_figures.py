@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from encoder_probe.report.style import legend_below, new_figure, series_style, text, tidy
 
 
-def _panels(table: pd.DataFrame, by: str, height: float) -> Iterator[tuple[Axes, pd.DataFrame]]:
+def _panels(table: pd.DataFrame, by: str, height: float, most_columns: int = 4) -> Iterator[tuple[Axes, pd.DataFrame]]:
     groups = table.groupby(by, sort=False)
-    columns = min(4, groups.ngroups)
+    columns = min(most_columns, groups.ngroups)
     rows = -(-groups.ngroups // columns)
-    figure = new_figure(max(8, 3 * columns), 0.9 + height * rows + 0.06 * table.model.nunique())
+    figure = new_figure(min(max(9, 3 * columns), 13), 0.9 + height * rows + 0.06 * table.model.nunique())
     for place, (name, part) in enumerate(groups):
         axes = figure.add_subplot(rows, columns, place + 1)
         axes.set_title(text(name), fontsize=10)
@@ -22,10 +22,10 @@ def _panels(table: pd.DataFrame, by: str, height: float) -> Iterator[tuple[Axes,
         yield axes, part
 
 
-def plot_intervals(table: pd.DataFrame, panel: str, second: str | None = None) -> Figure:
+def plot_intervals(table: pd.DataFrame, panel: str, columns: int, second: str | None = None) -> Figure:
     """A row for each model: accuracy with its interval. `second` names another score to show beside it."""
     models = list(dict.fromkeys(table.model))
-    for place, (axes, part) in enumerate(_panels(table, panel, 0.7 + 0.22 * len(models))):
+    for place, (axes, part) in enumerate(_panels(table, panel, 0.7 + 0.22 * len(models), columns)):
         rows = part.model.map(models.index)
         axes.hlines(rows, part.low, part.high, color=series_style(0)["color"])
         axes.plot(
@@ -35,7 +35,7 @@ def plot_intervals(table: pd.DataFrame, panel: str, second: str | None = None) -
             axes.plot(part[second], rows, linestyle="", markersize=7, fillstyle="none", label=second, **series_style(1))
         if "chance" in part and part.chance.notna().any():
             axes.axvline(part.chance.mean(), color="black", linestyle=":", linewidth=1, label="chance")
-        axes.set_yticks(range(len(models)), [text(model) if place % 4 == 0 else "" for model in models])
+        axes.set_yticks(range(len(models)), [text(model) if place % columns == 0 else "" for model in models])
         axes.set(xlim=(-0.05, 1.05), ylim=(len(models) - 0.5, -0.5))
     return legend_below(axes, 3)
 

@@ -11,12 +11,15 @@ from encoder_probe.store.study import Study
 from encoder_probe.vlm.question import Question, spread
 from encoder_probe.vlm.replies import all_replies
 
-_IMAGE_BYTES = 6_000_000
 _LONGEST_REPLY = 600
 
 
 def browser_data(
-    study: Study, questions: list[Question], answers: pd.DataFrame, verdict: Callable[[Any], str]
+    study: Study,
+    questions: list[Question],
+    answers: pd.DataFrame,
+    verdict: Callable[[Any], str],
+    image_bytes: int = 6_000_000,
 ) -> dict[str, Any]:
     """As many questions as fit, spread evenly. `answers` needs the columns model, question, truth and correct."""
     by_question, replies = dict(iter(answers.groupby("question"))), all_replies(study)
@@ -26,7 +29,7 @@ def browser_data(
         assert question.image is not None
         name = os.path.relpath(question.image, study.out)
         if name not in images:
-            if used > _IMAGE_BYTES:
+            if used > image_bytes:
                 continue
             images[name] = data_uri(question.image.read_bytes())
             used += len(images[name])

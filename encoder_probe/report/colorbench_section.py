@@ -34,7 +34,7 @@ def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
     reading = "lenient" if (answers.valid != answers.valid_lenient).mean() > 0.05 else "accuracy"
     curves = separations.assign(panel=separations.family + ": " + separations.axis) if len(separations) else separations
     curves = curves[curves.groupby("panel").separation.transform("nunique") > 1] if len(curves) else curves
-    figures = {"family": plot_intervals(families, "family", "lenient")}
+    figures = {"family": plot_intervals(families, "family", 4, "lenient")}
     if len(curves):
         figures["separation"] = plot_against(
             curves, "panel", "separation", "separation (OKLCH)", y=reading, ordinal=True

@@ -4,6 +4,7 @@ import pytest
 
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.vlm.colorbench.generate import write_question_set
+from encoder_probe.vlm.plates.generate import write_plates
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +35,17 @@ def tiny_vlm(tmp_path_factory):
     from tiny_vlm import save_tiny_vlm
 
     return save_tiny_vlm(tmp_path_factory.mktemp("tiny_vlm"))
+
+
+@pytest.fixture(scope="session")
+def plates(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plates")
+    write_plates(folder, seed=0, size=40)
+    return folder
+
+
+@pytest.fixture
+def plate_study(tmp_path, plates):
+    """A study whose 40 plates are made already."""
+    shutil.copytree(plates, tmp_path / "study" / "plates-questions")
+    return tmp_path / "study"

@@ -100,7 +100,7 @@ def _mentions(tokens: list[str]) -> Iterator[tuple[int, int, Guess]]:
 @dataclass(frozen=True)
 class Reading:
     guesses: frozenset[Guess]
-    hedged: bool  # it offers an alternative that we have no word for
+    hedged: bool  # it offers alternatives, even ones that we have no word for
     declined: bool  # it names nothing, and says so or only describes the dots
 
 
@@ -108,10 +108,10 @@ def read_reply(reply: str) -> Reading:
     text = unicodedata.normalize("NFKC", reply).replace("’", "'")
     tokens = _TOKEN.findall(_SCENERY.sub(" dots ", text))
     mentions = list(_mentions(tokens))
-    covered = {place for start, end, _ in mentions for place in range(start, end)}
+    named = {place: guess for start, end, guess in mentions for place in range(start, end)}
     content = [place for place, token in enumerate(tokens) if token.lower() not in ("a", "an", "the", "maybe", ",")]
     hedged = any(
-        tokens[middle].lower() in ("or", "/") and (left in covered) != (right in covered)
+        tokens[middle].lower() in ("or", "/") and named.get(left) != named.get(right)
         for left, middle, right in zip(content, content[1:], content[2:], strict=False)
     )
     guesses = frozenset(guess for _, _, guess in mentions)

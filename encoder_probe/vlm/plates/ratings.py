@@ -74,8 +74,8 @@ def import_ratings(study: Study, paths: Sequence[Path], items: Collection[str]) 
     raters = {path.stem: read_ratings(path, items) for path in paths}
     if len(raters) < len(paths):
         raise ProbeError("Two of plates.ratings have the same name. Name each file after its rater.")
-    _folder(study).mkdir(exist_ok=True)
     for rater, ratings in raters.items():
+        _folder(study).mkdir(exist_ok=True)
         stored = _folder(study) / f"{slug(rater)}.json"
         write_json(stored, {"rater": rater, "ratings": (read_json(stored) or {"ratings": {}})["ratings"] | ratings})
 

@@ -130,6 +130,8 @@ class PlatesStage(PlateAskingStage):
         if self._judge:
             self._judge_options = llm_judge.judge_options(settings["judge"], settings, self.options)
             self.selection["judge.model"] = self._judge
+            if self._judge.startswith("openai:"):
+                self.selection["judge.base_url"] = self._judge_options.api.base_url
 
     @classmethod
     def expand(cls, value: object) -> list[str]:
