@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -37,7 +38,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 def computing_in(precision: str, device: torch.device) -> Iterator[None]:
     """Autocast for the half types. TF32 has fp16's mantissa, so it is off: fp32 means fp32."""
     backends = torch.backends
-    switches = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul)  # type: ignore[attr-defined]
+    switches: tuple[Any, ...] = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul)  # type: ignore[attr-defined]
     before = [switch.fp32_precision for switch in switches]
     half = precision != "fp32"
     try:

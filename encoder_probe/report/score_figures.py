@@ -32,7 +32,7 @@ def plot_ranking(cube: xr.Dataset) -> Figure:
     for paradigm, rows in table.groupby("paradigm"):
         style = paradigm_style(str(paradigm))
         axes.hlines(rows.index, rows.low, rows.high, color=style["color"], linewidth=1.5)
-        axes.plot(rows.miou, rows.index, linestyle="", markersize=5, label=text(paradigm), **style)  # type: ignore[arg-type]
+        axes.plot(rows.miou, rows.index, linestyle="", markersize=5, label=text(paradigm), **style)
     _chance_and_ceiling(axes, cube, vertical=True)
     axes.set_yticks(table.index, [text(label) for label in table.encoder])
     axes.set(xlim=(0, 1.02), ylim=(len(table) - 0.4, -0.6), xlabel="mean IoU, with 95% bootstrap interval")
@@ -68,7 +68,7 @@ def plot_by_hue(cube: xr.Dataset) -> Figure:
                 markersize=3.5,
                 label=label,
                 **series_style(order),
-            )  # type: ignore[arg-type]
+            )
         axes.plot(hue, cielab.values[place], color=GREY, linestyle="-.", linewidth=1, label="CIELAB distance")
         single = "_" if len(hue) == 1 else ""
         axes.plot(hue, here.chance, "k:", linewidth=1, marker=single, label="chance")

@@ -36,7 +36,7 @@ def _packed(array: Any, dtype: str) -> str:
 
 
 def _rounded(array: Any) -> list[Any]:
-    return np.where(np.isnan(array), None, np.round(array, 3)).tolist()  # type: ignore[call-overload]
+    return np.ma.masked_invalid(np.round(array, 3)).tolist()
 
 
 def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:

@@ -63,7 +63,7 @@ class ApiOptions:
             retries=checks.integer("api.retries", api["retries"], 0, 20),
             schema=checks.one_of("api.schema", api["schema"], ("auto", "always", "never")),
             extra_body=dict(api["extra_body"]),
-            **money,  # type: ignore[arg-type]
+            **money,
         )
 
 

@@ -10,7 +10,7 @@ from encoder_probe.vlm.colorbench.families import CHOICES, COMPONENTS
 
 Prediction = dict[str, Any]
 
-_RANGES = {
+_RANGES: dict[str, dict[str, tuple[float, float]]] = {
     "rgb": dict.fromkeys("rgb", (0, 255)),
     "hsl": {"s": (0, 100), "l": (0, 100)},
     "oklch": {"l": (0, 1), "c": (0, math.inf)},

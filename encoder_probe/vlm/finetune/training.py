@@ -106,7 +106,7 @@ class Trainer:
         )
         folder.parent.mkdir(exist_ok=True)
         with replacing_folder(folder) as scratch:
-            self.model.save_pretrained(scratch, save_embedding_layers=False)
+            self.model.save_pretrained(str(scratch), save_embedding_layers=False)
             notes = {"base_revision": self._chat.revision, "processor": processor_options, **asdict(self._recipe)}
             plates = sorted({example.group for example in self._examples})
             write_json(scratch / "training.json", notes | {"trained_on": plates, "losses": self.losses})
