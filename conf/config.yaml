@@ -4,12 +4,22 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-stage: thresholds # or colorbench, plates, finetune; status, fetch, collect, report
+# Measures: thresholds, human, layers, confusions, colorbench, plates, finetune.
+# Chores: status, fetch, collect, report, list_layers.
+stage: thresholds
 out: outputs/study # the study's folder; the same command again resumes
 
 encoder: null # BACKEND:NAME or a list; `roster` and `baselines` stand for those groups
 solver: adaptive # or exact
 redo: false # measure the named encoders again, though `out` has them
+human:
+  pairs: null # a CSV of your own colour pairs and judgements
+layers:
+  names: null # a list; null is evenly spaced blocks
+  count: 6 # of those blocks
+confusions:
+  steps: 17 # of the lattice, along each sRGB channel
+  neighbours: 8
 
 vlm: null # hf:ID_OR_FOLDER, openai:MODEL or baseline:NAME, or a list
 limit: null # ask at most this many questions, spread evenly

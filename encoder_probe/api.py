@@ -23,7 +23,7 @@ def probe(spec_or_module: "str | torch.nn.Module", **settings: Any) -> "xarray.D
     from encoder_probe.encoders import python_backend, registry
     from encoder_probe.encoders.options import EncoderOptions
     from encoder_probe.thresholds.cube import build_cube
-    from encoder_probe.thresholds.measure import Measurement
+    from encoder_probe.thresholds.measure import ThresholdMeasurement
     from encoder_probe.thresholds.protocol import Protocol
     from encoder_probe.thresholds.solvers import SOLVERS
     from encoder_probe.thresholds.stimuli import build_stimuli
@@ -46,7 +46,7 @@ def probe(spec_or_module: "str | torch.nn.Module", **settings: Any) -> "xarray.D
         name = f"module:{type(spec_or_module).__name__}"
         encoder = python_backend.adapt(spec_or_module, options.input_size)
     with encoder.borrowed():
-        measurement = Measurement(name, encoder, stimuli, solver, options)
+        measurement = ThresholdMeasurement(name, encoder, stimuli, solver, options)
         for _ in measurement.run():
             pass
-    return build_cube(stimuli, {str(settings.get("label", name)): measurement.result})
+    return build_cube(stimuli, {str(settings.get("label", name)): measurement.result()})

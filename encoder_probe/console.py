@@ -2,11 +2,15 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Column, Table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def make_console() -> Console:
@@ -41,3 +45,20 @@ def progress_bars() -> Progress:
     return Progress(
         *columns, console=console, disable=not console.is_terminal, transient=True, speed_estimate_period=300
     )
+
+
+def show(value: object) -> str:
+    """A table cell. Small numbers keep two significant digits; the unknown is a dash, never zero."""
+    from pandas import isna
+
+    if isna(value):
+        return "–"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.2g}" if 1e-300 < abs(value) < 0.005 else f"{value:.3f}"
+    return str(value)
+
+
+def print_frame(frame: "pd.DataFrame") -> None:
+    print_table(list(frame.columns), ([show(value) for value in row] for row in frame.itertuples(index=False)))

@@ -16,6 +16,13 @@ class WeightsUnavailable(ProbeError):
     """The weights are gated, missing or out of reach."""
 
 
+class NonFinite(ProbeError):
+    """An embedding held NaN or infinity, or had no direction."""
+
+    def __init__(self) -> None:
+        super().__init__("The encoder gave a NaN, infinite or all-zero embedding, so it has no cosine distance.")
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence with the nearest known names, or an empty string."""
     by_lower = {item.lower(): item for item in known}

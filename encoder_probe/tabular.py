@@ -15,6 +15,10 @@ from encoder_probe.errors import ProbeError
 _BLANKS = ("", "-", "–", "—", "na", "n/a", "#n/a", "nan")
 
 
+class NoSuchColumns(ProbeError):
+    pass
+
+
 def read_text(path: Path) -> str:
     """UTF-8 or UTF-16, with or without a mark, or else Windows-1252."""
     try:
@@ -58,7 +62,7 @@ def _find_header(path: Path, wanted: list[str]) -> tuple[str, list[tuple[int, li
         for start, (_, row) in enumerate(rows):
             if set(map(_key, wanted)) <= set(map(_key, row)):
                 return delimiter, rows[start:]
-    raise ProbeError(f"{path} has no header row with the columns {', '.join(wanted)}.")
+    raise NoSuchColumns(f"{path} has no header row with the columns {', '.join(wanted)}.")
 
 
 def read_table(

@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 
 from encoder_probe.encoders import registry
+from encoder_probe.encoders.stage import RESULT
 from encoder_probe.store.records import Record
+from encoder_probe.store.result import Result
 from encoder_probe.store.study import Study
 from encoder_probe.thresholds.field import Field
 from encoder_probe.thresholds.protocol import Protocol
-from encoder_probe.thresholds.result import Result
-from encoder_probe.thresholds.stage import RESULT
 from encoder_probe.thresholds.stimuli import build_stimuli
 
 
@@ -41,7 +41,7 @@ def write_study(out: Path, labels: list[str], protocol: Protocol) -> None:
             "precision": "fp32",
             "precision_guard": "",
         }
-        Result(Field(distance.astype(np.float32), measured), provenance, {}).save(study.file(label, RESULT))
+        Result(Field(distance.astype(np.float32), measured).to_arrays(), provenance, {}).save(study.file(label, RESULT))
         Record(study, label).update(state="ended")
 
 

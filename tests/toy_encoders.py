@@ -83,3 +83,38 @@ def left():
 
 def right():
     return _meet("right")
+
+
+def to_lab(srgb):
+    """Through colour-science, so that it shares nothing with the product."""
+    import colour
+
+    return torch.from_numpy(colour.XYZ_to_Lab(colour.sRGB_to_XYZ(srgb.double().numpy())))
+
+
+class Metric(nn.Module):
+    """Its chord is `matrix` times the step in CIELAB, over FAR: a known metric, seen through a cosine."""
+
+    FAR = 1e5
+
+    def __init__(self, matrix):
+        super().__init__()
+        self.matrix = torch.tensor(matrix, dtype=torch.float64)
+
+    def forward(self, images):
+        return nn.functional.pad(to_lab(images[:, :, 0, 0]) @ self.matrix.T, (0, 1), value=self.FAR)
+
+
+def cielab():
+    return Metric([[1, 0, 0], [0, 1, 0], [0, 0, 1]])
+
+
+def red_green_blind():
+    return Metric([[1, 0, 0], [0, 0, 1]])
+
+
+def layered():
+    """Layer 0 goes negative, and the in-place ReLU after it would overwrite that."""
+    torch.manual_seed(3)
+    model = nn.Sequential(nn.Conv2d(3, 16, 1), nn.ReLU(inplace=True), nn.Conv2d(16, 16, 1), nn.Tanh(), nn.Flatten())
+    return model.double()

@@ -30,6 +30,7 @@ _LMS_TO_OKLAB = np.array(
         [0.0259040371, 0.7827717662, -0.8086757660],
     ]
 )
+_BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
 _SRGB_KNEE = 0.0031308
 _LAB_KNEE = 6 / 29
 
@@ -49,12 +50,22 @@ def srgb_to_xyz(srgb: ArrayLike) -> Floats:
     return srgb_to_linear(srgb) @ _LINEAR_TO_XYZ.T
 
 
+def xyz_to_srgb(xyz: ArrayLike) -> Floats:
+    return linear_to_srgb(np.asarray(xyz, dtype=float) @ _XYZ_TO_LINEAR.T)
+
+
+def bradford_to_d65(xyz: ArrayLike, white: ArrayLike) -> Floats:
+    """XYZ seen under `white` to the XYZ that looks the same under D65."""
+    gains = (_BRADFORD @ _WHITE) / (_BRADFORD @ np.asarray(white, dtype=float))
+    return (np.asarray(xyz, dtype=float) @ _BRADFORD.T * gains) @ np.linalg.inv(_BRADFORD).T
+
+
 def lab_to_srgb(lab: ArrayLike) -> Floats:
     lightness, a, b = np.moveaxis(np.asarray(lab, dtype=float), -1, 0)
     fy = (lightness + 16) / 116
     f = np.stack([fy + a / 500, fy, fy - b / 200], axis=-1)
     xyz = _WHITE * np.where(f > _LAB_KNEE, f**3, 3 * _LAB_KNEE**2 * (f - 4 / 29))
-    return linear_to_srgb(xyz @ _XYZ_TO_LINEAR.T)
+    return xyz_to_srgb(xyz)
 
 
 def srgb_to_lab(srgb: ArrayLike) -> Floats:

@@ -4,10 +4,13 @@ import re
 import shlex
 from collections.abc import Mapping
 
+import xarray as xr
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from encoder_probe.store.cubes import provenance_by_encoder
 from encoder_probe.store.records import Record
 from encoder_probe.store.study import Study
+from encoder_probe.thresholds.protocol import Protocol
 from encoder_probe.vlm.replies import all_replies
 from encoder_probe.vlm.stage import selection_of
 
@@ -29,6 +32,32 @@ def _value(value: object) -> str:
 
 def command_line(settings: Mapping[str, object]) -> str:
     return " ".join(["python -m encoder_probe", *(shlex.quote(f"{k}={_value(v)}") for k, v in settings.items())])
+
+
+def protocol_settings(cube: xr.Dataset) -> dict[str, object]:
+    """Those that differ from the defaults."""
+    protocol, defaults = dict(cube.attrs["protocol"]), Protocol().to_json()
+    return {"protocol": protocol.pop("sampling")} | {
+        f"protocol.{k}": v for k, v in protocol.items() if v != defaults[k]
+    }
+
+
+def measuring_commands(cube: xr.Dataset, shared: Mapping[str, object]) -> list[str]:
+    """For an encoder stage: a command for each combination of settings that its encoders were run with."""
+    groups: dict[tuple[tuple[str, object], ...], list[str]] = {}
+    for label, row in provenance_by_encoder(cube).items():
+        run = {"solver": row.get("solver"), "precision": "auto" if row.get("precision_guard") else row["precision"]}
+        if label.startswith(("python:", "diffusers:")):
+            run["input_size"] = row["input_size"]
+        if blocks := re.fullmatch(r"(\d+) blocks", row.get("layers", "")):
+            run["layers.count"] = blocks[1]
+        elif "layers" in row:
+            run["layers.names"] = tuple(row["layers"].split())
+        groups.setdefault(tuple(item for item in run.items() if item[1] is not None), []).append(label)
+    return [
+        command_line({**shared, "encoder": labels, **dict(run), "out": "outputs/again"})
+        for run, labels in groups.items()
+    ]
 
 
 def asking_commands(study: Study, own: Mapping[str, object]) -> list[str]:

@@ -10,6 +10,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
+from encoder_probe.console import show
 from encoder_probe.store.atomic import replacing
 from encoder_probe.tabular import to_csv
 
@@ -18,17 +19,6 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 )
-
-
-def show(value: object) -> str:
-    """A table cell. Small numbers keep two significant digits; the unknown is a dash, never zero."""
-    if pd.isna(value):
-        return "–"
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        return f"{value:.2g}" if 1e-300 < abs(value) < 0.005 else f"{value:.3f}"
-    return str(value)
 
 
 def to_latex(table: pd.DataFrame) -> str:

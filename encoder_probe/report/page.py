@@ -8,7 +8,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from encoder_probe.report.exports import Exports, show
+from encoder_probe.console import show
+from encoder_probe.report.exports import Exports
 from encoder_probe.store.atomic import clear_scratch
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.locks import locked

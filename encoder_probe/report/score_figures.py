@@ -3,21 +3,22 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from encoder_probe.report.statistics import leaderboard, models_first, ranked
-from encoder_probe.report.style import GREY, legend_below, new_figure, paradigm_style, series_style, text, tidy
+from encoder_probe.report.style import (
+    GREY,
+    chance_and_ceiling,
+    legend_below,
+    new_figure,
+    paradigm_style,
+    series_style,
+    text,
+    tidy,
+)
 from encoder_probe.thresholds.cube import color_space_iou
 
 _NAMED_LINES = 6
-
-
-def _chance_and_ceiling(axes: Axes, cube: xr.Dataset, *, vertical: bool) -> None:
-    line = axes.axvline if vertical else axes.axhline
-    for name, dashes in (("chance", ":"), ("ceiling", "--")):
-        value = float(cube[name].mean())
-        line(value, color="black", linestyle=dashes, linewidth=1, label=f"{name} ({value:.3f})")
 
 
 def plot_ranking(cube: xr.Dataset) -> Figure:
@@ -33,7 +34,7 @@ def plot_ranking(cube: xr.Dataset) -> Figure:
         style = paradigm_style(str(paradigm))
         axes.hlines(rows.index, rows.low, rows.high, color=style["color"], linewidth=1.5)
         axes.plot(rows.miou, rows.index, linestyle="", markersize=5, label=text(paradigm), **style)
-    _chance_and_ceiling(axes, cube, vertical=True)
+    chance_and_ceiling(axes, cube, vertical=True)
     axes.set_yticks(table.index, [text(label) for label in table.encoder])
     axes.set(xlim=(0, 1.02), ylim=(len(table) - 0.4, -0.6), xlabel="mean IoU, with 95% bootstrap interval")
     axes.grid(color="#e8e8e8")
@@ -120,7 +121,7 @@ def plot_by_group(cube: xr.Dataset) -> Figure:
         for paradigm, rows in table.groupby("paradigm"):
             style = paradigm_style(str(paradigm))
             axes.plot(places[key][rows.index], rows.miou, linestyle="", markersize=5, label=text(paradigm), **style)
-        _chance_and_ceiling(axes, cube, vertical=False)
+        chance_and_ceiling(axes, cube, vertical=False)
         axes.axhline(cielab, color=GREY, linestyle="-.", linewidth=1, label=f"CIELAB distance ({cielab:.3f})")
         tidy(axes)
     if places["parameters"].notna().any():

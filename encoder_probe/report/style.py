@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -51,3 +52,10 @@ def legend_below(axes: Axes, columns: int) -> Figure:
     }
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=8)
     return figure
+
+
+def chance_and_ceiling(axes: Axes, cube: xr.Dataset, *, vertical: bool) -> None:
+    line = axes.axvline if vertical else axes.axhline
+    for name, dashes in (("chance", ":"), ("ceiling", "--")):
+        value = float(cube[name].mean())
+        line(value, color="black", linestyle=dashes, linewidth=1, label=f"{name} ({value:.3f})")

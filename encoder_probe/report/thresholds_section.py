@@ -8,12 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.color.spaces import in_gamut, lab_to_srgb
-from encoder_probe.report import field_figure, score_figures, statistics
-from encoder_probe.report.commands import command_line
+from encoder_probe.report import ellipse_figures, field_figure, score_figures, statistics
+from encoder_probe.report.commands import measuring_commands, protocol_settings
 from encoder_probe.report.exports import Exports
 from encoder_probe.store.study import Study, slug
 from encoder_probe.thresholds.cube import color_space_iou, protocol_of
-from encoder_probe.thresholds.protocol import Protocol
 
 TITLE = "Colour thresholds"
 _FIELD_FIGURES = 2
@@ -77,29 +76,12 @@ def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def reproducing_commands(cube: xr.Dataset) -> list[str]:
-    """One command for each combination of solver, precision and patch size in the cube."""
-    protocol, defaults = protocol_of(cube).to_json(), Protocol().to_json()
-    shared = {"protocol": protocol.pop("sampling")} | {
-        f"protocol.{k}": v for k, v in protocol.items() if v != defaults[k]
-    }
-    groups: dict[tuple[tuple[str, Any], ...], list[str]] = {}
-    for label, row in cube.miou.to_dataframe().iterrows():
-        run = {"solver": row.solver, "precision": "auto" if row.precision_guard else row.precision}
-        if label.startswith(("python:", "diffusers:")):
-            run["input_size"] = int(row.input_size)
-        groups.setdefault(tuple(run.items()), []).append(label)
-    return [
-        command_line({"encoder": labels, **shared, **dict(run), "out": "outputs/again"})
-        for run, labels in groups.items()
-    ]
-
-
 def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
-    commands = reproducing_commands(cube)
+    commands = measuring_commands(cube, protocol_settings(cube))
     cube = statistics.ranked(cube)
     pairs = statistics.paired_comparisons(cube)
     best = statistics.models_first(cube).encoder.values[:_FIELD_FIGURES]
+    ellipses = ellipse_figures.ellipse_summary(cube)
     spaces = color_space_iou(cube)
     levels = {
         "ceiling": cube.ceiling,
@@ -130,6 +112,8 @@ def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
         "fields": {
             label: exports.figure(f"fields-{slug(label)}", field_figure.plot_fields(cube, label)) for label in best
         },
+        "ellipse_table": exports.table("ellipses", ellipses) if len(ellipses) else None,
+        "ellipses": exports.figure("ellipses", ellipse_figures.plot_ellipses(cube)) if len(ellipses) else None,
         "explorer": _explorer_data(cube, pairs),
         "commands": commands,
     }

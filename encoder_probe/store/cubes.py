@@ -1,7 +1,7 @@
 """Reads and writes zarr cubes."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.store.atomic import replacing_folder
-from encoder_probe.store.study import check_format
+from encoder_probe.store.result import Result
+from encoder_probe.store.study import FORMAT_VERSION, check_format
 
 
 def open_cube(path: Path) -> xr.Dataset:
@@ -50,11 +51,33 @@ def column(values: Sequence[Any]) -> NDArray[Any]:
     return np.array(values, dtype=object if isinstance(values[0], str) else None)
 
 
+def encoder_cube(
+    variables: Mapping[str, Any], coords: Mapping[str, Any], results: Mapping[str, Result], settings: Mapping[str, Any]
+) -> xr.Dataset:
+    """A cube with a row for each result, and its provenance as coordinates."""
+    rows = [result.provenance for result in results.values()]
+    facts = {key: ("encoder", column([row[key] for row in rows])) for key in sorted(rows[0])}
+    attrs = {"format_version": FORMAT_VERSION, "protocol": settings}
+    return xr.Dataset(variables, {"encoder": column(list(results)), **coords, **facts}, attrs)
+
+
+def provenance_by_encoder(cube: xr.Dataset) -> dict[str, dict[str, Any]]:
+    facts = {str(name): each.values.tolist() for name, each in cube.coords.items() if each.dims == ("encoder",)}
+    return {
+        label: {name: values[row] for name, values in facts.items()} for row, label in enumerate(facts.pop("encoder"))
+    }
+
+
 def write_cube(cube: xr.Dataset, path: Path) -> None:
     """Chunks have a fixed size along the dimensions that grow, for the same reason as `stable_order`."""
     encoding = {}
     for name, variable in cube.variables.items():
-        fixed = {"encoder": 8 if "sample" in variable.dims else 1024, "model": 16, "question": 4096}
+        fixed = {
+            "encoder": 8 if {"sample", "pair", "color", "layer"} & {*variable.dims} else 1024,
+            "layer": 256,
+            "model": 16,
+            "question": 4096,
+        }
         encoding[name] = {"chunks": tuple(fixed.get(str(dim), size) for dim, size in variable.sizes.items())}
     with replacing_folder(path) as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Consolidated metadata")

@@ -1,4 +1,4 @@
-"""The stages that measure nothing: fetch, status, collect and report."""
+"""The stages that measure nothing: fetch, status, collect, report and list_layers."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -104,9 +104,22 @@ def fetch(settings: Settings) -> int:
     return 1 if failed else 0
 
 
+def list_layers(settings: Settings) -> int:
+    from encoder_probe.encoders import registry
+    from encoder_probe.encoders.options import EncoderOptions
+
+    labels, options = stage_class("layers").expand(settings["encoder"]), EncoderOptions.pick(settings)
+    from encoder_probe.layers.taps import describe_layers
+
+    for label in labels:
+        say(f"{label}\n{describe_layers(registry.load(label, options))}")
+    return 0
+
+
 CHORES: dict[str, Callable[[Settings], int]] = {
     "status": status,
     "fetch": fetch,
     "collect": collect,
     "report": report,
+    "list_layers": list_layers,
 }

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
 STAGES = {
     "thresholds": "encoder_probe.thresholds.stage:ThresholdStage",
+    "human": "encoder_probe.human.stage:HumanStage",
+    "layers": "encoder_probe.layers.stage:LayerStage",
+    "confusions": "encoder_probe.confusions.stage:ConfusionStage",
     "colorbench": "encoder_probe.vlm.colorbench.stage:ColorBenchStage",
     "plates": "encoder_probe.vlm.plates.stage:PlatesStage",
     "finetune": "encoder_probe.vlm.finetune.stage:FinetuneStage",

@@ -24,7 +24,7 @@ class Monitor:
     def __init__(self, task: "Task") -> None:
         self.task = task
         self._checkpoint_at = time.monotonic() + task.stage.checkpoint_seconds
-        self._log_at = 0.0
+        self._log_at = self._share = 0.0
         self._start: tuple[float, float] | None = None
 
     def note(self, text: str) -> None:
@@ -32,7 +32,8 @@ class Monitor:
 
     def progress(self, share: float) -> None:
         now = time.monotonic()
-        if self._start is None:
+        before, self._share = self._share, share
+        if self._start is None or share < before - 0.5:  # a task with several phases begins the next
             self._start, self._log_at = (now, share), now + _LOG_SECONDS
         elif now > self._log_at and share > self._start[1]:
             self._log_at = now + _LOG_SECONDS

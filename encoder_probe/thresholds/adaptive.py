@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from encoder_probe.encoders.runner import Runner
+from encoder_probe.errors import NonFinite
 from encoder_probe.thresholds import surrogate
-from encoder_probe.thresholds.field import Field, NonFinite, Palette
+from encoder_probe.thresholds.field import Field, Palette
 from encoder_probe.thresholds.stimuli import Stimuli
 
 FIRST_ROUND = 12

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from encoder_probe.color.baselines import BASELINES
 from encoder_probe.color.difference import FORMULAS
 from encoder_probe.color.spaces import in_gamut, lab_to_srgb, srgb_to_lab
-from encoder_probe.store.cubes import column
-from encoder_probe.store.study import FORMAT_VERSION
+from encoder_probe.store.cubes import column, encoder_cube
+from encoder_probe.store.result import Result
+from encoder_probe.thresholds.ellipses import EllipseFitter
 from encoder_probe.thresholds.field import Field, Palette
 from encoder_probe.thresholds.protocol import Protocol
-from encoder_probe.thresholds.result import Result
 from encoder_probe.thresholds.scoring import iou
 from encoder_probe.thresholds.stimuli import Stimuli
 
@@ -23,7 +23,7 @@ SAMPLE = (*CELL, "sample")
 COLOR_SPACES = ("srgb", "cielab", "oklab", "cam16ucs")
 
 
-def _stimulus_variables(stimuli: Stimuli) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
+def stimulus_variables(stimuli: Stimuli) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
     protocol, inside = stimuli.protocol, stimuli.inside
     shown_difference = FORMULAS[protocol.formula](
         srgb_to_lab(stimuli.reference_srgb)[:, None], srgb_to_lab(stimuli.srgb)
@@ -45,46 +45,49 @@ def _stimulus_variables(stimuli: Stimuli) -> dict[str, tuple[tuple[str, ...], ND
     return {name: (dims, array.reshape(grid + array.shape[1:]).copy()) for name, (dims, array) in by_cell.items()}
 
 
+def cell_coordinates(stimuli: Stimuli) -> dict[str, list[float]]:
+    return {"chroma": list(stimuli.protocol.chromas), "hue": list(stimuli.protocol.hues)}
+
+
+def with_means(cube: xr.Dataset) -> xr.Dataset:
+    in_gamut = cube.iou.where(cube.reference_in_gamut, 0).sum(CELL, skipna=False) / cube.reference_in_gamut.sum()
+    return cube.assign(miou=cube.iou.mean(CELL, skipna=False), miou_in_gamut=in_gamut)
+
+
+def _length(result: Result) -> NDArray[np.float64]:
+    """The chord for a cosine distance, which grows in proportion to a small step."""
+    distance = result.arrays["distance"].astype(float)
+    return np.sqrt(2 * distance) if result.provenance["metric"] == "cosine" else distance
+
+
 def build_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Dataset:
-    """From at least one finished result. IoU is computed here, from the very distances that are stored."""
+    """From at least one finished result. IoU and ellipses are computed here, from the very distances stored."""
     protocol, inside, palette = stimuli.protocol, stimuli.inside, Palette.of(stimuli)
-    fields = [result.field for result in results.values()]
-    grid = (len(fields), len(protocol.chromas), len(protocol.hues))
+    fields = [Field.from_arrays(result.arrays) for result in results.values()]
+    grid = (len(protocol.chromas), len(protocol.hues))
 
     def stack(dims: tuple[str, ...], arrays: list[NDArray[Any]]) -> tuple[tuple[str, ...], NDArray[Any]]:
-        return ("encoder", *dims), np.stack(arrays).reshape(grid + arrays[0].shape[1:])
+        return ("encoder", *dims), np.stack(arrays).reshape(len(arrays), *grid, *arrays[0].shape[1:])
 
-    provenance = [result.provenance for result in results.values()]
-    cube = xr.Dataset(
-        {
-            "iou": stack(CELL, [iou(field.distance, inside) for field in fields]),
-            "forward_passes": stack(CELL, [palette.forward_passes(field.measured) for field in fields]),
-            "distance": stack(SAMPLE, [field.distance for field in fields]),
-            "measured": stack(SAMPLE, [field.measured for field in fields]),
-            **_stimulus_variables(stimuli),
-        },
-        coords={
-            "encoder": column(list(results)),
-            "chroma": list(protocol.chromas),
-            "hue": list(protocol.hues),
-            **{key: ("encoder", column([row[key] for row in provenance])) for key in provenance[0]},
-        },
-        attrs={"format_version": FORMAT_VERSION, "protocol": protocol.to_json()},
+    fitter = EllipseFitter((stimuli.lab - stimuli.reference_lab[:, None])[..., 1:])
+    human, ellipses = (
+        fitter.fit(stimuli.delta_e / protocol.threshold),
+        [fitter.fit(_length(r)) for r in results.values()],
     )
-    cube["miou"] = cube.iou.mean(CELL, skipna=False)
-    cube["miou_in_gamut"] = cube.iou.where(cube.reference_in_gamut).mean(CELL)
-    return cube
+    variables = {
+        "iou": stack(CELL, [iou(field.distance, inside) for field in fields]),
+        "forward_passes": stack(CELL, [palette.forward_passes(field.measured) for field in fields]),
+        "distance": stack(SAMPLE, [field.distance for field in fields]),
+        "measured": stack(SAMPLE, [field.measured for field in fields]),
+        **stimulus_variables(stimuli),
+        **{f"ellipse_{name}": stack(CELL, [each[name] for each in ellipses]) for name in human},
+        **{f"human_{name}": (CELL, values.reshape(grid)) for name, values in human.items()},
+    }
+    return with_means(encoder_cube(variables, cell_coordinates(stimuli), results, protocol.to_json()))
 
 
 def protocol_of(cube: xr.Dataset) -> Protocol:
     return Protocol.from_mapping(cube.attrs["protocol"])
-
-
-def result_from_cube(cube: xr.Dataset, label: str) -> Result:
-    row = cube.sel(encoder=label)
-    names = [str(name) for name in cube.coords if cube[name].dims == ("encoder",) and name != "encoder"]
-    distance, measured = (row[name].values.reshape(-1, cube.sizes["sample"]) for name in ("distance", "measured"))
-    return Result(Field(distance, measured), {name: row[name].item() for name in names}, stamps={})
 
 
 def color_space_iou(cube: xr.Dataset) -> xr.DataArray:

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from encoder_probe.encoders.runner import Runner
-from encoder_probe.thresholds.field import Field, NonFinite, Palette
+from encoder_probe.errors import NonFinite
+from encoder_probe.thresholds.field import Field, Palette
 from encoder_probe.thresholds.stimuli import Stimuli
 
 # The host reads results back this seldom, so that a GPU's queue stays full.

@@ -5,15 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from encoder_probe.errors import ProbeError
+from encoder_probe.store.result import Arrays
 from encoder_probe.thresholds.stimuli import Stimuli
-
-
-class NonFinite(ProbeError):
-    """An embedding held NaN or infinity, or had no direction."""
-
-    def __init__(self) -> None:
-        super().__init__("The encoder gave a NaN, infinite or all-zero embedding, so it has no cosine distance.")
 
 
 @dataclass
@@ -27,6 +20,18 @@ class Field:
     def empty(cls, stimuli: Stimuli) -> "Field":
         shape = stimuli.delta_e.shape
         return cls(np.full(shape, np.nan, dtype=np.float32), np.zeros(shape, dtype=bool))
+
+    def to_arrays(self) -> Arrays:
+        kept = {
+            "colors": np.array(list(self.embeddings), dtype=int),
+            "embeddings": np.array(list(self.embeddings.values())),
+        }
+        return {"distance": self.distance, "measured": self.measured} | (kept if self.embeddings else {})
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Field":
+        kept = zip(map(int, arrays.get("colors", ())), arrays.get("embeddings", ()), strict=True)
+        return cls(arrays["distance"], arrays["measured"], dict(kept))
 
 
 @dataclass(frozen=True)

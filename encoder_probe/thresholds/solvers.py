@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from encoder_probe.encoders.runner import Runner
-from encoder_probe.errors import describe
+from encoder_probe.errors import NonFinite, describe
 from encoder_probe.thresholds.adaptive import solve_adaptive
 from encoder_probe.thresholds.exact import solve_exact
-from encoder_probe.thresholds.field import Field, NonFinite
+from encoder_probe.thresholds.field import Field
 from encoder_probe.thresholds.scoring import iou
 from encoder_probe.thresholds.stimuli import Stimuli
 

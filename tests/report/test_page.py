@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from encoder_probe import config, probe, report
+from encoder_probe.report.commands import measuring_commands, protocol_settings
 from encoder_probe.report.exports import to_latex
 from encoder_probe.report.page import build_report
-from encoder_probe.report.thresholds_section import reproducing_commands
 from encoder_probe.thresholds.protocol import Protocol
 
 FIGURES = [
@@ -29,7 +29,7 @@ def test_sixty_encoders_make_a_small_page_with_its_exports(built, cube):
     folder = built / "report"
     assert (folder / "index.html").stat().st_size < 25e6
     for suffix, magic in (("png", b"\x89PNG"), ("pdf", b"%PDF")):
-        assert [path.read_bytes()[:4] for path in folder.glob(f"figures/*.{suffix}")] == [magic] * 6
+        assert [path.read_bytes()[:4] for path in folder.glob(f"figures/*.{suffix}")] == [magic] * 7
     exported = pd.read_csv(folder / "tables" / "leaderboard.csv", index_col="encoder").miou
     np.testing.assert_allclose(exported[cube.encoder.values], cube.miou)
 
@@ -85,7 +85,7 @@ def test_the_commands_give_back_the_settings_and_every_name(cube):
     cube.attrs["protocol"] = protocol.to_json()
     solvers = {}
     with config.hydra_session():
-        for line in reproducing_commands(cube):
+        for line in measuring_commands(cube, protocol_settings(cube)):
             (settings,) = map(config.plain, config.compose_variants(shlex.split(line)[3:]))
             assert Protocol.from_mapping(settings["protocol"]) == protocol
             solvers |= dict.fromkeys(settings["encoder"], settings["solver"])

@@ -10,9 +10,9 @@ import toy_encoders
 import xarray as xr
 from toy_encoders import SMALL, Toy
 
+from encoder_probe.encoders.stage import RESULT
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.study import Study
-from encoder_probe.thresholds.stage import RESULT
 
 SMOOTH = "python:toy_encoders:smooth"
 

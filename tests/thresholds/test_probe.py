@@ -23,6 +23,8 @@ def test_the_cube_has_its_promised_variables(cielab):
         **dict.fromkeys(("reference_lab", "reference_srgb"), (*cell, "channel")),
         **dict.fromkeys(("inside", "delta_e"), sample),
         **dict.fromkeys(("chance", "ceiling", "reference_in_gamut", "clipped_fraction"), cell),
+        **{f"ellipse_{name}": ("encoder", *cell) for name in ("angle", "ratio", "size", "fit")},
+        **{f"human_{name}": cell for name in ("angle", "ratio", "size", "fit")},
     }
     assert dict(cielab.sizes) == {"encoder": 1, "chroma": 4, "hue": 18, "sample": 500, "channel": 3}
 

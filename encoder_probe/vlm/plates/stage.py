@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from encoder_probe import checks
-from encoder_probe.console import print_table, progress_bars, say
+from encoder_probe.console import print_frame, progress_bars, say
 from encoder_probe.errors import ProbeError
 from encoder_probe.store.atomic import write_json
 from encoder_probe.store.study import Study
@@ -105,12 +105,10 @@ class PlateAskingStage(AskingStage):
 
     @classmethod
     def print_summary(cls, cube: "xr.Dataset") -> None:
-        from encoder_probe.report.exports import show
         from encoder_probe.vlm.intervals import answered
         from encoder_probe.vlm.plates.analysis import by_task
 
-        table = by_task(answered(cube)).dropna(axis="columns", how="all")
-        print_table(list(table), ([show(value) for value in row] for row in table.itertuples(index=False)))
+        print_frame(by_task(answered(cube)).dropna(axis="columns", how="all"))
 
 
 class PlatesStage(PlateAskingStage):

@@ -1,0 +1,1 @@
+"""Encoders against measured human judgements of colour difference."""

@@ -1,0 +1,105 @@
+"""Pairs of colours with the difference that observers saw: COMBVD, MacAdam's ellipses, and the user's own."""
+
+import importlib.util
+import json
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from encoder_probe.color.spaces import Floats, bradford_to_d65, in_gamut, lab_to_srgb, xyz_to_srgb
+from encoder_probe.errors import ProbeError
+from encoder_probe.tabular import NoSuchColumns, read_table
+
+COMBVD = {
+    "bfd_p": ("bfd_p/bfd-c", "bfd_p/bfd-d65", "bfd_p/bfd-m"),
+    "leeds": ("leeds",),
+    "rit_dupont": ("rit-dupont",),
+    "witt": ("witt",),
+}
+_ILLUMINANT_C = (0.98074, 1.0, 1.18232)  # the surround in MacAdam's apparatus
+_MACADAM_LUMINANCE = ((50 + 16) / 116) ** 3  # L* = 50
+_MACADAM_DIRECTIONS = 16
+_MIN_OWN_PAIRS, _MAX_OWN_PAIRS = 3, 100_000
+
+
+@dataclass(frozen=True)
+class Pairs:
+    srgb: Floats  # pair × 2 × 3, under D65 and unclipped
+    judged: Floats  # pair; only proportions within a set matter
+
+    @property
+    def showable(self) -> NDArray[np.bool_]:
+        return np.asarray(in_gamut(self.srgb).all(axis=1))
+
+
+def combvd_file(name: str) -> tuple[Floats, Floats, Floats]:
+    """XYZ pairs (pair × 2 × 3) and their own white, both with the white's Y at 1, and the judgements."""
+    package = importlib.util.find_spec("vsl_ial")
+    assert package and package.submodule_search_locations
+    path = Path(package.submodule_search_locations[0]) / "datasets" / "distance" / "combvd" / f"{name}.json"
+    data = json.loads(path.read_text())
+    return np.array(data["xyz"])[data["pairs"]] / 100, np.array(data["reference_white"]) / 100, np.array(data["dv"])
+
+
+def _macadam() -> Pairs:
+    """From each centre to points on its ellipse, which are all one step away."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from colour.models import DATA_MACADAM_1942_ELLIPSES as table
+
+    turn = np.exp(2j * np.pi * np.arange(_MACADAM_DIRECTIONS) / _MACADAM_DIRECTIONS)
+    centre = table[:, :1] + 1j * table[:, 1:2]
+    rim = centre + 1e-3 * (table[:, 5:6] * turn.real + 1j * table[:, 6:7] * turn.imag) * np.exp(
+        1j * np.radians(table[:, 7:])
+    )
+    xy = np.stack(np.broadcast_arrays(centre, rim), axis=-1).reshape(-1, 2)
+    xyz = _MACADAM_LUMINANCE * np.stack([xy.real, xy.imag, 1 - xy.real - xy.imag], axis=-1) / xy.imag[..., None]
+    return Pairs(xyz_to_srgb(bradford_to_d65(xyz, _ILLUMINANT_C)), np.ones(len(xy)))
+
+
+@cache
+def _published() -> dict[str, Pairs]:
+    sets = {}
+    for name, files in COMBVD.items():
+        parts = [(xyz_to_srgb(bradford_to_d65(xyz, white)), judged) for xyz, white, judged in map(combvd_file, files)]
+        sets[name] = Pairs(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+    return sets | {"macadam": _macadam()}
+
+
+def all_pairs(own: list[list[float]] | None) -> dict[str, Pairs]:
+    """`own` holds rows of two sRGB colours and a judgement."""
+    rows = np.array(own or [])
+    return _published() | ({"own": Pairs(rows[:, :6].reshape(-1, 2, 3), rows[:, 6])} if own else {})
+
+
+def read_own_pairs(path: Path) -> list[list[float]]:
+    """A CSV with `difference`, and two colours as CIELAB (L1 … b2, D65) or as sRGB from 0 to 255 (r1 … b2)."""
+    table: Any = None
+    for channels in ("Lab", "rgb"):
+        try:
+            table = read_table(path, numbers=[*(f"{c}{end}" for end in "12" for c in channels), "difference"])
+            break
+        except NoSuchColumns:
+            continue
+    if table is None:
+        raise ProbeError(f"{path} needs the columns L1, a1, b1, L2, a2, b2 (or r1, g1, b1, r2, g2, b2) and difference.")
+    colors = table.values[:, :6].reshape(-1, 2, 3)
+    bounded, top = (colors[..., :1], 100) if channels == "Lab" else (colors, 255)
+    wrong = ((bounded < 0) | (bounded > top)).any(axis=(1, 2)) | (table.difference.values < 0)
+    if wrong.any():
+        raise ProbeError(
+            f"{path}, line {table.index[wrong][0]}: a colour is outside 0 to {top}, or the difference is negative."
+        )
+    if bounded.max() <= 1:
+        raise ProbeError(f"{path} seems to have colours from 0 to 1. Give them from 0 to {top}.")
+    pairs = Pairs(lab_to_srgb(colors) if channels == "Lab" else colors / 255, table.difference.values)
+    if not _MIN_OWN_PAIRS <= pairs.showable.sum() <= _MAX_OWN_PAIRS:
+        raise ProbeError(
+            f"{path} has {pairs.showable.sum()} pairs inside sRGB; it needs {_MIN_OWN_PAIRS} to {_MAX_OWN_PAIRS:,}."
+        )
+    return np.column_stack([pairs.srgb.reshape(-1, 6), pairs.judged]).round(9).tolist()

@@ -1,0 +1,1 @@
+"""The threshold protocol at an encoder's inner layers."""
