@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +20,7 @@ _DECORATION = r"""[\s*_`$"'()\[\].!:]*"""
 _LEAD_IN = rf"(?:the\s+)?(?:(?:correct|final|my)\s+)?(?:answer|choice|option)(?:\s+is)?\b{_DECORATION}"
 _BARE_LETTER = re.compile(rf"{_DECORATION}(?:{_LEAD_IN})?([A-D]){_DECORATION}", re.IGNORECASE)
 _LONGEST_BARE_REPLY = 80
+_OBJECT_START = re.compile(r'\{\s*"')
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -57,20 +59,38 @@ def parse_strict(family: str, reply: str) -> Prediction:
     return _check(family, _load(reply.strip()))
 
 
+def _objects_in(reply: str) -> Iterator[dict[str, Any]]:
+    """The outermost JSON objects, with keys in lower case. One that is broken or cut off spoils the reply."""
+    decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: _without_duplicates([(k.lower(), v) for k, v in pairs]))
+    end = 0
+    while start := _OBJECT_START.search(reply, end):
+        try:
+            value, end = decoder.raw_decode(reply, start.start())
+        except (json.JSONDecodeError, RecursionError):
+            raise ValueError("broken JSON") from None
+        yield value
+
+
+def _plain_number(value: Any) -> Any:
+    """128.0 and "128" are 128."""
+    if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,9}(\.[0-9]+)?", value.strip()):
+        value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def parse_lenient(family: str, reply: str) -> Prediction:
-    """Also takes JSON inside fences or prose, if all of it agrees, and a reply that is just a letter."""
+    """Also takes a reply that is just a letter, and JSON with fences, prose or further keys, if all of it agrees."""
     with suppress(ValueError):
         return parse_strict(family, reply)
     unfenced = re.sub(r"```(?:json|text)?", "", reply).strip()
     if family in CHOICES and len(unfenced) <= _LONGEST_BARE_REPLY and (bare := _BARE_LETTER.fullmatch(unfenced)):
         return _check(family, {"choice": bare[1]})
     found = []
-    for text in filter(lambda text: ":" in text, re.findall(r"\{[^{}]*\}", reply)):
-        pairs = [
-            (key.lower(), int(value) if isinstance(value, float) and value.is_integer() else value)
-            for key, value in _load(text).items()
-        ]
-        found.append(_check(family, _without_duplicates(pairs)))
+    for value in _objects_in(reply):
+        if family in CHOICES:
+            found += [_check(family, {"choice": value[key]}) for key in ("choice", "answer") if key in value]
+        elif set(COMPONENTS[family]) <= set(value):
+            found.append(_check(family, {key: _plain_number(value[key]) for key in COMPONENTS[family]}))
     if not found or any(each != found[0] for each in found):
         raise ValueError("no single answer")
     return found[0]
