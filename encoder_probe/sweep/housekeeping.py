@@ -83,13 +83,15 @@ def status(settings: Settings) -> int:
         counts = Counter(each.state for each in statuses.values())
         say(f"{study.stage}: " + ", ".join(f"{counts[s]} {s}" for s in ("done", "running", "failed", "missing")))
         _list(statuses)
+        if study.cube.exists() and not study.parts.is_dir():
+            say("  The task records are gone; stage=collect restores them from the cube.")
     return 0
 
 
 def fetch(settings: Settings) -> int:
-    first_stages = {"encoder": "thresholds", "vlm": "colorbench"}  # all VLM stages fetch alike
-    stages = {key: stage_class(name) for key, name in first_stages.items() if settings[key]}
-    wanted = [(stage, label) for key, stage in stages.items() for label in stage.expand(settings[key])]
+    named = (("thresholds", settings["encoder"]), ("plates", settings["vlm"]), ("plates", settings["judge"]["model"]))
+    # All encoder stages fetch alike, and so do all VLM stages.
+    wanted = [(stage_class(name), label) for name, value in named if value for label in stage_class(name).expand(value)]
     if not wanted:
         raise ProbeError("Name what to fetch: +sweep=all, encoder=… or vlm=…")
     failed = 0
