@@ -6,7 +6,7 @@ keeps the revision that it began with.
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,8 +46,11 @@ def _find_weights(folder: Path, names: Sequence[str], needs: Sequence[Sequence[s
 
 
 def _download(repo: str, names: Sequence[str]) -> Path:
-    from huggingface_hub import hf_hub_download, list_repo_files
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, list_repo_files
 
+    # With no network this fails at once, where the calls below would retry for half a minute a model.
+    with suppress(errors.HfHubHTTPError):
+        get_hf_file_metadata(hf_hub_url(repo, names[0]))
     listed = list_repo_files(repo)
     name = next((name for name in names if name in listed), None)
     if name is None:

@@ -22,9 +22,9 @@ def nearest_by_embedding(points: Floats, count: int, *, on_gpu: bool) -> tuple[N
     import faiss
 
     centred = (points - points.mean(axis=0)).astype(np.float32)  # which spares the dot products a large common part
-    index = faiss.IndexFlatL2(points.shape[1])
+    index: faiss.Index = faiss.IndexFlatL2(points.shape[1])
     if on_gpu and hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus():
-        index = faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), 0, index)  # type: ignore[attr-defined]
+        index = faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), 0, index)
     index.add(centred)
     _, candidates = index.search(centred, min(len(points), max(_MIN_CANDIDATES, _CANDIDATES_PER_NEIGHBOUR * count)))
     neighbours, lengths = np.empty((len(points), count), dtype=np.int32), np.empty((len(points), count))

@@ -40,7 +40,7 @@ class Measurement(ABC):
         device, digest = choose_device(options.device), encoder.digest()
         precision = "fp32" if options.precision == "auto" else options.precision
         self.label = label
-        self.provenance = registry.facts(label) | {
+        self.provenance: dict[str, Any] = registry.facts(label) | {
             "parameters": encoder.parameters,
             "revision": encoder.revision or f"sha256:{digest[:16]}",
             "weights_sha256": digest,

@@ -66,7 +66,7 @@ def plot_ellipses(cube: xr.Dataset) -> Figure:
             width = 2 * size.values[row, column] * (0.6 if inset else _MAGNIFIED)
             stretch = np.sqrt(ratio.values[row, column])
             at = tuple(cube.reference_lab.values[row, column, 1:])
-            patch = Ellipse(at, width * stretch, width / stretch, angle=angle.values[row, column], fill=False, **look)  # type: ignore[arg-type]
+            patch = Ellipse(at, width * stretch, width / stretch, angle=angle.values[row, column], fill=False, **look)
             (centre if inset else plane).add_patch(patch)
 
     draw(
