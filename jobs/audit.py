@@ -89,7 +89,7 @@ def patterns(published: xr.DataArray, outs: list[Path]) -> pd.DataFrame:
         cube = open_cube(out / "thresholds.zarr")
         cube = cube.sel(encoder=cube.metric == "cosine")
         maps = {"chance": cube.chance, "ceiling": cube.ceiling}
-        for cosine in ("exact", "fp16") if cube.sizes["encoder"] else ():
+        for cosine in ("exact", "fp16", "bf16") if cube.sizes["encoder"] else ():
             scores = iou(with_rounded_cosine(cube.distance.values, COSINES[cosine]), cube.inside.values)
             maps[f"{len(scores)} encoders, {cosine} cosine"] = cube.chance.copy(data=scores.mean(axis=0))
         protocol = protocol_of(cube)
@@ -98,7 +98,7 @@ def patterns(published: xr.DataArray, outs: list[Path]) -> pd.DataFrame:
             if ours.std() > 1e-9:
                 rows[f"{protocol.sampling}, {protocol.formula}, bits={protocol.bits}", name] = {
                     "cells": ours.size,
-                    "mean IoU": float(ours.mean()),
+                    "IoU by chroma": " / ".join(f"{value:.2f}" for value in ours.mean("hue").values),
                     "r": float(xr.corr(ours, theirs)),
                     "r within chroma": float(xr.corr(ours - ours.mean("hue"), theirs - theirs.mean("hue"))),
                 }

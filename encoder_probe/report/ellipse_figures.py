@@ -10,7 +10,7 @@ from encoder_probe.report.statistics import models_first, ranked
 from encoder_probe.report.style import legend_below, new_figure, series_style, text, tidy
 
 _DRAWN = 3
-_MAGNIFIED = 2.5
+_MAGNIFIED = 1.5
 
 
 def _comparable(cube: xr.Dataset) -> xr.Dataset:
@@ -28,7 +28,7 @@ def ellipse_summary(cube: xr.Dataset) -> pd.DataFrame:
     """Medians over cells. Growth is the slope of log size on log chroma, and people's is over the same cells."""
     rows = []
     cells = _comparable(ranked(cube)).reset_coords(drop=True).to_dataframe(["encoder", "chroma", "hue"]).reset_index()
-    for label, part in cells.dropna().groupby("encoder", sort=False):
+    for label, part in cells.dropna(subset="ellipse_size").groupby("encoder", sort=False):
         rows.append(
             {
                 "encoder": label,
@@ -66,7 +66,9 @@ def plot_ellipses(cube: xr.Dataset) -> Figure:
             width = 2 * size.values[row, column] * (0.6 if inset else _MAGNIFIED)
             stretch = np.sqrt(ratio.values[row, column])
             at = tuple(cube.reference_lab.values[row, column, 1:])
-            patch = Ellipse(at, width * stretch, width / stretch, angle=angle.values[row, column], fill=False, **look)
+            patch = Ellipse(
+                at, width * stretch, width / stretch, angle=np.nan_to_num(angle.values[row, column]), fill=False, **look
+            )
             (centre if inset else plane).add_patch(patch)
 
     draw(
@@ -77,7 +79,7 @@ def plot_ellipses(cube: xr.Dataset) -> Figure:
         linewidth=0.9,
     )
     human = np.exp(np.log(cube.human_size).where(cube.clipped_fraction == 0).mean("hue"))
-    growth.plot(cube.chroma, human, "k--", marker="_", label="people")
+    growth.plot(cube.chroma, human, "k--", marker="_", label="human region")
     for index, label in enumerate(cube.encoder.values):
         sizes, style = np.exp(log_size[index].mean("hue")), series_style(index)
         if index < _DRAWN:

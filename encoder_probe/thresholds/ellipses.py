@@ -6,6 +6,7 @@ from encoder_probe.color.spaces import Floats
 
 MIN_SAMPLES = 14  # twice the number of terms
 _FLATTEST = 1e-6  # an eigenvalue ratio below this is a band, not an ellipse
+_ROUNDEST = 1.01  # below this ratio it is a circle, which has no angle
 
 
 class EllipseFitter:
@@ -32,12 +33,13 @@ class EllipseFitter:
         aa, ab, bb = metric.T
         mean, half_gap = (aa + bb) / 2, np.hypot((aa - bb) / 2, ab)
         valid = (mean - half_gap > _FLATTEST * mean) & (mean > 0) & (length.shape[1] >= MIN_SAMPLES)
-        low, high = (np.where(valid, mean + sign * half_gap, np.nan) for sign in (-1, 1))
         fitted = np.sqrt(np.einsum("cst,ct->cs", self._quadratic, metric).clip(0))
-        spread = np.where(valid, length.var(axis=1).clip(1e-300), np.nan)
+        fit = 1 - ((length - fitted) ** 2).mean(axis=1) / np.where(valid, length.var(axis=1).clip(1e-300), np.nan)
+        low, high = (np.where(fit > 0, mean + sign * half_gap, np.nan) for sign in (-1, 1))
+        ratio, angle = np.sqrt(high / low), (np.degrees(np.arctan2(2 * ab, aa - bb)) / 2 + 90) % 180
         return {
-            "angle": np.where(valid, (np.degrees(np.arctan2(2 * ab, aa - bb)) / 2 + 90) % 180, np.nan),
-            "ratio": np.sqrt(high / low),
+            "angle": np.where(ratio > _ROUNDEST, angle, np.nan),
+            "ratio": ratio,
             "size": (low * high) ** -0.25,
-            "fit": 1 - ((length - fitted) ** 2).mean(axis=1) / spread,
+            "fit": fit,
         }

@@ -36,4 +36,7 @@ def test_a_field_that_is_no_ellipse_gives_nan():
     cube = probe("baseline:constant", **CELLS)
     assert cube.ellipse_size.isnull().all()
     assert ellipse_summary(cube).empty
-    assert probe("baseline:random", **CELLS).ellipse_fit.fillna(0).max() < 0.1
+    assert probe("baseline:random", **CELLS).ellipse_size.isnull().all()
+    circles = probe("baseline:cielab", **CELLS)
+    assert circles.ellipse_angle.isnull().all()
+    np.testing.assert_allclose(circles.ellipse_size, 1, rtol=1e-3)
