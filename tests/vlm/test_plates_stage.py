@@ -92,6 +92,8 @@ def test_a_hosted_judge_is_asked_each_case_once_and_compared(run, command, grade
     assert len(api.requests) == len(set(cube.truth.values)) < 20
     assert cube.judge.item() == "openai:judge"
     assert (cube.correct_llm == (cube.category == "number")).all()
+    (task,) = analysis.by_task(answered(cube)).itertuples()
+    assert 0 < task.llm == task.llm_agreement < 1  # the oracle is always right
     row = analysis.judge_agreement(answered(cube)).iloc[0]
     assert (row.second, row.agreement, row.cohen_kappa) == ("LLM", cube.correct_llm.mean(), 0)
 

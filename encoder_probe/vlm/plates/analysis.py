@@ -24,6 +24,9 @@ def _scores(answers: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     for score, name in JUDGES.items():
         if score != "correct" and score in answers and answers[score].notna().any():
             other = answers.groupby(by)[score].agg(**{f"{name.lower()}_judged": "count", name.lower(): "mean"})
+            # Beside the score, since a weak judge says yes to everything.
+            alike = (answers[score] == answers.correct).astype(float).where(answers[score].notna())
+            other[f"{name.lower()}_agreement"] = answers.assign(alike=alike).groupby(by).alike.mean()
             table = table.join(other, on=by)
     return table
 
