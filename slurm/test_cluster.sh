@@ -15,7 +15,9 @@ if [[ $1 == stop ]]; then
   timeout 10 scancel --user="$(id -un)" 2>/dev/null || true
   for _ in {1..20}; do [[ -n $(timeout 5 squeue --noheader 2>/dev/null) ]] && sleep 0.5; done
   for daemon in slurmd slurmctld munged; do
-    if [[ -s $folder/$daemon.pid ]]; then kill "$(<"$folder/$daemon.pid")" || true; fi
+    pid=$(cat "$folder/$daemon.pid" 2>/dev/null) && kill "$pid" || continue
+    # A daemon writes its state as it ends, so the folder is not free before then.
+    for _ in {1..25}; do kill -0 "$pid" 2>/dev/null || break; sleep 0.2; done
   done
   exit 0
 fi

@@ -21,7 +21,7 @@ SETTINGS = (ENCODERS, *SMALL, "solver=exact", "batch_size=8", "checkpoint_second
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
         patch.setenv("PYTHON", sys.executable)
         try:
