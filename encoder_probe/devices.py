@@ -28,6 +28,11 @@ def device_name(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
 
 
+def wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     # The CPU allocator, cuDNN and cuBLAS raise a plain RuntimeError.
     phrases = ("out of memory", "can't allocate memory", "alloc_failed")

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from encoder_probe.encoders.flat import FlatMap
 from encoder_probe.errors import ProbeError
 from encoder_probe.hub import Snapshot
 
@@ -36,9 +37,11 @@ class PatchRenderer(nn.Module):
         scale = 1 / torch.tensor(std, dtype=torch.float64)
         return cls(size, torch.diag(scale), -scale * torch.tensor(mean, dtype=torch.float64))
 
-    def forward(self, srgb: Tensor) -> Tensor:
+    def forward(self, srgb: Tensor, flat: bool = False) -> Tensor:
         # float64 is out of autocast's and TF32's reach.
         pixel = (srgb.double() @ self.matrix + self.offset).float()
+        if flat:
+            return FlatMap.filled(pixel, self.size)
         return pixel[:, :, None, None].expand(-1, -1, *self.size).contiguous()
 
 
@@ -53,6 +56,7 @@ class Encoder:
     revision: str = ""  # the hub's commit, where there is one
     sources: list[Path] = field(default_factory=list)  # files that change when the model does
     euclidean: bool = False  # baselines compare raw coordinates; everything else, directions
+    flat_maps: bool | None = None  # whether patches go in as FlatMaps; None until a runner has tried them
 
     def found_at(self, snapshot: Snapshot) -> "Encoder":
         return replace(self, revision=snapshot.revision, sources=snapshot.sources)
@@ -77,7 +81,7 @@ class Encoder:
 
     def __call__(self, srgb: Tensor) -> Tensor:
         """N×3 sRGB to N×D, on the same device."""
-        output = self.readout_fn(self.model, self.render(srgb))
+        output = self.readout_fn(self.model, self.render(srgb, bool(self.flat_maps)))
         if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(srgb):
             got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
             raise ProbeError(f"The model must return an N×D tensor, but for N={len(srgb)} it gave {got}.")

@@ -17,4 +17,4 @@ def load(name: str, options: EncoderOptions) -> Encoder:
         return torch.from_numpy(BASELINES[name](images[:, :, 0, 0].cpu().numpy())).to(images.device)
 
     render = PatchRenderer.normalising((1, 1))
-    return Encoder(nn.Identity(), render, f"{name} coordinates", coordinates, euclidean=True)
+    return Encoder(nn.Identity(), render, f"{name} coordinates", coordinates, euclidean=True, flat_maps=False)

@@ -88,7 +88,7 @@ class Measurement(ABC):
             (0, None) if earlier is None else (len(earlier), np.resize(earlier, (len(srgb), earlier.shape[1])))
         )
         while done < len(srgb):
-            batch = runner.embed(torch.from_numpy(srgb[done : done + runner.batch_size]).to(runner.device))
+            batch = runner.embed(torch.from_numpy(srgb[done : done + runner.step]).to(runner.device))
             if not runner.points(batch).isfinite().all():
                 raise NonFinite
             rows = batch.cpu().numpy()

@@ -48,9 +48,11 @@ def adapt(model: object, input_size: int | None = None) -> Encoder:
     dtypes = {parameter.dtype for parameter in model.parameters()}
     if dtypes & {torch.float16, torch.bfloat16}:
         raise ProbeError("The module has half-precision weights. Call .float() on it, and set precision instead.")
+    # A user's module is owed a plain tensor, and its weights stay as they are laid out.
+    encoder = Encoder(model, render, "module output", flat_maps=False)
     if dtypes == {torch.float64}:
-        return Encoder(model, render, "module output", lambda module, images: module(images.double()))
-    return Encoder(model, render, "module output")
+        encoder.readout_fn = lambda module, images: module(images.double())
+    return encoder
 
 
 def load(name: str, options: EncoderOptions) -> Encoder:

@@ -10,9 +10,6 @@ from encoder_probe.errors import NonFinite
 from encoder_probe.thresholds.field import Field, Palette
 from encoder_probe.thresholds.stimuli import Stimuli
 
-# The host reads results back this seldom, so that a GPU's queue stays full.
-_BATCHES_PER_STEP = {"cuda": 8, "cpu": 1}
-
 
 def chords(points: torch.Tensor, rows: torch.Tensor, anchors: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
     """Lengths from `points[rows]` to `anchors[cells]`."""
@@ -38,8 +35,7 @@ def solve_exact(runner: Runner, stimuli: Stimuli, field: Field) -> Iterator[floa
         if first < references:
             first, points = 0, anchors
         else:
-            step = runner.batch_size * _BATCHES_PER_STEP.get(runner.device.type, 1)
-            points = runner.points(runner.embed(colors[first : first + step]))
+            points = runner.points(runner.embed(colors[first : first + runner.step]))
         run = slice(done, int(np.searchsorted(color, first + len(points))))
         chord = chords(points, color_on_device[run] - first, anchors, anchor_on_device[run])
         distance = runner.distance(chord).cpu().numpy()

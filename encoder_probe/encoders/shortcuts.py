@@ -1,0 +1,70 @@
+"""Faster ways to run an encoder. Each is tried on the model at hand, and kept only if it gives the same embeddings."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from encoder_probe.devices import computing_in, wait_for
+from encoder_probe.encoders.base import Encoder
+
+Forward = Callable[[Tensor], Tensor]
+
+# Relative to an embedding's length. Summing in another order moves it by some 1e-6, and a cut lies near 1e-2.
+ROUNDING = 5e-5
+# Compiling is taken to cost up to two minutes and to save a fifth.
+COMPILE_ABOVE_SECONDS = 600.0
+_TRIAL_COLORS = ((0.8, 0.3, 0.2), (0.2, 0.45, 0.7))
+
+
+def departure(embeddings: Tensor, plain: Tensor) -> float:
+    """The largest difference of a row from `plain`, relative to its length. NaN if either is not finite."""
+    return float(((embeddings.double() - plain.double()).norm(dim=1) / plain.double().norm(dim=1)).max())
+
+
+def _lay_out(model: nn.Module, layout: torch.memory_format) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d):
+            module.weight.data = module.weight.data.contiguous(memory_format=layout)
+
+
+def try_flat_maps(encoder: Encoder, device: torch.device) -> bool:
+    """Whether the model gives the same for FlatMaps. If so, its convolutions are left channels-last, as those are."""
+    colors, agrees = torch.tensor(_TRIAL_COLORS, device=device), False
+    # A fault that is the model's own comes again in the run itself.
+    with computing_in("fp32", device), suppress(Exception):
+        plain = replace(encoder, flat_maps=False)(colors).clone()
+        _lay_out(encoder.model, torch.channels_last)
+        agrees = departure(replace(encoder, flat_maps=True)(colors), plain) <= ROUNDING
+    if not agrees:
+        _lay_out(encoder.model, torch.contiguous_format)
+    return agrees
+
+
+def _timed(forward: Forward, colors: Tensor, precision: str) -> tuple[Tensor, float]:
+    """The second of two calls, since the first warms up or compiles."""
+    with computing_in(precision, colors.device):
+        forward(colors)
+        wait_for(colors.device)
+        start = time.perf_counter()
+        embeddings = forward(colors).clone()
+    wait_for(colors.device)
+    return embeddings, time.perf_counter() - start
+
+
+def compiled_if_it_pays(encoder: Encoder, colors: Tensor, precision: str, batches: float) -> Forward:
+    """A compiled graph if `batches` like `colors` would repay it, and it proves faster and no less accurate."""
+    with suppress(Exception):  # no compiler, no memory to spare, or a model that cannot be traced
+        eager, eager_seconds = _timed(encoder, colors, precision)
+        if eager_seconds * batches > COMPILE_ABOVE_SECONDS:
+            torch.compiler.reset()  # earlier models of this process count toward the limit on recompiling
+            graph = torch.compile(replace(encoder, flat_maps=False).__call__, dynamic=False)
+            embeddings, seconds = _timed(graph, colors, precision)
+            with computing_in("fp32", colors.device):
+                true = encoder(colors)
+            if seconds < eager_seconds and departure(embeddings, true) <= max(departure(eager, true), ROUNDING):
+                return graph
+    return encoder
