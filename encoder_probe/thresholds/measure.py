@@ -10,6 +10,7 @@ from encoder_probe.encoders.measurement import Measurement
 from encoder_probe.encoders.options import EncoderOptions
 from encoder_probe.errors import NonFinite
 from encoder_probe.store.result import Result
+from encoder_probe.thresholds.adaptive import FEWEST_PASSES
 from encoder_probe.thresholds.field import Field
 from encoder_probe.thresholds.solvers import SOLVERS, guard_precision
 from encoder_probe.thresholds.stimuli import Stimuli
@@ -52,6 +53,7 @@ class ThresholdMeasurement(Measurement):
     def run(self) -> Iterator[float]:
         if self._guarded and not self.provenance["precision_guard"]:
             self._restart(guard_precision(self._solver, self.runner, self._stimuli))
+        self.runner.prepare_for(self._passes_left())
         try:
             yield from SOLVERS[self._solver](self.runner, self._stimuli, self._field)
         except NonFinite:
@@ -60,6 +62,11 @@ class ThresholdMeasurement(Measurement):
             self.runner.precision = "fp32"
             self._restart("fp16 gave non-finite embeddings")
             yield from self.run()
+
+    def _passes_left(self) -> int:
+        """For the adaptive solver, the fewest that it can need."""
+        unknown = np.isnan(self._field.distance)
+        return int(unknown.sum() if self._solver == "exact" else unknown.any(axis=1).sum() * FEWEST_PASSES)
 
     def _restart(self, verdict: str) -> None:
         self._field = Field.empty(self._stimuli)
