@@ -181,8 +181,8 @@ def _pad(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _join_channels(op: Any, args: Any, kwargs: Any) -> Any:
-    maps, axis = (*args, 0)[:2]
-    if axis != 1 or not all(isinstance(each, FlatMap) for each in maps):
+    maps = args[0]
+    if tuple(args[1:]) != (1,) or not all(isinstance(each, FlatMap) for each in maps):
         return None
     runs = _common(maps)
     return _wrap(op([each.hiding(runs) for each in maps], 1), runs)

@@ -1,4 +1,4 @@
-"""The threshold cube: its dimensions and variables. docs/cube.md describes each."""
+"""The threshold cube: its dimensions and variables. docs/storage.md describes each."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,5 +1,6 @@
 """Flat maps against PyTorch's own result on the full patch."""
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -7,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
+from torchvision.transforms.functional import normalize
 
+from encoder_probe import probe
 from encoder_probe.encoders import python_backend, timm_backend
 from encoder_probe.encoders.base import Encoder, PatchRenderer
 from encoder_probe.encoders.flat import FlatMap
@@ -148,3 +151,21 @@ def test_a_users_module_gets_plain_tensors():
     Runner(python_backend.adapt(module, 8), CPU, "fp32", None).embed(SRGB)
     assert seen == [torch.Tensor]
     assert module[0].weight.is_contiguous()
+
+
+@pytest.mark.hub
+def test_a_real_resnet_scores_alike_as_a_plain_module_and_at_any_batch_size():
+    class Plain(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
+
+        def forward(self, images):
+            return self.model(normalize(images, self.model.pretrained_cfg["mean"], self.model.pretrained_cfg["std"]))
+
+    cells = {"hues": [140], "chromas": [5, 60], "samples": 40, "device": "cpu"}
+    plain = probe(Plain(), solver="exact", **cells)
+    flat = probe("timm:resnet18.a1_in1k", solver="exact", batch_size=7, **cells)
+    np.testing.assert_allclose(flat.distance, plain.distance, rtol=1e-2)
+    for cube in (flat, probe("timm:resnet18.a1_in1k", batch_size=3, **cells)):
+        np.testing.assert_allclose(cube.iou, plain.iou)
