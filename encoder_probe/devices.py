@@ -1,6 +1,8 @@
 """Choosing a device, and running at exactly the precision asked for."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,6 +28,15 @@ def choose_device(setting: str) -> torch.device:
 
 def device_name(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
+
+
+def keep_freed_memory() -> None:
+    """glibc gives a batch's activations back to the kernel, and the next batch faults them in again page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 512 << 20)
+        mallopt(mmap_threshold, 32 << 20)
 
 
 def wait_for(device: torch.device) -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from encoder_probe.devices import computing_in, is_out_of_memory
+from encoder_probe.devices import computing_in, is_out_of_memory, keep_freed_memory
 from encoder_probe.encoders.base import Encoder
 from encoder_probe.encoders.shortcuts import Forward, compiled_if_it_pays, try_flat_maps
 from encoder_probe.errors import ProbeError
@@ -32,6 +32,8 @@ class Runner:
         # A GPU gets batches of one shape: nothing is planned or compiled twice, and every colour is rounded alike.
         self.on_gpu = device.type == "cuda"
         self.forward: Forward = encoder
+        if not self.on_gpu:
+            keep_freed_memory()
         if encoder.flat_maps is None:
             encoder.flat_maps = try_flat_maps(encoder, device)
 

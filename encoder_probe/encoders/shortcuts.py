@@ -1,9 +1,9 @@
 """Faster ways to run an encoder. Each is tried on the model at hand, and kept only if it gives the same embeddings."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from time import perf_counter
 
 import torch
 from torch import Tensor, nn
@@ -49,10 +49,10 @@ def _timed(forward: Forward, colors: Tensor, precision: str) -> tuple[Tensor, fl
     with computing_in(precision, colors.device):
         forward(colors)
         wait_for(colors.device)
-        start = time.perf_counter()
+        start = perf_counter()
         embeddings = forward(colors).clone()
     wait_for(colors.device)
-    return embeddings, time.perf_counter() - start
+    return embeddings, perf_counter() - start
 
 
 def compiled_if_it_pays(encoder: Encoder, colors: Tensor, precision: str, batches: float) -> Forward:

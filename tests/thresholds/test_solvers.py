@@ -62,6 +62,21 @@ def test_adaptive_pays_more_and_stays_right_on_a_rough_encoder(kind):
     assert adaptive.forward_passes.sum() > probe(Toy(), seed=5, **CELLS).forward_passes.sum()
 
 
+def test_ten_times_the_samples_need_under_twice_the_passes():
+    few, many = (probe(Toy(**ROUGH["rippled"]), samples=count, **CELLS).forward_passes.sum() for count in (500, 5000))
+    assert many < 2 * few
+
+
+def test_a_noisy_cell_is_measured_in_full_once_interpolating_grows_costly(monkeypatch):
+    monkeypatch.setattr("encoder_probe.thresholds.adaptive.MAX_KNOWN", 30)
+    sizes, predict = [], surrogate.predict_chords
+    monkeypatch.setattr(surrogate, "predict_chords", lambda *given: (sizes.append(len(given[1])), predict(*given))[1])
+    adaptive, exact = (probe(Toy(**ROUGH["loud noise"]).double(), solver=s, **CELLS) for s in ("adaptive", "exact"))
+    assert max(sizes) == 32
+    assert adaptive.measured.all()
+    np.testing.assert_allclose(adaptive.distance, exact.distance, rtol=1e-5)
+
+
 @pytest.mark.parametrize("solver", ["exact", "adaptive"])
 def test_equal_colours_are_embedded_once_even_across_cells(solver):
     toy = Toy()
