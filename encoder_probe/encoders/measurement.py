@@ -31,6 +31,11 @@ def _versions(label: str) -> str:
     return ", ".join(found)
 
 
+def _made_with(provenance: dict[str, Any]) -> tuple[str, str]:
+    """The device and the libraries. Our own version is left out: a later release goes on from a checkpoint."""
+    return provenance["device"], provenance["versions"].partition(", ")[2]
+
+
 class Measurement(ABC):
     """`precision=auto` is fp32 here. Only the thresholds have a guard that can allow fp16."""
 
@@ -75,9 +80,9 @@ class Measurement(ABC):
 
     def resume(self, earlier: Result) -> bool:
         """Goes on from a checkpoint, unless another kind of device or other libraries made it."""
-        if any(earlier.provenance[key] != self.provenance[key] for key in ("device", "versions")):
+        if _made_with(earlier.provenance) != _made_with(self.provenance):
             return False
-        self.arrays, self.provenance = earlier.arrays, earlier.provenance
+        self.arrays, self.provenance = earlier.arrays, earlier.provenance | {"versions": self.provenance["versions"]}
         self.runner.precision = earlier.provenance["precision"]
         return True
 

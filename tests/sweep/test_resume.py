@@ -10,6 +10,7 @@ import toy_encoders
 import xarray as xr
 from toy_encoders import SMALL, Toy
 
+from encoder_probe.encoders import measurement
 from encoder_probe.encoders.stage import RESULT
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.study import Study
@@ -57,6 +58,21 @@ def test_an_interrupted_encoder_does_only_what_is_left(sweep, collect, command, 
     assert toys[1].passes + toys[2].passes == toys[0].passes + references_again
     xr.testing.assert_identical(collect(), collect(tmp_path / "calm"))
     assert sweep(*settings).code == 0  # a fourth load would find no toy
+
+
+@pytest.mark.parametrize(("upgraded", "note"), [("encoder_probe", "resuming"), ("torch", "starting again")])
+def test_a_checkpoint_outlives_our_own_upgrade_but_not_a_librarys(sweep, collect, monkeypatch, upgraded, note):
+    def interrupt(toy, colors):
+        if toy.passes:
+            raise KeyboardInterrupt
+        return colors
+
+    monkeypatch.setattr(toy_encoders, "smooth", iter([Toy(before=interrupt), Toy()]).__next__)
+    monkeypatch.setattr(measurement, "version", lambda name: "1")
+    assert sweep().code == 130
+    monkeypatch.setattr(measurement, "version", lambda name: "2" if name == upgraded else "1")
+    assert note in sweep().text
+    assert f"{upgraded} 2" in collect().versions.item()
 
 
 @pytest.mark.parametrize(
