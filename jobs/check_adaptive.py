@@ -12,8 +12,7 @@ from encoder_probe.thresholds.scoring import iou
 from encoder_probe.thresholds.solvers import solve
 from encoder_probe.thresholds.stimuli import build_stimuli
 from jobs.cached_runner import DOWNLOADABLE, CachedRunner
-
-CELL_TOLERANCE, MEAN_TOLERANCE = 0.01, 0.002
+from jobs.speed.targets import CELL_TOLERANCE, MEAN_TOLERANCE
 
 
 def main() -> int:

@@ -1,0 +1,101 @@
+"""Times our solvers beside a plain loop, thingsvision and the bare forward pass. docs/speed.md has the method.
+
+It exits 1 where a target is missed or a contender of ours fails. Run it on a machine that does nothing else.
+"""
+
+import argparse
+import platform
+import sys
+from pathlib import Path
+
+import torch
+
+from encoder_probe.devices import choose_device, device_name
+from encoder_probe.errors import ProbeError
+from encoder_probe.thresholds.protocol import Protocol
+from jobs.cached_runner import DOWNLOADABLE
+from jobs.random_weights import saved_with_random_weights
+from jobs.speed import comparison, projection, scaling, start_up
+from jobs.speed.heats import Track
+from jobs.speed.targets import Target, print_targets
+
+PARTS = ("comparison", "scaling", "start-up", "projection")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--parts", nargs="+", choices=PARTS, help="default: all on a GPU, and all but the projection on a CPU")
+    add("--encoders", nargs="+", default=DOWNLOADABLE, help="timm: models, or hf: ViT, DINOv2 and SigLIP")
+    add("--device", choices=("auto", "cpu", "cuda"), default="auto")
+    add("--threads", type=_positive, default=torch.get_num_threads())
+    add("--slow-cells", type=_positive, default=2, help="cells for the plain loop and thingsvision (2)")
+    add("--exact-cells", nargs="+", type=_positive, default=[72], help="one count, or one for each encoder (72)")
+    add("--peer-python", help="the python of an environment that has thingsvision")
+    add("--random-weights", action="store_true", help="needs no network; says nothing of adaptive or the guard")
+    add("--out", type=Path, default=Path("outputs/benchmark"))
+    add("--resume", action="store_true", help="keep the timings that --out already has")
+    args = parser.parse_args()
+    if len(args.exact_cells) not in (1, len(args.encoders)):
+        parser.error(f"--exact-cells takes one count, or one for each of the {len(args.encoders)} encoders")
+    if min(args.exact_cells) < args.slow_cells:
+        parser.error("--exact-cells must be at least --slow-cells, since exact gives the others' error")
+    if not all(spec.startswith(("timm:", "hf:")) for spec in args.encoders):
+        parser.error("the plain loop loads timm: and hf: encoders only")
+    if args.peer_python and not Path(args.peer_python).is_file():
+        parser.error(f"--peer-python: there is no {args.peer_python}")
+    return args
+
+
+def _processor() -> str:
+    info = Path("/proc/cpuinfo")
+    named = [line for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    return named[0].partition(":")[2].strip() if named else platform.machine()
+
+
+def _measure(args: argparse.Namespace) -> list[Target]:
+    device = choose_device(args.device)
+    parts = args.parts or (PARTS if device.type == "cuda" else PARTS[:-1])
+    track = Track(args.out, device.type, args.threads, args.resume, args.peer_python)
+    weights = "RANDOM weights" if args.random_weights else "pretrained weights"
+    print(f"{device_name(device)}, {args.threads} threads of {_processor()}, torch {torch.__version__}, {weights}\n")
+    specs = {
+        name: saved_with_random_weights(name, args.out / "weights") if args.random_weights else name
+        for name in args.encoders
+    }
+    counts = args.exact_cells * len(specs) if len(args.exact_cells) == 1 else args.exact_cells
+    targets = []
+    if "comparison" in parts:
+        exact_cells = dict(zip(args.encoders, counts, strict=False))
+        targets += comparison.run(track, specs, Protocol(), args.slow_cells, exact_cells)
+    if "scaling" in parts:
+        targets += scaling.run(track, specs[args.encoders[0]], Protocol())
+    if "start-up" in parts:
+        targets += start_up.run()
+    if "projection" in parts:
+        torch.set_num_threads(args.threads)
+        targets += projection.run(device)
+    return targets
+
+
+def main() -> int:
+    try:
+        targets = _measure(_arguments())
+    except (ProbeError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted. --resume goes on.", file=sys.stderr)
+        return 130
+    print_targets(targets)
+    return int(not all(target.met for target in targets))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,161 @@
+"""Runs one contender in this process: `python -m jobs.speed.contenders REQUEST.json`.
+
+A process of its own gives each its own peak memory, and lets the peer run in another environment. So
+encoder_probe and thingsvision are imported only by those that use them.
+"""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from jobs.speed import plain_loop
+
+Request = dict[str, Any]
+# Loading and warming up give a run, which takes cell × (reference, samples) × 3 sRGB and is timed.
+Run = Callable[[NDArray[np.float32]], dict[str, Any]]
+
+
+def _wait(request: Request) -> None:
+    if request["device"] == "cuda":
+        torch.cuda.synchronize()
+
+
+def _warm_model(request: Request) -> plain_loop.Model:
+    model = plain_loop.load(request)
+    model(plain_loop.batch_of(model, np.full((2, 3), 0.5, dtype=np.float32)))
+    return model
+
+
+def _cell_by_cell(distances: Callable[[NDArray[np.float32]], NDArray[np.float32]]) -> Run:
+    return lambda cells: {"distance": np.stack([distances(cell) for cell in cells]), "passes": cells[..., 0].size}
+
+
+def plain(request: Request) -> Run:
+    model = _warm_model(request)
+    return _cell_by_cell(lambda srgb: plain_loop.distances(model, srgb))
+
+
+def thingsvision(request: Request) -> Run:
+    from jobs.speed.peer import extractor_for
+
+    return _cell_by_cell(extractor_for(_warm_model(request)))
+
+
+def _repeat(request: Request, forward: Callable[[], Any], batch_size: int, per_cell: int) -> dict[str, Any]:
+    """Repeats one ready batch, and gives its rate as the time that a cell's passes would take."""
+    forward()
+    _wait(request)
+    start, passes = time.perf_counter(), 0
+    while not passes or time.perf_counter() - start < request["bare_seconds"]:
+        forward()
+        passes += batch_size
+    _wait(request)
+    return {"seconds": (time.perf_counter() - start) / passes * per_cell, "passes": per_cell}
+
+
+def bare(request: Request) -> Run:
+    """The library's model as it comes, at the better of two batch sizes."""
+    model = _warm_model(request)
+
+    def at(size: int, cell: NDArray[np.float32]) -> dict[str, Any]:
+        images = plain_loop.batch_of(model, np.resize(cell, (size, 3))).to(model.device, model.dtype)
+        return _repeat(request, lambda: model(images), size, len(cell))
+
+    sizes = (plain_loop.BATCH_SIZE, 256 if request["device"] == "cuda" else 8)
+    return lambda cells: min((at(size, cells[0]) for size in sizes), key=lambda outcome: outcome["seconds"])
+
+
+def _our_encoder(request: Request) -> tuple[Any, Any]:
+    from encoder_probe.encoders import registry
+    from encoder_probe.encoders.options import EncoderOptions
+
+    options = EncoderOptions(device=request["device"], precision=request["precision"])
+    return registry.load(request["spec"], options).to(torch.device(request["device"])), options
+
+
+def bare_flat(request: Request) -> Run:
+    """The forward pass as our solvers make it."""
+    from encoder_probe.devices import computing_in
+    from encoder_probe.encoders.runner import Runner
+
+    runner = Runner(_our_encoder(request)[0], torch.device(request["device"]), request["precision"], None)
+
+    def run(cells: NDArray[np.float32]) -> dict[str, Any]:
+        colors = torch.from_numpy(np.resize(cells[0], (runner.batch_size, 3))).to(runner.device)
+        with computing_in(runner.precision, runner.device):
+            return _repeat(request, lambda: runner.encoder(colors), len(colors), cells.shape[1])
+
+    return run
+
+
+def ours(request: Request) -> Run:
+    """Timed with all that the product does after loading: the stimuli, the weights' digest, the trials, the guard."""
+    from encoder_probe.thresholds.field import Palette
+    from encoder_probe.thresholds.measure import ThresholdMeasurement
+    from encoder_probe.thresholds.protocol import Protocol
+    from encoder_probe.thresholds.stimuli import build_stimuli
+
+    encoder, options = _our_encoder(request)
+
+    def run(_: NDArray[np.float32]) -> dict[str, Any]:
+        stimuli = build_stimuli(Protocol.from_mapping(request["protocol"])).take(request["cells"])
+        measurement = ThresholdMeasurement(request["spec"], encoder, stimuli, request["kind"], options)
+        for _share in measurement.run():
+            pass
+        result = measurement.result()
+        verdict = result.provenance["precision_guard"]
+        return {
+            "distance": result.arrays["distance"],
+            "passes": Palette.of(stimuli).forward_passes(result.arrays["measured"]).sum(),
+            "guard": verdict and f"{result.provenance['precision']}: {verdict}",
+        }
+
+    return run
+
+
+KINDS: dict[str, Callable[[Request], Run]] = {
+    "plain loop": plain,
+    "thingsvision": thingsvision,
+    "bare forward": bare,
+    "bare forward, our way": bare_flat,
+    "exact": ours,
+    "adaptive": ours,
+}
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's ru_maxrss would start at the parent's.
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
+def main(path: Path) -> None:
+    request = json.loads(path.read_text())
+    torch.set_num_threads(request["threads"])
+    cells = np.load(path.with_suffix(".npy"))
+    start = time.perf_counter()
+    run = KINDS[request["kind"]](request)
+    _wait(request)
+    loaded = time.perf_counter()
+    outcome = run(cells)
+    figures: dict[str, Any] = {
+        "seconds": time.perf_counter() - loaded,
+        "load_seconds": loaded - start,
+        "peak_bytes": _peak_bytes(),
+        "gpu_bytes": torch.cuda.max_memory_allocated() if request["device"] == "cuda" else 0,
+        "torch": str(torch.__version__),
+    }
+    np.savez(path.with_suffix(".npz"), **figures | outcome)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

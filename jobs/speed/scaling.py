@@ -1,0 +1,39 @@
+"""How time, memory and passes grow with ten times the cells, or ten times the samples."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from encoder_probe.thresholds.protocol import Protocol
+from jobs.markdown import print_rows
+from jobs.speed.heats import Track
+from jobs.speed.targets import Target
+
+
+def _with_hues(protocol: Protocol, count: int) -> Protocol:
+    return replace(protocol, hues=tuple(np.linspace(0, 360, count, endpoint=False).tolist()))
+
+
+def run(track: Track, spec: str, protocol: Protocol) -> list[Target]:
+    """Adaptive starts from `protocol`. Exact starts from two of its cells, since each costs the same."""
+    starts = {"adaptive": protocol, "exact": replace(_with_hues(protocol, 2), chromas=protocol.chromas[:1])}
+    rows, targets = [], []
+    for solver, start in starts.items():
+        base = track.run(spec, solver, "fp32", start, start.cells)
+        larger = {
+            "cells": _with_hues(start, 10 * len(start.hues)),
+            "samples": replace(start, samples=10 * start.samples),
+        }
+        for axis, grown in larger.items():
+            heat = track.run(spec, solver, "fp32", grown, grown.cells)
+            time, passes = heat.seconds / base.seconds, heat.passes / base.passes
+            memory = max(heat.peak_bytes / base.peak_bytes, heat.gpu_bytes / max(base.gpu_bytes, 1))
+            growth = {"time": time, "passes": passes, "peak memory": memory}
+            sizes = f"{start.cells} × {start.samples} → {grown.cells} × {grown.samples}"
+            rows.append({"solver": solver, "cells × samples": sizes} | {k: f"×{v:.2f}" for k, v in growth.items()})
+            name = f"{solver} at ten times the {axis}"
+            targets += [Target(f"{name}: time", time, "≤", 10), Target(f"{name}: peak memory", memory, "<", 1.5)]
+            if (solver, axis) == ("adaptive", "samples"):
+                targets.append(Target(f"{name}: passes", passes, "<", 2))
+    print_rows(rows)
+    return targets
