@@ -14,7 +14,7 @@ from encoder_probe.encoders.base import Encoder
 Forward = Callable[[Tensor], Tensor]
 
 # Relative to an embedding's length. Summing in another order moves it by some 1e-6, and a cut lies near 1e-2.
-ROUNDING = 5e-5
+ROUNDING = 2e-5
 # Compiling is taken to cost up to two minutes and to save a fifth.
 COMPILE_ABOVE_SECONDS = 600.0
 _TRIAL_COLORS = ((0.8, 0.3, 0.2), (0.2, 0.45, 0.7))
