@@ -1,6 +1,6 @@
 """Times our solvers beside a plain loop, thingsvision and the bare forward pass. docs/speed.md has the method.
 
-It exits 1 where a target is missed or a contender of ours fails. Run it on a machine that does nothing else.
+It exits 1 where a target is missed. Run it on a machine that does nothing else.
 """
 
 import argparse
@@ -15,11 +15,11 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.thresholds.protocol import Protocol
 from jobs.cached_runner import DOWNLOADABLE
 from jobs.random_weights import saved_with_random_weights
-from jobs.speed import comparison, projection, scaling, start_up
+from jobs.speed import comparison, profile, projection, scaling, start_up
 from jobs.speed.heats import Track
 from jobs.speed.targets import Target, print_targets
 
-PARTS = ("comparison", "scaling", "start-up", "projection")
+PARTS = ("comparison", "scaling", "start-up", "profile", "projection")
 
 
 def _positive(text: str) -> int:
@@ -78,8 +78,10 @@ def _measure(args: argparse.Namespace) -> list[Target]:
         targets += scaling.run(track, specs[args.encoders[0]], Protocol())
     if "start-up" in parts:
         targets += start_up.run()
+    torch.set_num_threads(args.threads)
+    if "profile" in parts:
+        profile.run(device, specs, Protocol())
     if "projection" in parts:
-        torch.set_num_threads(args.threads)
         targets += projection.run(device)
     return targets
 
@@ -93,7 +95,8 @@ def main() -> int:
     except KeyboardInterrupt:
         print("Interrupted. --resume goes on.", file=sys.stderr)
         return 130
-    print_targets(targets)
+    if targets:
+        print_targets(targets)
     return int(not all(target.met for target in targets))
 
 

@@ -11,7 +11,7 @@ import transformers as tf
 from encoder_probe import probe
 from encoder_probe.thresholds.protocol import Protocol
 from jobs import benchmark
-from jobs.speed import comparison, plain_loop, projection
+from jobs.speed import comparison, plain_loop, profile, projection
 from jobs.speed.heats import Heat, Track, spread_cells, weights_of
 
 SMALL = {"hues": [40, 200], "chromas": [20], "samples": 40, "threshold": 5}
@@ -52,6 +52,14 @@ def test_a_heat_runs_in_its_own_process_and_resumes(tmp_path, capsys):
     assert heat.passes == cube.forward_passes.sum()
     assert heat.seconds == again.seconds
     assert capsys.readouterr().err.count("2 of 2 cells") == 1
+
+
+def test_the_profile_names_the_operators(tmp_path, capsys):
+    profile.run(torch.device("cpu"), {"tiny": saved("timm", tmp_path)}, Protocol(**SMALL))
+    _, _, row = capsys.readouterr().out.strip().splitlines()
+    name, operators, *shares = row.strip("| ").split(" | ")
+    assert (name, operators.count("%"), len(shares)) == ("tiny", 3, 2)
+    assert all(0 < float(share.rstrip("%")) < 100 for share in shares)
 
 
 class Scripted:

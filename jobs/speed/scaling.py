@@ -15,8 +15,11 @@ def _with_hues(protocol: Protocol, count: int) -> Protocol:
 
 
 def run(track: Track, spec: str, protocol: Protocol) -> list[Target]:
-    """Adaptive starts from `protocol`. Exact starts from two of its cells, since each costs the same."""
-    starts = {"adaptive": protocol, "exact": replace(_with_hues(protocol, 2), chromas=protocol.chromas[:1])}
+    """Adaptive starts from five hues. Exact starts from one cell, since each costs the same."""
+    starts = {
+        "adaptive": _with_hues(protocol, 5),
+        "exact": replace(_with_hues(protocol, 1), chromas=protocol.chromas[:1]),
+    }
     rows, targets = [], []
     for solver, start in starts.items():
         base = track.run(spec, solver, "fp32", start, start.cells)
