@@ -1,5 +1,7 @@
 """Flat maps against PyTorch's own result on the full patch."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import timm
@@ -15,6 +17,7 @@ from encoder_probe.encoders import python_backend, timm_backend
 from encoder_probe.encoders.base import Encoder, PatchRenderer
 from encoder_probe.encoders.flat import FlatMap
 from encoder_probe.encoders.runner import Runner
+from encoder_probe.layers.taps import Taps, list_layers
 
 CPU = torch.device("cpu")
 SRGB = torch.tensor([[0.9, 0.1, 0.4], [0.2, 0.7, 0.3], [0.5, 0.5, 0.6]])
@@ -143,6 +146,18 @@ def test_a_model_that_fails_or_differs_on_flat_maps_runs_as_it_is(readout):
         expected = encoder(SRGB)
     assert torch.equal(Runner(encoder, CPU, "fp32", None).embed(SRGB), expected)
     assert encoder.flat_maps is False
+
+
+def test_inner_layers_read_the_same_from_flat_maps():
+    def pooled(flat_maps):
+        torch.manual_seed(0)
+        encoder = replace(timm_backend.adapt(timm.create_model("test_resnet")), flat_maps=flat_maps)
+        runner = Runner(encoder, CPU, "fp32", None)
+        names = list(list_layers(runner))
+        taps = Taps(runner, names)
+        return {name: taps.embed(SRGB, place) for place, name in enumerate(names)}
+
+    torch.testing.assert_close(pooled(True), pooled(False))
 
 
 def test_a_users_module_gets_plain_tensors():
