@@ -30,7 +30,7 @@ _UNTESTED_ERROR = 0.03  # of the cut; it only steers where the first test is mad
 
 
 class _Cell:
-    """Asks for the embeddings of `wanted`, round after round, until that is empty.
+    """Asks for the embeddings of `wanted`, round after round, until it is `settled`.
 
     A round is `take`, which only queues work on the device, and then `follow`, with what the host has read back.
     """
