@@ -19,14 +19,14 @@ def probe(spec_or_module: "str | torch.nn.Module", **settings: Any) -> "xarray.D
     encoder in the cube. Bad input raises ProbeError.
     """
     from encoder_probe import checks
-    from encoder_probe.devices import choose_device
-    from encoder_probe.encoders import python_backend, registry
-    from encoder_probe.encoders.options import EncoderOptions
-    from encoder_probe.thresholds.cube import build_cube
-    from encoder_probe.thresholds.measure import ThresholdMeasurement
-    from encoder_probe.thresholds.protocol import Protocol
-    from encoder_probe.thresholds.solvers import SOLVERS
-    from encoder_probe.thresholds.stimuli import build_stimuli
+    from encoder_probe.experiments.thresholds.cube import build_cube
+    from encoder_probe.experiments.thresholds.measure import ThresholdMeasurement
+    from encoder_probe.experiments.thresholds.solvers import SOLVERS
+    from encoder_probe.models.devices import choose_device
+    from encoder_probe.models.encoders import python_backend, registry
+    from encoder_probe.models.options import EncoderOptions
+    from encoder_probe.stimuli.cells import build_stimuli
+    from encoder_probe.stimuli.protocol import Protocol
 
     settings = {key.removeprefix("protocol."): value for key, value in settings.items()}
     protocol_keys = [field.name for field in fields(Protocol)]
@@ -45,7 +45,7 @@ def probe(spec_or_module: "str | torch.nn.Module", **settings: Any) -> "xarray.D
     else:
         name = f"module:{type(spec_or_module).__name__}"
         encoder = python_backend.adapt(spec_or_module, options.input_size)
-    with encoder.borrowed():
+    with encoder.restoring_state():
         measurement = ThresholdMeasurement(name, encoder, stimuli, solver, options)
         for _ in measurement.run():
             pass

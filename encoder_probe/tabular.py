@@ -100,7 +100,7 @@ def read_table(
 def to_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
-    def defuse(value: object) -> object:
+    def escape_formula(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
-    return table.map(defuse).rename(columns=defuse).to_csv(index=False, lineterminator="\n")
+    return table.map(escape_formula).rename(columns=escape_formula).to_csv(index=False, lineterminator="\n")

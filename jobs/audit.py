@@ -15,16 +15,16 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.stats import kendalltau
 
-from encoder_probe.encoders import registry
 from encoder_probe.errors import ProbeError
+from encoder_probe.experiments.thresholds.cube import protocol_of
+from encoder_probe.experiments.thresholds.scoring import iou
+from encoder_probe.experiments.thresholds.solvers import solve
+from encoder_probe.models.encoders import registry
+from encoder_probe.stimuli.cells import build_stimuli
+from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.tabular import read_table
-from encoder_probe.thresholds.cube import protocol_of
-from encoder_probe.thresholds.protocol import Protocol
-from encoder_probe.thresholds.scoring import iou
-from encoder_probe.thresholds.solvers import solve
-from encoder_probe.thresholds.stimuli import build_stimuli
-from jobs.cached_runner import DOWNLOADABLE, CachedRunner
+from jobs.cached_embedder import DOWNLOADABLE, CachedEmbedder
 from jobs.markdown import print_table
 
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -52,10 +52,10 @@ def measure(specs: list[str], cell_count: int, cache: Path) -> pd.DataFrame:
     stimuli = {name: build_stimuli(Protocol(**changes)).take(cells) for name, changes in VARIANTS.items()}
     rows: dict[tuple[str, str], dict[str, float]] = {}
     for spec in specs:
-        runner = CachedRunner(spec, cache)
+        embedder = CachedEmbedder(spec, cache)
         for name, shown in stimuli.items():
             print(f"{spec}: {name}", file=sys.stderr, flush=True)
-            distance = solve("adaptive", runner, shown).distance
+            distance = solve("adaptive", embedder, shown).distance
             for cosine, dtype in COSINES.items():
                 row = rows.setdefault((name, cosine), {"chance": iou(np.zeros(distance.shape), shown.inside).mean()})
                 row[spec] = iou(with_rounded_cosine(distance, dtype), shown.inside).mean()

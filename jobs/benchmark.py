@@ -11,16 +11,16 @@ from pathlib import Path
 
 import torch
 
-from encoder_probe.devices import choose_device, device_name, fast_half_types
-from encoder_probe.encoders import registry
 from encoder_probe.errors import ProbeError
-from encoder_probe.thresholds.protocol import Protocol
+from encoder_probe.models.devices import choose_device, device_name, fast_half_types
+from encoder_probe.models.encoders import registry
+from encoder_probe.stimuli.protocol import Protocol
 from jobs import check_roster
-from jobs.cached_runner import DOWNLOADABLE
+from jobs.cached_embedder import DOWNLOADABLE
 from jobs.random_weights import saved_with_random_weights
 from jobs.speed import comparison, precision, profile, projection, scaling, start_up
-from jobs.speed.heats import Track
 from jobs.speed.targets import Target, print_targets
+from jobs.speed.timings import Timer
 
 PARTS = ("comparison", "errors", "auto", "scaling", "start-up", "profile", "roster", "projection")
 
@@ -69,7 +69,7 @@ def _processor() -> str:
 def _measure(args: argparse.Namespace) -> list[Target]:
     device = choose_device(args.device)
     parts = args.parts or (PARTS if device.type == "cuda" else PARTS[:-1])
-    track = Track(args.out, device.type, args.threads, args.resume, args.peer_python)
+    timer = Timer(args.out, device.type, args.threads, args.resume, args.peer_python)
     weights = "RANDOM weights" if args.random_weights else "pretrained weights"
     print(f"{device_name(device)}, {args.threads} threads of {_processor()}, torch {torch.__version__}, {weights}")
     print(f"Half types with instructions here: {', '.join(fast_half_types(device)) or 'none'}\n")
@@ -79,11 +79,11 @@ def _measure(args: argparse.Namespace) -> list[Target]:
     }
     targets = []
     if "comparison" in parts:
-        targets += comparison.run(track, specs, Protocol(), args.slow_cells, args.exact_cells)
+        targets += comparison.run(timer, specs, Protocol(), args.slow_cells, args.exact_cells)
     if "auto" in parts:
-        targets += precision.speeds(track, specs, Protocol(), args.auto_cells)
+        targets += precision.speeds(timer, specs, Protocol(), args.auto_cells)
     if "scaling" in parts:
-        targets += scaling.run(track, specs[args.encoders[0]], Protocol())
+        targets += scaling.run(timer, specs[args.encoders[0]], Protocol())
     if "start-up" in parts:
         targets += start_up.run()
     torch.set_num_threads(args.threads)

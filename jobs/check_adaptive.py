@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from encoder_probe.thresholds.field import Palette
-from encoder_probe.thresholds.protocol import Protocol
-from encoder_probe.thresholds.scoring import iou
-from encoder_probe.thresholds.solvers import solve
-from encoder_probe.thresholds.stimuli import build_stimuli
-from jobs.cached_runner import DOWNLOADABLE, CachedRunner
+from encoder_probe.experiments.thresholds.field import Palette
+from encoder_probe.experiments.thresholds.scoring import iou
+from encoder_probe.experiments.thresholds.solvers import solve
+from encoder_probe.stimuli.cells import build_stimuli
+from encoder_probe.stimuli.protocol import Protocol
+from jobs.cached_embedder import DOWNLOADABLE, CachedEmbedder
 from jobs.speed.targets import CELL_TOLERANCE, MEAN_TOLERANCE
 
 
@@ -29,8 +29,8 @@ def main() -> int:
     print("| encoder | cells | largest IoU error | mean absolute error | passes per cell |\n|---|---|---|---|---|")
     missed = False
     for spec in args.encoders:
-        runner = CachedRunner(spec, args.cache)
-        exact, adaptive = solve("exact", runner, stimuli), solve("adaptive", runner, stimuli)
+        embedder = CachedEmbedder(spec, args.cache)
+        exact, adaptive = solve("exact", embedder, stimuli), solve("adaptive", embedder, stimuli)
         error = np.abs(iou(adaptive.distance, stimuli.inside) - iou(exact.distance, stimuli.inside))
         passes = Palette.of(stimuli).forward_passes(adaptive.measured).mean()
         print(f"| {spec} | {len(error)} | {error.max():.4f} | {error.mean():.4f} | {passes:.1f} |", flush=True)

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 
 import torch
 
-from encoder_probe.devices import choose_device
-from encoder_probe.encoders import registry
-from encoder_probe.encoders.guard import TOLERANCE
-from encoder_probe.encoders.runner import Runner
 from encoder_probe.errors import describe
-from encoder_probe.thresholds.protocol import Protocol
-from encoder_probe.thresholds.stimuli import build_stimuli
+from encoder_probe.models.devices import choose_device
+from encoder_probe.models.encoders import registry
+from encoder_probe.models.encoders.embedder import Embedder
+from encoder_probe.models.encoders.guard import TOLERANCE
+from encoder_probe.stimuli.cells import build_stimuli
+from encoder_probe.stimuli.protocol import Protocol
 from jobs.random_weights import with_random_weights
 from jobs.speed.precision import LEAST_SHARE_IN_HALF, accuracy
 from jobs.speed.targets import Target
@@ -26,7 +26,7 @@ def check(spec: str, device: torch.device) -> str:
     torch.manual_seed(0)
     encoder = with_random_weights(spec)
     stimuli = build_stimuli(Protocol(hues=(40, 220), chromas=(20,), samples=2))
-    half = accuracy(Runner(encoder, device, "fp32", 4), stimuli, ["fp16"])["fp16"]
+    half = accuracy(Embedder(encoder, device, "fp32", 4), stimuli, ["fp16"])["fp16"]
     if not half.typical_chord >= 0:
         raise ValueError("the embeddings are zero or not finite")
     facts = [f"{encoder.render.size[0]} px", encoder.readout, f"{'flat' if encoder.flat_maps else 'full'} maps"]

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import xarray as xr
 
-from encoder_probe.encoders.stage import CHECKPOINT, RESULT
+from encoder_probe.experiments.encoder_base.experiment import CHECKPOINT, RESULT
+from encoder_probe.experiments.thresholds.experiment import ThresholdStage
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.study import Study
-from encoder_probe.thresholds.stage import ThresholdStage
 
 LABELS = [f"python:jobs.fault_encoders:{name}" for name in ("first", "second", "third")]
 SETTINGS = [

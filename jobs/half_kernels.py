@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from encoder_probe.encoders.flat import FlatMap
+from encoder_probe.models.encoders.flat import FlatMap
 
 aten = torch.ops.aten
 _HALF = (torch.float16, torch.bfloat16)

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from encoder_probe.encoders import registry
-from encoder_probe.encoders.base import Encoder
-from encoder_probe.encoders.options import EncoderOptions
 from encoder_probe.errors import ProbeError
+from encoder_probe.models.encoders import registry
+from encoder_probe.models.encoders.base import Encoder
+from encoder_probe.models.options import EncoderOptions
 
 
 def with_random_weights(spec: str) -> Encoder:
@@ -16,20 +16,20 @@ def with_random_weights(spec: str) -> Encoder:
     if backend == "timm":
         import timm
 
-        from encoder_probe.encoders import timm_backend
+        from encoder_probe.models.encoders import timm_backend
 
         config = timm.get_pretrained_cfg(name)
         return timm_backend.adapt(timm.create_model(name, pretrained=False, num_classes=config.num_classes))
     if backend == "open_clip":
         import open_clip
 
-        from encoder_probe.encoders import open_clip_backend
+        from encoder_probe.models.encoders import open_clip_backend
 
         open_clip_backend.registry_entry(name)  # checks the tag and its activation
         return open_clip_backend.adapt(open_clip.create_model(name.partition("/")[0], pretrained_text=False))
     import diffusers
 
-    from encoder_probe.encoders import diffusers_backend
+    from encoder_probe.models.encoders import diffusers_backend
 
     # The VAEs' own configs are on the hub, so this is the Stable Diffusion layout written out.
     third = "stable-diffusion-3" in name

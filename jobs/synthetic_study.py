@@ -13,14 +13,14 @@ from pathlib import Path
 
 import numpy as np
 
-from encoder_probe.encoders import registry
-from encoder_probe.encoders.stage import RESULT
+from encoder_probe.experiments.encoder_base.experiment import RESULT
+from encoder_probe.experiments.thresholds.field import Field
+from encoder_probe.models.encoders import registry
+from encoder_probe.stimuli.cells import build_stimuli
+from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.records import Record
 from encoder_probe.store.result import Result
 from encoder_probe.store.study import Study
-from encoder_probe.thresholds.field import Field
-from encoder_probe.thresholds.protocol import Protocol
-from encoder_probe.thresholds.stimuli import build_stimuli
 
 
 def write_study(out: Path, labels: list[str], protocol: Protocol) -> None:

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import settings
 
 from encoder_probe import cli
-from encoder_probe.sweep import housekeeping
+from encoder_probe.cli import maintenance
 
+pytest_plugins = ["cube_fixtures", "vlm_fixtures"]
 ROOT = Path(__file__).parents[1]
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -57,10 +58,10 @@ class Outcome:
 @pytest.fixture
 def command(capfd, monkeypatch):
     """Runs the command line in this process. The slow report is built only on request."""
-    build_report, handler = housekeeping._report, signal.getsignal(signal.SIGTERM)
+    build_report, handler = maintenance._report, signal.getsignal(signal.SIGTERM)
 
     def run(*arguments, report=False):
-        monkeypatch.setattr(housekeeping, "_report", build_report if report else lambda out: None)
+        monkeypatch.setattr(maintenance, "_report", build_report if report else lambda out: None)
         capfd.readouterr()
         outcome = Outcome(cli.main([str(argument) for argument in arguments]), "".join(capfd.readouterr()))
         assert "Traceback" not in outcome.text

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 import xarray as xr
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from encoder_probe.encoders.options import PLAIN
+from encoder_probe.experiments.vlm_base.experiment import selection_of
+from encoder_probe.models.options import PLAIN
+from encoder_probe.models.vlm.replies import all_replies
+from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import provenance_by_encoder
 from encoder_probe.store.records import Record
 from encoder_probe.store.study import Study
-from encoder_probe.thresholds.protocol import Protocol
-from encoder_probe.vlm.replies import all_replies
-from encoder_probe.vlm.stage import selection_of
 
 
 def _value(value: object) -> str:

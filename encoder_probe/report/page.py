@@ -10,19 +10,19 @@ from markupsafe import Markup
 
 from encoder_probe.console import show
 from encoder_probe.report.exports import Exports
+from encoder_probe.stage import stage_class, studies_in
 from encoder_probe.store.atomic import clear_scratch
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.locks import locked
 from encoder_probe.store.study import Study
-from encoder_probe.sweep.stage import stage_class, studies_in
 
 
 def _asset(name: str) -> Markup:
-    return Markup((resources.files("encoder_probe.report") / "assets" / name).read_text(encoding="utf-8"))
+    return Markup((resources.files("encoder_probe") / name).read_text(encoding="utf-8"))
 
 
 def _section(study: Study, exports: Exports) -> dict[str, Any]:
-    module = importlib.import_module(f"encoder_probe.report.{study.stage}_section")
+    module = importlib.import_module(f"encoder_probe.experiments.{study.stage}.section")
     cube = open_cube(study.cube)
     rows = set(cube[stage_class(study.stage).row].values)
     left = {}
@@ -45,6 +45,8 @@ def build_report(out: Path) -> Path:
         for folder in (exports.folder, exports.folder / "figures", exports.folder / "tables"):
             clear_scratch(folder, "")
         sections = [_section(study, exports) for study in studies_in(out) if study.cube.exists()]
-        page = templates.get_template("page.html").render(study=out.resolve().name, sections=sections, asset=_asset)
+        page = templates.get_template("report/assets/page.html").render(
+            study=out.resolve().name, sections=sections, asset=_asset
+        )
         exports.write("index.html", page.encode())
     return exports.folder / "index.html"

@@ -1,1 +1,1 @@
-"""Asks vision-language models questions, and keeps every reply. Each benchmark builds and grades its own."""
+"""Public names for the VLM experiments. The code is in `experiments`."""

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from encoder_probe.devices import fast_half_types
-from encoder_probe.thresholds.protocol import Protocol
+from encoder_probe.models.devices import fast_half_types
+from encoder_probe.stimuli.protocol import Protocol
 from jobs.markdown import print_rows
-from jobs.speed.heats import DidNotRun, Heat, Track
 from jobs.speed.targets import CELL_TOLERANCE, MEAN_TOLERANCE, Target
+from jobs.speed.timings import DidNotRun, Timer, Timing
 
 Contender = tuple[str, str]  # kind, precision
 BASELINE, EXACT, ADAPTIVE = ("plain loop", "fp32"), ("exact", "fp32"), ("adaptive", "fp32")
@@ -21,40 +21,40 @@ AUTO = ("adaptive", "auto")  # where the device has half instructions; elsewhere
 ON_GPU = [*ON_CPU, ("plain loop", "fp16"), (BARE[0], "fp16"), (BARE[1], "fp16_plain"), ("exact", "auto")]
 
 
-def iou_error(heat: Heat, exact: Heat) -> NDArray[np.float64]:
+def iou_error(timing: Timing, exact: Timing) -> NDArray[np.float64]:
     """In the cells that both ran."""
-    assert heat.iou is not None and exact.iou is not None
-    _, own, true = np.intersect1d(heat.cells, exact.cells, return_indices=True)
-    return np.abs(heat.iou[own] - exact.iou[true])
+    assert timing.iou is not None and exact.iou is not None
+    _, own, true = np.intersect1d(timing.cells, exact.cells, return_indices=True)
+    return np.abs(timing.iou[own] - exact.iou[true])
 
 
-def speed_up(heats: Mapping[Contender, Heat], contender: Contender, over: Contender = BASELINE) -> float:
-    return heats[over].seconds_per_cell / heats[contender].seconds_per_cell
+def speed_up(timings: Mapping[Contender, Timing], contender: Contender, over: Contender = BASELINE) -> float:
+    return timings[over].seconds_per_cell / timings[contender].seconds_per_cell
 
 
-def _row(heats: Mapping[Contender, Heat], contender: Contender) -> dict[str, object]:
-    heat = heats[contender]
+def _row(timings: Mapping[Contender, Timing], contender: Contender) -> dict[str, object]:
+    timing = timings[contender]
     row: dict[str, object] = {
-        "cells": "" if heat.iou is None else len(heat.cells),
-        "s per cell": f"{heat.seconds_per_cell:.3g}",
-        "speed-up": f"{speed_up(heats, contender):.1f}",
-        "passes per cell": f"{heat.passes / len(heat.cells):.0f}",
-        "peak GB": f"{heat.peak_bytes / 1e9:.2f}",
-        "loading s": f"{heat.load_seconds:.0f}",
+        "cells": "" if timing.iou is None else len(timing.cells),
+        "s per cell": f"{timing.seconds_per_cell:.3g}",
+        "speed-up": f"{speed_up(timings, contender):.1f}",
+        "passes per cell": f"{timing.passes / len(timing.cells):.0f}",
+        "peak GB": f"{timing.peak_bytes / 1e9:.2f}",
+        "loading s": f"{timing.load_seconds:.0f}",
     }
-    if heat.gpu_bytes:
-        row["GPU GB"] = f"{heat.gpu_bytes / 1e9:.2f}"
-    if heat.iou is not None and contender != EXACT:
-        error = iou_error(heat, heats[EXACT])
+    if timing.gpu_bytes:
+        row["GPU GB"] = f"{timing.gpu_bytes / 1e9:.2f}"
+    if timing.iou is not None and contender != EXACT:
+        error = iou_error(timing, timings[EXACT])
         row["IoU error: largest, mean"] = f"{error.max():.4f}, {error.mean():.4f}"
-    return row | ({"guard": heat.guard} if heat.guard else {})
+    return row | ({"guard": timing.guard} if timing.guard else {})
 
 
-def _targets(by_encoder: Mapping[str, Mapping[Contender, Heat]]) -> list[Target]:
+def _targets(by_encoder: Mapping[str, Mapping[Contender, Timing]]) -> list[Target]:
     everyone = by_encoder.values()
-    ratios = [speed_up(heats, ADAPTIVE) for heats in everyone]
-    errors = [iou_error(heats[ADAPTIVE], heats[EXACT]) for heats in everyone]
-    share_of = {kind: min(speed_up(heats, EXACT, (kind, "fp32")) for heats in everyone) for kind in BARE}
+    ratios = [speed_up(timings, ADAPTIVE) for timings in everyone]
+    errors = [iou_error(timings[ADAPTIVE], timings[EXACT]) for timings in everyone]
+    share_of = {kind: min(speed_up(timings, EXACT, (kind, "fp32")) for timings in everyone) for kind in BARE}
     targets = [
         Target("adaptive's speed-up, geometric mean", geometric_mean(ratios), "≥", 15),
         Target("adaptive's speed-up, least", min(ratios), "≥", 8),
@@ -62,8 +62,8 @@ def _targets(by_encoder: Mapping[str, Mapping[Contender, Heat]]) -> list[Target]
         Target("adaptive's mean IoU error, worst encoder", max(error.mean() for error in errors), "≤", MEAN_TOLERANCE),
         *(Target(f"exact's share of the rate of {kind}, least", share, "≥", 0.9) for kind, share in share_of.items()),
     ]
-    if all(AUTO in heats for heats in everyone):
-        worst = max(iou_error(heats[AUTO], heats[EXACT]).max() for heats in everyone)
+    if all(AUTO in timings for timings in everyone):
+        worst = max(iou_error(timings[AUTO], timings[EXACT]).max() for timings in everyone)
         targets += [
             Target("auto's speed-up, geometric mean", geometric_mean(speed_up(h, AUTO) for h in everyone), "≥", 45),
             Target("auto's largest IoU error", worst, "≤", CELL_TOLERANCE),
@@ -72,27 +72,27 @@ def _targets(by_encoder: Mapping[str, Mapping[Contender, Heat]]) -> list[Target]
 
 
 def run(
-    track: Track, specs: Mapping[str, str], protocol: Protocol, slow_cells: int, exact_cells: Mapping[str, int]
+    timer: Timer, specs: Mapping[str, str], protocol: Protocol, slow_cells: int, exact_cells: Mapping[str, int]
 ) -> list[Target]:
     """`specs` maps each encoder's name to what is loaded for it."""
-    by_encoder: dict[str, dict[Contender, Heat]] = {}
+    by_encoder: dict[str, dict[Contender, Timing]] = {}
     rows, notes = [], []
-    has_half = bool(fast_half_types(torch.device(track.device)))
-    contenders = (ON_GPU if track.device == "cuda" else ON_CPU) + [AUTO] * has_half
+    has_half = bool(fast_half_types(torch.device(timer.device)))
+    contenders = (ON_GPU if timer.device == "cuda" else ON_CPU) + [AUTO] * has_half
     for name, spec in specs.items():
-        heats = by_encoder[name] = {}
+        timings = by_encoder[name] = {}
         cells = {"exact": exact_cells[name], "adaptive": protocol.cells} | dict.fromkeys(BARE, 1)
         for kind, precision in contenders:
             try:
-                heats[kind, precision] = track.run(spec, kind, precision, protocol, cells.get(kind, slow_cells))
+                timings[kind, precision] = timer.run(spec, kind, precision, protocol, cells.get(kind, slow_cells))
             except DidNotRun as error:
                 if kind != "thingsvision":
                     raise DidNotRun(f"{name}, {kind}: {error}") from error
                 notes.append(f"thingsvision did not run: {error}.")
-        for kind, precision in heats:
+        for kind, precision in timings:
             contender = f"{kind}, {precision}" if has_half else kind
-            rows.append({"encoder": name, "contender": contender} | _row(heats, (kind, precision)))
-        if peer := heats.get(("thingsvision", "fp32")):
+            rows.append({"encoder": name, "contender": contender} | _row(timings, (kind, precision)))
+        if peer := timings.get(("thingsvision", "fp32")):
             notes.append(f"thingsvision ran on torch {peer.torch}.")
     print_rows(rows)
     print(*dict.fromkeys(notes), sep="\n", end="\n\n")

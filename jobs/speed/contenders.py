@@ -74,8 +74,8 @@ def bare(request: Request) -> Run:
 
 
 def _our_encoder(request: Request) -> tuple[Any, Any]:
-    from encoder_probe.encoders import registry
-    from encoder_probe.encoders.options import EncoderOptions
+    from encoder_probe.models.encoders import registry
+    from encoder_probe.models.options import EncoderOptions
 
     options = EncoderOptions(device=request["device"], precision=request["precision"])
     return registry.load(request["spec"], options).to(torch.device(request["device"])), options
@@ -83,25 +83,25 @@ def _our_encoder(request: Request) -> tuple[Any, Any]:
 
 def bare_flat(request: Request) -> Run:
     """The forward pass as our solvers make it; in half precision, without centring."""
-    from encoder_probe.devices import computing_in
-    from encoder_probe.encoders.runner import Runner
+    from encoder_probe.models.devices import computing_in
+    from encoder_probe.models.encoders.embedder import Embedder
 
-    runner = Runner(_our_encoder(request)[0], torch.device(request["device"]), request["precision"], None)
+    embedder = Embedder(_our_encoder(request)[0], torch.device(request["device"]), request["precision"], None)
 
     def run(cells: NDArray[np.float32]) -> dict[str, Any]:
-        colors = torch.from_numpy(np.resize(cells[0], (runner.batch_size, 3))).to(runner.device)
-        with computing_in(runner.precision, runner.device):
-            return _repeat(request, lambda: runner.encoder(colors), len(colors), cells.shape[1])
+        colors = torch.from_numpy(np.resize(cells[0], (embedder.batch_size, 3))).to(embedder.device)
+        with computing_in(embedder.precision, embedder.device):
+            return _repeat(request, lambda: embedder.encoder(colors), len(colors), cells.shape[1])
 
     return run
 
 
 def ours(request: Request) -> Run:
     """Timed with all that the product does after loading: the stimuli, the weights' digest, the trials, the guard."""
-    from encoder_probe.thresholds.field import Palette
-    from encoder_probe.thresholds.measure import ThresholdMeasurement
-    from encoder_probe.thresholds.protocol import Protocol
-    from encoder_probe.thresholds.stimuli import build_stimuli
+    from encoder_probe.experiments.thresholds.field import Palette
+    from encoder_probe.experiments.thresholds.measure import ThresholdMeasurement
+    from encoder_probe.stimuli.cells import build_stimuli
+    from encoder_probe.stimuli.protocol import Protocol
 
     (encoder, options), solver = _our_encoder(request), request["kind"].partition(",")[0]
 

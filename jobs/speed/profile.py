@@ -6,36 +6,36 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from encoder_probe.devices import timed
-from encoder_probe.encoders import registry
-from encoder_probe.encoders.options import EncoderOptions
-from encoder_probe.encoders.runner import Runner
-from encoder_probe.thresholds.protocol import Protocol
-from encoder_probe.thresholds.solvers import solve
-from encoder_probe.thresholds.stimuli import Stimuli, build_stimuli
+from encoder_probe.experiments.thresholds.solvers import solve
+from encoder_probe.models.devices import timed
+from encoder_probe.models.encoders import registry
+from encoder_probe.models.encoders.embedder import Embedder
+from encoder_probe.models.options import EncoderOptions
+from encoder_probe.stimuli.cells import Stimuli, build_stimuli
+from encoder_probe.stimuli.protocol import Protocol
 from jobs.markdown import print_rows
-from jobs.speed.heats import spread_cells
+from jobs.speed.timings import spread_cells
 
 
-def _share_in_the_model(runner: Runner, solver: str, stimuli: Stimuli) -> float:
-    readout, inside = runner.encoder.readout_fn, 0.0
+def _share_in_the_model(embedder: Embedder, solver: str, stimuli: Stimuli) -> float:
+    readout, inside = embedder.encoder.readout_fn, 0.0
 
     def clocked(model: nn.Module, images: Tensor) -> Tensor:
         nonlocal inside
-        embeddings, seconds = timed(lambda: readout(model, images), runner.device)
+        embeddings, seconds = timed(lambda: readout(model, images), embedder.device)
         inside += seconds
         return embeddings
 
-    runner.forward = replace(runner.encoder, readout_fn=clocked)
-    _, whole = timed(lambda: solve(solver, runner, stimuli), runner.device)
+    embedder.forward = replace(embedder.encoder, readout_fn=clocked)
+    _, whole = timed(lambda: solve(solver, embedder, stimuli), embedder.device)
     return inside / whole
 
 
-def _costliest_operators(runner: Runner) -> str:
+def _costliest_operators(embedder: Embedder) -> str:
     with torch.profiler.profile() as profile:
-        runner.embed(torch.rand(runner.batch_size, 3, device=runner.device))
+        embedder.embed(torch.rand(embedder.batch_size, 3, device=embedder.device))
     spent = {
-        event.key.removeprefix("aten::"): event.self_device_time_total if runner.on_gpu else event.self_cpu_time_total
+        event.key.removeprefix("aten::"): event.self_device_time_total if embedder.on_gpu else event.self_cpu_time_total
         for event in profile.key_averages()
         if event.key.startswith("aten::")
     }
@@ -46,12 +46,12 @@ def _costliest_operators(runner: Runner) -> str:
 def run(device: torch.device, specs: Mapping[str, str], protocol: Protocol) -> None:
     rows = []
     for name, spec in specs.items():
-        runner = Runner(registry.load(spec, EncoderOptions()), device, "fp32", None)
-        row = {"encoder": name, "costliest operators": _costliest_operators(runner)}
+        embedder = Embedder(registry.load(spec, EncoderOptions()), device, "fp32", None)
+        row = {"encoder": name, "costliest operators": _costliest_operators(embedder)}
         # A CPU gets a few batches of each solver; a GPU, all of it.
-        cells = spread_cells(protocol.cells, protocol.cells if runner.on_gpu else 2)
-        short = protocol if runner.on_gpu else replace(protocol, samples=2 * runner.batch_size)
+        cells = spread_cells(protocol.cells, protocol.cells if embedder.on_gpu else 2)
+        short = protocol if embedder.on_gpu else replace(protocol, samples=2 * embedder.batch_size)
         few = {"exact": build_stimuli(short).take(cells), "adaptive": build_stimuli(protocol).take(cells)}
-        shares = {solver: _share_in_the_model(runner, solver, stimuli) for solver, stimuli in few.items()}
+        shares = {solver: _share_in_the_model(embedder, solver, stimuli) for solver, stimuli in few.items()}
         rows.append(row | {f"{solver}: time in the model": f"{share:.1%}" for solver, share in shares.items()})
     print_rows(rows)

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from encoder_probe.thresholds.protocol import Protocol
+from encoder_probe.stimuli.protocol import Protocol
 from jobs.markdown import print_rows
-from jobs.speed.heats import Track
 from jobs.speed.targets import Target
+from jobs.speed.timings import Timer
 
 
 def _with_hues(protocol: Protocol, count: int) -> Protocol:
     return replace(protocol, hues=tuple(np.linspace(0, 360, count, endpoint=False).tolist()))
 
 
-def run(track: Track, spec: str, protocol: Protocol) -> list[Target]:
+def run(timer: Timer, spec: str, protocol: Protocol) -> list[Target]:
     """Adaptive starts from five hues. Exact starts from one cell, since each costs the same."""
     starts = {
         "adaptive": _with_hues(protocol, 5),
@@ -22,15 +22,15 @@ def run(track: Track, spec: str, protocol: Protocol) -> list[Target]:
     }
     rows, targets = [], []
     for solver, start in starts.items():
-        base = track.run(spec, solver, "fp32", start, start.cells)
+        base = timer.run(spec, solver, "fp32", start, start.cells)
         larger = {
             "cells": _with_hues(start, 10 * len(start.hues)),
             "samples": replace(start, samples=10 * start.samples),
         }
         for axis, grown in larger.items():
-            heat = track.run(spec, solver, "fp32", grown, grown.cells)
-            time, passes = heat.seconds / base.seconds, heat.passes / base.passes
-            memory = max(heat.peak_bytes / base.peak_bytes, heat.gpu_bytes / max(base.gpu_bytes, 1))
+            timing = timer.run(spec, solver, "fp32", grown, grown.cells)
+            time, passes = timing.seconds / base.seconds, timing.passes / base.passes
+            memory = max(timing.peak_bytes / base.peak_bytes, timing.gpu_bytes / max(base.gpu_bytes, 1))
             growth = {"time": time, "passes": passes, "peak memory": memory}
             sizes = f"{start.cells} × {start.samples} → {grown.cells} × {grown.samples}"
             rows.append({"solver": solver, "cells × samples": sizes} | {k: f"×{v:.2f}" for k, v in growth.items()})

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from encoder_probe import config, probe, report
+from encoder_probe import probe, report
+from encoder_probe.cli import config
 from encoder_probe.report.commands import measuring_commands, protocol_settings
 from encoder_probe.report.exports import to_latex
 from encoder_probe.report.page import build_report
-from encoder_probe.thresholds.protocol import Protocol
+from encoder_probe.stimuli.protocol import Protocol
 
 FIGURES = [
     report.plot_fields,

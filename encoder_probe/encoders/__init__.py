@@ -1,1 +1,0 @@
-"""One interface over every model library. Only the backends and `runner` import torch."""

@@ -1,0 +1,1 @@
+"""Asks and grades ColorBench's questions."""

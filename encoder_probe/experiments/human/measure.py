@@ -1,0 +1,21 @@
+"""The length between an encoder's embeddings of each pair."""
+
+import numpy as np
+
+from encoder_probe.color.spaces import Floats
+from encoder_probe.experiments.encoder_base.pair_measurement import PairMeasurement
+from encoder_probe.models.encoders.base import Encoder
+from encoder_probe.models.options import EncoderOptions
+from encoder_probe.store.result import Arrays
+
+
+class HumanMeasurement(PairMeasurement):
+    """The chord between unit embeddings: cosine distance is quadratic in a small step, and judgements are not."""
+
+    def __init__(self, label: str, encoder: Encoder, options: EncoderOptions, srgb: Floats) -> None:
+        colors, ends = np.unique(srgb.reshape(-1, 3).astype(np.float32), axis=0, return_inverse=True)
+        super().__init__(label, encoder, options, colors, ends.reshape(-1, 2))
+
+    def final_arrays(self) -> Arrays:
+        points = self.points()
+        return {"length": np.array([np.linalg.norm(points[first] - points[second]) for first, second in self.pairs])}

@@ -1,0 +1,1 @@
+"""Asks what the colour vision plates show, and judges the replies."""

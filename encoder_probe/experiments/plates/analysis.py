@@ -1,0 +1,138 @@
+"""Tables from the answered questions (see intervals.answered). Control plates are in no accuracy but their own."""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from encoder_probe.experiments.plates.judge import ERRORS
+from encoder_probe.stats import accuracy_table, change_interval
+from encoder_probe.stimuli.plates.vocabulary import COUNTS
+
+JUDGES = {"correct": "deterministic", "correct_llm": "LLM", "correct_human": "human"}
+CONTRAST_BANDS = {"<12": 12, "12–20": 20, "20–30": 30, "≥30": np.inf}  # ΔE00
+
+
+def _plates(answers: pd.DataFrame) -> pd.DataFrame:
+    order = answers.assign(place=answers.category.map(list(COUNTS).index)).sort_values(["task", "place"], kind="stable")
+    return order[order.axis != "control"]
+
+
+def _scores(answers: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    table = accuracy_table(answers, by, meteor="meteor")
+    for score, name in JUDGES.items():
+        if score != "correct" and score in answers and answers[score].notna().any():
+            other = answers.groupby(by)[score].agg(**{f"{name.lower()}_judged": "count", name.lower(): "mean"})
+            # Beside the score, since a weak judge says yes to everything.
+            alike = (answers[score] == answers.correct).astype(float).where(answers[score].notna())
+            other[f"{name.lower()}_agreement"] = answers.assign(alike=alike).groupby(by).alike.mean()
+            table = table.join(other, on=by)
+    return table
+
+
+def by_category(answers: pd.DataFrame) -> pd.DataFrame:
+    return _scores(_plates(answers), ["model", "task", "category"])
+
+
+def by_task(answers: pd.DataFrame) -> pd.DataFrame:
+    """`accuracy` is over the questions answered; `weighted` weighs the categories as the full set does."""
+    categories = by_category(answers)
+    shares = categories.accuracy * categories.category.map(COUNTS).astype(float) / sum(COUNTS.values())
+    weighted = shares.groupby([categories.model, categories.task]).sum(min_count=len(COUNTS)).rename("weighted")
+    return _scores(_plates(answers), ["model", "task"]).join(weighted, on=["model", "task"])
+
+
+def by_axis(answers: pd.DataFrame) -> pd.DataFrame:
+    order = ["hue", "protan", "deutan", "tritan", "control"]
+    ordered = answers.assign(place=answers.axis.map(order.index)).sort_values(["task", "place"], kind="stable")
+    return accuracy_table(ordered, ["model", "task", "axis"])
+
+
+def by_contrast(answers: pd.DataFrame) -> pd.DataFrame:
+    place = np.where(
+        answers.axis == "control", len(CONTRAST_BANDS), np.digitize(answers.contrast, list(CONTRAST_BANDS.values()))
+    )
+    banded = answers.assign(place=place, contrast=np.array([*CONTRAST_BANDS, "control"], dtype=object)[place])
+    return accuracy_table(banded.sort_values(["task", "place"], kind="stable"), ["model", "task", "contrast"])
+
+
+def error_shares(answers: pd.DataFrame) -> pd.DataFrame:
+    """Each type's share of the wrong replies."""
+    wrong = _plates(answers).query("correct == 0").groupby(["model", "task"], sort=False)
+    return wrong.agg(wrong=("correct", "size"), **{name: (f"error_{name}", "mean") for name in ERRORS}).reset_index()
+
+
+def _kappa(observed: float, expected: float) -> float:
+    return (observed - expected) / (1 - expected) if expected < 1 else np.nan
+
+
+def judge_agreement(answers: pd.DataFrame) -> pd.DataFrame:
+    """Each two judges on the replies that both judged, with Cohen's κ; and each against METEOR, with Pearson's r."""
+    rows = []
+    for first, second in combinations([*JUDGES, "meteor"], 2):
+        both = answers[[first, second]].dropna()
+        if len(both):
+            a, b = both.mean()
+            same = np.nan if second == "meteor" else (both[first] == both[second]).mean()
+            r = both[first].corr(both[second]) if (both.nunique() > 1).all() else np.nan
+            rows.append(
+                (
+                    JUDGES[first],
+                    JUDGES.get(second, "METEOR"),
+                    len(both),
+                    same,
+                    _kappa(same, a * b + (1 - a) * (1 - b)),
+                    r,
+                )
+            )
+    return pd.DataFrame(rows, columns=["first", "second", "replies", "agreement", "cohen_kappa", "pearson_r"])
+
+
+def rater_agreement(answers: pd.DataFrame) -> pd.DataFrame:
+    """Fleiss's κ is over the items with two raters or more, before any is set aside."""
+    rated, shared = answers[answers.raters > 0], answers[answers.raters > 1]
+    if rated.empty:
+        return pd.DataFrame()
+    yes = shared.raters_saying_correct.sum() / shared.raters.sum() if len(shared) else np.nan
+    agreement = shared.rater_agreement.mean()
+    row = {"items": len(rated), "with_several_raters": len(shared), "set_aside": int(rated.correct_human.isna().sum())}
+    return pd.DataFrame([row | {"agreement": agreement, "fleiss_kappa": _kappa(agreement, yes**2 + (1 - yes) ** 2)}])
+
+
+def correlations(answers: pd.DataFrame, benchmarks: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    """Pearson's r over models, which needs three; and the file's names that match no one model here."""
+    ours = _plates(answers).groupby(["model", "task"]).correct.mean().unstack()
+
+    def label_of(name: str) -> str | None:
+        names = {label: (label, label.partition(":")[2], label.rpartition("/")[2]) for label in ours.index}
+        found = [label for label in names if name.lower() in map(str.lower, names[label])]
+        return found[0] if len(found) == 1 else None
+
+    labels = benchmarks.model.map(label_of)
+    theirs = benchmarks.drop(columns="model")[labels.notna()].set_index(labels.dropna())
+    rows = []
+    for task in ours:
+        for benchmark in theirs:
+            pairs = pd.concat([ours[task], theirs[benchmark]], axis=1, keys=["ours", "theirs"]).dropna()
+            usable = len(pairs) >= 3 and (pairs.nunique() > 1).all()
+            rows.append(
+                (task, benchmark, len(pairs), *(stats.pearsonr(pairs.ours, pairs.theirs) if usable else [np.nan] * 2))
+            )
+    return pd.DataFrame(rows, columns=["task", "benchmark", "models", "pearson_r", "p"]), list(
+        benchmarks.model[labels.isna()]
+    )
+
+
+def before_and_after(answers: pd.DataFrame) -> pd.DataFrame:
+    """For the fine-tuning cube: each adapter against its base model, on the questions that both answered."""
+    tuned = answers[answers.tuned_from != ""]
+    pairs = tuned.merge(
+        answers, left_on=["tuned_from", "question"], right_on=["model", "question"], suffixes=("", "_before")
+    )
+    rows = []
+    for (model, task), part in pairs.groupby(["tuned_from", "task"]):
+        change = part.correct - part.correct_before
+        means = (part.correct_before.mean(), part.correct.mean(), change.mean())
+        rows.append((model, task, len(part), *means, *change_interval(change, part.group)))
+    return pd.DataFrame(rows, columns=["model", "task", "questions", "before", "after", "change", "low", "high"])

@@ -1,0 +1,57 @@
+"""Has a text model judge replies. Equal replies to equal answers are judged once."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from encoder_probe.models.vlm.options import ApiOptions, AskOptions
+from encoder_probe.models.vlm.replies import Line
+from encoder_probe.stimuli.plates.questions import answer_text
+from encoder_probe.stimuli.question import Question, stable_hash
+from encoder_probe.store.study import Study, slug
+
+_LOCAL_MAX_TOKENS = 6
+
+
+def judge_options(judge: Mapping[str, Any], settings: Mapping[str, Any], asking: AskOptions) -> AskOptions:
+    """The judge has its own server, key and prices, and shares the other `api` settings."""
+    own = {key: judge[key] for key in ("base_url", "key_env", "input_price", "output_price", "max_cost")}
+    if judge["base_url"] is None:
+        own |= {key: settings["api"][key] for key in ("base_url", "key_env")}
+    api = ApiOptions.checked({**settings["api"], **own, "extra_body": {}})
+    is_local = str(judge["model"]).startswith("hf:")
+    model = replace(asking.model, precision="auto")
+    return AskOptions(api, model, temperature=0, max_tokens=_LOCAL_MAX_TOKENS if is_local else None)
+
+
+def verdicts_file(study: Study, model: str, judge: str) -> Path:
+    return study.out / f"{study.stage}-judgements" / f"{slug(model)}.by.{slug(judge)}.jsonl"
+
+
+def verdicts_files(study: Study, model: str) -> list[Path]:
+    return list(verdicts_file(study, model, "").parent.glob(f"{slug(model)}.by.*.jsonl"))
+
+
+def case_for(question: Question, line: Line) -> Question:
+    """The reply is quoted as a JSON string, so that it cannot pass for part of the instructions."""
+    prompt = (
+        f"A picture shows: {answer_text(question.entry)}\n"
+        f"Asked what it shows, someone replied: {json.dumps(line['text'].strip(), ensure_ascii=False)}\n"
+        "Did they name exactly what it shows? A synonym counts; a part of it, or a list of guesses, does not. "
+        "Answer yes or no."
+    )
+    return Question(f"{stable_hash(prompt):016x}", prompt)
+
+
+def cases(questions: Iterable[Question], replies: Mapping[str, Line]) -> list[Question]:
+    found = (case_for(question, replies[question.id]) for question in questions if question.id in replies)
+    return list({case.id: case for case in found}.values())
+
+
+def verdict(line: Line | None) -> bool | None:
+    """None where the judge has not answered, or said neither."""
+    said = re.match(r"\W*(?:answer\W+)?(yes|no)\b(?! or\b)", line["text"], re.IGNORECASE) if line else None
+    return said[1].lower() == "yes" if said else None

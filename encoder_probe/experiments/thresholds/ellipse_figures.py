@@ -1,0 +1,103 @@
+"""The encoders' ellipses against the human ones. Clipping bends a field, so summaries use unclipped cells only."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse
+
+from encoder_probe.experiments.thresholds.statistics import models_first, ranked
+from encoder_probe.plotting import legend_below, new_figure, series_style, text, tidy
+
+_DRAWN = 3
+_MAGNIFIED = 1.5
+
+
+def _comparable(cube: xr.Dataset) -> xr.Dataset:
+    """The ellipse variables, NaN where the cell is clipped or the encoder's field is no ellipse."""
+    names = [f"{who}_{what}" for who in ("ellipse", "human") for what in ("angle", "ratio", "size", "fit")]
+    return cube[names].where((cube.clipped_fraction == 0) & cube.ellipse_size.notnull())
+
+
+def _growth(size: pd.Series, chroma: pd.Series) -> float:
+    usable = chroma > 0
+    return np.polyfit(np.log(chroma[usable]), np.log(size[usable]), 1)[0] if chroma[usable].nunique() > 1 else np.nan
+
+
+def ellipse_summary(cube: xr.Dataset) -> pd.DataFrame:
+    """Medians over cells. Growth is the slope of log size on log chroma, and people's is over the same cells."""
+    rows = []
+    cells = _comparable(ranked(cube)).reset_coords(drop=True).to_dataframe(["encoder", "chroma", "hue"]).reset_index()
+    for label, part in cells.dropna(subset="ellipse_size").groupby("encoder", sort=False):
+        rows.append(
+            {
+                "encoder": label,
+                "cells": len(part),
+                "orientation_error": ((part.ellipse_angle - part.human_angle + 90) % 180 - 90).abs().median(),
+                "ratio_error_factor": np.exp(np.log(part.ellipse_ratio / part.human_ratio).abs().median()),
+                "ratio": part.ellipse_ratio.median(),
+                "human_ratio": part.human_ratio.median(),
+                "size_growth": round(_growth(part.ellipse_size, part.chroma), 6),
+                "human_growth": _growth(part.human_size, part.chroma),
+                "fit": part.ellipse_fit.median(),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def plot_ellipses(cube: xr.Dataset) -> Figure:
+    """The best three models' ellipses over the human ones, and every model's size against chroma.
+
+    An embedding has no unit, so one factor per encoder makes its mean log size the human one.
+    """
+    cube = models_first(cube).sortby("chroma")
+    cells = _comparable(cube)
+    log_size, human_log_size = np.log(cells.ellipse_size), np.log(cells.human_size)
+    log_size = log_size - (log_size - human_log_size).mean(("chroma", "hue"))
+    figure = new_figure(12, 7)
+    grid = figure.add_gridspec(2, 2, width_ratios=(2, 1))
+    plane, growth = figure.add_subplot(grid[:, 0]), figure.add_subplot(grid[1, 1])
+    centre = figure.add_subplot(grid[0, 1])
+    low = cube.chroma.values.min()
+
+    def draw(angle: xr.DataArray, ratio: xr.DataArray, size: xr.DataArray, **look: object) -> None:
+        for row, column in np.argwhere(size.notnull().values):
+            inset = cube.chroma.values[row] == low and cube.sizes["chroma"] > 1
+            width = 2 * size.values[row, column] * (0.6 if inset else _MAGNIFIED)
+            stretch = np.sqrt(ratio.values[row, column])
+            at = tuple(cube.reference_lab.values[row, column, 1:])
+            patch = Ellipse(
+                at, width * stretch, width / stretch, angle=np.nan_to_num(angle.values[row, column]), fill=False, **look
+            )
+            (centre if inset else plane).add_patch(patch)
+
+    draw(
+        cube.human_angle,
+        cube.human_ratio,
+        cube.human_size.where(cube.clipped_fraction == 0),
+        linestyle="--",
+        linewidth=0.9,
+    )
+    human = np.exp(np.log(cube.human_size).where(cube.clipped_fraction == 0).mean("hue"))
+    growth.plot(cube.chroma, human, "k--", marker="_", label="human region")
+    for index, label in enumerate(cube.encoder.values):
+        sizes, style = np.exp(log_size[index].mean("hue")), series_style(index)
+        if index < _DRAWN:
+            draw(
+                cells.ellipse_angle[index],
+                cells.ellipse_ratio[index],
+                np.exp(log_size[index]),
+                color=style["color"],
+                linewidth=1,
+            )
+            growth.plot(cube.chroma, sizes, label=text(label), markersize=4, **style)
+        else:
+            growth.plot(cube.chroma, sizes, color="#d0d0d0", linewidth=0.6, zorder=0, label="other encoders")
+    for axes, title in ((plane, f"magnified {_MAGNIFIED:g}×"), (centre, f"chroma {low:g}, at 0.6×")):
+        axes.set(aspect="equal", xlabel="a*", ylabel="b*", visible=bool(axes.patches))
+        axes.set_title(title, fontsize=10)
+        axes.autoscale_view()
+        tidy(axes)
+    growth.set(xlabel="chroma", ylabel="size (a*b* units)", ylim=(0, None))
+    tidy(growth)
+    return legend_below(growth, 5)

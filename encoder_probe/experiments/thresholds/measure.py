@@ -1,0 +1,91 @@
+"""Measures one loaded encoder's thresholds."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from encoder_probe.color.spaces import Floats
+from encoder_probe.experiments.encoder_base.measurement import Measurement
+from encoder_probe.experiments.thresholds.adaptive import FEWEST_PASSES
+from encoder_probe.experiments.thresholds.field import Field
+from encoder_probe.experiments.thresholds.solvers import SOLVERS
+from encoder_probe.models.encoders.base import Encoder
+from encoder_probe.models.encoders.embedder import Colors
+from encoder_probe.models.encoders.guard import SPOTS
+from encoder_probe.models.options import EncoderOptions
+from encoder_probe.stimuli.cells import Stimuli
+from encoder_probe.store.result import Arrays, Result
+
+
+class CellMeasurement(Measurement):
+    """On the protocol's cells. The anchor is the reference, and each pair is the reference and a sample."""
+
+    def __init__(
+        self, label: str, encoder: Encoder, stimuli: Stimuli, solver: str, options: EncoderOptions, **settings: Any
+    ) -> None:
+        self.stimuli, self.solver = stimuli, "exact" if encoder.euclidean else solver
+        super().__init__(label, encoder, options, solver=self.solver, **settings)
+
+    def passes_left(self) -> int:
+        per_cell = self.stimuli.protocol.samples if self.solver == "exact" else FEWEST_PASSES
+        return int((~self.finished()).sum()) * per_cell
+
+    def cell_colors(self, cell: int) -> tuple[Colors, Colors]:
+        reference = self.stimuli.reference_srgb[cell]
+        return reference, np.stack(np.broadcast_arrays(reference, self.stimuli.srgb[cell]), axis=1)
+
+    def spot_samples(self, cell: int, measured: NDArray[np.bool_]) -> NDArray[np.intp]:
+        """A sample that was clipped to the reference's own colour would check nothing."""
+        differs = (self.stimuli.srgb[cell] != self.stimuli.reference_srgb[cell]).any(axis=1)
+        return np.random.default_rng(cell).permutation(np.flatnonzero(measured & differs))[:SPOTS]
+
+
+class ThresholdMeasurement(CellMeasurement):
+    def __init__(self, label: str, encoder: Encoder, stimuli: Stimuli, solver: str, options: EncoderOptions) -> None:
+        super().__init__(label, encoder, stimuli, solver, options)
+        self._field = Field.empty(stimuli)
+
+    def measure(self) -> Iterator[float]:
+        self.embedder.prepare_for(self.passes_left())
+        return SOLVERS[self.solver](self.embedder, self.stimuli, self._field)
+
+    def finished(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self._field.distance.max(axis=1))
+
+    def spots(self, cell: int) -> tuple[Colors, Floats, int]:
+        measured = self._field.measured[cell]
+        samples = self.spot_samples(cell, measured)
+        chords = np.sqrt(2 * self._field.distance[cell, samples, None].astype(float))
+        return self.cell_colors(cell)[1][samples], chords, int(measured.sum())
+
+    def forget(self, cells: NDArray[np.bool_]) -> None:
+        self._field.embeddings.clear()
+        self._field.distance[cells], self._field.measured[cells] = np.nan, False
+
+    def progress_arrays(self) -> Arrays:
+        return self._field.to_arrays()
+
+    def restore(self, arrays: Arrays) -> None:
+        self._field = Field.from_arrays(arrays)
+
+    def final_arrays(self) -> Arrays:
+        checks = {"centred": self.guard.passed, "chord_error": self.guard.error} if self.guard else {}
+        return self._field.to_arrays() | checks
+
+    def behaves_as(self, earlier: Result) -> bool:
+        """Measures a few of the earlier distances again."""
+        field, embedder, stimuli = Field.from_arrays(earlier.arrays), self.embedder, self.stimuli
+        cells, samples = np.nonzero(field.measured & ~np.isnan(field.distance))
+        if not len(cells):
+            return False
+        spread = np.linspace(0, len(cells) - 1, 16).astype(int)
+        cells, samples = cells[spread], samples[spread]
+        colors = np.concatenate([stimuli.reference_srgb[cells], stimuli.srgb[cells, samples]])
+        references, others = embedder.points(embedder.embed(torch.from_numpy(colors).to(embedder.device))).chunk(2)
+        now = embedder.distance(torch.linalg.vector_norm(others - references, dim=1)).cpu().numpy()
+        before = field.distance[cells, samples]
+        tolerance = 1e-3 if earlier.provenance["precision"] == "fp32" else 0.1
+        return bool(np.abs(now - before).max() <= tolerance * before.max())

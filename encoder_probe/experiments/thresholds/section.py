@@ -1,0 +1,120 @@
+"""The report's section on thresholds."""
+
+import base64
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from encoder_probe.color.spaces import in_gamut, lab_to_srgb
+from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, score_figures, statistics
+from encoder_probe.experiments.thresholds.cube import color_space_iou, protocol_of
+from encoder_probe.report.commands import measuring_commands, protocol_settings
+from encoder_probe.report.exports import Exports
+from encoder_probe.store.study import Study, slug
+
+TITLE = "Colour thresholds"
+_FIELD_FIGURES = 2
+_EXPLORER_BYTES = 9_000_000
+_PROVENANCE = [
+    "revision",
+    "readout",
+    "activation",
+    "input_size",
+    "solver",
+    "precision",
+    "precision_guard",
+    "precision_error",
+    "device",
+    "versions",
+]
+
+
+def _packed(array: Any, dtype: str) -> str:
+    return base64.b64encode(np.ascontiguousarray(array, dtype=dtype).tobytes()).decode()
+
+
+def _rounded(array: Any) -> list[Any]:
+    return np.ma.masked_invalid(np.round(array, 3)).tolist()
+
+
+def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
+    """For thresholds.js. A sample takes one byte per encoder: its level (6 bits), predicted, measured."""
+    encoders, cells, samples = cube.sizes["encoder"], cube.chance.size, cube.sizes["sample"]
+    count = int(np.clip(_EXPLORER_BYTES // ((encoders + 5) * cells), 2, samples))
+    shown = np.linspace(0, samples - 1, count).astype(int)
+    fields = []
+    for index in range(encoders):
+        own = cube.isel(encoder=[index])
+        relative = field_figure.relative_to_cut(own)[..., shown]
+        level = np.round(np.nan_to_num(relative / field_figure.FIELD_RANGE, nan=1).clip(0, 1) * 63)
+        fields.append(_packed(level + 64 * (relative <= 1) + 128 * own.measured.values[..., shown], "u1"))
+    outlines = field_figure.human_outlines(cube, 48)
+    radius = 2 * np.linalg.norm(outlines, axis=-1).max(axis=1)
+    lab = cube.lab.values[:, :, shown].reshape(cells, count, 3)
+    offsets = (lab - cube.reference_lab.values.reshape(cells, 1, 3))[..., 1:] / radius[:, None, None]
+    differs = np.zeros((encoders, encoders), dtype=bool)
+    differs[np.triu_indices(encoders, 1)] = pairs.differs
+    return {
+        "encoders": cube.encoder.values.tolist(),
+        "firstModels": statistics.models_first(cube).encoder.values[:2].tolist(),
+        "chromas": cube.chroma.values.tolist(),
+        "hues": cube.hue.values.tolist(),
+        "samples": count,
+        "allSamples": samples,
+        "fields": fields,
+        "offsets": _packed(np.round(offsets * 30000), "<i2"),
+        "flags": _packed(cube.inside.values[:, :, shown].reshape(cells, count) + 2 * ~in_gamut(lab_to_srgb(lab)), "u1"),
+        "outlines": _rounded(outlines / radius[:, None, None]),
+        "radius": _rounded(radius),
+        "iou": _rounded(cube.iou.values.reshape(encoders, cells)),
+        "chance": _rounded(cube.chance.values.ravel()),
+        "ceiling": _rounded(cube.ceiling.values.ravel()),
+        "swatch": np.round(cube.reference_srgb.values.reshape(cells, 3).clip(0, 1) * 255).astype(int).tolist(),
+        "differs": _packed(differs | differs.T, "u1"),
+        "tested": cube.sizes["hue"] >= statistics.MIN_HUES,
+    }
+
+
+def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
+    commands = measuring_commands(cube, protocol_settings(cube))
+    cube = statistics.ranked(cube)
+    pairs = statistics.paired_comparisons(cube)
+    best = statistics.models_first(cube).encoder.values[:_FIELD_FIGURES]
+    ellipses = ellipse_figures.ellipse_summary(cube)
+    spaces = color_space_iou(cube)
+    levels = {
+        "ceiling": cube.ceiling,
+        **dict(zip(spaces.encoder.values, spaces, strict=True)),
+        "chance": cube.chance,
+    }
+    yardsticks = [(name, float(x.mean()), float(x.where(cube.reference_in_gamut).mean())) for name, x in levels.items()]
+    provenance = pd.DataFrame({name: cube[name].values.tolist() for name in ["encoder", *_PROVENANCE]})
+    return {
+        "protocol": protocol_of(cube),
+        "cells": cube.chance.size,
+        "out_of_gamut": int((~cube.reference_in_gamut).sum()),
+        "interpolated": not bool(cube.measured.all()),
+        "has_published": bool(cube.published_miou.notnull().any()),
+        "tested": cube.sizes["hue"] >= statistics.MIN_HUES,
+        "resamples": statistics.RESAMPLES,
+        "leaderboard": exports.table("leaderboard", statistics.leaderboard(cube)),
+        "yardsticks": exports.table(
+            "yardsticks", pd.DataFrame(yardsticks, columns=["observer", "miou", "miou_in_gamut"])
+        ),
+        "pairs": exports.table("paired_comparisons", pairs),
+        "stability": exports.table("rank_stability", statistics.rank_stability(cube)),
+        "provenance": exports.table("provenance", provenance),
+        "ranking": exports.figure("ranking", score_figures.plot_ranking(cube)),
+        "by_hue": exports.figure("by_hue", score_figures.plot_by_hue(cube)),
+        "heatmap": exports.figure("heatmap", score_figures.plot_heatmap(cube)),
+        "by_group": exports.figure("by_group", score_figures.plot_by_group(cube)),
+        "fields": {
+            label: exports.figure(f"fields-{slug(label)}", field_figure.plot_fields(cube, label)) for label in best
+        },
+        "ellipse_table": exports.table("ellipses", ellipses) if len(ellipses) else None,
+        "ellipses": exports.figure("ellipses", ellipse_figures.plot_ellipses(cube)) if len(ellipses) else None,
+        "explorer": _explorer_data(cube, pairs),
+        "commands": commands,
+    }

@@ -1,0 +1,53 @@
+"""Data for browser.js, which shows each question's image, prompt, replies and verdicts."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+
+from encoder_probe.models.vlm.replies import all_replies
+from encoder_probe.report.exports import data_uri
+from encoder_probe.stimuli.question import Question, select_evenly
+from encoder_probe.store.study import Study
+
+_LONGEST_REPLY = 600
+
+
+def browser_data(
+    study: Study,
+    questions: list[Question],
+    answers: pd.DataFrame,
+    verdict: Callable[[Any], str],
+    image_bytes: int = 6_000_000,
+) -> dict[str, Any]:
+    """As many questions as fit, spread evenly. `answers` needs the columns model, question, truth and correct."""
+    by_question, replies = dict(iter(answers.groupby("question"))), all_replies(study)
+    images: dict[str, str] = {}
+    shown, used = {}, 0
+    for question in select_evenly([each for each in questions if each.id in by_question], None):
+        assert question.image is not None
+        name = os.path.relpath(question.image, study.out)
+        if name not in images:
+            if used > image_bytes:
+                continue
+            images[name] = data_uri(question.image.read_bytes())
+            used += len(images[name])
+        rows = list(by_question[question.id].itertuples())
+        texts = [replies.get(row.model, {}).get(question.id, {}).get("text", "(its file is gone)") for row in rows]
+        shown[question.id] = {
+            "id": question.id,
+            "kind": question.stratum,
+            "image": name,
+            "prompt": question.prompt,
+            "truth": rows[0].truth,
+            "replies": [
+                [row.model, text[:_LONGEST_REPLY] + "…" * (len(text) > _LONGEST_REPLY), verdict(row), bool(row.correct)]
+                for row, text in zip(rows, texts, strict=True)
+            ],
+        }
+    return {
+        "questions": [shown[each.id] for each in questions if each.id in shown],
+        "images": images,
+        "total": len(by_question),
+    }

@@ -1,0 +1,107 @@
+"""Choosing a device, and running at exactly the precision asked for."""
+
+import ctypes
+import platform
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from time import perf_counter
+from typing import Any, TypeVar
+
+import torch
+
+from encoder_probe.errors import StopSweep
+from encoder_probe.models import cuda
+
+T = TypeVar("T")
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+DTYPES |= {"fp16_plain": torch.float16, "bf16_plain": torch.bfloat16}
+
+
+def choose_device(setting: str) -> torch.device:
+    """`auto` takes the CPU only where there is no GPU: falling back would waste an allocation."""
+    if setting == "cpu":
+        return torch.device("cpu")
+    if gpu := cuda.usable_gpu():
+        return gpu
+    if setting == "cuda":
+        raise StopSweep("device=cuda, but PyTorch sees no CUDA GPU here. Use device=cpu to run without one.")
+    return torch.device("cpu")
+
+
+def device_name(device: torch.device) -> str:
+    return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
+
+
+def keep_freed_memory() -> None:
+    """glibc gives a batch's activations back to the kernel, and the next batch faults them in again page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 512 << 20)
+        mallopt(mmap_threshold, 32 << 20)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # The CPU allocator, cuDNN and cuBLAS raise a plain RuntimeError.
+    phrases = ("out of memory", "can't allocate memory", "alloc_failed")
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(p in str(error).lower() for p in phrases)
+
+
+def fast_half_types(device: torch.device) -> list[str]:
+    """Those that the device has instructions for, the more precise first."""
+    if device.type == "cuda":
+        native = {"fp16": True, "bf16": torch.cuda.is_bf16_supported(including_emulation=False)}
+    else:
+        cpu = torch.cpu
+        native = {"fp16": cpu._is_amx_fp16_supported(), "bf16": cpu._is_avx512_bf16_supported()}
+        native["bf16"] |= cpu._is_amx_tile_supported()
+    return [name for name, has_it in native.items() if has_it]
+
+
+def timed(work: Callable[[], T], device: torch.device) -> tuple[T, float]:
+    """The result, and the seconds until the device had finished it."""
+
+    def now() -> float:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return perf_counter()
+
+    start = now()
+    return work(), now() - start
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Sets torch's old switches and its new ones alike: where they disagree, `cudnn.flags()` and others raise."""
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    switches = (backends, cudnn, cudnn.conv, cudnn.rnn, backends.cuda.matmul, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
+    before = []
+    for switch in switches:  # parents first, so that none is taken to own a value that it inherits
+        before.append(switch.fp32_precision)
+        switch.fp32_precision = "none"
+    # The old ones can be read only while the new ones agree with them, as these values of the new ones do if any.
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32"
+    old_matmul, old_cudnn = torch.get_float32_matmul_precision(), False
+    with suppress(RuntimeError):
+        old_cudnn = cudnn.allow_tf32
+
+    def set_all(matmul: str, allow_tf32: bool, values: list[str]) -> None:
+        torch.set_float32_matmul_precision(matmul)
+        cudnn.allow_tf32 = allow_tf32
+        for switch, value in zip(switches, values, strict=True):
+            switch.fp32_precision = value
+
+    try:
+        set_all("highest", False, ["ieee"] * len(switches))
+        yield
+    finally:
+        set_all(old_matmul, old_cudnn, before)
+
+
+@contextmanager
+def computing_in(precision: str, device: torch.device) -> Iterator[None]:
+    """fp32, or autocast for the plain half types. TF32 has fp16's mantissa, so it is off: fp32 means fp32."""
+    half = precision != "fp32"
+    with _without_tf32(), torch.no_grad(), torch.autocast(device.type, DTYPES[precision] if half else None, half):
+        yield

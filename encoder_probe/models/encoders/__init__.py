@@ -1,0 +1,1 @@
+"""One interface over every model library. `registry` imports none of them, nor torch, until it loads."""

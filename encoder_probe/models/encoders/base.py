@@ -1,0 +1,107 @@
+"""The interface that every backend fills."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from encoder_probe.errors import ProbeError
+from encoder_probe.models.encoders.flat import FlatMap
+from encoder_probe.models.hub import Snapshot
+
+
+class PatchRenderer(nn.Module):
+    """N×3 sRGB in [0, 1] to the N×3×H×W tensor that a model's own preprocessing makes of flat patches.
+
+    Resizing and cropping leave a flat patch flat, so preprocessing is an affine map of the colour.
+    """
+
+    matrix: Tensor
+    offset: Tensor
+
+    def __init__(self, size: Sequence[int], matrix: Tensor, offset: Tensor) -> None:
+        super().__init__()
+        self.size = (int(size[0]), int(size[1]))
+        self.register_buffer("matrix", matrix.double())
+        self.register_buffer("offset", offset.double())
+
+    @classmethod
+    def normalising(
+        cls, size: Sequence[int], mean: Sequence[float] = (0, 0, 0), std: Sequence[float] = (1, 1, 1)
+    ) -> "PatchRenderer":
+        scale = 1 / torch.tensor(std, dtype=torch.float64)
+        return cls(size, torch.diag(scale), -scale * torch.tensor(mean, dtype=torch.float64))
+
+    def forward(self, srgb: Tensor, flat: bool = False) -> Tensor:
+        # float64 is out of autocast's and TF32's reach.
+        pixel = (srgb.double() @ self.matrix + self.offset).float()
+        if flat:
+            return FlatMap.filled(pixel, self.size)
+        return pixel[:, :, None, None].expand(-1, -1, *self.size).contiguous()
+
+
+@dataclass
+class Encoder:
+    """Maps colours to embeddings: `readout_fn(model, render(srgb))`."""
+
+    model: nn.Module
+    render: PatchRenderer
+    readout: str
+    readout_fn: Callable[[nn.Module, Tensor], Tensor] = nn.Module.__call__
+    revision: str = ""  # the hub's commit, where there is one
+    sources: list[Path] = field(default_factory=list)  # files that change when the model does
+    euclidean: bool = False  # baselines compare raw coordinates; everything else, directions
+    flat_maps: bool | None = None  # whether patches go in as FlatMaps; None until an embedder has tried them
+
+    def found_at(self, snapshot: Snapshot) -> "Encoder":
+        return replace(self, revision=snapshot.revision, sources=snapshot.sources)
+
+    def to(self, device: torch.device) -> "Encoder":
+        self.model.eval().to(device)
+        self.render.to(device)
+        return self
+
+    @contextmanager
+    def restoring_state(self) -> Iterator[None]:
+        """Hands the caller's module back on its own device and in its own train or eval mode."""
+        modes = {module: module.training for module in self.model.modules()}
+        tensor = next(chain(self.model.parameters(), self.model.buffers()), None)
+        device = None if tensor is None else tensor.device
+        try:
+            yield
+        finally:
+            self.model.to(device)
+            for module, training in modes.items():
+                module.training = training
+
+    def __call__(self, srgb: Tensor) -> Tensor:
+        """N×3 sRGB to N×D, on the same device."""
+        output = self.readout_fn(self.model, self.render(srgb, bool(self.flat_maps)))
+        if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(srgb):
+            got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+            raise ProbeError(f"The model must return an N×D tensor, but for N={len(srgb)} it gave {got}.")
+        return output
+
+    @property
+    def parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.model.parameters())
+
+    @property
+    def activation(self) -> str:
+        """The activation modules in use; QuickGELU for GELU is a known silent mix-up."""
+        names = {type(module).__name__ for module in self.model.modules()}
+        return ", ".join(sorted(n for n in names if any(k in n for k in ("ELU", "eLU", "SiLU", "wish"))))
+
+    def digest(self) -> str:
+        """SHA-256 of the weights and the preprocessing."""
+        digest = hashlib.sha256(f"{self.render.size} {self.readout}".encode())
+        for module in (self.model, self.render):
+            for value in module.state_dict().values():
+                if isinstance(value, Tensor):
+                    digest.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        return digest.hexdigest()

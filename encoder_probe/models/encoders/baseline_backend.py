@@ -1,0 +1,20 @@
+"""`baseline:NAME`: a colour space behind the encoder interface, shown one-pixel patches."""
+
+import torch
+from torch import Tensor, nn
+
+from encoder_probe.color.baselines import BASELINES
+from encoder_probe.models.encoders.base import Encoder, PatchRenderer
+from encoder_probe.models.options import EncoderOptions
+
+
+def locate(name: str) -> None:
+    """A baseline has no files."""
+
+
+def load(name: str, options: EncoderOptions) -> Encoder:
+    def coordinates(_: nn.Module, images: Tensor) -> Tensor:
+        return torch.from_numpy(BASELINES[name](images[:, :, 0, 0].cpu().numpy())).to(images.device)
+
+    render = PatchRenderer.normalising((1, 1))
+    return Encoder(nn.Identity(), render, f"{name} coordinates", coordinates, euclidean=True, flat_maps=False)

@@ -1,0 +1,105 @@
+"""`hf:ID_OR_FOLDER`: transformers vision models, and the vision towers of contrastive ones."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+
+from encoder_probe.errors import ProbeError
+from encoder_probe.models import hub
+from encoder_probe.models.encoders.base import Encoder, PatchRenderer
+from encoder_probe.models.options import EncoderOptions
+
+Readout = Callable[[Any, Tensor], Tensor]
+
+
+def locate(name: str) -> hub.Snapshot:
+    return hub.locate(name, hub.TRANSFORMERS_WEIGHTS, [("config.json",), hub.PROCESSOR_CONFIGS])
+
+
+def _renderer(processor: Any, config: Any) -> PatchRenderer:
+    """Reads the affine map off the processor itself: some flip channels or rescale in their own way."""
+    side = getattr(getattr(config, "vision_config", config), "image_size", None)
+    side = side if isinstance(side, int) else 224
+    colors = np.array([[0, 0, 0], [255, 0, 0], [0, 255, 0], [0, 0, 255], [51, 102, 204]], dtype=np.uint8)
+    patches = [np.tile(color, (side, side, 1)) for color in colors]
+    pixels = processor(images=patches, return_tensors="pt")["pixel_values"].double()
+    if pixels.ndim == 4 and pixels.shape[:2] == (len(colors), 3):
+        corner = pixels[:, :, 0, 0]
+        render = PatchRenderer(pixels.shape[2:], corner[1:4] - corner[0], corner[0])
+        if torch.allclose(render(torch.from_numpy(colors / 255)).double(), pixels, atol=1e-4):
+            return render
+    raise ProbeError(
+        f"{type(processor).__name__} pads, tiles or normalises each image by itself, so a flat patch "
+        "cannot be rendered for it directly. Wrap the model in a python: factory."
+    )
+
+
+def _classifier_input(model: Any, images: Tensor) -> Tensor:
+    seen: list[Tensor] = []
+    last = [module for module in model.classifier.modules() if isinstance(module, nn.Linear)][-1]
+    with last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+        model(pixel_values=images)
+    return seen[0]
+
+
+def _image_features(model: Any, images: Tensor) -> Tensor:
+    output = model.get_image_features(pixel_values=images)
+    return output if isinstance(output, Tensor) else output.pooler_output
+
+
+def _token_mean(model: Any, images: Tensor) -> Tensor:
+    hidden = model(pixel_values=images).last_hidden_state
+    return hidden.mean(dim=(2, 3) if hidden.ndim == 4 else 1)
+
+
+def _choose_readout(model: Any, images: Tensor) -> tuple[str, Readout]:
+    if hasattr(model, "get_image_features"):
+        return "projected image embedding", _image_features
+    if any(isinstance(m, nn.Linear) for m in getattr(model, "classifier", nn.Identity()).modules()):
+        return "pooled pre-classifier features", _classifier_input
+    with torch.no_grad():
+        output = model(pixel_values=images)
+    if output.get("image_embeds") is not None:
+        return "projected image embedding", lambda m, x: m(pixel_values=x).image_embeds
+    if output.get("pooler_output") is not None:
+        return "pooler output", lambda m, x: m(pixel_values=x).pooler_output.flatten(1)
+    if any("cls_token" in name for name, _ in model.named_parameters()):
+        return "class token", lambda m, x: m(pixel_values=x).last_hidden_state[:, 0]
+    return "mean of the last hidden state", _token_mean
+
+
+def adapt(model: Any, processor: Any, missing: Collection[str] = ()) -> Encoder:
+    """`missing` names the parameters that the checkpoint lacks, and that are therefore random."""
+    if any(key.startswith("pooler.") for key in missing):
+        model.pooler = None
+    if hasattr(model, "get_image_features") and hasattr(model, "text_model"):
+        model.text_model = None
+    unused = ("pooler.", "text_model.", "text_projection.", "classifier.weight", "classifier.bias")
+    hub.refuse_random_weights(key for key in missing if not key.startswith(unused) and "mask_token" not in key)
+    render = _renderer(processor, model.config)
+    return Encoder(model, render, *_choose_readout(model.eval(), render(torch.zeros(1, 3))))
+
+
+def _model_class(config: Any) -> Any:
+    """The checkpoint's own class where AutoModel would drop a trained pooling or projection."""
+    name = (config.architectures or [""])[0]
+    if name.endswith(("ForImageClassification", "VisionModelWithProjection")) and hasattr(transformers, name):
+        return getattr(transformers, name)
+    return transformers.AutoModel
+
+
+def load(name: str, options: EncoderOptions) -> Encoder:
+    snapshot = locate(name)
+    with hub.transformers_loading(name, options.trust_remote_code) as trust:
+        config = transformers.AutoConfig.from_pretrained(snapshot.folder, **trust)
+        if hasattr(config, "mask_ratio"):
+            config.mask_ratio = 0.0  # MAE hides random patches even in eval mode
+        model, info = _model_class(config).from_pretrained(
+            snapshot.folder, config=config, dtype=torch.float32, output_loading_info=True, **trust
+        )
+        processor = transformers.AutoImageProcessor.from_pretrained(snapshot.folder, **trust)
+    return adapt(model, processor, info["missing_keys"]).found_at(snapshot)

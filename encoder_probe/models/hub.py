@@ -1,0 +1,186 @@
+"""Finds a model's files: in a local folder, in the Hugging Face cache, or else by downloading them.
+
+The cache comes first, so a compute node needs no network once `stage=fetch` has run, and a study
+keeps the revision that it began with.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+from encoder_probe.errors import ProbeError, WeightsUnavailable, describe
+
+_SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".py", ".tiktoken")
+TRANSFORMERS_WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+PROCESSOR_CONFIGS = ("preprocessor_config.json", "processor_config.json")
+_may_download = ContextVar("may_download", default=True)
+
+
+class NotCached(ProbeError):
+    """Its text is the hub id."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: Path
+    weights: Path
+    revision: str  # empty for a local folder
+    sources: list[Path]  # the files that change when the weights do
+
+
+def _shards(weights: Path) -> list[str]:
+    if not weights.name.endswith(".index.json"):
+        return []
+    return sorted(set(json.loads(weights.read_text())["weight_map"].values()))
+
+
+def _find_weights(folder: Path, names: Sequence[str], needs: Sequence[Sequence[str]]) -> Path | None:
+    if not all(any((folder / name).is_file() for name in options) for options in needs):
+        return None
+    for weights in (folder / name for name in names):
+        if weights.is_file() and all((weights.parent / shard).is_file() for shard in _shards(weights)):
+            return weights
+    return None
+
+
+@contextmanager
+def cache_only() -> Iterator[None]:
+    """Inside, `locate` raises NotCached where it would download."""
+    token = _may_download.set(False)
+    try:
+        yield
+    finally:
+        _may_download.reset(token)
+
+
+def _ping(repo: str, name: str) -> None:
+    """With no network this fails at once, where a download would retry for half a minute."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+    with suppress(errors.HfHubHTTPError):
+        get_hf_file_metadata(hf_hub_url(repo, name))
+
+
+def check_reachable(repo: str) -> None:
+    try:
+        _ping(repo, "config.json")
+    except Exception as error:
+        raise _unavailable(repo, error) from error
+
+
+def _download(repo: str, names: Sequence[str]) -> Path:
+    from huggingface_hub import hf_hub_download, list_repo_files
+
+    if not _may_download.get():
+        raise NotCached(repo)
+    _ping(repo, names[0])
+    listed = list_repo_files(repo)
+    name = next((name for name in names if name in listed), None)
+    if name is None:
+        raise WeightsUnavailable(f"Weights missing: {repo} on the hub has none of {', '.join(names)}.")
+    place = Path(name).parent
+    # The weights come last, so a cache that has them has the rest.
+    for small in listed:
+        if Path(small).parent == place and small.endswith(_SMALL_FILES):
+            hf_hub_download(repo, small)
+    weights = Path(hf_hub_download(repo, name))
+    for shard in _shards(weights):
+        hf_hub_download(repo, (place / shard).as_posix())
+    return weights.parents[len(Path(name).parts) - 1]
+
+
+def _unavailable(repo: str, error: Exception) -> WeightsUnavailable:
+    from huggingface_hub import errors
+
+    cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+    status = getattr(getattr(cause, "response", None), "status_code", None)
+    if isinstance(cause, errors.GatedRepoError):
+        why = f"gated: accept the terms at huggingface.co/{repo}, then run `hf auth login`"
+    elif isinstance(cause, errors.RepositoryNotFoundError) or status == 404:
+        why = f"missing: {repo} is neither a local folder nor a hub model that you can see"
+    elif status in (401, 403):
+        why = f"refused: the hub answered {status} for {repo}. It may be gated, private or misspelt"
+    elif isinstance(cause, errors.OfflineModeIsEnabled):
+        why = f"not in the cache: {repo}, and the hub is set to offline. Run stage=fetch on a login node"
+    else:
+        why = f"unreachable: {repo} ({describe(cause or error)}). Run stage=fetch where there is a network"
+    return WeightsUnavailable(f"Weights {why}.")
+
+
+def locate(name: str, weights: Sequence[str], needs: Sequence[Sequence[str]] = ()) -> Snapshot:
+    """`name` is a folder or a hub id. It must hold one of `weights`, and one file of each of `needs`."""
+    folder = Path(name).expanduser()
+    revision = ""
+    if not folder.is_dir():
+        folder = _from_hub(name, weights, needs)
+        revision = folder.name
+    found = _find_weights(folder, weights, needs)
+    if found is None:
+        wanted = "; ".join(" or ".join(options) for options in (*needs, weights))
+        raise ProbeError(f"{name} does not hold this kind of model. It needs: {wanted}.")
+    if revision:
+        return Snapshot(folder, found, revision, [folder.parents[1] / "refs" / "main"])
+    beside = [path for path in sorted(found.parent.iterdir()) if path.suffix == ".json" or path == found]
+    return Snapshot(folder, found, "", beside + [found.parent / shard for shard in _shards(found)])
+
+
+def _from_hub(repo: str, weights: Sequence[str], needs: Sequence[Sequence[str]]) -> Path:
+    from huggingface_hub import try_to_load_from_cache
+
+    if repo.startswith(("/", ".", "~")) or repo.count("/") > 1:
+        raise ProbeError(f"There is no folder {repo}.")
+    try:
+        for name in weights:
+            cached = try_to_load_from_cache(repo, name)
+            if isinstance(cached, str):
+                folder = Path(cached).parents[len(Path(name).parts) - 1]
+                if _find_weights(folder, weights, needs):
+                    return folder
+        return _download(repo, weights)
+    except ProbeError:
+        raise
+    except Exception as error:
+        raise _unavailable(repo, error) from error
+
+
+@contextmanager
+def without_hub_kernels() -> Iterator[None]:
+    """On CUDA, transformers would download kernels, which stage=fetch cannot foresee. The user's own choice stands."""
+    is_ours = "USE_HUB_KERNELS" not in os.environ
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")
+    try:
+        yield
+    finally:
+        if is_ours:
+            del os.environ["USE_HUB_KERNELS"]
+
+
+@contextmanager
+def transformers_loading(name: str, trust_remote_code: bool) -> Iterator[dict[str, bool]]:
+    """Gives the keyword for `from_pretrained`, and rewords a refusal to run the model's own code."""
+    from transformers.utils import logging
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        with without_hub_kernels():
+            yield {"trust_remote_code": trust_remote_code}
+    except ValueError as error:
+        if "trust_remote_code" not in str(error):
+            raise
+        raise ProbeError(f"{name} needs to run its own code. If you trust it, add trust_remote_code=true.") from error
+
+
+def refuse_random_weights(missing: Iterable[str]) -> None:
+    """The libraries fill what a checkpoint lacks with random numbers, and only warn."""
+    if keys := sorted(missing):
+        raise ProbeError(f"The checkpoint lacks {len(keys)} weights ({keys[0]}, …), which would be random.")

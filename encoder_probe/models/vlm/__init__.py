@@ -1,0 +1,1 @@
+"""Asks vision-language models questions, and keeps every reply."""

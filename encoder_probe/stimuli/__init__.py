@@ -1,0 +1,1 @@
+"""What models are shown: colours, the scenes that turn them into images, and question sets. Knows no model."""

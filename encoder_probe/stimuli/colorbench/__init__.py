@@ -1,0 +1,1 @@
+"""ColorBench's twelve families (Edward Benson, github.com/eob/colorbench), rebuilt from its protocol."""

@@ -1,0 +1,71 @@
+"""Reads a folder in ColorBench's manifest format: ours, or the user's."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from encoder_probe import checks
+from encoder_probe.errors import ProbeError
+from encoder_probe.experiments.colorbench.grading import check_truth
+from encoder_probe.stimuli.colorbench.families import FAMILIES, schema
+from encoder_probe.stimuli.question import Question
+from encoder_probe.tabular import read_text
+
+Entry = dict[str, Any]
+
+
+def _check_entry(entry: Any, folder: Path) -> Entry:
+    if not isinstance(entry, dict):
+        raise ProbeError("It is not an object.")
+    for key in ("taskId", "family", "imageFilename", "prompt"):
+        if not isinstance(entry.get(key), str) or not entry[key].strip():
+            raise ProbeError(f"It has no {key}.")
+    family = checks.one_of("family", entry["family"].strip(), FAMILIES)
+    check_truth(family, entry.get("groundTruth"))
+    design = entry.get("design") or {}
+    if not isinstance(design, dict):
+        raise ProbeError("Its design is not an object.")
+    checks.optional(checks.number, "intendedSeparation", design.get("intendedSeparation"), -360, 360)
+    name = Path(entry["imageFilename"].replace("\\", "/"))
+    # Images go to a hosted model, so a manifest must not be able to name any file on the disk.
+    if name.is_absolute() or ".." in name.parts or not (folder / name).is_file():
+        raise ProbeError(f"Its image {name} is not in {folder}.")
+    png = (folder / name).read_bytes()
+    digest = hashlib.sha256(png).hexdigest()
+    if not png.startswith(b"\x89PNG") or str(entry.get("imageSha256") or digest).lower() != digest:
+        raise ProbeError(f"Its image {name} is not a PNG, or does not match imageSha256.")
+    return entry | {"family": family, "imageFilename": name.as_posix(), "imageSha256": digest, "design": design}
+
+
+def read_entries(path: Path) -> list[Entry]:
+    """Checks every entry and its image."""
+    try:
+        listed = json.loads(read_text(path))
+    except ValueError as error:
+        raise ProbeError(f"{path} is not JSON: {error}.") from error
+    if not isinstance(listed, list) or not listed:
+        raise ProbeError(f"{path} must hold a non-empty array of questions.")
+    entries: dict[str, Entry] = {}
+    for number, entry in enumerate(listed, 1):
+        try:
+            entry = _check_entry(entry, path.parent)
+            if entries.setdefault(entry["taskId"], entry) is not entry:
+                raise ProbeError(f"Its taskId {entry['taskId']} is used twice.")
+        except ProbeError as error:
+            raise ProbeError(f"{path}, question {number}: {error}") from None
+    return list(entries.values())
+
+
+def fingerprint(entries: list[Entry]) -> str:
+    asked = [[entry[key] for key in ("taskId", "family", "prompt", "imageSha256", "groundTruth")] for entry in entries]
+    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def to_question(entry: Entry, folder: Path) -> Question:
+    design, family = entry["design"], entry["family"]
+    # The widest set of questions that share their colours.
+    group = design.get("interventionSetId") or design.get("optionSetId") or entry.get("groupId") or entry["taskId"]
+    return Question(
+        entry["taskId"], entry["prompt"], folder / entry["imageFilename"], schema(family), family, str(group), entry
+    )

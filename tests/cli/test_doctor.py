@@ -1,0 +1,61 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+from toy_encoders import SMALL
+
+from encoder_probe.experiments.thresholds import self_test
+from encoder_probe.models.encoders import centring, guard
+
+
+@pytest.fixture
+def doctor(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(self_test, "_SAMPLES", {"cpu": 4})
+    return lambda *settings: command("stage=doctor", "device=cpu", f"out={tmp_path / 'out'}", *settings)
+
+
+def test_a_sound_machine_passes_and_nothing_is_left_on_disk(doctor, tmp_path):
+    outcome = doctor("encoder=baselines")
+    assert outcome.code == 0
+    headings = re.findall(r"^(\w+) {2,}", outcome.text, re.MULTILINE)
+    assert headings == ["device", "driver", "torch", "disk", "cache", "SLURM", "test"]
+    assert 0 < float(re.search(r"ran in fp16, ([\d.]+)% off fp32, \d+ colours/s", outcome.text)[1]) < 0.5
+    assert not list(tmp_path.iterdir())
+
+
+def test_wrong_arithmetic_fails_it(doctor, monkeypatch):
+    embed = centring.Centring.embed
+    monkeypatch.setattr(centring.Centring, "embed", lambda self, srgb, slots: embed(self, srgb * 1.01, slots))
+    monkeypatch.setattr(guard, "TOLERANCE", float("inf"))
+    outcome = doctor()
+    assert outcome.code == 2
+    assert "Use precision=fp32" in outcome.text
+
+
+def test_every_problem_is_named_with_its_cure(doctor, command, tmp_path, monkeypatch):
+    command("encoder=baseline:srgb", *SMALL, "array_task=0", f"out={tmp_path / 'out'}")
+    monkeypatch.setenv("PATH", "")
+    outcome = doctor("encoder=timm:resnet19", "+cluster=slurm")
+    assert outcome.code == 2
+    for advice in ("Choose another out", "Did you mean resnet18", "Run it on a login node", "see disk, cache, SLURM"):
+        assert advice in outcome.text
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1e6))
+    assert "has 0.00 GB free" in doctor().text
+
+
+def test_weights_that_cannot_be_had_fail_it_and_nothing_is_downloaded(tmp_path):
+    script = (
+        "import sys; from encoder_probe import cli; from encoder_probe.experiments.thresholds import self_test\n"
+        "self_test.self_test = lambda options: iter(())\n"
+        "sys.exit(cli.main(['stage=doctor', '+sweep=quick', 'device=cpu']))"
+    )
+    offline = os.environ | {"HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "1"}
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=offline, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "6 of the 8 models named are ready" in done.stdout
+    assert "Run stage=fetch" in done.stdout
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,26 @@
+"""A large threshold study, made once for the tests of statistics and of the page."""
+
+import pytest
+
+from encoder_probe.experiments.thresholds.experiment import ThresholdStage
+from encoder_probe.models.encoders import registry
+from encoder_probe.stimuli.protocol import Protocol
+from encoder_probe.store.cubes import open_cube
+from encoder_probe.store.study import Study
+from jobs.synthetic_study import write_study
+
+ODD_NAMES = ["python:a:</script><img src=x onerror=alert(1)>", r"python:b:$\nosuchsymbol$ 'x' ${y} %&"]
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory):
+    """Sixty made-up encoders on all 72 cells."""
+    out = tmp_path_factory.mktemp("study")
+    write_study(out, [*registry.roster(), *ODD_NAMES, "hf:c", "hf:d", "hf:e"], Protocol())
+    ThresholdStage.collect(Study(out, "thresholds"))
+    return out
+
+
+@pytest.fixture
+def cube(study):
+    return open_cube(study / "thresholds.zarr")

@@ -1,0 +1,107 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from encoder_probe import ProbeError
+from encoder_probe.stimuli.colorbench.families import CHOICES, FAMILIES
+from encoder_probe.vlm.colorbench import grade
+
+B, RED = {"choice": "B"}, {"rgb": [255, 0, 0]}
+
+
+def test_every_published_verdict_is_reproduced(reference):
+    records = [json.loads(line) for line in (reference / "colorbench-responses.jsonl").read_text().splitlines()]
+    assert len(records) == 34
+    for record in records:
+        ours = grade(record["family"], record["ground_truth"], record["raw_prediction"])
+        correct = record["within_0_01"] if record["correct"] is None else record["correct"]
+        assert (ours.valid, ours.correct, ours.out_of_srgb) == (record["valid"], correct, record["out_of_srgb"])
+        for key in ("delta_e_ok", "score", "tight_score"):
+            assert getattr(ours, key) == pytest.approx(record[key], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("reply", "strict", "lenient"),
+    [
+        (' \n{"choice": " b "} ', True, True),
+        ('```json\n{"choice": "B"}\n```', False, True),
+        ('It is {"Choice": "B"}, so {"choice": "b"}.', False, True),
+        (" B.", False, True),
+        ("**Answer:** $B$", False, True),
+        ("The correct answer is (B)", False, True),
+        ('{"choice": "A"} or {"choice": "B"}', False, False),
+        ('{"choice": "A", "choice": "B"}', False, False),
+        ('{"choice": "B", "why": {"choice": "x"}}', False, True),
+        ('{"answer": "B"}', False, True),
+        ('{"answer": "A", "choice": "B"}', False, False),
+        ('{"options": [{"choice": "B"}, {"cho', False, False),
+        ('{"choice": "AB"}', False, False),
+        ('{"choice": ""}', False, False),
+        ('{"choice": ["B"]}', False, False),
+        ('{"choice": "B"', False, False),
+        ("Don't know", False, False),
+        ("A blue square", False, False),
+        ("B or C", False, False),
+        ("Not B", False, False),
+        pytest.param("[" * 100_000, False, False, id="deep"),
+        ("", False, False),
+    ],
+)
+def test_choices(reply, strict, lenient):
+    for expected, result in (
+        (strict, grade("matching", B, reply)),
+        (lenient, grade("matching", B, reply, lenient=True)),
+    ):
+        assert (result.valid, result.correct, result.delta_e_ok) == (expected, expected, None)
+
+
+@pytest.mark.parametrize(
+    ("family", "reply", "valid"),
+    [
+        ("lightness", '{"choice": "C"}', False),
+        ("rgb", '{"b": 0, "g": 0, "r": 255}', True),
+        *(("rgb", f'{{"r": {r}, "g": 0, "b": 0}}', False) for r in ("255.0", "256", "-1", "true", '"255"', "null")),
+        *(("hsl", f'{{"h": {h}, "s": 100, "l": 50}}', True) for h in ("0", "360", "-720.0")),
+        *(("hsl", f'{{"h": {h}, "s": 100, "l": 50}}', False) for h in ("NaN", "Infinity", "1e999", "9" * 400)),
+        ("hsl", '{"h": 0, "s": 101, "l": 50}', False),
+        ("oklch", '{"l": 0.628, "c": 0.2577, "h": 29.23}', True),  # red, from the CSS Color 4 examples
+        ("oklch", '{"l": 62.8, "c": 0.2577, "h": 29.23}', False),
+        ("oklch", '{"l": 0.6, "c": -0.1, "h": 29}', False),
+    ],
+)
+def test_numbers(family, reply, valid):
+    result = grade(family, B if family in CHOICES else RED, reply)
+    assert (result.valid, result.correct, result.score > 99) == (valid, valid, valid)
+
+
+def test_an_estimate_outside_srgb_is_scored_unclipped():
+    result = grade("oklch", {"rgb": [255, 255, 255]}, '{"l": 1, "c": 0.03, "h": 90}')
+    assert (result.delta_e_ok, result.score, result.tight_score) == pytest.approx((0.03, 85, 40), abs=1e-3)
+    assert result.within_bands == {0.005: False, 0.01: False, 0.02: False, 0.05: True}
+    assert result.out_of_srgb
+    assert result.component_errors["h"] is None
+    assert grade("oklch", RED, '{"l": 1, "c": 1e300, "h": 0}').score == 0
+
+
+def test_component_errors_and_exactness():
+    assert grade("hsl", RED, '{"h": 350, "s": 90, "l": 55}').component_errors == {"h": 10, "s": 10, "l": 5}
+    assert grade("hsl", {"rgb": [0, 0, 0]}, '{"h": 9, "s": 9, "l": 2}').component_errors == {
+        "h": None,
+        "s": None,
+        "l": 2,
+    }
+    assert [grade("rgb", RED, f'{{"r": {r}, "g": 0, "b": 0}}').exact for r in (255, 254)] == [True, False]
+
+
+@given(st.sampled_from(FAMILIES), st.text('{}[]":, AB.1e-choiergbsl`\n'))
+def test_any_text_gets_a_verdict_and_lenient_accepts_what_strict_does(family, reply):
+    truth = B if family in CHOICES else RED
+    assert grade(family, truth, reply).valid <= grade(family, truth, reply, lenient=True).valid
+
+
+@pytest.mark.parametrize(("family", "truth"), [("colour", B), ("rgb", B), ("hue", RED), ("rgb", {"rgb": [0.5, 0, 0]})])
+def test_a_wrong_family_or_truth_is_the_callers_error(family, truth):
+    with pytest.raises(ProbeError):
+        grade(family, truth, "")

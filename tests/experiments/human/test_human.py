@@ -1,0 +1,85 @@
+import colour
+import numpy as np
+import pytest
+
+from encoder_probe import ProbeError
+from encoder_probe.color.difference import ciede2000
+from encoder_probe.experiments.human.cube import stress
+from encoder_probe.stimuli import pairs
+from encoder_probe.store.cubes import open_cube
+
+OWN = "L1,a1,b1,L2,a2,b2,difference\n50,0,0,51,0,0,2\n50,0,0,50,2,0,4\n60,5,5,60,5,8,6\n50,-90,0,50,-91,0,1\n"
+
+
+@pytest.mark.parametrize(
+    ("subsets", "count", "expected"),
+    [
+        (["bfd_p"], 2776, (42.46, 29.55)),
+        (["leeds"], 307, (40.09, 19.25)),
+        (["rit_dupont"], 312, (33.42, 19.47)),
+        (["witt"], 418, (51.71, 30.22)),
+        (list(pairs.COMBVD), 3813, (42.86, 29.20)),
+    ],
+)
+def test_stress_on_all_pairs_is_that_recomputed_with_colour_science(subsets, count, expected):
+    files = [pairs.combvd_file(name) for subset in subsets for name in pairs.COMBVD[subset]]
+    lab = np.concatenate([colour.XYZ_to_Lab(xyz, colour.XYZ_to_xy(white)) for xyz, white, _ in files])
+    judged = np.concatenate([each[2] for each in files])
+    assert len(judged) == count
+    differences = np.linalg.norm(lab[:, 0] - lab[:, 1], axis=1), ciede2000(lab[:, 0], lab[:, 1])
+    assert [stress(each, judged) for each in differences] == pytest.approx(expected, abs=0.01)
+
+
+def test_macadams_rims_lie_on_colour_sciences_ellipses():
+    xyz = colour.sRGB_to_XYZ(pairs.all_pairs(None)["macadam"].srgb)
+    whites = (
+        colour.xy_to_XYZ(colour.CCS_ILLUMINANTS["CIE 1931 2 Degree Standard Observer"][name]) for name in ("D65", "C")
+    )
+    xy = colour.XYZ_to_xy(colour.adaptation.chromatic_adaptation_VonKries(xyz, *whites, "Bradford")).reshape(
+        25, 16, 2, 2
+    )
+    for ends, (x, y, *_, long, short, angle) in zip(xy, colour.models.DATA_MACADAM_1942_ELLIPSES, strict=True):
+        np.testing.assert_allclose(ends[0, 0], (x, y), atol=3e-4)
+        expected = colour.geometry.point_at_angle_on_ellipse(np.arange(16) * 22.5, [0, 0, long, short, angle])
+        np.testing.assert_allclose(1e3 * (ends[:, 1] - ends[:, 0]), expected, atol=0.02)
+
+
+def test_the_stage_scores_encoders_beside_the_formulas(command, tmp_path, browse):
+    (tmp_path / "own.csv").write_text(OWN)
+    settings = ("stage=human", "encoder=python:toy_encoders:cielab,baseline:cielab,baseline:constant", "input_size=1")
+    settings += (f"human.pairs={tmp_path / 'own.csv'}", "device=cpu", f"out={tmp_path}")
+    assert command(*settings, report=True).code == 0
+    cube = open_cube(tmp_path / "human.zarr")
+    combvd, own = cube.sel(dataset="combvd"), cube.sel(dataset="own")
+    assert (combvd.pairs, combvd.left_out, own.pairs, own.left_out) == (3331, 482, 3, 1)
+    assert combvd.formula_stress.sel(formula=["cielab", "ciede2000"]).values == pytest.approx([44.75, 27.82], abs=0.1)
+    # The toy goes through a cosine, and scores as CIELAB does only if the chord is taken.
+    alike = ["baseline:cielab", "python:toy_encoders:cielab"]
+    assert combvd.stress.sel(encoder=alike).values == pytest.approx([44.75] * 2, abs=0.1)
+    assert own.stress.sel(encoder=alike).values == pytest.approx([0, 0], abs=0.1)
+    assert (own.spearman.sel(encoder=alike) == 1).all()
+    assert cube.stress.sel(encoder="baseline:constant").isnull().all()
+    assert "formula: ciede2000" in browse(tmp_path).inner_text("#human_stress")
+    assert "3 of 3 already done" in command(*settings).text
+
+
+def test_own_pairs_read_alike_as_srgb_from_a_spreadsheet(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "My pairs\nR1;G1;B1;R2;G2;B2;Difference\n" + "255;0;51;0;102;0;1,5\n" * 3, "utf-8-sig"
+    )
+    assert pairs.read_own_pairs(tmp_path / "a.csv") == [[1, 0, 0.2, 0, 0.4, 0, 1.5]] * 3
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("x,y\n1,2", "needs the columns"),
+        (OWN + "101,0,0,50,0,0,1", "line 6: a colour is outside"),
+        ("r1,g1,b1,r2,g2,b2,difference\n" + "0.5,0.5,0.5,0.6,0.5,0.5,1\n" * 3, "from 0 to 1"),
+        (OWN.rsplit("\n", 3)[0], "has 2 pairs inside sRGB"),
+    ],
+)
+def test_unclear_pairs_are_refused(tmp_path, content, message):
+    (tmp_path / "a.csv").write_text(content)
+    with pytest.raises(ProbeError, match=message):
+        pairs.read_own_pairs(tmp_path / "a.csv")

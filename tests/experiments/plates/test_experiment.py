@@ -1,0 +1,113 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from encoder_probe.experiments.plates import analysis
+from encoder_probe.stats import answered
+from jobs.loopback_api import completion, serving
+
+
+@pytest.fixture
+def run(command, plate_study):
+    return lambda *settings, **more: command("stage=plates", "plates.size=40", f"out={plate_study}", *settings, **more)
+
+
+def table(out, name):
+    return pd.read_csv(out / "report" / "tables" / f"plates_{name}.csv")
+
+
+def test_scores_ratings_and_correlations_reach_the_report(run, graded, plate_study, tmp_path, browse):
+    assert run("vlm=baselines", "plates.repeats=2").code == 0
+    cube = graded(plate_study, "plates")
+    assert cube.sizes["question"] == (40 + 6) * 2 * 2
+    assert set(cube.task.values) == {"CVTE", "CVTH"}
+    assert (cube.correct.sel(model="baseline:oracle") == 1).all()
+    assert cube.correct.sel(model="baseline:random").mean() < 0.2
+
+    sheet_path = tmp_path / "sheet.csv"
+    assert run(f"plates.sheet={sheet_path}").code == 0
+    assert "may hold ratings" in run(f"plates.sheet={sheet_path}").text
+    assert "baseline" not in sheet_path.read_text()
+    sheet = pd.read_csv(sheet_path, dtype=str).head(4)
+    sheet.assign(rating=[1, 1, 0, 0]).to_csv(tmp_path / "first.csv", index=False)
+    sheet.assign(rating=["Yes", "yes", "NO", "no"]).to_csv(tmp_path / "second.csv", sep=";", encoding="utf-8-sig")
+    third = (
+        sheet.assign(rating=["TRUE", "FALSE", "FALSE", "0.0"]).rename(columns=str.upper).to_csv(sep="\t", index=False)
+    )
+    (tmp_path / "third.csv").write_text(f"My ratings\n\n{third}\t\t\n", encoding="utf-16", newline="\r\n")
+    (tmp_path / "other.csv").write_text(
+        "Model;MMBench;MMStar\nOracle;80,5;\nbaseline:random;20;1\nalways_a;30;2\ngpt;1;1\n"
+    )
+    raters = ",".join(str(tmp_path / f"{name}.csv") for name in ("first", "second", "third"))
+    assert run(f"plates.ratings=[{raters}]", f"plates.benchmarks={tmp_path / 'other.csv'}", report=True).code == 0
+
+    # Agreement is (1 + 1/3 + 1 + 1) / 4; five of twelve votes say correct.
+    chance = (5 / 12) ** 2 + (7 / 12) ** 2
+    assert table(plate_study, "raters").values.tolist() == [
+        pytest.approx([4, 4, 1, 5 / 6, (5 / 6 - chance) / (1 - chance)])
+    ]
+    tasks = table(plate_study, "tasks").query("task == 'CVTE'").set_index("model")
+    assert (tasks.answered == 80).all()  # controls are left out
+    ours = tasks.accuracy[["baseline:oracle", "baseline:random", "baseline:always_a"]]
+    r = table(plate_study, "benchmarks").query("task == 'CVTE'").pearson_r.tolist()
+    assert r == pytest.approx([np.corrcoef(ours, [80.5, 20, 30])[0, 1], np.nan], nan_ok=True)
+    page = browse(plate_study)
+    for words in ("synonyms", "match no one model here: gpt", "Example plates"):
+        assert words in page.inner_text("#plates")
+    assert page.locator("#plates-browser tbody tr").count() == 3
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("item0,1", "not an item"),
+        ("{0},maybe", "not 1, 0, yes or no"),
+        ("{0},1\n{0},0", "both 1 and 0"),
+        ("{0},", "no ratings"),
+    ],
+)
+def test_bad_ratings_are_refused_and_nothing_is_imported(run, plate_study, tmp_path, rows, message):
+    run("vlm=baseline:always_a", "limit=1", "array_task=0")
+    run(f"plates.sheet={tmp_path / 'sheet.csv'}")
+    (tmp_path / "rater.csv").write_text("item,rating\n" + rows.format(pd.read_csv(tmp_path / "sheet.csv")["item"][0]))
+    outcome = run(f"plates.ratings={tmp_path / 'rater.csv'}")
+    assert (outcome.code, (plate_study / "plates-ratings").exists()) == (2, False)
+    assert message in outcome.text
+
+
+def test_a_hosted_judge_is_asked_each_case_once_and_compared(run, command, graded, plate_study):
+    def lenient_on_numbers(request):
+        return completion("Yes" if "Number" in request.question[1] else "No.")
+
+    with serving(lambda _: (503, {}, b"")) as api:
+        settings = ("vlm=baseline:oracle", "limit=20", "plates.repeats=2", "plates.tasks=cvte", "array_task=0")
+        settings += ("judge.model=openai:judge", f"judge.base_url={api.url}", "judge.key_env=NO_KEY", "api.retries=0")
+        assert run(*settings).code == 1
+        assert "0 done" in command("stage=status", f"out={plate_study}").text
+        api.respond, api.requests = lenient_on_numbers, []
+        assert run(*settings).code == run(*settings).code == 0
+    cube = graded(plate_study, "plates")
+    assert len(api.requests) == len(set(cube.truth.values)) < 20
+    assert cube.judge.item() == "openai:judge"
+    assert (cube.correct_llm == (cube.category == "number")).all()
+    (task,) = analysis.by_task(answered(cube)).itertuples()
+    assert 0 < task.llm == task.llm_agreement < 1  # the oracle is always right
+    row = analysis.judge_agreement(answered(cube)).iloc[0]
+    assert (row.second, row.agreement, row.cohen_kappa) == ("LLM", cube.correct_llm.mean(), 0)
+
+
+@pytest.mark.hub
+def test_a_local_text_model_can_judge(run, plate_study):
+    judge = "judge.model=hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+    assert run("vlm=baseline:oracle", "limit=2", judge, "device=cpu", "array_task=0").code == 0
+    (path,) = (plate_study / "plates-judgements").iterdir()
+    assert [bool(json.loads(line)["text"]) for line in path.read_text().splitlines()] == [True, True]
+
+
+def test_with_no_model_the_stage_only_makes_the_plates(command, tmp_path):
+    assert command("stage=plates", "plates.size=5", f"out={tmp_path}").code == 0
+    manifest = json.loads((tmp_path / "plates-questions" / "manifest.json").read_text())
+    assert [(tmp_path / "plates-questions" / plate["image"]).exists() for plate in manifest["plates"]] == [True] * 5
+    assert "another protocol" in command("stage=plates", "plates.size=6", f"out={tmp_path}").text

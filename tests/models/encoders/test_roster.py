@@ -1,0 +1,31 @@
+import csv
+
+import numpy as np
+import timm
+import torch
+
+from encoder_probe.models.encoders import open_clip_backend, registry
+from jobs import check_roster
+
+
+def test_the_roster_has_every_published_row(reference):
+    with (reference / "roster.tsv").open() as file:
+        rows = {f"{row['backend']}:{row['id']}": row for row in csv.DictReader(file, delimiter="\t")}
+    assert registry.roster() == list(rows)
+    for spec, row in rows.items():
+        expected = {key: row[key] for key in ("paradigm", "architecture", "training_data")}
+        np.testing.assert_equal(registry.facts(spec), expected | {"published_miou": float(row["paper_miou"] or "nan")})
+
+
+def test_every_roster_name_is_one_that_its_library_keeps_on_the_hub():
+    assert len(registry.roster()) == 55
+    for backend, _, name in (spec.partition(":") for spec in registry.roster()):
+        if backend == "timm":
+            assert timm.get_pretrained_cfg(name).hf_hub_id, name
+        elif backend == "open_clip":
+            assert open_clip_backend.registry_entry(name)["hf_hub"], name
+
+
+def test_the_roster_job_runs_an_architecture():
+    outcome = check_roster.check("timm:mobilevitv2_050.cvnets_in1k", torch.device("cpu"))
+    assert outcome.startswith("256 px, pooled pre-classifier features, flat maps, 9")

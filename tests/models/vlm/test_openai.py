@@ -1,0 +1,232 @@
+"""The hosted backend, against a server on loopback."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from email.utils import formatdate
+
+import numpy as np
+import pytest
+
+from encoder_probe.models.vlm import openai_backend
+from encoder_probe.models.vlm.replies import read_replies
+from jobs.loopback_api import completion, serving
+
+KEY = "sk-test-0123456789abcdef"
+PRICES = ("api.input_price=2", "api.output_price=100")  # 0.003 a reply
+
+
+@pytest.fixture(autouse=True)
+def quick_and_keyed(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setattr(openai_backend, "_BACKOFF_SECONDS", 0.001)
+
+
+@pytest.fixture
+def api():
+    with serving() as served:
+        yield served
+
+
+@pytest.fixture
+def arguments(api, out):
+    return ("stage=colorbench", "vlm=openai:test", f"api.base_url={api.url}", f"out={out}")
+
+
+@pytest.fixture
+def ask(command, arguments):
+    return lambda *settings: command(*arguments, "array_task=0", *settings)
+
+
+def ids_by_request(out):
+    manifest = json.loads((out / "colorbench-questions" / "manifest.json").read_text())
+    return {(entry["imageSha256"], entry["prompt"]): entry["taskId"] for entry in manifest}
+
+
+def saved(out):
+    return read_replies(next(out.glob("colorbench-replies/*.jsonl"), out / "none"))
+
+
+def assert_no_key_under(out):
+    assert not [path for path in out.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
+
+
+def test_each_reply_belongs_to_its_exact_png_and_prompt(api, ask, out, graded):
+    ids, busy, most = ids_by_request(out), set(), []
+
+    def echo(request):
+        busy.add(request.number)
+        most.append(len(busy))
+        time.sleep(0.02 * (request.number % 3))
+        busy.remove(request.number)
+        return completion(ids[request.question])
+
+    api.respond = echo
+    assert ask("limit=36", "api.concurrency=4", *PRICES).code == 0
+    assert [line["text"] for line in saved(out).values()] == list(saved(out))
+    assert len(api.requests) == 36
+    assert 1 < max(most) <= 4
+    first = api.requests[0]
+    assert first.authorization == f"Bearer {KEY}"
+    assert set(first.body) == {"model", "messages", "response_format"}
+    assert first.body["response_format"]["json_schema"]["schema"]["properties"]["choice"]["enum"] == list("ABCD")
+    cube = graded(out)
+    np.testing.assert_allclose(cube.cost, 0.003)
+    assert (cube.seconds > 0).all()
+
+
+def test_transport_failures_are_never_scored_and_are_asked_again(api, ask, out, graded):
+    faults = [(429, {}, b""), (500, {}, KEY.encode()), (200, {}, b""), (200, {}, b'{"choices": [{'), (200, {}, b"[]")]
+    faults += [(200, {}, b'{"choices": []}'), completion(finish="error"), "hang"]
+    order = {}
+
+    def faulty(request):
+        place = order.setdefault(request.question, len(order))
+        fault = faults[place - 1] if 1 <= place <= len(faults) else completion()
+        if fault == "hang":
+            time.sleep(3)
+            return completion()
+        return fault
+
+    api.respond = faulty
+    outcome = ask("limit=12", "api.retries=1", "api.timeout=1")
+    assert outcome.code == 1
+    assert "8 questions are unanswered" in outcome.text
+    assert sorted(Counter(request.question for request in api.requests).values()) == [1] * 4 + [2] * 8
+    cube = graded(out)
+    assert [int(cube[name].isnull().sum()) for name in ("correct", "valid", "cost")] == [8, 8, 12]
+
+    api.respond, before = lambda _: completion(f"my key is {KEY}"), len(api.requests)
+    assert ask("limit=12").code == 0
+    assert len(api.requests) == before + 8
+    assert graded(out).correct.notnull().all()
+    assert_no_key_under(out)
+
+
+def test_an_empty_or_cut_off_reply_is_the_models_own_and_is_invalid(api, ask, out, graded):
+    api.respond = lambda request: completion(None) if request.number else completion(finish="length")
+    assert ask("limit=2").code == 0
+    assert (len(api.requests), graded(out).valid.values.tolist()) == (2, [[0, 0]])
+
+
+def test_retry_after_is_honoured(api, ask):
+    api.respond = lambda request: completion() if request.number else (429, {"Retry-After": "0.4"}, b"")
+    assert ask("limit=1").code == 0
+    assert api.requests[1].time - api.requests[0].time >= 0.4
+    assert 50 < openai_backend.retry_after({"retry-after": formatdate(time.time() + 60, usegmt=True)}) <= 60
+    assert openai_backend.retry_after({"retry-after": "soon"}) == 0
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "message"),
+    [
+        (401, f"bad key {KEY}", "refused the key"),
+        (404, "", "does not know"),
+        (400, "Invalid model: test", "does not know"),
+    ],
+)
+def test_a_wrong_key_or_model_stops_after_one_request(api, ask, out, status, body, message):
+    api.respond = lambda _: (status, {}, body.encode())
+    outcome = ask()
+    assert (outcome.code, len(api.requests)) == (1, 1)
+    assert message in outcome.text
+    assert KEY not in outcome.text
+    assert_no_key_under(out)
+
+
+def test_a_dead_server_is_given_up_on(api, ask):
+    api.respond = lambda _: (503, {}, b"")
+    assert "512 questions are unanswered" in ask("api.retries=0").text
+    assert len(api.requests) < 30
+
+
+def test_a_local_server_needs_no_key_and_no_schema(api, ask, out, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    api.respond = lambda request: (400, {}, b"no") if "response_format" in request.body else completion()
+    assert ask("limit=6").code == 0
+    assert len(api.requests) == 7
+    assert not any(line["schema_sent"] for line in saved(out).values())
+
+
+def test_the_spending_cap_holds_across_runs(api, ask):
+    for cap, requests in ((0.031, 10), (0.031, 10), (0.04, 13)):
+        assert "spending cap" in ask(f"api.max_cost={cap}", *PRICES).text
+        assert len(api.requests) == requests
+    api.respond = lambda _: completion(usage=False)
+    assert "cannot be kept" in ask("api.max_cost=9", "api.concurrency=1", *PRICES).text
+    assert len(api.requests) == 14
+
+
+def test_replies_made_with_other_settings_are_not_mixed(api, ask):
+    ask("limit=1")
+    assert "generation.temperature=None, not 1.0" in ask("limit=2", "generation.temperature=1").text
+    assert len(api.requests) == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_run_loses_no_saved_reply_and_asks_none_again(api, ask, arguments, out, number):
+    reached = threading.Event()
+
+    def slow(request):
+        if request.number == 20:
+            reached.set()
+        time.sleep(0.2)
+        return completion()
+
+    api.respond = slow
+    process = subprocess.Popen(
+        [sys.executable, "-m", "encoder_probe", *arguments, "limit=100"],
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    assert reached.wait(200)
+    os.killpg(process.pid, number)
+    process.communicate()
+    before, asked = saved(out), len(api.requests)
+    assert len(before) >= asked - (8 if number == signal.SIGKILL else 0)  # Ctrl-C waits for those under way
+    with next(out.glob("colorbench-replies/*.jsonl")).open("a") as file:
+        file.write('{"question": "colorbench-hue-01", "te')
+
+    api.respond = lambda _: completion()
+    assert ask("limit=100").code == 0
+    assert len(saved(out)) == 100
+    assert before.items() <= saved(out).items()
+    assert not {ids_by_request(out)[request.question] for request in api.requests[asked:]} & set(before)
+    assert_no_key_under(out)
+
+
+def test_a_reply_stays_text_in_the_report(api, command, arguments, out, browse):
+    text = '</script><img src=x onerror="alert(1)">'
+    api.respond = lambda _: completion(text)
+    assert command(*arguments, "limit=3", *PRICES, report=True).code == 0
+    page = browse(out)
+    assert page.locator(".browser td").all_text_contents() == ["openai:test", text, "invalid"]
+    assert "limit=3" in page.inner_text("pre.commands")
+    assert (out / "report" / "figures" / "colorbench_cost.pdf").exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        (f"api.base_url=http://me:{KEY}@127.0.0.1/v1", "no password"),
+        (f"api.key_env={KEY}", "not the key itself"),
+        (f"+api.key={KEY}", "Unknown api setting"),
+        ("api.base_url=localhost:8000", "must look like"),
+        ("api.max_cost=1", "need both"),
+        ("colorbench.size=100", "multiple of 512"),
+        ("colorbench.families=[hues]", "Did you mean hue"),
+        ("limit=0", "limit must be"),
+        ("vlm=gpt", "Unknown vlm"),
+    ],
+)
+def test_bad_settings_are_refused_without_echoing_a_key(api, ask, setting, message):
+    outcome = ask(setting)
+    assert (outcome.code, api.requests) == (2, [])
+    assert message in outcome.text
+    assert KEY not in outcome.text

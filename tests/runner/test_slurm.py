@@ -1,0 +1,111 @@
+"""Both submission routes, through a real one-node SLURM."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+import xarray as xr
+from toy_encoders import SMALL
+
+from encoder_probe.store.cubes import open_cube
+
+pytestmark = pytest.mark.slurm
+SCRIPTS = Path(__file__).parents[2] / "slurm"
+ENCODERS = "encoder=python:toy_encoders:gated,python:toy_encoders:broken,baseline:cielab"
+SETTINGS = (ENCODERS, *SMALL, "solver=exact", "batch_size=8", "checkpoint_seconds=0")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
+        patch.setenv("PYTHON", sys.executable)
+        try:
+            subprocess.run([SCRIPTS / "test_cluster.sh", "start", folder], check=True)
+            yield
+        finally:
+            subprocess.run([SCRIPTS / "test_cluster.sh", "stop", folder], check=True)
+
+
+def slurm(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 400
+    while not condition():
+        assert time.monotonic() < deadline, slurm("squeue")
+        time.sleep(0.3)
+
+
+def submit(route, out):
+    if route == "submitit":
+        start = [sys.executable, "-m", "encoder_probe", "+cluster=slurm", "hydra.launcher.partition=main"]
+    else:
+        start = [SCRIPTS / "submit.sh", "--partition=main"]
+    return subprocess.Popen(
+        [*start, *SETTINGS, f"out={out}"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def gated_task():
+    return re.search(r"^\d+_0$", slurm("squeue", "--noheader", "--array", "--format=%i"), re.MULTILINE)[0]
+
+
+@pytest.mark.parametrize("route", ["submitit", "sbatch"])
+def test_a_requeued_array_gives_the_cube_of_a_local_run(route, command, tmp_path, monkeypatch):
+    gate, out = tmp_path / "gate", tmp_path / "on cluster"
+    monkeypatch.setenv("TOY_GATE", str(gate))
+    monkeypatch.chdir(tmp_path)
+    for index in range(3):
+        command(*SETTINGS, f"array_task={index}", f"out={tmp_path / 'local'}")
+    command("stage=collect", f"out={tmp_path / 'local'}")
+    gate.touch()
+    process = submit(route, out)
+
+    def requeue(how):
+        wait_for(lambda: gate.with_suffix(".reached").exists() or process.poll() not in (None, 0))
+        assert "running  python:toy_encoders:gated" in command("stage=status", f"out={out}").text, process.communicate()
+        task = gated_task()
+        assert "done     baseline:cielab" in command("stage=status", f"out={out}").text
+        assert "gpu:a100:1" in slurm("scontrol", "show", "job", task)
+        slurm(*how, task)
+        wait_for(lambda: "JobState=PENDING" in slurm("scontrol", "show", "job", task))
+        gate.with_suffix(".reached").unlink()
+
+    requeue(["scontrol", "requeue"])
+    # This is the warning that SLURM sends before a time limit. It must end in a requeue too.
+    requeue(["scancel", "--signal=USR2"] if route == "submitit" else ["scancel", "--batch", "--signal=USR1"])
+    gate.unlink()
+    output = process.communicate(timeout=400)[0]
+    wait_for(lambda: not slurm("squeue", "--noheader"))
+
+    assert process.returncode == (1 if route == "submitit" else 0), output
+    assert "Traceback" not in output
+    xr.testing.assert_identical(open_cube(out / "thresholds.zarr"), open_cube(tmp_path / "local" / "thresholds.zarr"))
+    assert (out / "report" / "index.html").exists()
+    assert "resuming" in "".join(path.read_text() for path in (out / "logs").rglob("*.out"))
+    status = command("stage=status", f"out={out}").text
+    assert "2 done, 0 running, 1 failed, 0 missing" in status
+    assert "upside down" in status
+    assert not list((out / "logs").rglob("*_2[._]*"))  # the baseline had no task
+
+
+def test_the_doctor_tries_the_request_and_submits_nothing(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("encoder_probe.experiments.thresholds.self_test.self_test", lambda options: iter(()))
+    settings = ("stage=doctor", "+cluster=slurm", "device=cuda", f"out={tmp_path}")
+    accepted, refused = (command(*settings, f"hydra.launcher.gres=gpu:{kind}:1") for kind in ("a100", "h100"))
+    assert (accepted.code, refused.code) == (0, 2)
+    assert "would accept --gres=gpu:a100:1" in accepted.text
+    assert "SLURM refuses --gres=gpu:h100:1" in refused.text
+    assert not slurm("squeue", "--noheader")
+
+
+def test_a_refused_submission_is_one_message(command, tmp_path):
+    outcome = command("+cluster=slurm", "hydra.launcher.partition=nowhere", *SETTINGS, f"out={tmp_path}")
+    assert outcome.code == 2
+    assert "invalid partition" in outcome.text.lower()

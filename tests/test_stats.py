@@ -1,0 +1,30 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from encoder_probe.stats import accuracy_interval, change_interval
+
+
+def test_independent_questions_give_wilsons_interval():
+    correct = pd.Series([1.0] * 300 + [0.0] * 100)
+    expected = stats.binomtest(300, 400).proportion_ci(method="wilson")
+    assert accuracy_interval(correct, pd.Series(range(400))) == pytest.approx(expected, abs=5e-4)
+
+
+def test_copies_of_a_question_add_no_certainty():
+    once, groups = pd.Series([1.0, 0, 1, 1, 0, 1]), pd.Series(range(6))
+    copied = accuracy_interval(once.repeat(10).reset_index(drop=True), groups.repeat(10).reset_index(drop=True))
+    assert copied == pytest.approx(accuracy_interval(once, groups))
+
+
+def test_a_perfect_score_is_uncertain_and_one_group_gives_no_interval():
+    perfect = pd.Series([1.0] * 16)
+    assert accuracy_interval(perfect, pd.Series(range(16)) // 4) == pytest.approx((4 / (4 + 1.96**2), 1), abs=1e-4)
+    assert np.isnan(accuracy_interval(perfect, perfect)).all()
+
+
+def test_a_change_is_a_t_interval_over_groups():
+    changes, groups = pd.Series([1.0, 0, 0, 0, 1, 0, 0, 0, 0, -1]), pd.Series(range(10)) // 2
+    expected = stats.ttest_1samp(changes.groupby(groups).mean(), 0).confidence_interval()
+    assert change_interval(changes, groups) == pytest.approx(expected)

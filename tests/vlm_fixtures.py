@@ -1,0 +1,53 @@
+"""Question sets and a tiny VLM, made once for all the tests that ask questions."""
+
+import shutil
+
+import pytest
+
+from encoder_probe.stimuli.colorbench.generate import write_question_set
+from encoder_probe.stimuli.plates.generate import write_plates
+from encoder_probe.store.cubes import open_cube
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("published")
+    write_question_set(folder, seed=0, size=512)
+    return folder
+
+
+@pytest.fixture
+def out(tmp_path, published):
+    """A study whose ColorBench questions are drawn already."""
+    shutil.copytree(published, tmp_path / "out" / "colorbench-questions")
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def graded(command):
+    def collect(out, stage="colorbench"):
+        assert command("stage=collect", f"out={out}").code == 0
+        return open_cube(out / f"{stage}.zarr")
+
+    return collect
+
+
+@pytest.fixture(scope="session")
+def tiny_vlm(tmp_path_factory):
+    from tiny_vlm import save_tiny_vlm
+
+    return save_tiny_vlm(tmp_path_factory.mktemp("tiny_vlm"))
+
+
+@pytest.fixture(scope="session")
+def plates(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plates")
+    write_plates(folder, seed=0, size=40)
+    return folder
+
+
+@pytest.fixture
+def plate_study(tmp_path, plates):
+    """A study whose 40 plates are made already."""
+    shutil.copytree(plates, tmp_path / "study" / "plates-questions")
+    return tmp_path / "study"
