@@ -30,7 +30,7 @@ def test_a_stored_study_opens_and_its_parts_give_the_same_numbers(command, tmp_p
 
 def test_plain_half_precision_from_0_2_is_kept_told_apart_and_never_mixed_with_centred(command, tmp_path):
     """That release left `smooth` finished and `other` 40% done, both with precision=fp16."""
-    shutil.unpack_archive(Path(__file__).parent / "half" / "0.2.0.zip", tmp_path)
+    shutil.unpack_archive(Path(__file__).parent / "0.2.0-half.zip", tmp_path)
     stored = xr.open_zarr(tmp_path / "thresholds.zarr", chunks=None).load()
     settings = (*SMALL, "solver=exact", f"out={tmp_path}")
     both = "encoder=python:toy_encoders:smooth,python:toy_encoders:other"

@@ -52,5 +52,6 @@ def test_an_encoder_with_an_unfinished_cell_gets_no_score(cube):
 def test_stability_sees_the_one_chroma_that_reverses_the_ranking(cube):
     four = cube.isel(encoder=range(4))
     four.iou.values[:] = 0.5 + np.arange(4)[:, None, None] * np.array([-0.01, 0.1, 0.1, 0.1])[:, None]
+    assert list(rank_stability(four)) == ["cells", "kendall_tau", "leader"]
     tau = rank_stability(four).set_index("cells").kendall_tau
     assert (tau["chroma 5"], tau["chroma 20"], tau["hue 40"]) == (-1, 1, 1)

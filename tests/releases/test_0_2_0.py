@@ -1,0 +1,89 @@
+"""What release 0.2.0 stored and promised. Never regenerate the archive.
+
+That release made its `study` by the lines of its commands.txt, and was then interrupted halfway through a
+third encoder. third.npy has the distances that it gave for that encoder when left alone.
+"""
+
+import json
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+import yaml
+
+from encoder_probe.experiments.encoder_base import measurement
+from encoder_probe.store.cubes import open_cube
+from encoder_probe.store.result import Result
+
+HERE = Path(__file__).parent
+THIRD = "python:own_encoders:third"
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    shutil.unpack_archive(HERE / "0.2.0.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "own_encoders", raising=False)
+    return tmp_path / "study"
+
+
+def commands():
+    return [[*line.split(), "device=cpu", "out=study"] for line in Path("commands.txt").read_text().splitlines()]
+
+
+def leaves(value, path=""):
+    if not isinstance(value, dict | list):
+        return {path: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {name: leaf for key, item in items for name, leaf in leaves(item, f"{path}.{key}").items()}
+
+
+def test_a_study_with_every_stage_opens_resumes_and_reports(command, study, monkeypatch, browse):
+    stored = {path: open_cube(path) for path in study.glob("*.zarr")}
+    assert len(stored) == 7
+    assert f"{THIRD}: interrupted; 53% saved" in command("stage=status", "out=study").text
+    assert command("stage=report", "out=study", report=True).code == 0
+    assert "Partial run: 1 not finished" in (study / "report" / "index.html").read_text()
+    for settings in commands():
+        assert command("--plan", *settings).text.splitlines() == ["study/logs"]  # no task is left
+
+    # A checkpoint goes on only under the PyTorch that made it.
+    checkpoint = Result.read(next(study.glob("parts/thresholds/*.checkpoint.npz")))
+    monkeypatch.setattr(measurement, "version", lambda name: checkpoint.provenance["versions"].split()[-1])
+    outcome = command(*commands()[0], f"encoder={THIRD}", "array_task=0")
+    assert (outcome.code, "resuming" in outcome.text) == (0, True)
+    assert sys.modules["own_encoders"].Small.passes < 246 - 128 + 40  # the rest, and a look at whether it is the same
+    colorbench = commands()[4]
+    assert command(*colorbench, "limit=3", "array_task=1").code == 0
+
+    assert command("stage=collect", "out=study", report=True).code == 0
+    for path, before in stored.items():
+        rows = {name: before[name].values for name in ("encoder", "question") if name in before.dims}
+        xr.testing.assert_allclose(open_cube(path).sel(rows)[list(before.variables)], before, atol=1e-6)
+    np.testing.assert_allclose(open_cube(study / "thresholds.zarr").distance[-1], np.load("third.npy"), rtol=1e-5)
+    assert open_cube(study / "colorbench.zarr").correct.notnull().sum("question").values.tolist() == [2, 3]
+    page = browse(study)
+    assert page.locator("body > section").count() == 7 + 1
+    assert page.locator("#leaderboard tbody tr").count() == 4
+    assert "Partial run" not in page.inner_text("body")
+
+
+def test_a_program_with_every_public_name_gets_what_it_got(study, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["program", "study"])
+    runpy.run_path(str(HERE / "program_0_2_0.py"))
+    now, then = (json.loads(text) for text in (capsys.readouterr().out, Path("printed.json").read_text()))
+    assert set(now.pop("names")) >= set(then.pop("names"))
+    now, then = leaves(now), leaves(then)
+    assert {name: now[name] for name in then} == pytest.approx(then, abs=1e-6)
+
+
+def test_every_setting_is_still_there_with_its_default(command, study):
+    then = leaves(yaml.safe_load(Path("settings.yaml").read_text()))
+    assert len(then) > 60
+    now = leaves(yaml.safe_load(command("--cfg", "job").text))
+    assert {name: now[name] for name in then} == then
