@@ -228,13 +228,24 @@ def _numeric(vary: _Variation) -> Iterator[Item]:
         yield Item(family, scene, {"rgb": list(color)}, _design(f"target-{index + 1:02}", "", None))
 
 
-_BUILDERS = (_matching_and_binding, _lightness, _chroma, _hue, _gradient, _samediff, _context, _smallmatch, _numeric)
+# The keys seed each builder's variation. Changing one would change the questions of every seed but 0.
+_BUILDERS = {
+    "_matching_and_binding": _matching_and_binding,
+    "_lightness": _lightness,
+    "_chroma": _chroma,
+    "_hue": _hue,
+    "_gradient": _gradient,
+    "_samediff": _samediff,
+    "_context": _context,
+    "_smallmatch": _smallmatch,
+    "_numeric": _numeric,
+}
 
 
 def design_items(seed: int, size: int, readable: Callable[[Item], bool]) -> Iterator[Item]:
     """`readable` says whether an item's truth survives rounding; a variation where one does not is drawn again."""
-    for block, build in product(range(size // BLOCK), _BUILDERS):
-        draw = random.Random(f"{seed} {block} {build.__name__}")
+    for block, (name, build) in product(range(size // BLOCK), _BUILDERS.items()):
+        draw = random.Random(f"{seed} {block} {name}")
         published = seed == block == 0
         for _ in range(1 if published else 100):
             vary = _Variation() if published else _Variation(360 * draw.random(), 0.06 * draw.random() - 0.03)
@@ -245,7 +256,7 @@ def design_items(seed: int, size: int, readable: Callable[[Item], bool]) -> Iter
             if all(map(readable, items)):
                 break
         else:
-            raise RuntimeError(f"{build.__name__} found no usable colours")
+            raise RuntimeError(f"{name} found no usable colours")
         suffix = f"-block{block + 1}" if block else ""
         for item in items:
             groups = {

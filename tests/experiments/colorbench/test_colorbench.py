@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 from collections import Counter, defaultdict
@@ -24,6 +25,17 @@ def pixels(folder, entry):
     with Image.open(folder / entry["imageFilename"]) as image:
         assert (image.size, image.mode) == ((800, 640), "RGB")
         return np.asarray(image)
+
+
+def what_is_asked(folder):
+    """A hash of the prompts, truths and colours. It leaves out text and PNG encoding, which are Pillow's."""
+    asked = [
+        (entry["taskId"], entry["prompt"], entry["groundTruth"], image[mark["y"], mark["x"]].tolist())
+        for entry in entries(folder)
+        for image in [pixels(folder, entry)]
+        for mark in entry["rendered"]["regions"]
+    ]
+    return hashlib.sha256(json.dumps(asked).encode()).hexdigest()[:16]
 
 
 def oklch(rgb):
@@ -85,14 +97,18 @@ def test_gradients_differ_only_in_order(published):
         assert [strip == strips[0] for strip in strips[1:]] == [c == entry["groundTruth"]["choice"] for c in "ABCD"]
 
 
-def test_another_seed_and_size_are_fresh_and_as_balanced(published, tmp_path):
+def test_another_seed_and_size_are_fresh_as_balanced_and_as_released(published, tmp_path):
     def balance(folder):
         keys = ("axis", "intendedSeparation", "condition", "direction")
         return Counter(
             (e["family"], e["groundTruth"].get("choice"), *map(e["design"].get, keys)) for e in entries(folder)
         )
 
-    write_question_set(tmp_path, seed=3, size=1024)
+    write_question_set(tmp_path, seed=7, size=1024)
+    assert [what_is_asked(folder) for folder in (published, tmp_path)] == [
+        "cfe7cdb8d527411d",
+        "48246254e77aa89f",
+    ]  # as released
     assert balance(tmp_path) == balance(published) + balance(published)
     assert not {e["imageSha256"] for e in entries(tmp_path)} & {e["imageSha256"] for e in entries(published)}
 
