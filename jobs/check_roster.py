@@ -29,7 +29,7 @@ def check(spec: str, device: torch.device) -> str:
     half = accuracy(Embedder(encoder, device, "fp32", 4), stimuli, ["fp16"])["fp16"]
     if not half.typical_chord >= 0:
         raise ValueError("the embeddings are zero or not finite")
-    facts = [f"{encoder.render.size[0]} px", encoder.readout, f"{'flat' if encoder.flat_maps else 'full'} maps"]
+    facts = [f"{encoder.size[0]} px", encoder.readout, f"{'flat' if encoder.flat_maps else 'full'} maps"]
     facts += [f"{half.share_in_half:.1%} in half", f"{max(half.errors):.3%} off chords of {half.typical_chord:.0e}"]
     facts += ["FALLS BACK to fp32"] * (max(half.errors) > TOLERANCE)
     facts += ["LITTLE in half"] * (half.share_in_half < LEAST_SHARE_IN_HALF)

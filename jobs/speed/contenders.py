@@ -91,7 +91,7 @@ def bare_flat(request: Request) -> Run:
     def run(cells: NDArray[np.float32]) -> dict[str, Any]:
         colors = torch.from_numpy(np.resize(cells[0], (embedder.batch_size, 3))).to(embedder.device)
         with computing_in(embedder.precision, embedder.device):
-            return _repeat(request, lambda: embedder.encoder(colors), len(colors), cells.shape[1])
+            return _repeat(request, lambda: embedder.eager(colors), len(colors), cells.shape[1])
 
     return run
 

@@ -26,7 +26,7 @@ def _share_in_the_model(embedder: Embedder, solver: str, stimuli: Stimuli) -> fl
         inside += seconds
         return embeddings
 
-    embedder.forward = replace(embedder.encoder, readout_fn=clocked)
+    embedder.forward = replace(embedder.encoder, readout_fn=clocked).embed_colors
     _, whole = timed(lambda: solve(solver, embedder, stimuli), embedder.device)
     return inside / whole
 

@@ -54,7 +54,7 @@ class Measurement(ABC):
             "readout": encoder.readout,
             "activation": encoder.activation,
             "metric": "euclidean" if encoder.euclidean else "cosine",
-            "input_size": max(encoder.render.size),
+            "input_size": max(encoder.size),
             "precision": precision,
             "precision_setting": options.precision,
             "precision_guard": "",

@@ -58,7 +58,7 @@ def list_layers(embedder: Embedder) -> dict[str, int]:
         _recording(model, [name for name, _ in model.named_modules() if name], _TRACE_BATCH) as outputs,
         torch.no_grad(),
     ):
-        embedder.encoder(grey)
+        embedder.eager(grey)
     return {name: pooled.shape[1] for name, pooled in outputs.items()}
 
 

@@ -13,13 +13,11 @@ from torch import Tensor, nn
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.encoders.flat import FlatMap
 from encoder_probe.models.hub import Snapshot
+from encoder_probe.stimuli.scenes import Scene, flat
 
 
-class PatchRenderer(nn.Module):
-    """N×3 sRGB in [0, 1] to the N×3×H×W tensor that a model's own preprocessing makes of flat patches.
-
-    Resizing and cropping leave a flat patch flat, so preprocessing is an affine map of the colour.
-    """
+class Normalisation(nn.Module):
+    """A model's own preprocessing of images that already have its input `size`: an affine map of each pixel."""
 
     matrix: Tensor
     offset: Tensor
@@ -31,39 +29,45 @@ class PatchRenderer(nn.Module):
         self.register_buffer("offset", offset.double())
 
     @classmethod
-    def normalising(
+    def of(
         cls, size: Sequence[int], mean: Sequence[float] = (0, 0, 0), std: Sequence[float] = (1, 1, 1)
-    ) -> "PatchRenderer":
+    ) -> "Normalisation":
         scale = 1 / torch.tensor(std, dtype=torch.float64)
         return cls(size, torch.diag(scale), -scale * torch.tensor(mean, dtype=torch.float64))
 
-    def forward(self, srgb: Tensor, flat: bool = False) -> Tensor:
+    def _pixels(self, srgb: Tensor) -> Tensor:
         # float64 is out of autocast's and TF32's reach.
-        pixel = (srgb.double() @ self.matrix + self.offset).float()
-        if flat:
-            return FlatMap.filled(pixel, self.size)
-        return pixel[:, :, None, None].expand(-1, -1, *self.size).contiguous()
+        return (srgb.double() @ self.matrix + self.offset).float()
+
+    def forward(self, images: Tensor, flat_maps: bool = False) -> Tensor:
+        """N×3×H×W sRGB in [0, 1] to the model's input. Images that store one pixel each may become a FlatMap."""
+        if images.shape[1:] != (3, *self.size):
+            raise ProbeError(f"The encoder takes images of shape {(3, *self.size)}, not {tuple(images.shape[1:])}.")
+        if images.stride()[2:] != (0, 0):
+            return self._pixels(images.movedim(1, 3)).movedim(3, 1).contiguous()
+        pixel = self._pixels(images[:, :, 0, 0])
+        return FlatMap.filled(pixel, self.size) if flat_maps else flat(pixel, self.size).contiguous()
 
 
 @dataclass
 class Encoder:
-    """Maps colours to embeddings: `readout_fn(model, render(srgb))`."""
+    """Maps images to embeddings: `readout_fn(model, normalise(images))`."""
 
     model: nn.Module
-    render: PatchRenderer
+    normalise: Normalisation
     readout: str
     readout_fn: Callable[[nn.Module, Tensor], Tensor] = nn.Module.__call__
     revision: str = ""  # the hub's commit, where there is one
     sources: list[Path] = field(default_factory=list)  # files that change when the model does
     euclidean: bool = False  # baselines compare raw coordinates; everything else, directions
-    flat_maps: bool | None = None  # whether patches go in as FlatMaps; None until an embedder has tried them
+    flat_maps: bool | None = None  # whether flat patches go in as FlatMaps; None until an embedder has tried them
 
     def found_at(self, snapshot: Snapshot) -> "Encoder":
         return replace(self, revision=snapshot.revision, sources=snapshot.sources)
 
     def to(self, device: torch.device) -> "Encoder":
         self.model.eval().to(device)
-        self.render.to(device)
+        self.normalise.to(device)
         return self
 
     @contextmanager
@@ -79,13 +83,21 @@ class Encoder:
             for module, training in modes.items():
                 module.training = training
 
-    def __call__(self, srgb: Tensor) -> Tensor:
-        """N×3 sRGB to N×D, on the same device."""
-        output = self.readout_fn(self.model, self.render(srgb, bool(self.flat_maps)))
-        if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(srgb):
+    def __call__(self, images: Tensor) -> Tensor:
+        """N×3×H×W sRGB in [0, 1], at the encoder's own `size`, to N×D on the same device."""
+        output = self.readout_fn(self.model, self.normalise(images, bool(self.flat_maps)))
+        if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(images):
             got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-            raise ProbeError(f"The model must return an N×D tensor, but for N={len(srgb)} it gave {got}.")
+            raise ProbeError(f"The model must return an N×D tensor, but for N={len(images)} it gave {got}.")
         return output
+
+    def embed_colors(self, srgb: Tensor, scene: Scene = flat) -> Tensor:
+        """N×3 sRGB, each drawn as `scene`, to N×D."""
+        return self(scene(srgb, self.size))
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.normalise.size
 
     @property
     def parameters(self) -> int:
@@ -99,8 +111,8 @@ class Encoder:
 
     def digest(self) -> str:
         """SHA-256 of the weights and the preprocessing."""
-        digest = hashlib.sha256(f"{self.render.size} {self.readout}".encode())
-        for module in (self.model, self.render):
+        digest = hashlib.sha256(f"{self.size} {self.readout}".encode())
+        for module in (self.model, self.normalise):
             for value in module.state_dict().values():
                 if isinstance(value, Tensor):
                     digest.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from encoder_probe.color.baselines import BASELINES
-from encoder_probe.models.encoders.base import Encoder, PatchRenderer
+from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.options import EncoderOptions
 
 
@@ -16,5 +16,5 @@ def load(name: str, options: EncoderOptions) -> Encoder:
     def coordinates(_: nn.Module, images: Tensor) -> Tensor:
         return torch.from_numpy(BASELINES[name](images[:, :, 0, 0].cpu().numpy())).to(images.device)
 
-    render = PatchRenderer.normalising((1, 1))
-    return Encoder(nn.Identity(), render, f"{name} coordinates", coordinates, euclidean=True, flat_maps=False)
+    normalise = Normalisation.of((1, 1))
+    return Encoder(nn.Identity(), normalise, f"{name} coordinates", coordinates, euclidean=True, flat_maps=False)

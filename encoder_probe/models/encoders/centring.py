@@ -16,9 +16,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from encoder_probe.errors import describe
-from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.flat import core_of, runs_of, with_core
 from encoder_probe.models.encoders.linear_maps import BatchLayout, Call, Interception, find_layout
+from encoder_probe.models.encoders.shortcuts import Forward
 
 # Rows of a batch, and their anchors' slots: one for all of the rows, or one each.
 Pieces = list[tuple[slice, int | Tensor]]
@@ -120,7 +120,7 @@ class _CentredMap:
         return with_core(y, output)
 
 
-def _calibrate(encoder: Encoder, device: torch.device, dtype: torch.dtype) -> tuple[dict[Hashable, _CentredMap], int]:
+def _calibrate(forward: Forward, device: torch.device, dtype: torch.dtype) -> tuple[dict[Hashable, _CentredMap], int]:
     """The calls that can be centred, and the bytes that one anchor takes."""
     alone: dict[Hashable, Call] = {}
     work_until: dict[Hashable, int] = {}  # multiply-adds, up to and with that call
@@ -150,7 +150,7 @@ def _calibrate(encoder: Encoder, device: torch.device, dtype: torch.dtype) -> tu
     colors = torch.tensor(_CALIBRATION_COLORS, device=device)
     for handle, batch in ((keep, colors[:1]), (compare, colors)):
         with Interception(handle):
-            encoder(batch)
+            forward(batch)
     if not maps:
         raise HalfUnusable("it runs no fp32 linear map or convolution that can be centred")
     return maps, anchor_bytes
@@ -159,10 +159,10 @@ def _calibrate(encoder: Encoder, device: torch.device, dtype: torch.dtype) -> tu
 class Centring:
     """An encoder in one half type, with the anchors used last. Make and call it inside `computing_in("fp32")`."""
 
-    def __init__(self, encoder: Encoder, device: torch.device, dtype: torch.dtype, memory: int, most: int) -> None:
+    def __init__(self, forward: Forward, device: torch.device, dtype: torch.dtype, memory: int, most: int) -> None:
         """It holds as many anchors as fit in `memory` bytes: at least one, and at most `most`."""
-        self._encoder, self._device = encoder, device
-        self._maps, anchor_bytes = _calibrate(encoder, device, dtype)
+        self._forward, self._device = forward, device
+        self._maps, anchor_bytes = _calibrate(forward, device, dtype)
         self.capacity = min(max(memory // anchor_bytes, 1), most)
         self.slots: dict[bytes, int] = {}  # by the anchor's colour; the longest unused comes first
 
@@ -194,7 +194,7 @@ class Centring:
             return found.record(call, places, self.capacity) if found else None
 
         with Interception(handle):
-            return self._encoder(srgb)
+            return self._forward(srgb)
 
     def embed(self, srgb: Tensor, slots: NDArray[np.intp]) -> Tensor:
         """Embeds N×3 sRGB, each colour centred on the anchor in its slot."""
@@ -208,4 +208,4 @@ class Centring:
             return found.apply(call, pieces) if found else None
 
         with Interception(handle):
-            return self._encoder(srgb)
+            return self._forward(srgb)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.models import hub
-from encoder_probe.models.encoders.base import Encoder, PatchRenderer
+from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.options import EncoderOptions
 
 _WEIGHTS = [
@@ -33,8 +33,8 @@ def _latent_mean(model: Any, images: Tensor) -> Tensor:
 def adapt(model: Any, input_size: int | None = None) -> Encoder:
     model.decoder = None
     size = input_size or model.config.get("sample_size") or 224
-    render = PatchRenderer.normalising((size, size) if isinstance(size, int) else size, (0.5,) * 3, (0.5,) * 3)
-    return Encoder(model, render, "latent mean, flattened", _latent_mean)
+    normalise = Normalisation.of((size, size) if isinstance(size, int) else size, (0.5,) * 3, (0.5,) * 3)
+    return Encoder(model, normalise, "latent mean, flattened", _latent_mean)
 
 
 def load(name: str, options: EncoderOptions) -> Encoder:

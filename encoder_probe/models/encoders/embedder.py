@@ -1,6 +1,7 @@
 """Runs an encoder in batches on one device, at one precision."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.centring import Centring, HalfUnusable
 from encoder_probe.models.encoders.shortcuts import Forward, compiled_if_it_pays, try_flat_maps
 from encoder_probe.models.options import CENTRED
+from encoder_probe.stimuli.scenes import Scene, flat
 
 Colors = NDArray[np.float32]  # … × 3 sRGB, on the host
 
@@ -27,7 +29,7 @@ def automatic_batch_size(encoder: Encoder, device: torch.device) -> int:
 
     A CPU gains little from more, and short batches let checkpoints and Ctrl-C come on time.
     """
-    height, width = encoder.render.size
+    height, width = encoder.size
     on_cpu = 16 if encoder.parameters < _SMALL_MODEL else 8
     patches = (256 if device.type == "cuda" else on_cpu) * 224**2 // (height * width)
     return 1 << (min(max(patches, 1), 1024).bit_length() - 1)
@@ -42,13 +44,19 @@ def _anchor_bytes(device: torch.device) -> int:
 
 
 class Embedder:
-    def __init__(self, encoder: Encoder, device: torch.device, precision: str, batch_size: int | None) -> None:
+    """Embeds colours, which it draws as `scene`, or ready images."""
+
+    def __init__(
+        self, encoder: Encoder, device: torch.device, precision: str, batch_size: int | None, scene: Scene = flat
+    ) -> None:
         self.encoder = encoder.to(device)
         self.device = device
         self.precision = precision
         self.batch_size = batch_size or automatic_batch_size(encoder, device)
         self.on_gpu = device.type == "cuda"
-        self.forward: Forward = encoder
+        self.scene = scene
+        self.eager: Forward = partial(encoder.embed_colors, scene=scene)
+        self.forward: Forward = self.eager  # or its compiled graph
         self._anchor_embeddings: dict[bytes, Tensor] = {}  # in fp32, by colour
         if not self.on_gpu:
             keep_freed_memory()
@@ -75,10 +83,12 @@ class Embedder:
 
     def prepare_for(self, passes: int) -> None:
         """On a GPU, compiles the model at the present precision if about this many passes repay that."""
-        self.forward = self.encoder
+        self.forward = self.eager
         if self.on_gpu and passes > self.step and self.precision not in CENTRED:
             colors = torch.linspace(0.2, 0.8, 3 * self.batch_size, device=self.device).view(3, -1).T.contiguous()
-            self.forward = compiled_if_it_pays(self.encoder, colors, self.precision, passes / self.batch_size)
+            self.forward = compiled_if_it_pays(
+                self.encoder, self.scene, colors, self.precision, passes / self.batch_size
+            )
 
     def embed(self, srgb: Tensor, anchors: Colors | None = None) -> Tensor:
         """N×3 sRGB to N×D embeddings in fp32 or wider.
@@ -101,12 +111,16 @@ class Embedder:
             raise HalfUnusable("it gave non-finite embeddings")
         return embeddings
 
+    def embed_images(self, images: Tensor) -> Tensor:
+        """N×3×H×W sRGB in [0, 1] to N×D. Images have no anchors, so centred precisions compute in fp32."""
+        return self._in_batches(images, lambda batch, _: self.encoder(batch.to(self.device)))
+
     def embed_in_fp32(self, srgb: Colors) -> Tensor:
         """For checking a centred precision. Equal colours are embedded once, and an anchor not again."""
         keys = [color.tobytes() for color in srgb]
         known = {key: self._anchor_embeddings[key] for key in keys if key in self._anchor_embeddings}
         if new := [key for key in dict.fromkeys(keys) if key not in known]:
-            known.update(zip(new, self._in_batches(self._colors(new), lambda x, _: self.encoder(x)), strict=True))
+            known.update(zip(new, self._in_batches(self._colors(new), lambda x, _: self.eager(x)), strict=True))
         return torch.stack([known[key] for key in keys])
 
     def _colors(self, keys: list[bytes]) -> Tensor:
@@ -117,7 +131,7 @@ class Embedder:
             most = int(np.clip(self.step // 4, *_ANCHORS))  # the adaptive solver takes four colours a cell and round
             with computing_in("fp32", self.device):
                 dtype, memory = DTYPES[self.precision], _anchor_bytes(self.device)
-                self._centring = Centring(self.encoder, self.device, dtype, memory, most)
+                self._centring = Centring(self.eager, self.device, dtype, memory, most)
         return self._centring
 
     def _hold_anchors(self, keys: list[bytes]) -> dict[bytes, int]:
@@ -132,21 +146,21 @@ class Embedder:
         return self._in_batches(srgb, lambda batch, rows: run(batch, np.take(slots, rows)))
 
     def _in_batches(
-        self, srgb: Tensor, forward: Callable[[Tensor, NDArray[np.intp]], Tensor], *, one_shape: bool = False
+        self, inputs: Tensor, forward: Callable[[Tensor, NDArray[np.intp]], Tensor], *, one_shape: bool = False
     ) -> Tensor:
-        """`forward` gets a batch, and which rows of `srgb` it holds. The batch size halves on out-of-memory.
+        """`forward` gets a batch, and which rows of `inputs` it holds. The batch size halves on out-of-memory.
 
         A GPU gets padded batches, so that little is planned or compiled twice: to one shape, or else, for the
         few colours of an anchor or a check, to a power of two.
         """
         parts: list[Tensor] = []
         done = 0
-        while done < len(srgb):
-            batch = srgb[done : done + self.batch_size]
+        while done < len(inputs):
+            batch = inputs[done : done + self.batch_size]
             count = len(batch)
             if self.on_gpu:
                 size = self.batch_size if one_shape else min(self.batch_size, 1 << (count - 1).bit_length())
-                batch = torch.cat([batch, batch[-1:].expand(size - count, -1)])
+                batch = torch.cat([batch, batch[-1:].expand(size - count, *batch.shape[1:])])
             try:
                 with computing_in("fp32" if self.precision in CENTRED else self.precision, self.device):
                     output = forward(batch, done + np.arange(len(batch)).clip(max=count - 1))[:count]

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.models import hub
-from encoder_probe.models.encoders.base import Encoder, PatchRenderer
+from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.options import EncoderOptions
+from encoder_probe.stimuli.scenes import flat
 
 Readout = Callable[[Any, Tensor], Tensor]
 
@@ -20,7 +21,7 @@ def locate(name: str) -> hub.Snapshot:
     return hub.locate(name, hub.TRANSFORMERS_WEIGHTS, [("config.json",), hub.PROCESSOR_CONFIGS])
 
 
-def _renderer(processor: Any, config: Any) -> PatchRenderer:
+def _normalisation(processor: Any, config: Any) -> Normalisation:
     """Reads the affine map off the processor itself: some flip channels or rescale in their own way."""
     side = getattr(getattr(config, "vision_config", config), "image_size", None)
     side = side if isinstance(side, int) else 224
@@ -29,12 +30,12 @@ def _renderer(processor: Any, config: Any) -> PatchRenderer:
     pixels = processor(images=patches, return_tensors="pt")["pixel_values"].double()
     if pixels.ndim == 4 and pixels.shape[:2] == (len(colors), 3):
         corner = pixels[:, :, 0, 0]
-        render = PatchRenderer(pixels.shape[2:], corner[1:4] - corner[0], corner[0])
-        if torch.allclose(render(torch.from_numpy(colors / 255)).double(), pixels, atol=1e-4):
-            return render
+        normalise = Normalisation(pixels.shape[2:], corner[1:4] - corner[0], corner[0])
+        if torch.allclose(normalise(flat(torch.from_numpy(colors / 255), normalise.size)).double(), pixels, atol=1e-4):
+            return normalise
     raise ProbeError(
-        f"{type(processor).__name__} pads, tiles or normalises each image by itself, so a flat patch "
-        "cannot be rendered for it directly. Wrap the model in a python: factory."
+        f"{type(processor).__name__} pads, tiles or normalises each image by itself, so a stimulus "
+        "cannot be drawn for it directly. Wrap the model in a python: factory."
     )
 
 
@@ -80,8 +81,8 @@ def adapt(model: Any, processor: Any, missing: Collection[str] = ()) -> Encoder:
         model.text_model = None
     unused = ("pooler.", "text_model.", "text_projection.", "classifier.weight", "classifier.bias")
     hub.refuse_random_weights(key for key in missing if not key.startswith(unused) and "mask_token" not in key)
-    render = _renderer(processor, model.config)
-    return Encoder(model, render, *_choose_readout(model.eval(), render(torch.zeros(1, 3))))
+    normalise = _normalisation(processor, model.config)
+    return Encoder(model, normalise, *_choose_readout(model.eval(), normalise(torch.zeros(1, 3, *normalise.size))))
 
 
 def _model_class(config: Any) -> Any:

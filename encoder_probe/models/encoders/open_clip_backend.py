@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from encoder_probe.errors import ProbeError, WeightsUnavailable, did_you_mean
 from encoder_probe.models import hub
-from encoder_probe.models.encoders.base import Encoder, PatchRenderer
+from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.options import EncoderOptions
 
 _WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
@@ -59,8 +59,8 @@ def _image_embedding(tower: nn.Module, images: Tensor) -> Tensor:
 def adapt(model: Any) -> Encoder:
     config = open_clip.get_model_preprocess_cfg(model)
     size = (config["size"],) * 2 if isinstance(config["size"], int) else config["size"]
-    render = PatchRenderer.normalising(size, config["mean"], config["std"])
-    return Encoder(model.visual, render, "projected image embedding", _image_embedding)
+    normalise = Normalisation.of(size, config["mean"], config["std"])
+    return Encoder(model.visual, normalise, "projected image embedding", _image_embedding)
 
 
 def load(name: str, options: EncoderOptions) -> Encoder:

@@ -1,29 +1,18 @@
 """`python:MODULE:FACTORY`: the user's own module, from N×3×H×W sRGB in [0, 1] to N×D."""
 
 import importlib
-import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn
 
 from encoder_probe.errors import ProbeError, describe, did_you_mean
-from encoder_probe.models.encoders.base import Encoder, PatchRenderer
+from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.options import EncoderOptions
 
 _CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".npy", ".npz", ".pkl")
-_opened: list[Path] = []
-
-
-def _note_checkpoint(event: str, arguments: tuple[Any, ...]) -> None:
-    if event == "open" and str(arguments[0]).endswith(_CHECKPOINTS):
-        _opened.append(Path(str(arguments[0])).absolute())
-
-
-# Seeing which checkpoint a factory reads lets a later run notice that it was overwritten.
-sys.addaudithook(_note_checkpoint)
 
 
 def locate(name: str) -> tuple[Callable[[], object], list[Path]]:
@@ -44,24 +33,26 @@ def locate(name: str) -> tuple[Callable[[], object], list[Path]]:
 def adapt(model: object, input_size: int | None = None) -> Encoder:
     if not isinstance(model, nn.Module):
         raise ProbeError(f"An encoder must be a torch.nn.Module, not {type(model).__name__}.")
-    render = PatchRenderer.normalising((input_size or 224,) * 2)
+    normalise = Normalisation.of((input_size or 224,) * 2)
     dtypes = {parameter.dtype for parameter in model.parameters()}
     if dtypes & {torch.float16, torch.bfloat16}:
         raise ProbeError("The module has half-precision weights. Call .float() on it, and set precision instead.")
     # A user's module is owed a plain tensor, and its weights stay as they are laid out.
-    encoder = Encoder(model, render, "module output", flat_maps=False)
+    encoder = Encoder(model, normalise, "module output", flat_maps=False)
     if dtypes == {torch.float64}:
         encoder.readout_fn = lambda module, images: module(images.double())
     return encoder
 
 
 def load(name: str, options: EncoderOptions) -> Encoder:
-    _opened.clear()
-    # Seeded, so that a factory with random parts builds the same model when a run resumes.
-    with torch.random.fork_rng(devices=[]):
+    """The factory is seeded, so that one with random parts builds the same model when a run resumes."""
+    # Seeing which checkpoints it opens lets a later run notice that one was overwritten.
+    spy = mock.Mock(wraps=open)
+    with torch.random.fork_rng(devices=[]), mock.patch("builtins.open", spy), mock.patch("io.open", spy):
         torch.default_generator.manual_seed(0)
         factory, sources = locate(name)
         torch.default_generator.manual_seed(0)
         encoder = adapt(factory(), options.input_size)
-    encoder.sources = sources + sorted(set(_opened))
+    opened = {str(call.args[0] if call.args else call.kwargs["file"]) for call in spy.call_args_list}
+    encoder.sources = sources + sorted(Path(path).absolute() for path in opened if path.endswith(_CHECKPOINTS))
     return encoder

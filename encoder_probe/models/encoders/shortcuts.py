@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from encoder_probe.models.devices import computing_in, timed
 from encoder_probe.models.encoders.base import Encoder
+from encoder_probe.stimuli.scenes import Scene
 
-Forward = Callable[[Tensor], Tensor]
+Forward = Callable[[Tensor], Tensor]  # N×3 sRGB to N×D
 
 # Relative to an embedding's length. Summing in another order moves it by some 1e-6, and a cut lies near 1e-2.
 ROUNDING = 2e-5
@@ -35,9 +37,9 @@ def try_flat_maps(encoder: Encoder, device: torch.device) -> bool:
     colors, agrees = torch.tensor(_TRIAL_COLORS, device=device), False
     # A fault that is the model's own comes again in the run itself.
     with computing_in("fp32", device), suppress(Exception):
-        plain = replace(encoder, flat_maps=False)(colors).clone()
+        plain = replace(encoder, flat_maps=False).embed_colors(colors).clone()
         _set_memory_format(encoder.model, torch.channels_last)
-        agrees = relative_error(replace(encoder, flat_maps=True)(colors), plain) <= ROUNDING
+        agrees = relative_error(replace(encoder, flat_maps=True).embed_colors(colors), plain) <= ROUNDING
     if not agrees:
         _set_memory_format(encoder.model, torch.contiguous_format)
     return agrees
@@ -50,18 +52,19 @@ def _timed(forward: Forward, colors: Tensor, precision: str) -> tuple[Tensor, fl
         return timed(lambda: forward(colors).clone(), colors.device)
 
 
-def compiled_if_it_pays(encoder: Encoder, colors: Tensor, precision: str, batches: float) -> Forward:
+def compiled_if_it_pays(encoder: Encoder, scene: Scene, colors: Tensor, precision: str, batches: float) -> Forward:
     """A compiled graph if `batches` like `colors` would repay it, and it proves faster and no less accurate."""
+    forward = partial(encoder.embed_colors, scene=scene)
     with suppress(Exception):  # no compiler, no memory to spare, or a model that cannot be traced
-        eager, eager_seconds = _timed(encoder, colors, precision)
+        eager, eager_seconds = _timed(forward, colors, precision)
         if eager_seconds * batches > COMPILE_ABOVE_SECONDS:
             torch.compiler.reset()  # earlier models of this process count toward the limit on recompiling
-            graph = torch.compile(replace(encoder, flat_maps=False).__call__, dynamic=False)
+            graph = torch.compile(partial(replace(encoder, flat_maps=False).embed_colors, scene=scene), dynamic=False)
             embeddings, seconds = _timed(graph, colors, precision)
             with computing_in("fp32", colors.device):
-                true = encoder(colors)
+                true = forward(colors)
             if seconds < eager_seconds and relative_error(embeddings, true) <= max(
                 relative_error(eager, true), ROUNDING
             ):
                 return graph
-    return encoder
+    return forward

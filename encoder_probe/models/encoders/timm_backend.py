@@ -10,7 +10,7 @@ from torch import Tensor
 
 from encoder_probe.errors import ProbeError, did_you_mean
 from encoder_probe.models import hub
-from encoder_probe.models.encoders.base import Encoder, PatchRenderer
+from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.options import EncoderOptions
 
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
@@ -47,12 +47,12 @@ def _pre_logits(model: Any, images: Tensor) -> Tensor:
 
 def adapt(model: Any) -> Encoder:
     data = resolve_model_data_config(model)
-    render = PatchRenderer.normalising(data["input_size"][1:], data["mean"], data["std"])
+    normalise = Normalisation.of(data["input_size"][1:], data["mean"], data["std"])
     config = model.pretrained_cfg
     name = f"{config.get('architecture')}.{config.get('tag')}"
     if _CONTRASTIVE.search(name) and model.num_classes in _PROJECTION_WIDTHS:
-        return Encoder(model, render, "projected image embedding")
-    return Encoder(model, render, "pooled pre-classifier features", _pre_logits)
+        return Encoder(model, normalise, "projected image embedding")
+    return Encoder(model, normalise, "pooled pre-classifier features", _pre_logits)
 
 
 def load(name: str, options: EncoderOptions) -> Encoder:

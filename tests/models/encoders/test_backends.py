@@ -1,6 +1,8 @@
 """Each backend against its own library: a small model is saved to a folder, and loaded as a user's would be."""
 
 import json
+import subprocess
+import sys
 
 import diffusers
 import numpy as np
@@ -18,6 +20,7 @@ from encoder_probe.models import hub
 from encoder_probe.models.encoders import open_clip_backend, registry, timm_backend
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.options import EncoderOptions
+from encoder_probe.stimuli.scenes import flat
 
 COLORS = [(0, 0, 0), (201, 37, 118), (12, 250, 77)]
 PATCHES = [Image.new("RGB", (300, 300), color) for color in COLORS]
@@ -41,9 +44,20 @@ def load(spec, **options):
 def assert_matches(spec, pixels, embeddings):
     encoder = load(spec)
     ours = Embedder(encoder, torch.device("cpu"), "fp32", 2).embed(SRGB)
-    torch.testing.assert_close(encoder.render(SRGB), pixels, atol=1e-6, rtol=1e-6)
+    torch.testing.assert_close(encoder.normalise(flat(SRGB, encoder.size)), pixels, atol=1e-6, rtol=1e-6)
     torch.testing.assert_close(ours, embeddings, atol=1e-4, rtol=1e-3)
     return encoder
+
+
+def assert_matches_on_pictures(spec, transform, embed):
+    """`transform` is the library's own, less its resizing and cropping."""
+    encoder = load(spec)
+    pictures = np.random.default_rng(0).integers(0, 256, (3, *encoder.size, 3), dtype=np.uint8)
+    expected = embed(transform([Image.fromarray(picture) for picture in pictures]))
+    embedder = Embedder(encoder, torch.device("cpu"), "fp32", 2)
+    for embedder.on_gpu in (False, True):
+        ours = embedder.embed_images(torch.from_numpy(pictures).permute(0, 3, 1, 2) / 255)
+        torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-3)
 
 
 def timm_pixels(model):
@@ -56,12 +70,14 @@ def test_timm_folder(tmp_path):
     timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
     model.reset_classifier(0)
     assert_matches(f"timm:{tmp_path}", timm_pixels(model), model(timm_pixels(model)))
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | {"crop_pct": 1})
+    assert_matches_on_pictures(f"timm:{tmp_path}", lambda images: torch.stack(list(map(transform, images))), model)
 
 
 def test_timm_keeps_a_contrastive_projection_and_drops_a_classifier():
     for tag, classes, width in (("openai", 512, 512), ("openai_ft_in1k", 1000, 768)):
         model = timm.create_model(f"vit_base_patch32_clip_224.{tag}", depth=1, num_classes=classes).eval()
-        assert timm_backend.adapt(model)(SRGB).shape == (3, width)
+        assert timm_backend.adapt(model).embed_colors(SRGB).shape == (3, width)
 
 
 @pytest.mark.hub
@@ -133,6 +149,11 @@ def test_transformers_folder(kind, tmp_path):
     model, processor = save_hf(kind, tmp_path)
     pixels = processor(PATCHES, return_tensors="pt").pixel_values
     assert_matches(f"hf:{tmp_path}", pixels, HF_MODELS[kind][2](model, pixels))
+    assert_matches_on_pictures(
+        f"hf:{tmp_path}",
+        lambda images: processor(images, do_resize=False, return_tensors="pt").pixel_values,
+        lambda pixels: HF_MODELS[kind][2](model, pixels),
+    )
 
 
 def drop_weight(path, part):
@@ -187,6 +208,10 @@ def test_open_clip(by_tag, tmp_path, monkeypatch):
     assert_matches(
         "open_clip:Tiny/tag" if by_tag else f"open_clip:{tmp_path}", pixels, model.eval().encode_image(pixels)
     )
+    if not by_tag:
+        assert_matches_on_pictures(
+            f"open_clip:{tmp_path}", lambda images: torch.stack(list(map(transform, images))), model.encode_image
+        )
 
 
 def test_open_clip_refuses_the_wrong_activation():
@@ -200,6 +225,9 @@ def test_diffusers_gives_the_latent_mean(place, tmp_path):
     vae.save_pretrained(tmp_path / place)
     pixels = VaeImageProcessor().preprocess(PATCHES, 16, 16)
     assert_matches(f"diffusers:{tmp_path}", pixels, vae.encode(pixels).latent_dist.mode().flatten(1))
+    assert_matches_on_pictures(
+        f"diffusers:{tmp_path}", VaeImageProcessor().preprocess, lambda x: vae.encode(x).latent_dist.mode().flatten(1)
+    )
     drop_weight(tmp_path / place / "diffusion_pytorch_model.safetensors", "encoder.conv_in")
     with pytest.raises(ProbeError, match="would be random"):
         load(f"diffusers:{tmp_path}")
@@ -208,6 +236,32 @@ def test_diffusers_gives_the_latent_mean(place, tmp_path):
 def test_a_factory_is_shown_plain_srgb():
     pixels = torch.from_numpy(np.stack([np.asarray(patch.resize((224, 224))) for patch in PATCHES])).permute(0, 3, 1, 2)
     assert_matches("python:torch.nn:Flatten", pixels / 255, pixels.flatten(1) / 255)
+
+
+def test_an_image_of_another_size_is_refused():
+    with pytest.raises(ProbeError, match=r"\(3, 8, 8\), not \(3, 9, 8\)"):
+        load("python:torch.nn:Flatten", input_size=8)(torch.zeros(1, 3, 9, 8))
+
+
+def test_the_files_that_a_factory_opens_are_seen_and_no_hook_stays(tmp_path):
+    torch.save({}, tmp_path / "a.pt")
+    np.save(tmp_path / "b.npy", [1])
+    (tmp_path / "c.pkl").touch()
+    (tmp_path / "own.py").write_text(
+        "import numpy, pathlib, torch\ndef make():\n"
+        "    torch.load('a.pt'), numpy.load('b.npy'), pathlib.Path('c.pkl').read_bytes(), open(file='own.py')\n"
+        "    return torch.nn.Flatten()"
+    )
+    script = (
+        "import builtins, io, sys, torch\n"
+        "events, before = [], open\n"
+        "sys.addaudithook(lambda event, _: events.append(event))\n"
+        "from encoder_probe.models.encoders import python_backend, registry\n"
+        "print(*(path.name for path in python_backend.load('own:make', registry.EncoderOptions()).sources))\n"
+        "assert 'sys.addaudithook' not in events and builtins.open is io.open is before"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["own.py", "a.pt", "b.npy", "c.pkl"]
 
 
 @pytest.mark.parametrize(

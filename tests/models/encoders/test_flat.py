@@ -15,18 +15,19 @@ from torchvision.transforms.functional import normalize
 from encoder_probe import probe
 from encoder_probe.experiments.layers.taps import Taps, list_layers
 from encoder_probe.models.encoders import python_backend, timm_backend
-from encoder_probe.models.encoders.base import Encoder, PatchRenderer
+from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.encoders.flat import FlatMap
+from encoder_probe.stimuli import scenes
 
 CPU = torch.device("cpu")
 SRGB = torch.tensor([[0.9, 0.1, 0.4], [0.2, 0.7, 0.3], [0.5, 0.5, 0.6]])
 
 
 def both_ways(function, size=(40, 37)):
-    render = PatchRenderer.normalising(size, mean=(0.4,) * 3)
+    normalise = Normalisation.of(size, mean=(0.4,) * 3)
     with torch.no_grad():
-        flat, full = (function(render(SRGB, flat).double()) for flat in (True, False))
+        flat, full = (function(normalise(scenes.flat(SRGB, size), flat).double()) for flat in (True, False))
     torch.testing.assert_close(flat.full() if isinstance(flat, FlatMap) else flat, full)
     return flat
 
@@ -124,7 +125,7 @@ def test_a_library_model_gives_its_own_embeddings_from_flat_maps(name):
         parameter.data += 0.05 * torch.randn_like(parameter)
     encoder = timm_backend.adapt(model)
     with torch.no_grad():
-        expected, digest = model(encoder.render(SRGB)), encoder.digest()
+        expected, digest = model(encoder.normalise(scenes.flat(SRGB, encoder.size))), encoder.digest()
     embedder = Embedder(encoder, CPU, "fp32", None)
     assert encoder.flat_maps
     assert encoder.digest() == digest
@@ -141,9 +142,9 @@ def test_a_library_model_gives_its_own_embeddings_from_flat_maps(name):
     ],
 )
 def test_a_model_that_fails_or_differs_on_flat_maps_runs_as_it_is(readout):
-    encoder = Encoder(nn.Conv2d(3, 4, 3, padding=1), PatchRenderer.normalising((16, 16)), "", readout)
+    encoder = Encoder(nn.Conv2d(3, 4, 3, padding=1), Normalisation.of((16, 16)), "", readout)
     with torch.no_grad():
-        expected = encoder(SRGB)
+        expected = encoder.embed_colors(SRGB)
     assert torch.equal(Embedder(encoder, CPU, "fp32", None).embed(SRGB), expected)
     assert encoder.flat_maps is False
 

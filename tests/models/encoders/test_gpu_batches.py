@@ -121,7 +121,7 @@ def test_an_encoder_traces_as_one_graph(monkeypatch):
         torch, "compile", lambda forward, **settings: compile_with(forward, backend=backend, **settings)
     )
     embedder = Embedder(timm_backend.adapt(timm.create_model("test_vit")), CPU, "fp32", 2)
-    shortcuts.compiled_if_it_pays(embedder.encoder, torch.rand(2, 3), "fp32", batches=1e12)
+    shortcuts.compiled_if_it_pays(embedder.encoder, embedder.scene, torch.rand(2, 3), "fp32", batches=1e12)
     assert len(graphs) == 1
 
 
@@ -166,7 +166,7 @@ def test_centring_stays_on_a_fake_cuda_device(dtype, slots):
     with FakeTensorMode(), cuda, computing_in("fp32", cuda):
         encoder = timm_backend.adapt(timm.create_model("test_resnet").eval())
         encoder.flat_maps = True
-        centring = Centring(encoder, cuda, dtype, memory=1 << 30, most=6)
+        centring = Centring(encoder.embed_colors, cuda, dtype, memory=1 << 30, most=6)
         centring.record(torch.rand(6, 3), np.arange(6))
         embeddings = centring.embed(torch.rand(6, 3), np.array(slots))
     assert (embeddings.device, embeddings.dtype, len(embeddings)) == (cuda, torch.float32, 6)

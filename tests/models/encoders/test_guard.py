@@ -163,7 +163,7 @@ def test_auto_takes_the_fastest_that_is_accurate(clock, monkeypatch, fp16, bf16,
 def test_on_a_gpu_auto_times_a_long_batch_and_keeps_flat_maps_only_where_they_pay(monkeypatch, launch, flat):
     """Centring costs 0.02 s a batch, and so gains only on a long one. Flat maps cost 0.2 s, or nothing."""
     now, encoder = [0.0], timm_backend.adapt(timm.create_model("test_resnet"))
-    encoder.render.size = (16, 16)
+    encoder.normalise.size = (16, 16)
     embedder = Embedder(encoder, torch.device("cpu"), "fp32", 256)
     embedder.on_gpu = True
 
