@@ -1,8 +1,10 @@
 """The library's entry point. It needs no Hydra and writes no file."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any
+
+from encoder_probe.errors import check_keys
+from encoder_probe.model_spec import ModelSpec
 
 if TYPE_CHECKING:
     import torch
@@ -10,43 +12,65 @@ if TYPE_CHECKING:
 
 
 def probe(spec_or_module: "str | torch.nn.Module", **settings: Any) -> "xarray.Dataset":
-    """Measures one encoder and returns the threshold cube.
+    """Measures one encoder's colour thresholds.
 
-    `spec_or_module` is a name such as "timm:resnet18.a1_in1k", or a module from N×3×H×W sRGB in
-    [0, 1] to N×D. The settings are the command line's: `solver`, `device`, `precision`, `batch_size`,
-    `input_size`, `trust_remote_code` and `protocol`, which is a name or a mapping. Protocol settings
-    may also stand alone: `probe("baseline:cielab", hues=[0, 180], chromas=[5])`. `label` names the
-    encoder in the cube. Bad input raises ProbeError.
+    Parameters
+    ----------
+    spec_or_module
+        A name such as "timm:resnet18.a1_in1k", or a module from N×3×H×W sRGB in [0, 1] to N×D.
+    **settings
+        As on the command line: `solver`, `device`, `precision`, `batch_size`, `input_size`,
+        `trust_remote_code`, and `protocol`, which is a name or a mapping. Protocol settings may also
+        stand alone. `label` names the encoder in the cube.
+
+    Returns
+    -------
+    xarray.Dataset
+        The threshold cube, with one row along `encoder`. docs/storage.md lists its variables.
+
+    Raises
+    ------
+    ProbeError
+        For a bad setting, or a model that cannot be loaded or gives no usable embedding.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe
+    >>> cube = probe("baseline:constant", hues=[0, 180], chromas=[5])
+    >>> cube.iou.dims
+    ('encoder', 'chroma', 'hue')
+    >>> round(cube.miou.item(), 3)  # chance
+    0.333
     """
-    from encoder_probe import checks
+    from encoder_probe.experiments.thresholds.config import ThresholdSettings
     from encoder_probe.experiments.thresholds.cube import build_cube
     from encoder_probe.experiments.thresholds.measure import ThresholdMeasurement
-    from encoder_probe.experiments.thresholds.solvers import SOLVERS
     from encoder_probe.models.devices import choose_device
     from encoder_probe.models.encoders import python_backend, registry
     from encoder_probe.models.options import EncoderOptions
     from encoder_probe.stimuli.cells import build_stimuli
     from encoder_probe.stimuli.protocol import Protocol
 
-    settings = {key.removeprefix("protocol."): value for key, value in settings.items()}
-    protocol_keys = [field.name for field in fields(Protocol)]
-    option_keys = [field.name for field in fields(EncoderOptions)]
-    checks.known_keys("setting", settings, [*protocol_keys, *option_keys, "protocol", "solver", "label"])
-    given = settings.get("protocol", {})
-    protocol = dict(given) if isinstance(given, Mapping) else {"sampling": given}
-    protocol |= {key: settings[key] for key in protocol_keys if key in settings}
-    solver = checks.one_of("solver", settings.get("solver", "adaptive"), SOLVERS)
-    options = EncoderOptions.pick(settings)
-    choose_device(options.device)
-    stimuli = build_stimuli(Protocol.from_mapping(protocol))
+    given = {key.removeprefix("protocol."): value for key, value in settings.items()}
+    check_keys("setting", given, [*Protocol.model_fields, *EncoderOptions.model_fields, "protocol", "solver", "label"])
+    protocol = given.pop("protocol", {})
+    protocol = dict(protocol) if isinstance(protocol, Mapping) else {"sampling": protocol}
+    check_keys("protocol setting", protocol, Protocol.model_fields)
+    protocol |= {key: given.pop(key) for key in Protocol.model_fields if key in given}
+    given.pop("label", None)
+    parsed = ThresholdSettings.parse(given | {"protocol": protocol})
+    choose_device(parsed.device)
+    stimuli = build_stimuli(parsed.protocol)
 
     if isinstance(spec_or_module, str):
-        name, encoder = spec_or_module, registry.load(spec_or_module, options)
+        model = registry.parse(spec_or_module)
+        encoder = registry.load(model, parsed)
     else:
-        name = f"module:{type(spec_or_module).__name__}"
-        encoder = python_backend.adapt(spec_or_module, options.input_size)
+        model = ModelSpec.parse(f"module:{type(spec_or_module).__name__}")
+        encoder = python_backend.adapt(spec_or_module, parsed.input_size)
     with encoder.restoring_state():
-        measurement = ThresholdMeasurement(name, encoder, stimuli, solver, options)
+        measurement = ThresholdMeasurement(model, encoder, stimuli, parsed)
         for _ in measurement.run():
             pass
-    return build_cube(stimuli, {str(settings.get("label", name)): measurement.result()})
+    cube = build_cube(stimuli, {str(settings.get("label", model.label)): measurement.result()})
+    return cube.assign_attrs(stimuli_sha256=stimuli.sha256)

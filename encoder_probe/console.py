@@ -1,21 +1,18 @@
 """The terminal. Markup is off, so that a name with brackets in it stays as it is."""
 
 import sys
-from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.table import Column, Table
-
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # rich is imported where it is used, which keeps --help quick
     import pandas as pd
+    from rich.console import Console
+    from rich.progress import Progress
 
 
-def make_console() -> Console:
-    is_terminal = sys.stdout.isatty()
-    return Console(markup=False, emoji=False, highlight=False, width=None if is_terminal else 200)
+def _console() -> "Console":
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200)
 
 
 def say(text: str = "", *, error: bool = False) -> None:
@@ -27,21 +24,11 @@ def say(text: str = "", *, error: bool = False) -> None:
     )
 
 
-def print_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = Table(*(Column(title, overflow="fold") for title in titles), box=box.SIMPLE_HEAD)
-    for row in rows:
-        table.add_row(*row)
-    make_console().print(table)
+def progress_bars() -> "Progress":
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-
-def progress_bars() -> Progress:
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-    )
-    console = make_console()
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+    console = _console()
     return Progress(
         *columns, console=console, disable=not console.is_terminal, transient=True, speed_estimate_period=300
     )
@@ -61,4 +48,10 @@ def show(value: object) -> str:
 
 
 def print_frame(frame: "pd.DataFrame") -> None:
-    print_table(list(frame.columns), ([show(value) for value in row] for row in frame.itertuples(index=False)))
+    from rich import box
+    from rich.table import Column, Table
+
+    table = Table(*(Column(title, overflow="fold") for title in frame.columns), box=box.SIMPLE_HEAD)
+    for row in frame.itertuples(index=False):
+        table.add_row(*map(show, row))
+    _console().print(table)

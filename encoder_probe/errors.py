@@ -1,15 +1,29 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class ProbeError(Exception):
-    """Bad input, or something the user must put right. The message names the cause."""
+    """Bad input, or something the user must put right. The message names the cause.
+
+    Examples
+    --------
+    >>> from encoder_probe import ProbeError, probe
+    >>> try:
+    ...     probe("baseline:srgb", solver="fast")
+    ... except ProbeError as error:
+    ...     print(error)
+    solver=fast is not one of adaptive, exact.
+    """
 
 
 class StopSweep(ProbeError):
     """A fault that every other model of the sweep would meet too."""
+
+
+class ModelChanged(ProbeError):
+    """The stored result is of other weights or code than the model has now."""
 
 
 class WeightsUnavailable(ProbeError):
@@ -28,6 +42,19 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     by_lower = {item.lower(): item for item in known}
     near = difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.6)
     return f" Did you mean {', '.join(by_lower[item] for item in near)}?" if near else ""
+
+
+def one_of(key: str, value: object, options: Collection[str]) -> str:
+    """The option that `value` names, in any letter case."""
+    if (text := str(value).lower()) not in options:
+        raise ProbeError(f"{key}={value} is not one of {', '.join(options)}.{did_you_mean(text, options)}")
+    return text
+
+
+def check_keys(kind: str, given: Iterable[str], known: Collection[str]) -> None:
+    for key in given:
+        if key not in known:
+            raise ProbeError(f"Unknown {kind} {key!r}.{did_you_mean(str(key), known)}")
 
 
 def describe(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """What all figures share. Colours are Okabe and Ito's, and never the only cue."""
 
+import base64
 from typing import Any
 
 import xarray as xr
@@ -59,3 +60,7 @@ def chance_and_ceiling(axes: Axes, cube: xr.Dataset, *, vertical: bool) -> None:
     for name, dashes in (("chance", ":"), ("ceiling", "--")):
         value = float(cube[name].mean())
         line(value, color="black", linestyle=dashes, linewidth=1, label=f"{name} ({value:.3f})")
+
+
+def data_uri(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()

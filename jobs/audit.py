@@ -18,7 +18,6 @@ from scipy.stats import kendalltau
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.thresholds.cube import protocol_of
 from encoder_probe.experiments.thresholds.scoring import iou
-from encoder_probe.experiments.thresholds.solvers import solve
 from encoder_probe.models.encoders import registry
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
@@ -26,6 +25,7 @@ from encoder_probe.store.cubes import open_cube
 from encoder_probe.tabular import read_table
 from jobs.cached_embedder import DOWNLOADABLE, CachedEmbedder
 from jobs.markdown import print_table
+from jobs.solving import solve
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
@@ -66,7 +66,7 @@ def effects(scores: pd.DataFrame) -> pd.DataFrame:
     """Adds each row's shift from the default, its rank agreement with it, and its overlap with the paper."""
     encoders = scores.drop(columns="chance")
     default = encoders.iloc[0]
-    published = np.array([registry.facts(spec)["published_miou"] for spec in registry.roster()])
+    published = np.array([registry.facts(registry.parse(spec))["published_miou"] for spec in registry.roster()])
     in_range = (encoders >= np.nanmin(published)) & (encoders <= np.nanmax(published))
     tau = [kendalltau(default, row).statistic if len(default) > 1 else np.nan for _, row in encoders.iterrows()]
     added = {

@@ -25,7 +25,7 @@ class CachedEmbedder(Embedder):
     """Always fp32. The file is a run of float32 rows: a colour, then its embedding."""
 
     def __init__(self, spec: str, folder: Path) -> None:
-        super().__init__(registry.load(spec, EncoderOptions()), choose_device("auto"), "fp32", None)
+        super().__init__(registry.load(registry.parse(spec), EncoderOptions()), choose_device("auto"), "fp32", None)
         self._width = 3 + super().embed(torch.zeros(1, 3, device=self.device)).shape[1]
         folder.mkdir(parents=True, exist_ok=True)
         key = hashlib.sha256(f"{spec} {self.encoder.digest()}".encode()).hexdigest()[:16]

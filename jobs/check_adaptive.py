@@ -8,10 +8,10 @@ import numpy as np
 
 from encoder_probe.experiments.thresholds.field import Palette
 from encoder_probe.experiments.thresholds.scoring import iou
-from encoder_probe.experiments.thresholds.solvers import solve
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from jobs.cached_embedder import DOWNLOADABLE, CachedEmbedder
+from jobs.solving import solve
 from jobs.speed.targets import CELL_TOLERANCE, MEAN_TOLERANCE
 
 

@@ -42,7 +42,7 @@ def with_random_weights(spec: str) -> Encoder:
         use_quant_conv=not third,
         use_post_quant_conv=not third,
     )
-    return diffusers_backend.adapt(vae, registry.input_size(spec, EncoderOptions()))
+    return diffusers_backend.adapt(vae, registry.input_size(registry.parse(spec), EncoderOptions()))
 
 
 def _transformer(name: str) -> tuple[Any, Any]:

@@ -13,13 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from encoder_probe.experiments.encoder_base.experiment import RESULT
 from encoder_probe.experiments.thresholds.field import Field
 from encoder_probe.models.encoders import registry
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.records import Record
-from encoder_probe.store.result import Result
+from encoder_probe.store.result import RESULT, Result
 from encoder_probe.store.study import Study
 
 
@@ -32,7 +31,7 @@ def write_study(out: Path, labels: list[str], protocol: Protocol) -> None:
         stretch = np.eye(3) + random.normal(0, random.uniform(0.1, 0.8), (len(offsets), 3, 3))
         distance = 1e-5 * ((offsets @ stretch) ** 2).sum(axis=-1) * random.lognormal(0, 0.02, offsets.shape[:2])
         measured = random.random(distance.shape) < (0.1 if index % 2 else 1)
-        provenance = registry.facts(roster[index % len(roster)]) | {
+        provenance = registry.facts(registry.parse(roster[index % len(roster)])) | {
             **dict.fromkeys(("revision", "weights_sha256", "readout", "activation", "device", "versions"), "synthetic"),
             "parameters": int(10 ** random.uniform(6, 9)),
             "metric": "cosine",

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from encoder_probe import cli
-from encoder_probe.cli import maintenance
+from encoder_probe.cli import main, maintenance
 
 pytest_plugins = ["cube_fixtures", "vlm_fixtures"]
 ROOT = Path(__file__).parents[1]
@@ -63,7 +62,7 @@ def command(capfd, monkeypatch):
     def run(*arguments, report=False):
         monkeypatch.setattr(maintenance, "_report", build_report if report else lambda out: None)
         capfd.readouterr()
-        outcome = Outcome(cli.main([str(argument) for argument in arguments]), "".join(capfd.readouterr()))
+        outcome = Outcome(main.main([str(argument) for argument in arguments]), "".join(capfd.readouterr()))
         assert "Traceback" not in outcome.text
         return outcome
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from encoder_probe.experiments.thresholds.experiment import ThresholdStage
+from encoder_probe.experiments import study_of
 from encoder_probe.models.encoders import registry
+from encoder_probe.runner.collecting import collect
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import open_cube
-from encoder_probe.store.study import Study
 from jobs.synthetic_study import write_study
 
 ODD_NAMES = ["python:a:</script><img src=x onerror=alert(1)>", r"python:b:$\nosuchsymbol$ 'x' ${y} %&"]
@@ -17,7 +17,7 @@ def study(tmp_path_factory):
     """Sixty made-up encoders on all 72 cells."""
     out = tmp_path_factory.mktemp("study")
     write_study(out, [*registry.roster(), *ODD_NAMES, "hf:c", "hf:d", "hf:e"], Protocol())
-    ThresholdStage.collect(Study(out, "thresholds"))
+    collect(study_of(out, "thresholds"))
     return out
 
 

@@ -23,9 +23,9 @@ def test_the_wheel_has_every_file_and_runs_from_another_folder(tmp_path):
         wheel.extractall(site)
 
     script = (
-        "import sys, encoder_probe.cli, encoder_probe.conf\n"
+        "import sys, encoder_probe.cli.main, encoder_probe.conf\n"
         f"assert encoder_probe.conf.__file__.startswith({str(site)!r})\n"
-        "sys.exit(encoder_probe.cli.main(['+sweep=quick', 'encoder=baseline:srgb', 'protocol.hues=[0]']))"
+        "sys.exit(encoder_probe.cli.main.main(['+sweep=quick', 'encoder=baseline:srgb', 'protocol.hues=[0]']))"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
     assert (tmp_path / "outputs" / "quick" / "report" / "index.html").exists()

@@ -1,38 +1,48 @@
-"""Hydra's part: from command-line overrides to plain settings, one mapping per variant of a sweep."""
+"""Hydra's part: from command-line overrides to plain values, one mapping per variant of a sweep."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, cast
+from itertools import product
+from typing import Any
 
 from hydra import compose, initialize_config_module
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from encoder_probe import checks
-from encoder_probe.errors import ProbeError, did_you_mean
+from encoder_probe.errors import ProbeError, check_keys, did_you_mean
+from encoder_probe.runner.cluster import Launcher
 
-Settings = dict[str, Any]
 _MODEL_KEYS = ("encoder", "vlm")
+_LAUNCHERS = {"BasicLauncher": "", "SlurmLauncher": "slurm", "LocalLauncher": "local"}
 
 
-def plain(config: DictConfig) -> Settings:
-    ours = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-    return cast(Settings, OmegaConf.to_container(ours, resolve=True))
+def _resolved(node: DictConfig) -> Any:
+    return OmegaConf.to_container(node, resolve=True)
 
 
-def _dotted_keys(settings: Settings, prefix: str = "") -> Iterator[str]:
-    for key, value in settings.items():
-        yield prefix + key
-        if isinstance(value, dict):
-            yield from _dotted_keys(value, f"{prefix}{key}.")
+def plain(config: DictConfig) -> dict[str, Any]:
+    return _resolved(OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"]))
 
 
-def _explain(error: Exception) -> str:
-    first_line = str(error).strip().splitlines()[0]
+def as_yaml(config: DictConfig, part: str) -> str:
+    hydra = {"hydra": OmegaConf.to_container(config.hydra)}
+    return OmegaConf.to_yaml({"job": plain(config), "hydra": hydra, "all": hydra | plain(config)}[part])
+
+
+def launcher(config: DictConfig) -> Launcher | None:
+    """None where tasks run on this machine."""
+    options = {key: value for key, value in _resolved(config.hydra.launcher).items() if value is not None}
+    name = options.pop("_target_", "").rpartition(".")[2]
+    check_keys("launcher", [name], _LAUNCHERS)
+    return Launcher(_LAUNCHERS[name], options, _resolved(config.hydra.job.env_set)) if _LAUNCHERS[name] else None
+
+
+def _explain(error: Exception, known: Collection[str]) -> str:
+    first_line = str(error).strip().partition("\n")[0]
     if isinstance(error, OverrideParseException):
         return f"Cannot read {error.override!r}. Write KEY=VALUE, and quote odd characters: \"out='a (b)'\"."
     if isinstance(error, MissingConfigException) and error.options:
@@ -42,7 +52,6 @@ def _explain(error: Exception) -> str:
             return f"Write +{match[1]}=… with a plus sign."
         if match[1].startswith("hydra.launcher."):
             return f"{match[1]} is not a setting of this launcher. Is +cluster=slurm missing?"
-        known = list(_dotted_keys(plain(compose("config"))))
         by_end = [key for key in known if key.endswith(f".{match[1]}")]
         hint = f" Did you mean {by_end[0]}?" if by_end else did_you_mean(match[1], known)
         return f"Unknown setting {match[1]!r}.{hint}"
@@ -50,28 +59,43 @@ def _explain(error: Exception) -> str:
 
 
 @contextmanager
-def hydra_session() -> Iterator[None]:
+def hydra_session(defaults: Mapping[str, Any]) -> Iterator[None]:
+    """`defaults` has every setting, by its dotted key. conf/config.yaml starts from them."""
+    node = OmegaConf.create()
+    for key, value in defaults.items():
+        OmegaConf.update(node, key, value)
+    ConfigStore.instance().store("setting_defaults", node)
     with initialize_config_module("encoder_probe.conf", job_name="encoder_probe", version_base="1.3"):
         try:
             yield
-        except (HydraException, OmegaConfBaseException) as error:
-            raise ProbeError(_explain(error)) from error
+        except (HydraException, OmegaConfBaseException, ValueError) as error:
+            raise ProbeError(_explain(error, defaults)) from error
+
+
+def _check_against_defaults(given: Mapping[str, Any]) -> None:
+    """Also the groups that this stage does not use, so that a misspelt key is never passed over."""
+    known = plain(compose("setting_defaults"))
+    check_keys("setting", given, known)
+    for group, values in given.items():
+        if isinstance(known[group], dict) and not isinstance(values, dict):
+            raise ProbeError(f"{group} is a group of settings. Set one of them, such as {group}.{min(known[group])}.")
+        if isinstance(known[group], dict) and group != "processor":  # whose options are the model's own
+            check_keys(f"{group} setting", values, known[group])
 
 
 def compose_variants(overrides: list[str]) -> list[DictConfig]:
     """One config for each combination of comma-separated values. Models stay together, as a list."""
-    parser = OverridesParser.create()
-    parsed = parser.parse_overrides(overrides)
-    for index, override in enumerate(parsed):
-        key = override.key_or_group
-        if key in _MODEL_KEYS and override.is_choice_sweep() and f"${{{key}}}" not in " ".join(overrides):
-            parsed[index] = parser.parse_override(f"{key}=[{','.join(override.sweep_string_iterator())}]")
-    (variants,) = BasicSweeper.split_arguments(parsed, max_batch_size=None)
-    configs = [compose("config", variant, return_hydra_config=True) for variant in variants]
-    if any(item.startswith("+") and not item.startswith(("+sweep=", "+cluster=")) for item in overrides):
-        given, known = plain(configs[0]), plain(compose("config"))
-        checks.known_keys("setting", given, known)
-        for group, keys in known.items():
-            if isinstance(keys, dict) and group != "processor":  # whose options are the model's own
-                checks.known_keys(f"{group} setting", given[group], keys)
+    choices = []
+    for text, override in zip(overrides, OverridesParser.create().parse_overrides(overrides), strict=True):
+        key = override.get_key_element()
+        if not override.is_discrete_sweep():
+            choices.append([text])
+        elif key in _MODEL_KEYS and f"${{{key}}}" not in " ".join(overrides):
+            choices.append([f"{key}=[{','.join(override.sweep_string_iterator())}]"])
+        else:
+            choices.append([f"{key}={value}" for value in override.sweep_string_iterator()])
+    configs = [compose("config", list(variant), return_hydra_config=True) for variant in product(*choices)]
+    if not configs:
+        raise ProbeError("A range in this command is empty.")
+    _check_against_defaults(plain(configs[0]))
     return configs

@@ -5,18 +5,19 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from encoder_probe.console import say
 from encoder_probe.errors import ProbeError, describe
+from encoder_probe.experiments.thresholds.config import ThresholdSettings
 from encoder_probe.models import cuda, hub
 from encoder_probe.models.devices import choose_device, device_name
-from encoder_probe.models.options import EncoderOptions
-from encoder_probe.stage import Stage
+from encoder_probe.runner.cluster import Launcher
+from encoder_probe.runner.driver import open_experiment
 
+Fetchers = Mapping[str, Callable[[], object]]
 # A check yields lines for the user, and raises ProbeError with the cause and what to do.
 Lines = Iterator[str]
 
@@ -24,11 +25,11 @@ _STUDY_BYTES = 200e6  # several times the cube and report of +sweep=all
 _BYTES_PER_MODEL = 400e6  # about a base-size model in fp32
 
 
-def _device(options: EncoderOptions, slurm: Sequence[str] | None) -> Lines:
-    device = choose_device(options.device)
+def _device(settings: ThresholdSettings, slurm: Launcher | None) -> Lines:
+    device = choose_device(settings.device)
     yield device_name(device)
-    if slurm is not None and device.type == "cpu":
-        yield f"To examine a compute node: srun {shlex.join(slurm)} python -m encoder_probe stage=doctor"
+    if slurm and device.type == "cpu":
+        yield f"To examine a compute node: srun {shlex.join(slurm.request())} python -m encoder_probe stage=doctor"
 
 
 def _driver() -> Lines:
@@ -51,22 +52,22 @@ def _check_space(folder: Path, needed: float, advice: str) -> str:
     return f"{free / 1e9:.0f} GB free for {folder}"
 
 
-def _disk(out: Path, stage: Stage | None, redo: bool) -> Lines:
-    yield _check_space(out, _STUDY_BYTES, "Free some space, or choose another out.")
-    if stage:
-        stage.study.check(stage.shared_settings())
-    if stage and not redo:
-        yield f"{sum(map(stage.is_done, stage.labels))} of {len(stage.labels)} encoders are done there"
+def _disk(settings: ThresholdSettings) -> Lines:
+    yield _check_space(settings.out, _STUDY_BYTES, "Free some space, or choose another out.")
+    if settings.encoder:
+        experiment = open_experiment(settings.model_copy(update={"stage": "thresholds"}))  # refuses as a sweep would
+        if not settings.redo:
+            yield f"{sum(map(experiment.is_done, settings.encoder))} of {len(settings.encoder)} encoders are done there"
 
 
-def _cache(models: Sequence[tuple[type[Stage], str]]) -> Lines:
+def _cache(models: Fetchers) -> Lines:
     from huggingface_hub.constants import HF_HUB_CACHE
 
     missing, faults = [], []
-    for stage, label in models:
+    for label, fetch in models.items():
         try:
             with hub.cache_only():
-                stage.fetch(label)
+                fetch()
         except hub.NotCached as repo:
             missing.append(str(repo))
         except ProbeError as error:
@@ -83,16 +84,16 @@ def _cache(models: Sequence[tuple[type[Stage], str]]) -> Lines:
         yield f"{len(missing)} would be downloaded. If the compute nodes have no network, run stage=fetch first."
 
 
-def _slurm(request: Sequence[str] | None) -> Lines:
+def _slurm(launcher: Launcher | None) -> Lines:
     if job := os.environ.get("SLURM_JOB_ID"):
         yield f"inside job {job}"
-    if not shutil.which("sbatch"):
-        if request is not None:
-            raise ProbeError("+cluster=slurm needs sbatch, which is not on the PATH. Run it on a login node.")
+    if not launcher and not shutil.which("sbatch"):
         yield "no sbatch here, so sweeps run on this machine"
-    elif request is None:
+    elif not launcher:
         yield "sbatch is here. Add +cluster=slurm and your hydra.launcher settings to try the request."
     else:
+        launcher.check()
+        request = launcher.request()
         command = ["sbatch", "--test-only", *request, "--wrap=true"]
         answer = subprocess.run(command, capture_output=True, text=True, timeout=30)
         if answer.returncode:
@@ -113,23 +114,21 @@ def _report(name: str, check: Callable[[], Lines]) -> bool:
     return True
 
 
-def examine(settings: Mapping[str, Any], models: Sequence[tuple[type[Stage], str]], stage: Stage | None) -> int:
+def examine(settings: ThresholdSettings, models: Fetchers, slurm: Launcher | None) -> int:
     from encoder_probe.experiments.thresholds.self_test import self_test
 
-    slurm = settings["slurm"]
-    # A login node need not have the GPU that the jobs ask for.
-    on_login_node = slurm is not None and not cuda.listed_gpus()
-    options = EncoderOptions.pick({**settings, "device": "cpu"} if on_login_node else settings)
+    if slurm and not cuda.listed_gpus():  # a login node need not have the GPU that the jobs ask for
+        settings = settings.model_copy(update={"device": "cpu"})
     checks: dict[str, Callable[[], Lines]] = {
-        "device": partial(_device, options, slurm),
+        "device": partial(_device, settings, slurm),
         "driver": _driver,
         "torch": lambda: iter([cuda.build()]),
-        "disk": partial(_disk, settings["out"], stage, settings["redo"]),
+        "disk": partial(_disk, settings),
         "cache": partial(_cache, models),
         "SLURM": partial(_slurm, slurm),
     }
     failed = [name for name, check in checks.items() if not _report(name, check)]
-    if "device" not in failed and not _report("test", partial(self_test, options)):
+    if "device" not in failed and not _report("test", partial(self_test, settings)):
         failed.append("test")
     say(f"A sweep would stop: see {', '.join(failed)}." if failed else "Nothing here would stop a sweep.")
     return 2 if failed else 0

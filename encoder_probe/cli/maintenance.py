@@ -1,18 +1,37 @@
-"""The stages that measure nothing: doctor, fetch, status, collect, report and list_layers."""
+"""The stages that measure nothing. Each command takes the settings and the launcher, and returns the exit code."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import Any
+
+from pydantic import Field
 
 from encoder_probe.console import say
 from encoder_probe.errors import ProbeError, describe
-from encoder_probe.stage import Stage, stage_class, studies_in
-from encoder_probe.store.locks import locked
+from encoder_probe.experiments import experiment_class, studies_in, study_of
+from encoder_probe.experiments.plates.config import JudgeOptions
+from encoder_probe.experiments.thresholds.config import ThresholdSettings
+from encoder_probe.experiments.vlm_base.config import Vlms
+from encoder_probe.models.encoders import registry
+from encoder_probe.models.vlm import hf_model
+from encoder_probe.runner import collecting
+from encoder_probe.runner.cluster import Launcher
 from encoder_probe.store.records import Status
 from encoder_probe.store.study import Study
 
-Settings = Mapping[str, Any]
+
+class CommandSettings(ThresholdSettings):
+    """A sweep's settings, so that its command line serves as it is."""
+
+    vlm: Vlms | None = None
+    judge: JudgeOptions = Field(default_factory=JudgeOptions)
+
+    def fetchers(self) -> dict[str, Callable[[], object]]:
+        """For each model that is named, what finds or downloads its files."""
+        vlms = filter(None, [*(self.vlm or ()), self.judge.model])
+        encoders = {model.label: partial(registry.fetch, model) for model in self.encoder or ()}
+        return {**encoders, **{model.label: partial(hf_model.fetch, model) for model in vlms}}
 
 
 def _existing_studies(out: Path) -> list[Study]:
@@ -24,26 +43,6 @@ def _existing_studies(out: Path) -> list[Study]:
     return studies
 
 
-def _list(statuses: Mapping[str, Status], *, error: bool = False) -> None:
-    for label, status in statuses.items():
-        say(f"  {status.state:8} {label}" + (f": {status.detail}" if status.detail else ""), error=error)
-
-
-def _collect(study: Study) -> bool:
-    stage = stage_class(study.stage)
-    study.parts.mkdir(parents=True, exist_ok=True)
-    with locked(study.parts / "cube.lock"):
-        cube = stage.collect(study)
-    if cube is not None:
-        stage.print_summary(cube)
-    if unfinished := {label: status for label, status in stage.statuses(study).items() if status.state != "done"}:
-        say(f"Not finished in {study.out} ({study.stage}):", error=True)
-        _list(unfinished, error=True)
-    if cube is not None:
-        say(f"Cube: {study.cube}")
-    return cube is not None
-
-
 def _report(out: Path) -> None:
     from encoder_probe.report.page import build_report
 
@@ -52,89 +51,69 @@ def _report(out: Path) -> None:
 
 def finish(studies: Iterable[Study]) -> bool:
     """Collects the cubes and builds the reports. False where there was nothing to collect."""
-    collected = [study.out for study in dict.fromkeys(studies) if _collect(study)]
+    collected = [study.out for study in studies if collecting.collect(study)]
     for out in dict.fromkeys(collected):
         _report(out)
     return bool(collected)
 
 
-def collect(settings: Settings) -> int:
-    if not finish(_existing_studies(settings["out"])):
-        raise ProbeError(f"Nothing in {settings['out']} is finished yet.")
+def collect(settings: CommandSettings, _: Launcher | None) -> int:
+    if not finish(_existing_studies(settings.out)):
+        raise ProbeError(f"Nothing in {settings.out} is finished yet.")
     return 0
 
 
-def report(settings: Settings) -> int:
-    if not any(study.cube.exists() for study in _existing_studies(settings["out"])):
-        raise ProbeError(f"{settings['out']} has no cube yet. stage=collect builds it from what is finished.")
-    _report(settings["out"])
+def report(settings: CommandSettings, _: Launcher | None) -> int:
+    if not any(study.cube.exists() for study in _existing_studies(settings.out)):
+        raise ProbeError(f"{settings.out} has no cube yet. stage=collect builds it from what is finished.")
+    _report(settings.out)
     return 0
 
 
-def status(settings: Settings) -> int:
+def status(settings: CommandSettings, _: Launcher | None) -> int:
     """Lists what the study has recorded, and any model that the command names besides."""
-    out = settings["out"]
-    studies = [Study(out, "thresholds")] if settings["encoder"] and not studies_in(out) else _existing_studies(out)
+    out = settings.out
+    studies = [study_of(out, "thresholds")] if settings.encoder and not studies_in(out) else _existing_studies(out)
     for study in studies:
-        stage = stage_class(study.stage)
-        named = stage.expand(settings[stage.model_key]) if settings[stage.model_key] else []
-        statuses = stage.statuses(study)
-        statuses |= {label: stage.status(study, label) for label in named if label not in statuses}
+        experiment = experiment_class(study.stage)
+        named = [model.label for model in getattr(settings, experiment.model_key) or ()]
+        statuses = experiment.statuses(study)
+        statuses |= {label: experiment.status(study, label) for label in named if label not in statuses}
         counts = Counter(each.state for each in statuses.values())
         say(f"{study.stage}: " + ", ".join(f"{counts[s]} {s}" for s in ("done", "running", "failed", "missing")))
-        _list(statuses)
+        collecting.print_statuses(statuses)
         if study.cube.exists() and not study.parts.is_dir():
             say("  The task records are gone; stage=collect restores them from the cube.")
     return 0
 
 
-def _named_models(settings: Settings) -> list[tuple[type[Stage], str]]:
-    named = (("thresholds", settings["encoder"]), ("plates", settings["vlm"]), ("plates", settings["judge"]["model"]))
-    # All encoder stages fetch alike, and so do all VLM stages.
-    return [(stage_class(name), label) for name, value in named if value for label in stage_class(name).expand(value)]
-
-
-def fetch(settings: Settings) -> int:
-    wanted = _named_models(settings)
+def fetch(settings: CommandSettings, _: Launcher | None) -> int:
+    wanted = settings.fetchers()
     if not wanted:
         raise ProbeError("Name what to fetch: +sweep=all, encoder=… or vlm=…")
     failed = 0
-    for stage, label in wanted:
+    for label, fetcher in wanted.items():
         try:
-            stage.fetch(label)
-            _list({label: Status("ready")})
+            fetcher()
+            collecting.print_statuses({label: Status("ready")})
         except Exception as error:
             failed += 1
-            _list({label: Status("failed", describe(error))})
+            collecting.print_statuses({label: Status("failed", describe(error))})
     say(f"{len(wanted) - failed} of {len(wanted)} ready to run offline.")
     return 1 if failed else 0
 
 
-def list_layers(settings: Settings) -> int:
-    from encoder_probe.models.encoders import registry
-    from encoder_probe.models.options import EncoderOptions
-
-    labels, options = stage_class("layers").expand(settings["encoder"]), EncoderOptions.pick(settings)
+def list_layers(settings: CommandSettings, _: Launcher | None) -> int:
+    if not settings.encoder:
+        raise ProbeError("Name an encoder: encoder=timm:resnet18.a1_in1k.")
     from encoder_probe.experiments.layers.taps import describe_layers
 
-    for label in labels:
-        say(f"{label}\n{describe_layers(registry.load(label, options))}")
+    for model in settings.encoder:
+        say(f"{model.label}\n{describe_layers(registry.load(model, settings))}")
     return 0
 
 
-def doctor(settings: Settings) -> int:
-    models = _named_models(settings)
-    stage = stage_class("thresholds")(settings) if settings["encoder"] else None  # refuses what a sweep would refuse
+def doctor(settings: CommandSettings, launcher: Launcher | None) -> int:
     from encoder_probe.cli.doctor import examine
 
-    return examine(settings, models, stage)
-
-
-MAINTENANCE_COMMANDS: dict[str, Callable[[Settings], int]] = {
-    "doctor": doctor,
-    "status": status,
-    "fetch": fetch,
-    "collect": collect,
-    "report": report,
-    "list_layers": list_layers,
-}
+    return examine(settings, settings.fetchers(), launcher if launcher and launcher.cluster == "slurm" else None)

@@ -169,6 +169,7 @@ def transformers_loading(name: str, trust_remote_code: bool) -> Iterator[dict[st
     """Gives the keyword for `from_pretrained`, and rewords a refusal to run the model's own code."""
     from transformers.utils import logging
 
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
@@ -178,6 +179,10 @@ def transformers_loading(name: str, trust_remote_code: bool) -> Iterator[dict[st
         if "trust_remote_code" not in str(error):
             raise
         raise ProbeError(f"{name} needs to run its own code. If you trust it, add trust_remote_code=true.") from error
+    finally:  # the process may be the user's own
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
 
 
 def refuse_random_weights(missing: Iterable[str]) -> None:

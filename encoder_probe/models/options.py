@@ -1,36 +1,26 @@
 """How a model is loaded and run."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+from typing import Annotated
 
-from encoder_probe import checks
+from pydantic import BeforeValidator, Field, StrictBool
+
+from encoder_probe.settings import Settings, choice, whole
 
 CENTRED = ("fp16", "bf16")
 PLAIN = ("fp16_plain", "bf16_plain")
+_AUTO_IS_NONE = BeforeValidator(lambda value: None if value == "auto" else value)
 
 
-@dataclass(frozen=True)
-class EncoderOptions:
-    device: str = "auto"
-    precision: str = "auto"
-    batch_size: int | None = None
-    input_size: int | None = None
-    trust_remote_code: bool = False
+class ModelOptions(Settings):
+    device: Annotated[str, choice(("auto", "cpu", "cuda"))] = Field("auto", description="or cpu, cuda")
+    precision: Annotated[str, choice(("auto", "fp32", *CENTRED, *PLAIN))] = Field(
+        "auto", description="or fp32; fp16, bf16 (centred, for encoders); fp16_plain, bf16_plain"
+    )
+    batch_size: Annotated[Annotated[int, whole(1, 65_536)] | None, _AUTO_IS_NONE] = Field("auto", validate_default=True)
+    trust_remote_code: StrictBool = False
 
-    def __post_init__(self) -> None:
-        clean: dict[str, Any] = {
-            "device": checks.one_of("device", self.device, ("auto", "cpu", "cuda")),
-            "precision": checks.one_of("precision", self.precision, ("auto", "fp32", *CENTRED, *PLAIN)),
-            "trust_remote_code": checks.flag("trust_remote_code", self.trust_remote_code),
-        }
-        for name, limit in (("batch_size", 65_536), ("input_size", 4096)):
-            value = getattr(self, name)
-            clean[name] = None if value in (None, "auto") else checks.integer(name, value, 1, limit)
-        for name, value in clean.items():
-            object.__setattr__(self, name, value)
 
-    @classmethod
-    def pick(cls, settings: Mapping[str, Any]) -> "EncoderOptions":
-        """From a mapping that may hold other settings too."""
-        return cls(**{field.name: settings[field.name] for field in fields(cls) if field.name in settings})
+class EncoderOptions(ModelOptions):
+    input_size: Annotated[Annotated[int, whole(1, 4096)] | None, _AUTO_IS_NONE] = Field(
+        "auto", description="image side, for python: and diffusers: encoders", validate_default=True
+    )

@@ -1,6 +1,5 @@
 """Writes a section's figures and tables beside the page, and hands the page what it shows of them."""
 
-import base64
 import io
 import warnings
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from encoder_probe.console import show
+from encoder_probe.plotting import data_uri
 from encoder_probe.store.atomic import replacing
 from encoder_probe.tabular import to_csv
 
@@ -22,29 +22,14 @@ _LATEX = str.maketrans(
 
 
 def to_latex(table: pd.DataFrame) -> str:
-    """A tabular for the booktabs package."""
+    """A tabular for the booktabs package. pandas' own escaping misses some characters."""
 
-    def line(cells: object) -> str:
-        return " & ".join(show(cell).translate(_LATEX).replace("–", "--") for cell in cells) + r" \\"  # type: ignore[attr-defined]
+    def escaped(cell: object) -> str:
+        return show(cell).translate(_LATEX).replace("–", "--")
 
     columns = "".join("r" if pd.api.types.is_numeric_dtype(dtype) else "l" for dtype in table.dtypes)
-    body = map(line, table.itertuples(index=False))
-    head = line(str(name).replace("_", " ") for name in table.columns)
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\toprule",
-            head,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            "\\end{tabular}\n",
-        ]
-    )
-
-
-def data_uri(png: bytes) -> str:
-    return "data:image/png;base64," + base64.b64encode(png).decode()
+    cells = table.astype(object).map(escaped).rename(columns=lambda name: escaped(str(name).replace("_", " ")))
+    return cells.to_latex(index=False, column_format=columns)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Runs any stage over a list of models: on this machine, or as a SLURM array."""
+"""Runs any experiment over a list of models: on this machine, or as a SLURM array."""

@@ -1,68 +1,50 @@
-"""Runs tasks as one SLURM array, through hydra-submitit-launcher."""
+"""Runs tasks as one SLURM array, through submitit."""
 
 import logging
 import os
 import shutil
-import signal
 import subprocess
-import threading
-from functools import partial
-from pathlib import Path
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-from hydra._internal.callbacks import Callbacks
-from hydra.core.global_hydra import GlobalHydra
-from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
-from omegaconf import DictConfig
+import submitit
 
-from encoder_probe.cli import maintenance
 from encoder_probe.console import progress_bars, say
 from encoder_probe.errors import ProbeError, describe
-from encoder_probe.runner.task import Monitor, Task
+from encoder_probe.runner.task import Task
 
 _POLL_SECONDS = 5
+# submitit wants every other option prefixed with the kind of cluster.
+_COMMON = (
+    "name",
+    "timeout_min",
+    "mem_gb",
+    "nodes",
+    "cpus_per_task",
+    "gpus_per_node",
+    "tasks_per_node",
+    "stderr_to_stdout",
+)
 
 
-def has_launcher(config: DictConfig) -> bool:
-    return not config.hydra.launcher._target_.endswith(".BasicLauncher")
+@dataclass(frozen=True)
+class _ArrayJob:
+    tasks: list[Task]
+    finish: Callable[[], object]
+    environment: dict[str, str]
 
+    def __call__(self, index: int) -> None:
+        os.environ.update(self.environment)
+        self.tasks[index].run_in_array()
+        # The last task collects, in case the user has logged out.
+        if all(task.status().state in ("done", "failed") for task in self.tasks):
+            self.finish()
 
-def check_launcher(config: DictConfig) -> None:
-    if _is_slurm(config) and not shutil.which("sbatch"):
-        raise ProbeError("+cluster=slurm needs sbatch, which is not on the PATH. Run it on a login node.")
-
-
-def _is_slurm(config: DictConfig) -> bool:
-    return config.hydra.launcher._target_.endswith(".SlurmLauncher")
-
-
-def slurm_request(config: DictConfig) -> list[str] | None:
-    """What each task would ask for, as options of sbatch and srun. None without +cluster=slurm."""
-    if not _is_slurm(config):
-        return None
-    launcher = config.hydra.launcher
-    options = {name: launcher[name] for name in ("partition", "account", "qos", "constraint", "gres")}
-    options |= {"cpus-per-task": launcher.cpus_per_task, "time": launcher.timeout_min}
-    options["mem"] = launcher.mem_gb and f"{launcher.mem_gb}G"
-    return [f"--{name}={value}" for name, value in options.items() if value]
-
-
-def run_array_task(task: Task) -> bool:
-    """The body of an array task, on both routes. True where it succeeded."""
-    monitor = Monitor(task)
-    if "SLURM_JOB_ID" in os.environ:
-        # A job that exits on SIGTERM may count as finished and not be requeued: save, and let SLURM end it.
-        signal.signal(signal.SIGTERM, lambda *_: monitor.ask_for_checkpoint())
-    failure = task.run(monitor)
-    monitor.note(f"failed: {failure.cause}" if failure else "done")
-    return failure is None
-
-
-def _launched(tasks: list[Task], config: DictConfig) -> None:
-    run_array_task(tasks[config.array_task])
-    # The last task collects, in case the user has logged out.
-    if all(task.status().state in ("done", "failed") for task in tasks):
-        maintenance.finish(task.stage.study for task in tasks)
+    def checkpoint(self, index: int) -> submitit.helpers.DelayedSubmission:
+        """submitit requeues only a job that has this method."""
+        return submitit.helpers.DelayedSubmission(self, index)
 
 
 def _in_queue(job: str) -> bool:
@@ -71,45 +53,42 @@ def _in_queue(job: str) -> bool:
     return bool(answer.stdout.strip()) or (answer.returncode != 0 and "Invalid job id" not in answer.stderr)
 
 
-def run_on_cluster(tasks: list[Task], config: DictConfig) -> None:
-    """Submits, then waits until SLURM holds nothing of the array.
+@dataclass(frozen=True)
+class Launcher:
+    cluster: str  # slurm, or local for submitit's stand-in
+    options: dict[str, Any]  # the hydra.launcher settings that are set
+    environment: dict[str, str]
 
-    The launcher's own wait will not do: it ends at the first task that was killed, and without an
-    accounting database it never ends.
-    """
-    logging.getLogger("submitit").setLevel(logging.ERROR)
-    context = HydraContext(config_loader=GlobalHydra.instance().config_loader(), callbacks=Callbacks(config))
-    launcher = Plugins.instance().instantiate_launcher(
-        hydra_context=context, task_function=partial(_launched, tasks), config=config
-    )
-    # A folder for this submission alone, whose file names then give the job's id.
-    logs = Path(launcher.params["submitit_folder"].split("%")[0]) / os.urandom(4).hex()  # type: ignore[attr-defined]
-    launcher.params["submitit_folder"] = str(logs)  # type: ignore[attr-defined]
-    errors: list[Exception] = []
+    def check(self) -> None:
+        if self.cluster == "slurm" and not shutil.which("sbatch"):
+            raise ProbeError("+cluster=slurm needs sbatch, which is not on the PATH. Run it on a login node.")
 
-    def launch() -> None:
+    def request(self) -> list[str]:
+        """What each task would ask for, as options of sbatch and srun."""
+        forms = {name: f"--{name}={{}}" for name in ("partition", "account", "qos", "constraint", "gres")}
+        forms |= {"cpus_per_task": "--cpus-per-task={}", "timeout_min": "--time={}", "mem_gb": "--mem={}G"}
+        return [form.format(self.options[name]) for name, form in forms.items() if self.options.get(name)]
+
+    def run(self, tasks: list[Task], finish: Callable[[], object]) -> None:
+        """Submits, then waits until SLURM holds nothing of the array.
+
+        submitit's own wait will not do on SLURM: without an accounting database it never ends for a killed task.
+        """
+        logging.getLogger("submitit").setLevel(logging.ERROR)
+        options = {key if key in _COMMON else f"{self.cluster}_{key}": value for key, value in self.options.items()}
+        folder = options.pop(f"{self.cluster}_submitit_folder")
         try:
-            launcher.launch([[*config.hydra.overrides.task, f"array_task={i}"] for i in range(len(tasks))], 0)
+            requeues = options.pop("slurm_max_num_timeout", 0)
+            executor = submitit.AutoExecutor(folder, self.cluster, slurm_max_num_timeout=requeues)
+            executor.update_parameters(**options)
+            jobs = executor.map_array(_ArrayJob(tasks, finish, self.environment), range(len(tasks)))
         except Exception as error:
-            errors.append(error)
-
-    thread = threading.Thread(target=launch, daemon=True)
-    thread.start()
-    while True:
-        alive = thread.is_alive()
-        if submitted := next(logs.glob("*_submitted.pkl"), None):
-            break
-        if not alive:
-            raise ProbeError(f"The submission was refused: {describe(errors[0])}")
-        thread.join(0.2)
-    job = submitted.name.split("_")[0]
-    say(
-        f"Submitted {len(tasks)} tasks as job {job}; logs are in {logs}.\n"
-        f"It goes on if you leave; `scancel {job}` stops it."
-    )
-
-    with progress_bars() as bars:
-        bar = bars.add_task(f"job {job}", total=len(tasks))
-        while (thread.is_alive() or errors) and (_in_queue(job) if _is_slurm(config) else thread.is_alive()):
-            bars.update(bar, completed=sum(task.record.read().get("state") in ("ended", "failed") for task in tasks))
-            threading.Event().wait(_POLL_SECONDS)
+            raise ProbeError(f"The submission was refused: {describe(error)}") from error
+        array = jobs[0].job_id.split("_")[0]
+        say(f"Submitted {len(tasks)} tasks as job {array}; logs are in {jobs[0].paths.folder}.")
+        say(f"It goes on if you leave; `scancel {array}` stops it.")
+        with progress_bars() as bars:
+            bar = bars.add_task(f"job {array}", total=len(tasks))
+            while _in_queue(array) if self.cluster == "slurm" else not all(job.done() for job in jobs):
+                bars.update(bar, completed=sum(job.paths.result_pickle.exists() for job in jobs))
+                time.sleep(_POLL_SECONDS)

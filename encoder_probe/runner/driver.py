@@ -1,88 +1,103 @@
-"""A sweep from start to end: check everything, run what is left, collect and sum up."""
+"""A sweep from start to end: check everything, run what is left, and finish."""
 
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from typing import Any
+from functools import partial
 
-from omegaconf import DictConfig
-
-from encoder_probe import checks
-from encoder_probe.cli import maintenance
 from encoder_probe.console import say
 from encoder_probe.errors import ProbeError
-from encoder_probe.runner import cluster
+from encoder_probe.experiments import experiment_class, study_of
+from encoder_probe.runner.cluster import Launcher
 from encoder_probe.runner.local import LocalPool
 from encoder_probe.runner.task import Task
-from encoder_probe.stage import Stage, stage_class
+from encoder_probe.stage.config import StageSettings
+from encoder_probe.stage.experiment import Experiment
 from encoder_probe.store.study import Study
 
 
-def _check_before_writing(stages: list[Stage]) -> None:
-    first: dict[Study, Stage] = {}
-    for stage in stages:
-        if stage.study.out.exists() and not stage.study.out.is_dir():
-            raise ProbeError(f"out={stage.study.out} is a file; it must be a folder.")
-        if first.setdefault(stage.study, stage).shared_settings() != stage.shared_settings():
+def open_experiment(settings: StageSettings) -> Experiment:
+    return experiment_class(settings.stage)(study_of(settings.out, settings.stage), settings)
+
+
+def _check_one_protocol_each(experiments: Sequence[Experiment]) -> None:
+    first: dict[Study, Experiment] = {}
+    for experiment in experiments:
+        if first.setdefault(experiment.study, experiment).shared != experiment.shared:
             raise ProbeError(
-                f"The commas in this command make several protocols for the one folder {stage.study.out}. "
+                f"The commas in this command make several protocols for the one folder {experiment.study.out}. "
                 "Write a list in brackets ('protocol.hues=[0,20]'), or give each its own out "
                 "('out=outputs/seed${protocol.seed}')."
             )
-        stage.study.check(stage.shared_settings())
+
+
+def _run_one(tasks: list[Task], index: int) -> int:
+    if index >= len(tasks):
+        raise ProbeError(f"array_task must be a whole number from 0 to {len(tasks) - 1}, not {index}.")
+    experiment, study = tasks[index].experiment, tasks[index].experiment.study
+    study.pin(experiment.shared)
+    tasks[index].is_done()  # a refusal is bad input, and no failure of the task
+    study.pin_stimuli(experiment.stimuli_hash(study))
+    return 0 if tasks[index].run_in_array() else 1
 
 
 def _record_tasks(tasks: list[Task]) -> list[Task]:
-    """Records the tasks, so that status knows of them before they start. Returns those not yet done."""
-    left = [task for task in tasks if not task.stage.is_done(task.label)]
+    """So that status knows of them before they start. Returns those not yet done."""
+    left = [task for task in tasks if not task.is_done()]
     for task in tasks:
         if task.record.status().state != "running":
             task.record.update(state="waiting" if task in left else "ended")
     return left
 
 
-def _stages(variants: list[dict[str, Any]], **changes: Any) -> list[Stage]:
-    return [stage_class(settings["stage"])(settings | changes) for settings in variants]
-
-
-def _tasks(stages: list[Stage]) -> list[Task]:
-    return [Task(stage, label) for stage in stages for label in stage.labels]
-
-
-def _run_baselines(variants: list[dict[str, Any]]) -> None:
+def _run_light(tasks: list[Task]) -> None:
     """On this machine, which may have no GPU. They take seconds, and an array task would hold a GPU for each."""
-    light = [task for task in _tasks(_stages(variants, device="cpu")) if task.stage.is_light(task.label)]
-    if light := [task for task in light if not task.stage.is_done(task.label)]:
-        with redirect_stdout(sys.stderr):  # a script reads the plan
-            LocalPool(light).run()
+    settings = {task.experiment: task.experiment.settings.model_copy(update={"device": "cpu"}) for task in tasks}
+    on_cpu = {experiment: open_experiment(each) for experiment, each in settings.items()}
+    with redirect_stdout(sys.stderr):  # a script reads the plan
+        LocalPool([Task(on_cpu[task.experiment], task.model) for task in tasks]).run()
 
 
-def run_sweep(variants: list[dict[str, Any]], config: DictConfig, *, plan_only: bool, baselines_here: bool) -> int:
-    stages = _stages(variants)
-    tasks = _tasks(stages)
-    _check_before_writing(stages)
-    if (index := variants[0]["array_task"]) is not None:
-        task = tasks[checks.integer("array_task", index, 0, len(tasks) - 1)]
-        task.stage.study.pin(task.stage.shared_settings())
-        return 0 if cluster.run_array_task(task) else 1
+def run_sweep(
+    variants: Sequence[StageSettings],
+    launcher: Launcher | None,
+    finish: Callable[[list[Study]], object],
+    *,
+    plan_only: bool,
+    baselines_here: bool,
+) -> int:
+    """The exit code. `finish` collects and reports, here and in an array's last task."""
+    experiments = list(map(open_experiment, variants))
+    _check_one_protocol_each(experiments)
+    tasks = [Task(experiment, model) for experiment in experiments for model in experiment.models]
+    if variants[0].array_task is not None:
+        return _run_one(tasks, variants[0].array_task)
 
-    cluster.check_launcher(config)
-    for stage in stages:
-        stage.study.pin(stage.shared_settings())
-        stage.prepare()
+    if launcher:
+        launcher.check()
+    for experiment in experiments:
+        experiment.study.pin(experiment.shared)
+        experiment.prepare()
+        experiment.study.pin_stimuli(experiment.stimuli_hash(experiment.study))
     left = queued = _record_tasks(tasks)
-    if baselines_here:
-        _run_baselines(variants)
-        queued = [task for task in left if not task.stage.is_light(task.label)]
+    if baselines_here or (launcher and not plan_only):
+        queued = [task for task in left if not task.experiment.is_light(task.model)]
+        _run_light([task for task in left if task not in queued])
     if plan_only:
-        say(str(stages[0].study.out / "logs"))
+        say(str(variants[0].out / "logs"))
         for task in queued:
-            say(f"{tasks.index(task)} {task.label}")
+            say(f"{tasks.index(task)} {task.model.label}")
         return 0
     if len(left) < len(tasks):
         say(f"{len(tasks) - len(left)} of {len(tasks)} already done.")
-    if queued and cluster.has_launcher(config):
-        cluster.run_on_cluster(queued, config)
-    elif queued:
+    finish_all = partial(finish, list(dict.fromkeys(experiment.study for experiment in experiments)))
+    if queued and launcher:
+        launcher.run(queued, finish_all)
+    else:
         LocalPool(queued).run()
-    maintenance.finish(stage.study for stage in stages)
-    return 0 if all(task.status().state == "done" for task in left) else 1
+    finish_all()
+    done = [task for task in left if task.status().state == "done"]
+    kept = [record for task in done if (record := task.record.read()).get("state") == "failed"]
+    for record in kept:
+        say(f"{record['label']} keeps its earlier result. {record['cause']}", error=True)
+    return 1 if kept or done != left else 0

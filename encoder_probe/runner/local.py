@@ -26,7 +26,7 @@ class _Worker:
         self.gpu = gpu
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=worker.serve, args=(far_end, gpu, count_gpus, draws_bars))
-        # The worker inherits deafness to Ctrl-C; the pool stops it, once, with SIGTERM.
+        # The worker inherits that Ctrl-C is ignored; the pool stops it, once, with SIGTERM.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
             self.process.start()
@@ -51,7 +51,7 @@ class LocalPool:
         """Returns when every task has ended, well or badly; their records say which."""
         try:
             with self._bars:
-                self._start(None, count_gpus=any(task.stage.uses_gpu(task.label) for task in self._queue))
+                self._start(None, count_gpus=any(task.experiment.uses_gpu(task.model) for task in self._queue))
                 while busy := [pipe for pipe, each in self._workers.items() if each.task]:
                     for pipe in wait(busy):
                         self._handle_message(self._workers[pipe])  # type: ignore[index]
@@ -70,7 +70,7 @@ class LocalPool:
     def _assign_next(self, idle: _Worker) -> None:
         idle.task = self._queue.popleft() if self._queue else None
         if idle.task:
-            idle.bar = self._bars.add_task(idle.task.label, total=None)
+            idle.bar = self._bars.add_task(idle.task.model.label, total=None)
             idle.pipe.send(idle.task)
 
     def _handle_message(self, sender: _Worker) -> None:
@@ -92,7 +92,7 @@ class LocalPool:
         elif kind == "progress":
             self._bars.update(sender.bar, completed=value, total=1)
         elif kind == "note":
-            say(f"{sender.task.label}: {value}")
+            say(f"{sender.task.model.label}: {value}")
         else:
             self._end(sender, value)
 
@@ -100,7 +100,7 @@ class LocalPool:
         assert sender.task is not None
         if failure and failure.kind == "stops the sweep":
             raise StopSweep(failure.cause)
-        say(f"{sender.task.label}: {'failed' if failure else 'done'}")
+        say(f"{sender.task.model.label}: {'failed' if failure else 'done'}")
         self._bars.remove_task(sender.bar)
         self._bars.advance(self._overall)
         if failure and failure.kind == "unexpected":  # a CUDA error spoils its process for good

@@ -1,54 +1,21 @@
-"""One model of one stage. Every route, local or SLURM, ends in `Task.run`."""
+"""One model of one experiment. Every route, local or SLURM, ends in `Task.run`."""
 
 import errno
-import time
+import os
+import signal
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from encoder_probe.console import say
-from encoder_probe.errors import ProbeError, StopSweep, describe
-from encoder_probe.stage import Stage
+from encoder_probe.errors import ModelChanged, ProbeError, StopSweep, describe
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.stage.experiment import Experiment
+from encoder_probe.stage.monitor import Monitor
 from encoder_probe.store.atomic import clear_scratch
 from encoder_probe.store.locks import locked
 from encoder_probe.store.records import Record, Status
 from encoder_probe.store.study import slug
-
-_LOG_SECONDS = 30
-
-
-class Monitor:
-    """A running task's line to the outside. This one writes to a log."""
-
-    def __init__(self, task: "Task") -> None:
-        self.task = task
-        self._checkpoint_at = time.monotonic() + task.stage.checkpoint_seconds
-        self._log_at = self._share = 0.0
-        self._start: tuple[float, float] | None = None
-
-    def note(self, text: str) -> None:
-        say(f"{self.task.label}: {text}")
-
-    def progress(self, share: float) -> None:
-        now = time.monotonic()
-        before, self._share = self._share, share
-        if self._start is None or share < before - 0.5:  # a task with several phases begins the next
-            self._start, self._log_at = (now, share), now + _LOG_SECONDS
-        elif now > self._log_at and share > self._start[1]:
-            self._log_at = now + _LOG_SECONDS
-            left = (now - self._start[0]) * (1 - share) / (share - self._start[1])
-            self.note(f"{share:.0%}, about {left / 60:.1f} min left")
-
-    def checkpoint_due(self) -> bool:
-        return time.monotonic() >= self._checkpoint_at
-
-    def ask_for_checkpoint(self) -> None:
-        self._checkpoint_at = 0
-
-    def saved(self, share: float) -> None:
-        self._checkpoint_at = time.monotonic() + self.task.stage.checkpoint_seconds
-        self.task.record.update(saved=share)
 
 
 @dataclass(frozen=True)
@@ -67,32 +34,47 @@ def _failure(error: Exception) -> Failure:
 
 @dataclass(frozen=True)
 class Task:
-    stage: Stage
-    label: str
+    experiment: Experiment
+    model: ModelSpec
 
     @property
     def record(self) -> Record:
-        return Record(self.stage.study, self.label)
+        return Record(self.experiment.study, self.model.label)
+
+    def is_done(self) -> bool:
+        return self.experiment.is_done(self.model)
 
     def status(self) -> Status:
-        return self.stage.status(self.stage.study, self.label)
+        return self.experiment.status(self.experiment.study, self.model.label)
 
     def run(self, monitor: Monitor) -> Failure | None:
-        study = self.stage.study
+        study, label = self.experiment.study, self.model.label
         try:
-            with locked(study.file(self.label, ".lock"), lambda: monitor.note("waiting for another run of it")):
-                clear_scratch(study.parts, slug(self.label))
-                if not self.stage.is_done(self.label):
+            with locked(study.file(label, ".lock"), lambda: monitor.note("waiting for another run of it")):
+                clear_scratch(study.parts, slug(label))
+                if not self.is_done():
                     with self.record.running():
-                        self.stage.run(self.label, monitor)
+                        self.experiment.run(self.model, monitor)
                 self.record.update(state="ended", saved=0)
         except Exception as error:
             failure = _failure(error)
             with suppress(OSError):  # the disk may be full
                 if failure.kind == "unexpected":
-                    log = study.file(self.label, ".error.txt")
+                    log = study.file(label, ".error.txt")
                     log.write_text(traceback.format_exc(), encoding="utf-8")
                     failure = Failure(f"{failure.cause} (details in {log})", failure.kind)
-                self.record.update(state="failed", cause=failure.cause)
+                self.record.update(
+                    state="outdated" if isinstance(error, ModelChanged) else "failed", cause=failure.cause
+                )
             return failure
         return None
+
+    def run_in_array(self) -> bool:
+        """The body of an array task, on both routes. True where it succeeded."""
+        monitor = Monitor(self.record, self.experiment.settings.checkpoint_seconds)
+        if "SLURM_JOB_ID" in os.environ:
+            # A job that exits on SIGTERM may count as finished and not be requeued: save, and let SLURM end it.
+            signal.signal(signal.SIGTERM, lambda *_: monitor.ask_for_checkpoint())
+        failure = self.run(monitor)
+        monitor.note(f"failed: {failure.cause}" if failure else "done")
+        return failure is None

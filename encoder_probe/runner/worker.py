@@ -9,12 +9,13 @@ import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from encoder_probe.runner.task import Monitor, Task
+from encoder_probe.runner.task import Task
+from encoder_probe.stage.monitor import Monitor
 
 
 class _PipeMonitor(Monitor):
     def __init__(self, task: Task, pipe: Connection, draws_bars: bool) -> None:
-        super().__init__(task)
+        super().__init__(task.record, task.experiment.settings.checkpoint_seconds)
         self._pipe, self._draws_bars, self._send_at = pipe, draws_bars, 0.0
 
     def note(self, text: str) -> None:
@@ -47,13 +48,15 @@ def serve(pipe: Connection, gpu: str | None, count_gpus: bool, draws_bars: bool)
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     threading.Thread(target=_die_with_parent, daemon=True).start()
     with suppress(KeyboardInterrupt, EOFError, BrokenPipeError):
-        signal.signal(signal.SIGTERM, _stop_once)
         if count_gpus:
             import torch
 
             pipe.send(("gpus", torch.cuda.device_count()))
         while True:
             task = pipe.recv()
-            pipe.send(("end", task.run(_PipeMonitor(task, pipe, draws_bars))))
+            signal.signal(signal.SIGTERM, _stop_once)
+            failure = task.run(_PipeMonitor(task, pipe, draws_bars))
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # an idle worker has nothing to save
+            pipe.send(("end", failure))
             gc.collect()
     os._exit(0)  # all is saved; unloading torch would take seconds

@@ -1,4 +1,4 @@
-"""Draws the colours of every cell. Knows nothing of models."""
+"""Draws the colours of every cell of the threshold protocol."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,6 +10,7 @@ from encoder_probe.color.difference import FORMULAS
 from encoder_probe.color.spaces import Floats, from_polar, lab_to_srgb
 from encoder_probe.errors import ProbeError
 from encoder_probe.stimuli.protocol import Protocol
+from encoder_probe.store.result import array_hash
 
 _DRAW = 4096
 _FURTHEST_BOUNDARY = 512.0
@@ -29,6 +30,10 @@ class Stimuli:
     @property
     def inside(self) -> NDArray[np.bool_]:
         return self.delta_e <= self.protocol.threshold
+
+    @property
+    def sha256(self) -> str:
+        return array_hash(self.reference_srgb, self.srgb, self.inside)
 
     def take(self, cells: list[int]) -> "Stimuli":
         arrays = (self.reference_lab, self.lab, self.delta_e, self.reference_srgb, self.srgb)

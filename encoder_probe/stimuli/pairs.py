@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -75,6 +76,12 @@ def all_pairs(own: list[list[float]] | None) -> dict[str, Pairs]:
     """`own` holds rows of two sRGB colours and a judgement."""
     rows = np.array(own or [])
     return _published() | ({"own": Pairs(rows[:, :6].reshape(-1, 2, 3), rows[:, 6])} if own else {})
+
+
+def shown_pairs(sets: Mapping[str, Pairs]) -> Pairs:
+    """Those inside sRGB, set after set."""
+    kept = [(pairs.srgb[pairs.showable].clip(0, 1), pairs.judged[pairs.showable]) for pairs in sets.values()]
+    return Pairs(*(np.concatenate(each) for each in zip(*kept, strict=True)))
 
 
 def read_own_pairs(path: Path) -> list[list[float]]:

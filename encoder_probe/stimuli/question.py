@@ -1,12 +1,14 @@
-"""What is asked, and what comes back."""
+"""What a VLM is asked."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
+
+from encoder_probe.errors import ProbeError
 
 
 @dataclass(frozen=True)
@@ -18,22 +20,20 @@ class Question:
     stratum: str = ""  # a limit spreads over strata
     group: str = ""  # questions that are related, and that balance one another
     entry: Any = None  # the benchmark's own record of it, for its baselines and its grader
+    image_sha256: str = ""  # where a manifest has it, which spares reading the image
 
+    def png(self) -> bytes:
+        assert self.image is not None
+        data = self.image.read_bytes()
+        if self.image_sha256 not in ("", hashlib.sha256(data).hexdigest()):
+            raise ProbeError(f"{self.image} is not the image that its manifest lists.")
+        return data
 
-@dataclass(frozen=True)
-class Reply:
-    """None is unknown."""
-
-    text: str
-    truncated: bool = False
-    seconds: float | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cost: float | None = None
-    schema_sent: bool = False
-
-
-Save = Callable[[Question, Reply], None]
+    @property
+    def sha256(self) -> str:
+        """Of the image and the prompt."""
+        image = self.image_sha256 or (self.image and hashlib.sha256(self.png()).hexdigest())
+        return hashlib.sha256(f"{image} {self.prompt}".encode(errors="surrogatepass")).hexdigest()
 
 
 def stable_hash(text: str) -> int:

@@ -53,12 +53,15 @@ def stable_order(previous: Iterable[str], labels: Iterable[str]) -> list[str]:
 
 
 def column(values: Sequence[Any]) -> NDArray[Any]:
-    """A coordinate's values. Text becomes objects, which zarr stores with no fixed width."""
-    return np.array(values, dtype=object if isinstance(values[0], str) else None)
+    """A coordinate's values. None becomes NaN, or "" among text. zarr stores objects with no fixed width."""
+    if any(isinstance(value, str) for value in values):
+        return np.array(["" if value is None else str(value) for value in values], dtype=object)
+    return np.array([np.nan if value is None else value for value in values])
 
 
 def _with_provenance(cube: xr.Dataset, rows: Sequence[Mapping[str, Any]]) -> xr.Dataset:
-    facts = {key: ("encoder", column([row[key] for row in rows])) for key in sorted(rows[0])}
+    """Rows from different releases need not have the same fields."""
+    facts = {key: ("encoder", column([row.get(key) for row in rows])) for key in sorted(set().union(*rows))}
     return cube.assign_coords(facts).reset_coords(list(_PRECISION_VARIABLES))
 
 

@@ -73,7 +73,7 @@ class Record:
                 if self._alive(record["host"]):
                     return Status("running", f"on {where}{saved}")
                 return Status("failed", f"its process on {where} was killed (memory, time limit or preemption){saved}")
-            case "failed":
+            case "failed" | "outdated":  # the second also voids a whole result
                 return Status("failed", record["cause"])
             case "stopped":
                 return Status("missing", f"interrupted{saved}")

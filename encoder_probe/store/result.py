@@ -1,16 +1,25 @@
 """One encoder's measurement in one stage, finished or not, and its file."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from encoder_probe.store.atomic import replacing
 
 Arrays = dict[str, NDArray[Any]]
+# Separate files, so that a slow twin's checkpoint can never replace a finished result.
+RESULT, CHECKPOINT, REDO = ".result.npz", ".checkpoint.npz", ".redo"
+
+
+def array_hash(*arrays: ArrayLike) -> str:
+    """SHA-256 of the values to five decimals, which hides the last bits in which machines differ."""
+    steps = np.concatenate([np.round(1e5 * np.asarray(array, dtype=float)).ravel() for array in arrays])
+    return hashlib.sha256(steps.astype("<i8").tobytes()).hexdigest()
 
 
 def precision_facts(precision: str, guard: str) -> dict[str, Any]:

@@ -2,12 +2,13 @@
 
 OUT/STAGE.zarr                 the cube, collected from the parts
 OUT/parts/STAGE/settings.json  what all models of the stage share
+OUT/parts/STAGE/stimuli.json   the hash of what they are shown
 OUT/parts/STAGE/MODEL.*        each model's task record, lock, checkpoint and result
 """
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ def slug(label: str) -> str:
 class Study:
     out: Path
     stage: str
+    defaults: dict[str, Any] = field(default_factory=dict, compare=False)  # for shared settings that it lacks
 
     @property
     def parts(self) -> Path:
@@ -42,28 +44,36 @@ class Study:
     def cube(self) -> Path:
         return self.out / f"{self.stage}.zarr"
 
+    def exists(self) -> bool:
+        return self.parts.is_dir() or self.cube.exists()
+
+    def _cube_attributes(self) -> dict[str, Any]:
+        return (read_json(self.cube / "zarr.json") or {}).get("attributes", {})
+
     def file(self, label: str, suffix: str) -> Path:
         return self.parts / f"{slug(label)}{suffix}"
 
-    def settings(self) -> dict[str, Any] | None:
-        """The shared settings. A cube that was copied without its parts still has them."""
+    def settings(self) -> dict[str, Any]:
+        """The shared settings, or nothing for a new study. A cube that was copied without its parts still has them."""
         path = self.parts / "settings.json"
-        stored = read_json(path)
+        existed, stored = path.exists(), read_json(path)
         if stored is None and self.cube.exists():
-            path, stored = self.cube, (read_json(self.cube / "zarr.json") or {}).get("attributes", {})
+            path, stored = self.cube, self._cube_attributes()
         if stored is None:
-            if path.exists() and read_json(path) is None:
+            if existed:
                 raise ProbeError(
                     f"{path} is damaged, so the settings of these results are unknown. Choose another out."
                 )
-            return read_json(path) and self.settings()  # another run may have written it just now
+            return {}
         check_format(stored.get("format_version"), path)
-        return stored["protocol"]
+        return self.defaults | stored["protocol"]
 
     def check(self, settings: dict[str, Any]) -> None:
-        stored = self.settings()
-        if stored is not None and stored != settings:
-            changes = [f"{k} is {stored.get(k)} there, not {v}" for k, v in settings.items() if stored.get(k) != v]
+        if self.out.exists() and not self.out.is_dir():
+            raise ProbeError(f"out={self.out} is a file; it must be a folder.")
+        stored = self.settings() or settings
+        differing = [key for key in stored | settings if stored.get(key) != settings.get(key)]
+        if changes := [f"{key} is {stored.get(key)} there, not {settings.get(key)}" for key in differing]:
             raise ProbeError(f"{self.out} holds another protocol: {'; '.join(changes)}. Choose another out.")
 
     def pin(self, settings: dict[str, Any]) -> None:
@@ -78,3 +88,14 @@ class Study:
                 keep_existing=not self.cube.exists(),
             )
         self.check(settings)
+
+    def pin_stimuli(self, digest: str) -> None:
+        """Records the hash of the stimuli, or checks that the study has it."""
+        path = self.parts / "stimuli.json"
+        stored = read_json(path) or self._cube_attributes().get("stimuli_sha256") or digest
+        if stored != digest:
+            raise ProbeError(
+                f"The stimuli of stage={self.stage} are not those that {self.out} was measured on. Choose another out."
+            )
+        if read_json(path) is None:
+            write_json(path, digest)

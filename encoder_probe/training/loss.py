@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from encoder_probe.models.vlm.hf_model import ChatModel
-from encoder_probe.stimuli.plates.questions import answer_text, model_answer
+from encoder_probe.stimuli.plates.questions import right_reply
 from encoder_probe.stimuli.question import Question
 
 _CACHE_BYTES = 4 << 30
@@ -42,8 +42,8 @@ class AnswerLoss:
 
     def answer_tokens(self, question: Question) -> Tensor:
         """What the answer adds to the prompt's tokens, and the token that ends the turn."""
-        entry, tokenizer, prompt = question.entry, self._chat.tokenizer, self._chat.prompt(question)
-        answer = " " * (not prompt[-1].isspace()) + model_answer(entry["category"], entry["task"], answer_text(entry))
+        tokenizer, prompt = self._chat.tokenizer, self._chat.prompt(question)
+        answer = " " * (not prompt[-1].isspace()) + right_reply(question.entry)
         before, after = (tokenizer.encode(text, add_special_tokens=False) for text in (prompt, prompt + answer))
         added = (
             after[len(before) :]

@@ -2,37 +2,25 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated
 
-from encoder_probe import checks
+from pydantic import Field
+
+from encoder_probe.settings import Seed, Settings, choice, number, whole
 from encoder_probe.stimuli.question import Question, stable_hash
 
 TRAIN_SHARE = 0.7
 
 
-@dataclass(frozen=True)
-class Recipe:
-    split: str
-    epochs: int
-    max_steps: int | None
-    batch_size: int
-    learning_rate: float
-    rank: int
-    seed: int
-
-    @classmethod
-    def checked(cls, own: Mapping[str, Any]) -> "Recipe":
-        return cls(
-            checks.one_of("finetune.split", own["split"], ("plate", "answer")),
-            checks.integer("finetune.epochs", own["epochs"], 1, 1000),
-            checks.optional(checks.integer, "finetune.max_steps", own["max_steps"], 1, 10**7),
-            checks.integer("finetune.batch_size", own["batch_size"], 1, 4096),
-            checks.number("finetune.learning_rate", own["learning_rate"], 1e-8, 1),
-            checks.integer("finetune.rank", own["rank"], 1, 1024),
-            checks.integer("finetune.seed", own["seed"], 0, 2**32 - 1),
-        )
+class Recipe(Settings):
+    split: Annotated[str, choice(("plate", "answer"))] = Field("plate", description="or answer, to expose memorising")
+    epochs: Annotated[int, whole(1, 1000)] = 2
+    max_steps: Annotated[int, whole(1, 10**7)] | None = None
+    batch_size: Annotated[int, whole(1, 4096)] = 8
+    learning_rate: Annotated[float, number(1e-8, 1)] = 0.0002
+    rank: Annotated[int, whole(1, 1024)] = 16
+    seed: Seed = 0
 
     def steps(self, examples: int) -> int:
         return min(self.epochs * math.ceil(examples / self.batch_size), self.max_steps or 10**12)

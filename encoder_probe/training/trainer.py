@@ -3,7 +3,6 @@
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import peft
@@ -11,7 +10,7 @@ import torch
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.vlm.hf_model import ChatModel
-from encoder_probe.runner.task import Monitor
+from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question
 from encoder_probe.store.atomic import replacing, replacing_folder, write_json
 from encoder_probe.training.loss import AnswerLoss
@@ -107,6 +106,6 @@ class Trainer:
         folder.parent.mkdir(exist_ok=True)
         with replacing_folder(folder) as scratch:
             self.model.save_pretrained(str(scratch), save_embedding_layers=False)
-            notes = {"base_revision": self._chat.revision, "processor": processor_options, **asdict(self._recipe)}
+            notes = {"base_revision": self._chat.revision, "processor": processor_options, **self._recipe.to_json()}
             plates = sorted({example.group for example in self._examples})
             write_json(scratch / "training.json", notes | {"trained_on": plates, "losses": self.losses})

@@ -74,11 +74,11 @@ def bare(request: Request) -> Run:
 
 
 def _our_encoder(request: Request) -> tuple[Any, Any]:
+    from encoder_probe.experiments.thresholds.config import ThresholdSettings
     from encoder_probe.models.encoders import registry
-    from encoder_probe.models.options import EncoderOptions
 
-    options = EncoderOptions(device=request["device"], precision=request["precision"])
-    return registry.load(request["spec"], options).to(torch.device(request["device"])), options
+    settings = ThresholdSettings(device=request["device"], precision=request["precision"])
+    return registry.load(registry.parse(request["spec"]), settings).to(torch.device(request["device"])), settings
 
 
 def bare_flat(request: Request) -> Run:
@@ -100,14 +100,16 @@ def ours(request: Request) -> Run:
     """Timed with all that the product does after loading: the stimuli, the weights' digest, the trials, the guard."""
     from encoder_probe.experiments.thresholds.field import Palette
     from encoder_probe.experiments.thresholds.measure import ThresholdMeasurement
+    from encoder_probe.model_spec import ModelSpec
     from encoder_probe.stimuli.cells import build_stimuli
     from encoder_probe.stimuli.protocol import Protocol
 
-    (encoder, options), solver = _our_encoder(request), request["kind"].partition(",")[0]
+    encoder, settings = _our_encoder(request)
+    settings = settings.model_copy(update={"solver": request["kind"].partition(",")[0]})
 
     def run(_: NDArray[np.float32]) -> dict[str, Any]:
-        stimuli = build_stimuli(Protocol.from_mapping(request["protocol"])).take(request["cells"])
-        measurement = ThresholdMeasurement(request["spec"], encoder, stimuli, solver, options)
+        stimuli = build_stimuli(Protocol.parse(request["protocol"])).take(request["cells"])
+        measurement = ThresholdMeasurement(ModelSpec.parse(request["spec"]), encoder, stimuli, settings)
         for _share in measurement.run():
             pass
         result = measurement.result()

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -55,11 +55,13 @@ def accuracy(embedder: Embedder, stimuli: Stimuli, precisions: Sequence[str]) ->
 
 
 def errors(device: torch.device, specs: Mapping[str, str], protocol: Protocol) -> list[Target]:
-    few = build_stimuli(replace(protocol, samples=_ERROR_SAMPLES)).take(spread_cells(protocol.cells, _ERROR_CELLS))
+    few = build_stimuli(protocol.model_copy(update={"samples": _ERROR_SAMPLES})).take(
+        spread_cells(protocol.cells, _ERROR_CELLS)
+    )
     rows, centred = [], []
     for name, spec in specs.items():
         print(f"{spec}: errors of half precision", file=sys.stderr, flush=True)
-        embedder = Embedder(registry.load(spec, EncoderOptions()), device, "fp32", None)
+        embedder = Embedder(registry.load(registry.parse(spec), EncoderOptions()), device, "fp32", None)
         found = accuracy(embedder, few, ("fp16_plain", "fp16", "bf16"))
         ranges = {key: f"{100 * min(each.errors):.3f}–{max(each.errors):.3%}" for key, each in found.items()}
         rows.append({"encoder": name, **ranges, "multiply-adds in half": f"{found['fp16'].share_in_half:.1%}"})

@@ -6,7 +6,6 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from encoder_probe.experiments.thresholds.solvers import solve
 from encoder_probe.models.devices import timed
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.encoders.embedder import Embedder
@@ -14,6 +13,7 @@ from encoder_probe.models.options import EncoderOptions
 from encoder_probe.stimuli.cells import Stimuli, build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from jobs.markdown import print_rows
+from jobs.solving import solve
 from jobs.speed.timings import spread_cells
 
 
@@ -46,11 +46,11 @@ def _costliest_operators(embedder: Embedder) -> str:
 def run(device: torch.device, specs: Mapping[str, str], protocol: Protocol) -> None:
     rows = []
     for name, spec in specs.items():
-        embedder = Embedder(registry.load(spec, EncoderOptions()), device, "fp32", None)
+        embedder = Embedder(registry.load(registry.parse(spec), EncoderOptions()), device, "fp32", None)
         row = {"encoder": name, "costliest operators": _costliest_operators(embedder)}
         # A CPU gets a few batches of each solver; a GPU, all of it.
         cells = spread_cells(protocol.cells, protocol.cells if embedder.on_gpu else 2)
-        short = protocol if embedder.on_gpu else replace(protocol, samples=2 * embedder.batch_size)
+        short = protocol if embedder.on_gpu else protocol.model_copy(update={"samples": 2 * embedder.batch_size})
         few = {"exact": build_stimuli(short).take(cells), "adaptive": build_stimuli(protocol).take(cells)}
         shares = {solver: _share_in_the_model(embedder, solver, stimuli) for solver, stimuli in few.items()}
         rows.append(row | {f"{solver}: time in the model": f"{share:.1%}" for solver, share in shares.items()})

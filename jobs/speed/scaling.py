@@ -1,7 +1,5 @@
 """How time, memory and passes grow with ten times the cells, or ten times the samples."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from encoder_probe.stimuli.protocol import Protocol
@@ -11,21 +9,21 @@ from jobs.speed.timings import Timer
 
 
 def _with_hues(protocol: Protocol, count: int) -> Protocol:
-    return replace(protocol, hues=tuple(np.linspace(0, 360, count, endpoint=False).tolist()))
+    return protocol.model_copy(update={"hues": tuple(np.linspace(0, 360, count, endpoint=False).tolist())})
 
 
 def run(timer: Timer, spec: str, protocol: Protocol) -> list[Target]:
     """Adaptive starts from five hues. Exact starts from one cell, since each costs the same."""
     starts = {
         "adaptive": _with_hues(protocol, 5),
-        "exact": replace(_with_hues(protocol, 1), chromas=protocol.chromas[:1]),
+        "exact": _with_hues(protocol, 1).model_copy(update={"chromas": protocol.chromas[:1]}),
     }
     rows, targets = [], []
     for solver, start in starts.items():
         base = timer.run(spec, solver, "fp32", start, start.cells)
         larger = {
             "cells": _with_hues(start, 10 * len(start.hues)),
-            "samples": replace(start, samples=10 * start.samples),
+            "samples": start.model_copy(update={"samples": 10 * start.samples}),
         }
         for axis, grown in larger.items():
             timing = timer.run(spec, solver, "fp32", grown, grown.cells)

@@ -61,7 +61,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(command, tmp_path, argume
 
 def test_sweep_all_is_the_roster_and_the_baselines_solved_exactly(command, tmp_path):
     lines = command("+sweep=all", "--plan", f"out={tmp_path}").text.splitlines()[1:]
-    assert [line.split()[1] for line in lines] == registry.BASELINE_SPECS + registry.roster()
+    assert [line.split()[1] for line in lines] == registry.BASELINE_LABELS + registry.roster()
     assert "solver: exact" in command("+sweep=all", "--cfg", "job").text
 
 
@@ -119,7 +119,7 @@ def test_a_sweep_over_settings_gives_each_its_own_study(command, tmp_path):
 def test_help_status_collect_and_report_never_import_torch(command, tmp_path):
     command(SRGB, *SMALL, "array_task=0", f"out={tmp_path}")
     script = (
-        "import sys; from encoder_probe import cli\n"
+        "import sys; from encoder_probe.cli import main as cli\n"
         "assert 'protocol.hues' in cli._parser().format_help()\n"
         "assert [cli.main([f'stage={s}', 'out=.']) for s in ('status', 'collect', 'wrong')] == [0, 0, 2]\n"
         "assert 'torch' not in sys.modules"

@@ -49,7 +49,8 @@ def test_every_problem_is_named_with_its_cure(doctor, command, tmp_path, monkeyp
 
 def test_weights_that_cannot_be_had_fail_it_and_nothing_is_downloaded(tmp_path):
     script = (
-        "import sys; from encoder_probe import cli; from encoder_probe.experiments.thresholds import self_test\n"
+        "import sys; from encoder_probe.cli import main as cli\n"
+        "from encoder_probe.experiments.thresholds import self_test\n"
         "self_test.self_test = lambda options: iter(())\n"
         "sys.exit(cli.main(['stage=doctor', '+sweep=quick', 'device=cpu']))"
     )

@@ -3,10 +3,15 @@ import shlex
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hypothesis import given
+from hypothesis import strategies as st
 
 from encoder_probe import probe, report
-from encoder_probe.cli import config
-from encoder_probe.report.commands import measuring_commands, protocol_settings
+from encoder_probe.experiments.encoder_base.commands import measuring_commands
+from encoder_probe.experiments.thresholds.section import protocol_settings
+from encoder_probe.report.commands import command_line
 from encoder_probe.report.exports import to_latex
 from encoder_probe.report.page import build_report
 from encoder_probe.stimuli.protocol import Protocol
@@ -81,16 +86,25 @@ def test_the_ranking_plots_the_cubes_numbers_beside_the_right_names(cube):
     assert "baseline:cielab" in drawn
 
 
-def test_the_commands_give_back_the_settings_and_every_name(cube):
-    protocol = Protocol("uniform", hues=(12.5,), bits=8, seed=3)
+def settings_of(command, line):
+    return yaml.safe_load(command("--cfg", "job", *shlex.split(line)[3:]).text)
+
+
+def test_the_commands_give_back_the_settings_and_every_name(cube, command):
+    protocol = Protocol(sampling="uniform", hues=(12.5,), bits=8, seed=3)
     cube.attrs["protocol"] = protocol.to_json()
     solvers = {}
-    with config.hydra_session():
-        for line in measuring_commands(cube, protocol_settings(cube)):
-            (settings,) = map(config.plain, config.compose_variants(shlex.split(line)[3:]))
-            assert Protocol.from_mapping(settings["protocol"]) == protocol
-            solvers |= dict.fromkeys(settings["encoder"], settings["solver"])
+    for each in measuring_commands(cube, protocol_settings(cube), lambda row: {"solver": row["solver"]}):
+        settings = settings_of(command, command_line(each))
+        assert Protocol.parse(settings["protocol"]) == protocol
+        solvers |= dict.fromkeys(settings["encoder"], settings["solver"])
     assert solvers == dict(zip(cube.encoder.values, cube.solver.values, strict=True))
+
+
+@given(st.text("a \\\"'[],=", min_size=1))
+def test_text_is_quoted_as_hydra_reads_it(text):
+    (override,) = shlex.split(command_line({"out": text}))[3:]
+    assert OverridesParser.create().parse_override(override).value() == text
 
 
 def test_latex_is_escaped():

@@ -19,7 +19,7 @@ def test_balanced_cells_are_half_inside_by_colour_science(formula, method):
 
 def test_uniform_fills_a_disc_of_twice_the_longest_semi_axis():
     # CIE94's region at chroma 60 is longest along chroma: 1 + 0.045 × 60 = 3.7.
-    stimuli = build_stimuli(Protocol("uniform", hues=(40,), chromas=(60,), formula="cie94", samples=20_000))
+    stimuli = build_stimuli(Protocol(sampling="uniform", hues=(40,), chromas=(60,), formula="cie94", samples=20_000))
     _, a, b = (stimuli.lab[0] - stimuli.reference_lab[0]).T
     assert np.hypot(a, b).max() == pytest.approx(7.4, abs=0.01)
     assert stats.kstest((np.hypot(a, b) / 7.4) ** 2, "uniform").pvalue > 0.01
@@ -35,7 +35,9 @@ def test_a_cell_depends_on_the_seed_and_itself_alone():
 
 def test_samples_never_change_between_releases():
     # Stored results are matched with stimuli drawn anew, so a change here would corrupt every study.
-    sums = [build_stimuli(Protocol(name)).lab[..., 1:].cumsum(axis=1).sum() for name in ("balanced", "uniform")]
+    sums = [
+        build_stimuli(Protocol(sampling=name)).lab[..., 1:].cumsum(axis=1).sum() for name in ("balanced", "uniform")
+    ]
     assert sums == pytest.approx([-58746.5341, -56360.0345], abs=1e-3)
 
 
@@ -51,4 +53,4 @@ def test_bits_and_gamut_decide_the_pixels():
 
 def test_a_cell_with_nothing_inside_is_refused():
     with pytest.raises(ProbeError, match="one side of the threshold"):
-        build_stimuli(Protocol("uniform", samples=2))
+        build_stimuli(Protocol(sampling="uniform", samples=2))

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from encoder_probe import checks
 from encoder_probe.color.spaces import from_polar, in_gamut, oklab_to_linear, srgb_to_oklab, to_polar
-from encoder_probe.errors import ProbeError
+from encoder_probe.errors import one_of
 from encoder_probe.experiments.colorbench.parsing import Prediction, parse_lenient, parse_strict
-from encoder_probe.stimuli.colorbench.families import CHOICES, COMPONENTS, FAMILIES
+from encoder_probe.stimuli.colorbench.families import CHOICES, COMPONENTS, FAMILIES, check_truth
 
 BANDS = (0.005, 0.01, 0.02, 0.05)
 CORRECT_WITHIN = 0.01
@@ -34,18 +33,6 @@ class Grade:
     component_errors: dict[str, float | None] = field(default_factory=dict)
     prediction: Prediction | None = None
     error: str | None = None  # why it is invalid
-
-
-def check_truth(family: str, truth: Any) -> None:
-    if family in CHOICES:
-        if not isinstance(truth, Mapping) or truth.get("choice") not in list(CHOICES[family]):
-            raise ProbeError(f'The truth for {family} must be {{"choice": one of {CHOICES[family]}}}, not {truth!r}.')
-        return
-    rgb = truth.get("rgb") if isinstance(truth, Mapping) else None
-    if not isinstance(rgb, list | tuple | np.ndarray) or len(rgb) != 3:
-        raise ProbeError(f'The truth for {family} must be {{"rgb": [r, g, b]}}, not {truth!r}.')
-    for channel in rgb:
-        checks.integer("Each channel of the truth", channel, 0, 255)
 
 
 def components_of(family: str, rgb: Sequence[int]) -> dict[str, float]:
@@ -101,7 +88,7 @@ def grade(family: str, truth: Mapping[str, Any], reply: str | None, *, lenient: 
 
     A numeric estimate is correct within ΔEOK 0.01. `lenient` also reads wrapped JSON and a bare letter.
     """
-    family = checks.one_of("family", family, FAMILIES)
+    family = one_of("family", family, FAMILIES)
     check_truth(family, truth)
     try:
         prediction = (parse_lenient if lenient else parse_strict)(family, reply or "")

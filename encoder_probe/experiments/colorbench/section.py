@@ -6,15 +6,13 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.experiments.colorbench import analysis
-from encoder_probe.experiments.colorbench.experiment import ColorBenchStage
+from encoder_probe.experiments.colorbench.experiment import ColorBenchExperiment
 from encoder_probe.experiments.vlm_base.accuracy_figures import plot_against, plot_intervals
 from encoder_probe.experiments.vlm_base.browser import browser_data
-from encoder_probe.report.commands import asking_commands
-from encoder_probe.report.exports import Exports
+from encoder_probe.experiments.vlm_base.commands import asking_commands
+from encoder_probe.stage.experiment import Section
 from encoder_probe.stats import answered
 from encoder_probe.store.study import Study
-
-TITLE = "ColorBench"
 
 
 def _verdict(row: Any) -> str:
@@ -27,7 +25,7 @@ def _verdict(row: Any) -> str:
     return strict if strict == lenient else f"{strict}; leniently, {lenient}"
 
 
-def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
+def section(study: Study, cube: xr.Dataset) -> Section:
     answers, protocol = answered(cube), cube.attrs["protocol"]
     families, separations = analysis.by_family(answers), analysis.by_separation(answers)
     # Strict curves say nothing of colour for a model that wraps its JSON.
@@ -51,12 +49,8 @@ def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
     }
     own = {f"colorbench.{key}": protocol[key] for key in ("seed", "size")}
     if protocol["manifest"]:
-        own = {"colorbench.manifest": str(ColorBenchStage.questions_folder(study))}
-    return {
-        "protocol": protocol,
-        "asked": cube.sizes["question"],
-        "figures": {key: exports.figure(f"colorbench_{key}", figure) for key, figure in figures.items()},
-        "tables": {key: exports.table(f"colorbench_{key}", table) for key, table in tables.items() if len(table)},
-        "browser": browser_data(study, ColorBenchStage.read_questions(study), answers, _verdict),
-        "commands": asking_commands(study, own),
-    }
+        own = {"colorbench.manifest": str(ColorBenchExperiment.questions_folder(study))}
+    browser = browser_data(study, ColorBenchExperiment.read_questions(study), answers, _verdict)
+    tables = {key: table for key, table in tables.items() if len(table)}
+    facts = {"asked": cube.sizes["question"], "browser": browser}
+    return Section(figures, tables, asking_commands(study, own), facts, prefix="colorbench_")

@@ -2,53 +2,58 @@
 
 import importlib.util
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from encoder_probe import checks
-from encoder_probe.console import print_frame
 from encoder_probe.errors import ProbeError
-from encoder_probe.experiments.encoder_base.experiment import EncoderStage
-from encoder_probe.store.result import Arrays, Result
+from encoder_probe.experiments.confusions.config import ConfusionSettings
+from encoder_probe.experiments.confusions.neighbours import lattice
+from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.stage.experiment import Section
+from encoder_probe.store.result import Result, array_hash
 from encoder_probe.store.study import Study
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
     from encoder_probe.experiments.encoder_base.measurement import Measurement
     from encoder_probe.models.encoders.base import Encoder
 
 
-class ConfusionStage(EncoderStage):
-    name = "confusions"
+class ConfusionExperiment(EncoderExperiment[ConfusionSettings]):
+    title = "Confusions"
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
-        super().__init__(settings)
-        own = settings["confusions"]
-        self._steps = checks.integer("confusions.steps", own["steps"], 2, 33)
-        self._neighbours = checks.integer("confusions.neighbours", own["neighbours"], 1, min(100, self._steps**3 - 1))
+    def __init__(self, study: Study, settings: ConfusionSettings) -> None:
+        super().__init__(study, settings)
+        if settings.confusions.neighbours >= (colors := settings.confusions.steps**3):
+            raise ProbeError(f"confusions.neighbours must be below {colors}, the number of colours on the lattice.")
         if importlib.util.find_spec("faiss") is None:
             raise ProbeError("stage=confusions needs faiss: pip install '.[confusions]', or faiss-gpu.")
 
-    def shared_settings(self) -> dict[str, Any]:
-        return {"steps": self._steps, "neighbours": self._neighbours}
-
-    def start(self, label: str, encoder: "Encoder") -> "Measurement":
+    def start(self, model: ModelSpec, encoder: "Encoder") -> "Measurement":
         from encoder_probe.experiments.confusions.measure import LatticeMeasurement
 
-        return LatticeMeasurement(label, encoder, self.options, self._steps, self._neighbours)
+        return LatticeMeasurement(model, encoder, self.settings, **self.shared)
+
+    @classmethod
+    def stimuli_hash(cls, study: Study) -> str:
+        return array_hash(lattice(study.settings()["steps"]))
 
     @classmethod
     def build_cube(cls, study: Study, results: Mapping[str, Result]) -> "xr.Dataset":
         from encoder_probe.experiments.confusions.cube import build_cube
 
-        return build_cube(results, study.settings() or {})
+        return build_cube(results, study.settings())
 
     @classmethod
-    def arrays_in(cls, row: "xr.Dataset") -> Arrays:
-        return {name: row[name].values for name in ("neighbour", "length")}
-
-    @classmethod
-    def print_summary(cls, cube: "xr.Dataset") -> None:
+    def summary(cls, cube: "xr.Dataset") -> "pd.DataFrame":
         from encoder_probe.experiments.confusions.cube import summary_table
 
-        print_frame(summary_table(cube))
+        return summary_table(cube)
+
+    @classmethod
+    def section(cls, study: Study, cube: "xr.Dataset") -> Section:
+        from encoder_probe.experiments.confusions.section import section
+
+        return section(cube)

@@ -4,6 +4,7 @@ import numpy as np
 
 from encoder_probe.experiments.confusions.neighbours import lattice, nearest_by_embedding
 from encoder_probe.experiments.encoder_base.pair_measurement import PairMeasurement
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.store.result import Arrays
@@ -12,11 +13,11 @@ from encoder_probe.store.result import Arrays
 class LatticeMeasurement(PairMeasurement):
     """The pairs that stand for its chords are each colour and the next along red, green or blue, by turns."""
 
-    def __init__(self, label: str, encoder: Encoder, options: EncoderOptions, steps: int, neighbours: int) -> None:
+    def __init__(self, spec: ModelSpec, encoder: Encoder, options: EncoderOptions, steps: int, neighbours: int) -> None:
         color = np.arange(steps**3)
         stride = steps ** (color % 3)
         beside = np.where(color // stride % steps < steps - 1, color + stride, color - stride)
-        super().__init__(label, encoder, options, lattice(steps), np.stack([color, beside], axis=1))
+        super().__init__(spec, encoder, options, lattice(steps), np.stack([color, beside], axis=1))
         self._neighbours = neighbours
 
     def final_arrays(self) -> Arrays:

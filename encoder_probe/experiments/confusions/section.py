@@ -1,18 +1,14 @@
 """The report's section on confusions."""
 
-from typing import Any
-
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
 from encoder_probe.experiments.confusions.cube import summary_table, worst_pairs
+from encoder_probe.experiments.encoder_base.commands import measuring_commands
 from encoder_probe.plotting import new_figure, text
-from encoder_probe.report.commands import measuring_commands
-from encoder_probe.report.exports import Exports
-from encoder_probe.store.study import Study
+from encoder_probe.stage.experiment import Section
 
-TITLE = "Confusions"
 _PAIRS_SHOWN = 8
 
 
@@ -31,15 +27,10 @@ def plot_swatches(pairs: pd.DataFrame) -> Figure:
     return figure
 
 
-def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
-    summary, protocol = summary_table(cube), cube.attrs["protocol"]
+def section(cube: xr.Dataset) -> Section:
+    summary = summary_table(cube)
     pairs = worst_pairs(cube.sel(encoder=list(summary.encoder)), _PAIRS_SHOWN)
-    return {
-        "protocol": protocol,
-        "summary": exports.table("confusions_summary", summary),
-        "pairs": exports.table("confusions_worst_pairs", pairs),
-        "swatches": exports.figure("confusions", plot_swatches(pairs)),
-        "commands": measuring_commands(
-            cube, {"stage": "confusions"} | {f"confusions.{k}": v for k, v in protocol.items()}
-        ),
-    }
+    commands = measuring_commands(cube, {f"confusions.{key}": value for key, value in cube.attrs["protocol"].items()})
+    return Section(
+        {"confusions": plot_swatches(pairs)}, {"confusions_summary": summary, "confusions_worst_pairs": pairs}, commands
+    )

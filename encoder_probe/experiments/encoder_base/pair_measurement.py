@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import NonFinite
-from encoder_probe.experiments.encoder_base.measurement import Measurement
+from encoder_probe.experiments.encoder_base.guarded import GuardedMeasurement
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.embedder import Colors
 from encoder_probe.models.encoders.guard import SPOTS
@@ -39,13 +40,13 @@ def near_groups(places: Floats, most: int) -> list[NDArray[np.intp]]:
     return groups
 
 
-class PairMeasurement(Measurement):
+class PairMeasurement(GuardedMeasurement):
     """`pairs` is pair × 2, and indexes every one of the N×3 sRGB `colors`. A cell is a group of near pairs."""
 
     def __init__(
-        self, label: str, encoder: Encoder, options: EncoderOptions, colors: Colors, pairs: NDArray[np.intp]
+        self, spec: ModelSpec, encoder: Encoder, options: EncoderOptions, colors: Colors, pairs: NDArray[np.intp]
     ) -> None:
-        super().__init__(label, encoder, options)
+        super().__init__(spec, encoder, options)
         self._colors, self.pairs = colors, pairs
         self._cells = near_groups(colors[pairs].mean(axis=1, dtype=float), PAIRS_PER_CELL)
         self._cell_of_pair, self._first_cell = np.empty(len(pairs), dtype=int), np.empty(len(colors), dtype=int)

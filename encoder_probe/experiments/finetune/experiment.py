@@ -1,22 +1,24 @@
 """`stage=finetune`: ask the base model the held-out questions, train, and ask the adapter the same."""
 
 import importlib.util
-from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from encoder_probe.console import say
 from encoder_probe.errors import ProbeError
-from encoder_probe.experiments.plates.experiment import PlateAskingStage
-from encoder_probe.models.vlm import ask, hf_model
-from encoder_probe.models.vlm.replies import read_replies, replies_file
-from encoder_probe.runner.task import Monitor
+from encoder_probe.experiments.finetune.config import FinetuneSettings
+from encoder_probe.experiments.plates.asking import PlateQuestionExperiment
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.vlm import hf_model
+from encoder_probe.models.vlm.asker import unanswered
+from encoder_probe.stage.experiment import Section
+from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question
+from encoder_probe.store.atomic import read_json
+from encoder_probe.store.replies import Line, read_replies, replies_file
 from encoder_probe.store.study import Study, slug
-from encoder_probe.training.recipe import Recipe
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
 TUNED = " + LoRA"  # follows the base model's label in the cube
@@ -27,55 +29,55 @@ def adapter_folder(study: Study, label: str) -> Path:
     return study.out / "adapters" / slug(label)
 
 
-class FinetuneStage(PlateAskingStage):
-    name = "finetune"
+class FinetuneExperiment(PlateQuestionExperiment[FinetuneSettings]):
+    title = "Fine-tuning"
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
-        super().__init__(settings)
-        self.recipe = Recipe.checked(settings["finetune"])
-        for label in self.labels:
-            if not label.startswith("hf:") or (Path(label[3:]) / "adapter_config.json").exists():
-                raise ProbeError(f"Only an hf: base model can be fine-tuned, not {label}.")
+    def __init__(self, study: Study, settings: FinetuneSettings) -> None:
+        Study(study.out, "plates").check(settings.plates.plate_set)
+        super().__init__(study, settings)
+        for model in self.models:
+            if model.backend != "hf" or (Path(model.name) / "adapter_config.json").exists():
+                raise ProbeError(f"Only an hf: base model can be fine-tuned, not {model.label}.")
+            # An adapter of another seed's split has been trained on the plates that this one holds out.
+            trained = read_json(adapter_folder(study, model.label) / "training.json") or {}
+            if any(trained.get(key, value) != value for key, value in settings.finetune):
+                raise ProbeError(
+                    f"{study.out} has an adapter for {model.label} from another recipe. Choose another out."
+                )
         if importlib.util.find_spec("peft") is None:
             raise ProbeError("stage=finetune needs an extra: pip install '.[finetune]'")
-        Study(self.study.out, "plates").check(self.plate_set)
-
-    def shared_settings(self) -> dict[str, Any]:
-        plates = {f"plates.{key}": value for key, value in self.plate_set.items()}
-        return plates | {f"finetune.{key}": value for key, value in asdict(self.recipe).items()}
 
     def write_questions(self, folder: Path) -> None:
-        Study(self.study.out, "plates").pin(self.plate_set)  # the two stages share one set of plates
+        Study(self.study.out, "plates").pin(self.settings.plates.plate_set)  # the two stages share one set of plates
         super().write_questions(folder)
 
     def select(self, questions: list[Question]) -> list[Question]:
-        training, held_out = self.recipe.divide(questions)
+        training, held_out = self.settings.finetune.divide(questions)
         if not training or not held_out:
             raise ProbeError("There are too few plates to split. Raise plates.size, in another out.")
         return super().select(held_out)
 
-    def is_done(self, label: str) -> bool:
-        tuned = read_replies(replies_file(self.study, label + TUNED))
-        return super().is_done(label) and all(question.id in tuned for question in self._questions())
+    def is_done(self, model: ModelSpec) -> bool:
+        tuned = read_replies(replies_file(self.study, model.label + TUNED))
+        return super().is_done(model) and not unanswered(self.questions(), tuned)
 
-    def run(self, label: str, monitor: Monitor) -> None:
-        super().run(label, monitor)
-        adapter = adapter_folder(self.study, label)
+    def run(self, model: ModelSpec, monitor: Monitor) -> None:
+        super().run(model, monitor)
+        adapter = adapter_folder(self.study, model.label)
         if not adapter.exists():
-            self._train(label, adapter, monitor)
-        path = replies_file(self.study, label + TUNED)
-        ask.ask_missing(f"hf:{adapter}", self._questions(), path, self.options, {}, monitor, saved_as=label + TUNED)
+            self._train(model, adapter, monitor)
+        self.asker(ModelSpec(model.label + TUNED, "hf", str(adapter))).ask(self.questions(), monitor.progress)
 
-    def _train(self, label: str, adapter: Path, monitor: Monitor) -> None:
+    def _train(self, model: ModelSpec, adapter: Path, monitor: Monitor) -> None:
         from encoder_probe.training.trainer import Trainer
 
-        chat, checkpoint = hf_model.load(label[3:], self.options), self.study.file(label, CHECKPOINT)
-        before = read_replies(replies_file(self.study, label))
-        ask.check_unchanged(label, before, "identity", {"revision": chat.revision, "precision": chat.precision})
-        trainer = Trainer(chat, self.recipe.divide(self.read_questions(self.study))[0], self.recipe)
+        chat, recipe = hf_model.load(model.name, self.settings), self.settings.finetune
+        self.asker(model).check_identity(revision=chat.revision, precision=chat.precision)
+        trainer = Trainer(chat, recipe.divide(self.read_questions(self.study))[0], recipe)
         monitor.note(f"training for {trainer.steps} steps")
+        checkpoint = self.study.file(model.label, CHECKPOINT)
         trainer.train(checkpoint, monitor)
-        trainer.save_adapter(adapter, label[3:], self.options.processor)
+        trainer.save_adapter(adapter, model.name, self.settings.processor)
         checkpoint.unlink(missing_ok=True)
 
     @classmethod
@@ -84,19 +86,20 @@ class FinetuneStage(PlateAskingStage):
         return super().has_result(study, label) and before.keys() <= after.keys()
 
     @classmethod
-    def annotate(cls, study: Study, cube: "xr.Dataset") -> "xr.Dataset":
+    def build_cube(cls, study: Study, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
         from encoder_probe.store.cubes import column
 
+        cube = super().build_cube(study, replies)
         bases = [model.removesuffix(TUNED) if model.endswith(TUNED) else "" for model in cube.model.values]
         adapters = [base and adapter_folder(study, base).relative_to(study.out).as_posix() for base in bases]
-        return (
-            super()
-            .annotate(study, cube)
-            .assign_coords(tuned_from=("model", column(bases)), adapter=("model", column(adapters)))
-        )
+        return cube.assign_coords(tuned_from=("model", column(bases)), adapter=("model", column(adapters)))
 
     @classmethod
-    def print_summary(cls, cube: "xr.Dataset") -> None:
-        super().print_summary(cube)
-        for adapter in filter(None, cube.adapter.values):
-            say(f"Adapter, within out: {adapter}")
+    def summary(cls, cube: "xr.Dataset") -> "pd.DataFrame":
+        return super().summary(cube).join(cube.adapter.to_series().rename("adapter, within out"), on="model")
+
+    @classmethod
+    def section(cls, study: Study, cube: "xr.Dataset") -> Section:
+        from encoder_probe.experiments.finetune.section import section
+
+        return section(study, cube)

@@ -1,29 +1,50 @@
 """The report's section on fine-tuning."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
 
+import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
 
-from encoder_probe.experiments.plates.analysis import before_and_after
-from encoder_probe.experiments.plates.figures import plot_losses
 from encoder_probe.experiments.plates.section import plate_scores
-from encoder_probe.report.commands import asking_commands
-from encoder_probe.report.exports import Exports
-from encoder_probe.stats import answered
+from encoder_probe.plotting import PALETTE, legend_below, new_figure, text, tidy
+from encoder_probe.stage.experiment import Section
+from encoder_probe.stats import answered, change_interval
 from encoder_probe.store.atomic import read_json
 from encoder_probe.store.study import Study
 
-TITLE = "Fine-tuning"
+
+def before_and_after(answers: pd.DataFrame) -> pd.DataFrame:
+    """For the fine-tuning cube: each adapter against its base model, on the questions that both answered."""
+    tuned = answers[answers.tuned_from != ""]
+    pairs = tuned.merge(
+        answers, left_on=["tuned_from", "question"], right_on=["model", "question"], suffixes=("", "_before")
+    )
+    rows = []
+    for (model, task), part in pairs.groupby(["tuned_from", "task"]):
+        change = part.correct - part.correct_before
+        means = (part.correct_before.mean(), part.correct.mean(), change.mean())
+        rows.append((model, task, len(part), *means, *change_interval(change, part.group)))
+    return pd.DataFrame(rows, columns=["model", "task", "questions", "before", "after", "change", "low", "high"])
 
 
-def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
-    answers = answered(cube)
+def plot_losses(losses: Mapping[str, Sequence[float]]) -> Figure:
+    axes = new_figure(8, 3.2).subplots()
+    for index, (model, values) in enumerate(losses.items()):
+        series, color = pd.Series(values, range(1, len(values) + 1)), PALETTE[index % len(PALETTE)]
+        axes.plot(series, color=color, alpha=0.25, linewidth=0.6)
+        axes.plot(
+            series.rolling(1 + len(values) // 30, min_periods=1, center=True).mean(), color=color, label=text(model)
+        )
+    axes.set(xlabel="step", ylabel="loss on answer tokens", ylim=(0, None))
+    tidy(axes)
+    return legend_below(axes, 2)
+
+
+def section(study: Study, cube: xr.Dataset) -> Section:
+    found = plate_scores(study, cube, study.settings(), change=before_and_after(answered(cube)))
     adapters = zip(cube.tuned_from.values, cube.adapter.values, strict=True)
     notes = {model: read_json(study.out / folder / "training.json") for model, folder in adapters if folder}
-    losses = {model: training["losses"] for model, training in notes.items() if training}
-    return plate_scores(study, answers, exports, change=before_and_after(answers)) | {
-        "protocol": cube.attrs["protocol"],
-        "synonyms": cube.attrs["meteor_synonyms"],
-        "losses": exports.figure("finetune_loss", plot_losses(losses)) if losses else None,
-        "commands": asking_commands(study, cube.attrs["protocol"]),
-    }
+    if losses := {model: training["losses"] for model, training in notes.items() if training}:
+        found.figures["loss"] = plot_losses(losses)
+    return found

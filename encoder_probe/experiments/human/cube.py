@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.stats import spearmanr
 
 from encoder_probe.color.baselines import BASELINES
 from encoder_probe.color.difference import ciede2000
 from encoder_probe.color.spaces import Floats, srgb_to_lab
-from encoder_probe.stimuli.pairs import COMBVD, Pairs
+from encoder_probe.stimuli.pairs import COMBVD, Pairs, shown_pairs
 from encoder_probe.store.cubes import column, encoder_cube
 from encoder_probe.store.result import Result
 
@@ -24,12 +25,6 @@ def stress(predicted: Floats, judged: Floats) -> float:
 def _spearman(predicted: Floats, judged: Floats) -> float:
     """NaN where a set gives all its pairs one value, as MacAdam and RIT-DuPont do."""
     return float(spearmanr(predicted, judged).statistic) if np.ptp(predicted) and np.ptp(judged) else np.nan
-
-
-def shown_pairs(sets: Mapping[str, Pairs]) -> Pairs:
-    """Those inside sRGB, set after set."""
-    kept = [(pairs.srgb[pairs.showable].clip(0, 1), pairs.judged[pairs.showable]) for pairs in sets.values()]
-    return Pairs(*(np.concatenate(each) for each in zip(*kept, strict=True)))
 
 
 def _formulas(srgb: Floats) -> dict[str, Floats]:
@@ -62,3 +57,13 @@ def build_cube(sets: Mapping[str, Pairs], results: Mapping[str, Result], setting
     }
     coords = {"dataset": column(list(members)), "formula": column(list(formulas)), "source": ("pair", source)}
     return encoder_cube(variables, coords, results, settings)
+
+
+def score_table(cube: xr.Dataset, score: str) -> pd.DataFrame:
+    """Encoders and formulas by dataset, in the order of their STRESS on COMBVD."""
+
+    def both(name: str) -> pd.DataFrame:
+        return pd.concat([cube[name].to_pandas(), cube[f"formula_{name}"].to_pandas().rename("formula: {}".format)])
+
+    order = both("stress").combvd.sort_values().index
+    return both(score).loc[order].dropna(axis="columns", how="all").rename_axis("observer").reset_index()

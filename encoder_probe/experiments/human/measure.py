@@ -4,6 +4,7 @@ import numpy as np
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.encoder_base.pair_measurement import PairMeasurement
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.store.result import Arrays
@@ -12,9 +13,9 @@ from encoder_probe.store.result import Arrays
 class HumanMeasurement(PairMeasurement):
     """The chord between unit embeddings: cosine distance is quadratic in a small step, and judgements are not."""
 
-    def __init__(self, label: str, encoder: Encoder, options: EncoderOptions, srgb: Floats) -> None:
+    def __init__(self, spec: ModelSpec, encoder: Encoder, options: EncoderOptions, srgb: Floats) -> None:
         colors, ends = np.unique(srgb.reshape(-1, 3).astype(np.float32), axis=0, return_inverse=True)
-        super().__init__(label, encoder, options, colors, ends.reshape(-1, 2))
+        super().__init__(spec, encoder, options, colors, ends.reshape(-1, 2))
 
     def final_arrays(self) -> Arrays:
         points = self.points()

@@ -1,18 +1,13 @@
 """The report's section on measured human data."""
 
-from typing import Any
-
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from encoder_probe.experiments.human.experiment import score_table
+from encoder_probe.experiments.encoder_base.commands import measuring_commands
+from encoder_probe.experiments.human.cube import score_table
 from encoder_probe.plotting import legend_below, new_figure, paradigm_style, text, tidy
-from encoder_probe.report.commands import measuring_commands
-from encoder_probe.report.exports import Exports
-from encoder_probe.store.study import Study
-
-TITLE = "Human judgements"
+from encoder_probe.stage.experiment import Section
 
 
 def plot_stress(cube: xr.Dataset) -> Figure:
@@ -33,13 +28,8 @@ def plot_stress(cube: xr.Dataset) -> Figure:
     return legend_below(axes, 6)
 
 
-def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
-    counts = pd.DataFrame({name: cube[name].values for name in ("dataset", "pairs", "left_out")})
+def section(cube: xr.Dataset) -> Section:
+    tables = {score: score_table(cube, score) for score in ("stress", "spearman")}
+    tables["pairs"] = pd.DataFrame({name: cube[name].values for name in ("dataset", "pairs", "left_out")})
     own = {"human.pairs": "YOUR_PAIRS.csv"} if cube.attrs["protocol"]["own_pairs"] else {}
-    return {
-        "figure": exports.figure("human_stress", plot_stress(cube)),
-        "stress": exports.table("human_stress", score_table(cube, "stress")),
-        "spearman": exports.table("human_spearman", score_table(cube, "spearman")),
-        "counts": exports.table("human_pairs", counts),
-        "commands": measuring_commands(cube, {"stage": "human", **own}),
-    }
+    return Section({"stress": plot_stress(cube)}, tables, measuring_commands(cube, own), prefix="human_")

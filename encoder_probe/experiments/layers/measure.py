@@ -1,6 +1,6 @@
 """Runs the solver at each layer, a few cells at a time. All layers share the forward passes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import cast
 
@@ -11,38 +11,28 @@ from torch import Tensor
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import NonFinite
+from encoder_probe.experiments.layers.config import LayerSettings
 from encoder_probe.experiments.layers.taps import LayerView, Taps, choose_layers
 from encoder_probe.experiments.thresholds.field import Field
 from encoder_probe.experiments.thresholds.measure import CellMeasurement
 from encoder_probe.experiments.thresholds.scoring import iou
 from encoder_probe.experiments.thresholds.solvers import SOLVERS
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.embedder import Colors, Embedder
-from encoder_probe.models.options import EncoderOptions
 from encoder_probe.stimuli.cells import Stimuli
-from encoder_probe.store.result import Arrays
 
 OUTPUT = "(output)"
 _SAMPLES_IN_FLIGHT = {"cuda": 8000, "cpu": 500}  # which bounds the features held
 
 
 class LayerMeasurement(CellMeasurement):
-    def __init__(
-        self,
-        label: str,
-        encoder: Encoder,
-        options: EncoderOptions,
-        stimuli: Stimuli,
-        names: Sequence[str] | None,
-        count: int,
-        solver: str,
-        **settings: str,
-    ) -> None:
-        super().__init__(label, encoder, stimuli, solver, options, **settings)
-        depths = {} if encoder.euclidean else choose_layers(self.embedder, names, count)
+    def __init__(self, spec: ModelSpec, encoder: Encoder, stimuli: Stimuli, settings: LayerSettings) -> None:
+        super().__init__(spec, encoder, stimuli, settings)
+        depths = {} if encoder.euclidean else choose_layers(self.embedder, settings.layers.names, settings.layers.count)
         self._taps, self.readouts = Taps(self.embedder, list(depths)), len(depths) + 1
         self._measured: dict[int, NDArray[np.bool_]] = {}  # the samples of the cells that the taps hold
-        self._arrays: Arrays = {
+        self.arrays = {
             "layer_name": np.array([*depths, OUTPUT]),
             "depth": np.array([*depths.values(), 1.0]),
             "iou": np.full((self.readouts, len(stimuli.srgb)), np.nan),
@@ -51,7 +41,7 @@ class LayerMeasurement(CellMeasurement):
 
     def measure(self) -> Iterator[float]:
         """A layer with an all-zero or non-finite feature has no direction, and scores NaN there."""
-        scores, done = self._arrays["iou"], self._arrays["done"]
+        scores, done = self.arrays["iou"], self.arrays["done"]
         wanted = max(1, _SAMPLES_IN_FLIGHT[self.embedder.device.type] // self.stimuli.protocol.samples)
         while cells := np.flatnonzero(~done)[: self.embedder.cells_at_once(wanted)].tolist():
             self._taps.forget()
@@ -69,7 +59,7 @@ class LayerMeasurement(CellMeasurement):
             yield float(done.mean())
 
     def finished(self) -> NDArray[np.bool_]:
-        return self._arrays["done"]
+        return self.arrays["done"]
 
     def chords(self, embeddings: Tensor) -> Floats:
         return np.hstack([super(LayerMeasurement, self).chords(each) for each in self._taps.split(embeddings)])
@@ -82,13 +72,4 @@ class LayerMeasurement(CellMeasurement):
         return pairs, self.chords(self._taps.embed(torch.from_numpy(pairs.reshape(-1, 3)))), int(measured.sum())
 
     def forget(self, cells: NDArray[np.bool_]) -> None:
-        self._arrays["done"][cells], self._arrays["iou"][:, cells] = False, np.nan
-
-    def progress_arrays(self) -> Arrays:
-        return self._arrays
-
-    def restore(self, arrays: Arrays) -> None:
-        self._arrays = arrays
-
-    def final_arrays(self) -> Arrays:
-        return self._arrays
+        self.arrays["done"][cells], self.arrays["iou"][:, cells] = False, np.nan

@@ -1,17 +1,17 @@
 """The report's section on layers."""
 
+import re
 from typing import Any
 
 import xarray as xr
 from matplotlib.figure import Figure
 
-from encoder_probe.experiments.layers.experiment import layer_table
+from encoder_probe.experiments.encoder_base.commands import measuring_commands
+from encoder_probe.experiments.layers.cube import layer_table
+from encoder_probe.experiments.thresholds.section import protocol_settings
 from encoder_probe.plotting import chance_and_ceiling, legend_below, new_figure, series_style, text, tidy
-from encoder_probe.report.commands import measuring_commands, protocol_settings
-from encoder_probe.report.exports import Exports
-from encoder_probe.store.study import Study
+from encoder_probe.stage.experiment import Section
 
-TITLE = "Layers"
 _NAMED_LINES = 12
 
 
@@ -29,11 +29,13 @@ def plot_depth(cube: xr.Dataset) -> Figure:
     return legend_below(axes, 3)
 
 
-def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
-    return {
-        "cells": cube.chance.size,
-        "interpolated": bool((cube.solver == "adaptive").any()),
-        "figure": exports.figure("layers", plot_depth(cube)),
-        "table": exports.table("layer_scores", layer_table(cube)),
-        "commands": measuring_commands(cube, {"stage": "layers", **protocol_settings(cube)}),
-    }
+def _settings_of(row: dict[str, Any]) -> dict[str, object]:
+    if blocks := re.fullmatch(r"(\d+) blocks", row["layers"]):
+        return {"solver": row["solver"], "layers.count": blocks[1]}
+    return {"solver": row["solver"], "layers.names": tuple(row["layers"].split())}
+
+
+def section(cube: xr.Dataset) -> Section:
+    commands = measuring_commands(cube, protocol_settings(cube), _settings_of)
+    facts = {"cells": cube.chance.size, "interpolated": bool((cube.solver == "adaptive").any())}
+    return Section({"layers": plot_depth(cube)}, {"layer_scores": layer_table(cube)}, commands, facts)

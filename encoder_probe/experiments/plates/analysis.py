@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from encoder_probe.experiments.plates.judge import ERRORS
-from encoder_probe.stats import accuracy_table, change_interval
+from encoder_probe.stats import accuracy_table
 from encoder_probe.stimuli.plates.vocabulary import COUNTS
 
 JUDGES = {"correct": "deterministic", "correct_llm": "LLM", "correct_human": "human"}
@@ -122,17 +122,3 @@ def correlations(answers: pd.DataFrame, benchmarks: pd.DataFrame) -> tuple[pd.Da
     return pd.DataFrame(rows, columns=["task", "benchmark", "models", "pearson_r", "p"]), list(
         benchmarks.model[labels.isna()]
     )
-
-
-def before_and_after(answers: pd.DataFrame) -> pd.DataFrame:
-    """For the fine-tuning cube: each adapter against its base model, on the questions that both answered."""
-    tuned = answers[answers.tuned_from != ""]
-    pairs = tuned.merge(
-        answers, left_on=["tuned_from", "question"], right_on=["model", "question"], suffixes=("", "_before")
-    )
-    rows = []
-    for (model, task), part in pairs.groupby(["tuned_from", "task"]):
-        change = part.correct - part.correct_before
-        means = (part.correct_before.mean(), part.correct.mean(), change.mean())
-        rows.append((model, task, len(part), *means, *change_interval(change, part.group)))
-    return pd.DataFrame(rows, columns=["model", "task", "questions", "before", "after", "change", "low", "high"])

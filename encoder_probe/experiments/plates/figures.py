@@ -1,15 +1,14 @@
-"""Pictures of the plates themselves, and of training."""
+"""Pictures of the plates themselves."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
 from encoder_probe.color.deficiency import DEFICIENCIES, simulate
 from encoder_probe.color.spaces import linear_to_srgb, srgb_to_xyz
-from encoder_probe.plotting import PALETTE, legend_below, new_figure, text, tidy
+from encoder_probe.plotting import new_figure
 from encoder_probe.stimuli.question import Question
 
 
@@ -30,16 +29,3 @@ def plot_examples(questions: Sequence[Question]) -> Figure:
             axes.set_title(title if kind == kinds[0] else "", fontsize=10)
         row[0].set_ylabel(f"{kind} (ΔE00 {chosen[kind].entry['contrast']:.0f})")
     return figure
-
-
-def plot_losses(losses: Mapping[str, Sequence[float]]) -> Figure:
-    axes = new_figure(8, 3.2).subplots()
-    for index, (model, values) in enumerate(losses.items()):
-        series, color = pd.Series(values, range(1, len(values) + 1)), PALETTE[index % len(PALETTE)]
-        axes.plot(series, color=color, alpha=0.25, linewidth=0.6)
-        axes.plot(
-            series.rolling(1 + len(values) // 30, min_periods=1, center=True).mean(), color=color, label=text(model)
-        )
-    axes.set(xlabel="step", ylabel="loss on answer tokens", ylim=(0, None))
-    tidy(axes)
-    return legend_below(axes, 2)

@@ -3,28 +3,12 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from encoder_probe.models.vlm.options import ApiOptions, AskOptions
-from encoder_probe.models.vlm.replies import Line
 from encoder_probe.stimuli.plates.questions import answer_text
 from encoder_probe.stimuli.question import Question, stable_hash
+from encoder_probe.store.replies import Line
 from encoder_probe.store.study import Study, slug
-
-_LOCAL_MAX_TOKENS = 6
-
-
-def judge_options(judge: Mapping[str, Any], settings: Mapping[str, Any], asking: AskOptions) -> AskOptions:
-    """The judge has its own server, key and prices, and shares the other `api` settings."""
-    own = {key: judge[key] for key in ("base_url", "key_env", "input_price", "output_price", "max_cost")}
-    if judge["base_url"] is None:
-        own |= {key: settings["api"][key] for key in ("base_url", "key_env")}
-    api = ApiOptions.checked({**settings["api"], **own, "extra_body": {}})
-    is_local = str(judge["model"]).startswith("hf:")
-    model = replace(asking.model, precision="auto")
-    return AskOptions(api, model, temperature=0, max_tokens=_LOCAL_MAX_TOKENS if is_local else None)
 
 
 def verdicts_file(study: Study, model: str, judge: str) -> Path:

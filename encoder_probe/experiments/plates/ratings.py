@@ -8,10 +8,10 @@ from pathlib import Path
 import pandas as pd
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.models.vlm.replies import all_replies
 from encoder_probe.stimuli.plates.questions import answer_text
 from encoder_probe.stimuli.question import Question, stable_hash
 from encoder_probe.store.atomic import read_json, replacing, write_json
+from encoder_probe.store.replies import all_replies
 from encoder_probe.store.study import Study, slug
 from encoder_probe.tabular import read_table, to_csv
 

@@ -91,7 +91,7 @@ def build_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Dataset:
 
 
 def protocol_of(cube: xr.Dataset) -> Protocol:
-    return Protocol.from_mapping(cube.attrs["protocol"])
+    return Protocol.parse(cube.attrs["protocol"])
 
 
 def color_space_iou(cube: xr.Dataset) -> xr.DataArray:

@@ -11,35 +11,35 @@ from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.stimuli.cells import Stimuli
 
 
-def chords(points: torch.Tensor, rows: torch.Tensor, anchors: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
-    """Lengths from `points[rows]` to `anchors[cells]`."""
-    return torch.linalg.vector_norm(points.index_select(0, rows) - anchors.index_select(0, cells), dim=1)
+def chords(points: torch.Tensor, rows: torch.Tensor, origins: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
+    """Lengths from `points[rows]` to `origins[cells]`."""
+    return torch.linalg.vector_norm(points.index_select(0, rows) - origins.index_select(0, cells), dim=1)
 
 
 def solve_exact(embedder: Embedder, stimuli: Stimuli, field: Field) -> Iterator[float]:
     """Fills `field`, yielding the share done after each step. Batches run on across cells."""
     palette = Palette.of(stimuli)
     colors = torch.from_numpy(palette.srgb).to(embedder.device)
-    centres = palette.anchors()
+    anchors = palette.anchors()
     references = int(palette.reference.max()) + 1
-    anchors = embedder.points(embedder.embed(colors[:references]))
+    origins = embedder.points(embedder.embed(colors[:references]))
 
     # The samples still to do, sorted by colour, so that a run of colours is a run of samples.
     todo = np.flatnonzero(np.isnan(field.distance))
     todo = todo[np.argsort(palette.sample.flat[todo], kind="stable")]
-    color, anchor = palette.sample.flat[todo], palette.reference[todo // palette.sample.shape[1]]
-    color_on_device, anchor_on_device = (torch.from_numpy(a).to(embedder.device) for a in (color, anchor))
+    color, origin = palette.sample.flat[todo], palette.reference[todo // palette.sample.shape[1]]
+    color_on_device, origin_on_device = (torch.from_numpy(a).to(embedder.device) for a in (color, origin))
 
     done = 0
     while done < len(todo):
         first = int(color[done])
         if first < references:
-            first, points = 0, anchors
+            first, points = 0, origins
         else:
             step = slice(first, first + embedder.step)
-            points = embedder.points(embedder.embed(colors[step], centres[step]))
+            points = embedder.points(embedder.embed(colors[step], anchors[step]))
         run = slice(done, int(np.searchsorted(color, first + len(points))))
-        chord = chords(points, color_on_device[run] - first, anchors, anchor_on_device[run])
+        chord = chords(points, color_on_device[run] - first, origins, origin_on_device[run])
         distance = embedder.distance(chord).cpu().numpy()
         if not np.isfinite(distance).all():
             raise NonFinite

@@ -1,33 +1,32 @@
 """Measures one loaded encoder's thresholds."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from encoder_probe.color.spaces import Floats
-from encoder_probe.experiments.encoder_base.measurement import Measurement
+from encoder_probe.experiments.encoder_base.guarded import GuardedMeasurement
 from encoder_probe.experiments.thresholds.adaptive import FEWEST_PASSES
+from encoder_probe.experiments.thresholds.config import ThresholdSettings
 from encoder_probe.experiments.thresholds.field import Field
 from encoder_probe.experiments.thresholds.solvers import SOLVERS
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.embedder import Colors
 from encoder_probe.models.encoders.guard import SPOTS
-from encoder_probe.models.options import EncoderOptions
 from encoder_probe.stimuli.cells import Stimuli
 from encoder_probe.store.result import Arrays, Result
 
 
-class CellMeasurement(Measurement):
+class CellMeasurement(GuardedMeasurement):
     """On the protocol's cells. The anchor is the reference, and each pair is the reference and a sample."""
 
-    def __init__(
-        self, label: str, encoder: Encoder, stimuli: Stimuli, solver: str, options: EncoderOptions, **settings: Any
-    ) -> None:
-        self.stimuli, self.solver = stimuli, "exact" if encoder.euclidean else solver
-        super().__init__(label, encoder, options, solver=self.solver, **settings)
+    def __init__(self, spec: ModelSpec, encoder: Encoder, stimuli: Stimuli, settings: ThresholdSettings) -> None:
+        solver = "exact" if encoder.euclidean else settings.solver
+        super().__init__(spec, encoder, settings, stimuli.protocol.scene, **settings.per_row() | {"solver": solver})
+        self.stimuli, self.solver = stimuli, solver
 
     def passes_left(self) -> int:
         per_cell = self.stimuli.protocol.samples if self.solver == "exact" else FEWEST_PASSES
@@ -44,8 +43,8 @@ class CellMeasurement(Measurement):
 
 
 class ThresholdMeasurement(CellMeasurement):
-    def __init__(self, label: str, encoder: Encoder, stimuli: Stimuli, solver: str, options: EncoderOptions) -> None:
-        super().__init__(label, encoder, stimuli, solver, options)
+    def __init__(self, spec: ModelSpec, encoder: Encoder, stimuli: Stimuli, settings: ThresholdSettings) -> None:
+        super().__init__(spec, encoder, stimuli, settings)
         self._field = Field.empty(stimuli)
 
     def measure(self) -> Iterator[float]:

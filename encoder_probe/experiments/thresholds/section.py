@@ -8,13 +8,13 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.color.spaces import in_gamut, lab_to_srgb
+from encoder_probe.experiments.encoder_base.commands import measuring_commands
 from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, score_figures, statistics
-from encoder_probe.experiments.thresholds.cube import color_space_iou, protocol_of
-from encoder_probe.report.commands import measuring_commands, protocol_settings
-from encoder_probe.report.exports import Exports
-from encoder_probe.store.study import Study, slug
+from encoder_probe.experiments.thresholds.cube import protocol_of
+from encoder_probe.experiments.thresholds.summary import yardsticks
+from encoder_probe.stage.experiment import Section
+from encoder_probe.store.study import slug
 
-TITLE = "Colour thresholds"
 _FIELD_FIGURES = 2
 _EXPLORER_BYTES = 9_000_000
 _PROVENANCE = [
@@ -77,44 +77,40 @@ def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def context(study: Study, cube: xr.Dataset, exports: Exports) -> dict[str, Any]:
-    commands = measuring_commands(cube, protocol_settings(cube))
+def protocol_settings(cube: xr.Dataset) -> dict[str, object]:
+    """Those that differ from the defaults."""
+    protocol = protocol_of(cube).model_dump(exclude_defaults=True, exclude={"sampling"})
+    return {"protocol": protocol_of(cube).sampling} | {f"protocol.{key}": value for key, value in protocol.items()}
+
+
+def section(cube: xr.Dataset) -> Section:
+    commands = measuring_commands(cube, protocol_settings(cube), lambda row: {"solver": row["solver"]})
     cube = statistics.ranked(cube)
-    pairs = statistics.paired_comparisons(cube)
-    best = statistics.models_first(cube).encoder.values[:_FIELD_FIGURES]
-    ellipses = ellipse_figures.ellipse_summary(cube)
-    spaces = color_space_iou(cube)
-    levels = {
-        "ceiling": cube.ceiling,
-        **dict(zip(spaces.encoder.values, spaces, strict=True)),
-        "chance": cube.chance,
+    tables = {
+        "leaderboard": statistics.leaderboard(cube),
+        "yardsticks": yardsticks(cube),
+        "paired_comparisons": statistics.paired_comparisons(cube),
+        "rank_stability": statistics.rank_stability(cube),
+        "provenance": pd.DataFrame({name: cube[name].values.tolist() for name in ["encoder", *_PROVENANCE]}),
     }
-    yardsticks = [(name, float(x.mean()), float(x.where(cube.reference_in_gamut).mean())) for name, x in levels.items()]
-    provenance = pd.DataFrame({name: cube[name].values.tolist() for name in ["encoder", *_PROVENANCE]})
-    return {
-        "protocol": protocol_of(cube),
+    fields = {f"fields-{slug(label)}": label for label in statistics.models_first(cube).encoder.values[:_FIELD_FIGURES]}
+    figures = {
+        "ranking": score_figures.plot_ranking(cube),
+        "by_hue": score_figures.plot_by_hue(cube),
+        "heatmap": score_figures.plot_heatmap(cube),
+        "by_group": score_figures.plot_by_group(cube),
+        **{name: field_figure.plot_fields(cube, label) for name, label in fields.items()},
+    }
+    if len(ellipses := ellipse_figures.ellipse_summary(cube)):
+        tables["ellipses"], figures["ellipses"] = ellipses, ellipse_figures.plot_ellipses(cube)
+    facts = {
         "cells": cube.chance.size,
         "out_of_gamut": int((~cube.reference_in_gamut).sum()),
         "interpolated": not bool(cube.measured.all()),
         "has_published": bool(cube.published_miou.notnull().any()),
         "tested": cube.sizes["hue"] >= statistics.MIN_HUES,
         "resamples": statistics.RESAMPLES,
-        "leaderboard": exports.table("leaderboard", statistics.leaderboard(cube)),
-        "yardsticks": exports.table(
-            "yardsticks", pd.DataFrame(yardsticks, columns=["observer", "miou", "miou_in_gamut"])
-        ),
-        "pairs": exports.table("paired_comparisons", pairs),
-        "stability": exports.table("rank_stability", statistics.rank_stability(cube)),
-        "provenance": exports.table("provenance", provenance),
-        "ranking": exports.figure("ranking", score_figures.plot_ranking(cube)),
-        "by_hue": exports.figure("by_hue", score_figures.plot_by_hue(cube)),
-        "heatmap": exports.figure("heatmap", score_figures.plot_heatmap(cube)),
-        "by_group": exports.figure("by_group", score_figures.plot_by_group(cube)),
-        "fields": {
-            label: exports.figure(f"fields-{slug(label)}", field_figure.plot_fields(cube, label)) for label in best
-        },
-        "ellipse_table": exports.table("ellipses", ellipses) if len(ellipses) else None,
-        "ellipses": exports.figure("ellipses", ellipse_figures.plot_ellipses(cube)) if len(ellipses) else None,
-        "explorer": _explorer_data(cube, pairs),
-        "commands": commands,
+        "fields": fields,
+        "explorer": _explorer_data(cube, tables["paired_comparisons"]),
     }
+    return Section(figures, tables, commands, facts)

@@ -12,10 +12,3 @@ SOLVERS: dict[str, Callable[[Embedder, Stimuli, Field], Iterator[float]]] = {
     "adaptive": solve_adaptive,
     "exact": solve_exact,
 }
-
-
-def solve(solver: str, embedder: Embedder, stimuli: Stimuli) -> Field:
-    field = Field.empty(stimuli)
-    for _ in SOLVERS[solver](embedder, stimuli, field):
-        pass
-    return field

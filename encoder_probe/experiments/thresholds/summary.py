@@ -1,25 +1,25 @@
-"""The ranked table at the end of a sweep."""
+"""The scores of the yardsticks, and the ranked table at the end of a sweep."""
 
-import numpy as np
+import pandas as pd
 import xarray as xr
 
-from encoder_probe.console import print_table
 from encoder_probe.experiments.thresholds.cube import color_space_iou
 
 
-def print_ranking(cube: xr.Dataset) -> None:
-    """Chance, ceiling and the colour spaces always stand among the encoders, unranked where not in the cube."""
-    labels = cube.encoder.values.tolist()
+def yardsticks(cube: xr.Dataset) -> pd.DataFrame:
     spaces = color_space_iou(cube)
-    scores = {"ceiling": cube.ceiling.values, **dict(zip(spaces.encoder.values, spaces.values, strict=True))}
-    scores |= dict(zip(labels, cube.iou.values, strict=True)) | {"chance": cube.chance.values}
-    rows = []
-    for label, iou in sorted(scores.items(), key=lambda item: -round(float(item[1].mean()), 12)):
-        in_gamut = iou[cube.reference_in_gamut.values]
-        rank = passes = run = ""
-        if label in labels:
-            own = cube[["miou", "forward_passes"]].isel(encoder=labels.index(label))
-            rank = str(1 + np.sum(cube.miou.values > own.miou.item()))
-            passes, run = f"{own.forward_passes.values.mean():.0f}", f"{own.solver.item()} {own.precision.item()}"
-        rows.append((rank, label, f"{iou.mean():.3f}", f"{in_gamut.mean():.3f}" if in_gamut.size else "–", passes, run))
-    print_table(("#", "encoder", "mIoU", "in gamut", "passes", "run"), rows)
+    levels = {"ceiling": cube.ceiling, **dict(zip(spaces.encoder.values, spaces, strict=True)), "chance": cube.chance}
+    rows = [(name, float(x.mean()), float(x.where(cube.reference_in_gamut).mean())) for name, x in levels.items()]
+    return pd.DataFrame(rows, columns=["observer", "miou", "miou_in_gamut"])
+
+
+def ranking(cube: xr.Dataset) -> pd.DataFrame:
+    """The yardsticks always stand among the encoders, unranked where not in the cube."""
+    table = cube[["miou", "miou_in_gamut"]].reset_coords(drop=True).to_dataframe()
+    table["passes"] = cube.forward_passes.values.mean(axis=(1, 2)).round().astype(int).astype(str)
+    table["run"] = cube.solver.values + " " + cube.precision.values
+    table["#"] = table.miou.rank(ascending=False, method="min").map("{:.0f}".format)
+    others = yardsticks(cube).set_index("observer").drop(table.index, errors="ignore").assign(passes="", run="")
+    table = pd.concat([table, others]).fillna({"#": ""}).sort_values("miou", ascending=False, kind="stable")
+    table = table.reset_index(names="encoder").rename(columns={"miou": "mIoU", "miou_in_gamut": "in gamut"})
+    return table[["#", "encoder", "mIoU", "in gamut", "passes", "run"]]

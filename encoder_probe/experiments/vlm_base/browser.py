@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from encoder_probe.models.vlm.replies import all_replies
-from encoder_probe.report.exports import data_uri
+from encoder_probe.plotting import data_uri
 from encoder_probe.stimuli.question import Question, select_evenly
+from encoder_probe.store.replies import all_replies
 from encoder_probe.store.study import Study
 
 _LONGEST_REPLY = 600

@@ -1,26 +1,28 @@
-"""What the stages that ask questions share: selecting, asking, resuming, and collecting replies into a cube."""
+"""What the experiments on a fixed set of questions share: selecting, asking, resuming, and grading into a cube."""
 
+import hashlib
 from abc import abstractmethod
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from encoder_probe import checks
 from encoder_probe.errors import ProbeError
-from encoder_probe.models.vlm import ask, hf_model
-from encoder_probe.models.vlm.options import AskOptions
-from encoder_probe.models.vlm.replies import Line, all_replies, read_replies, replies_file
-from encoder_probe.runner.task import Monitor
-from encoder_probe.stage import Stage
+from encoder_probe.experiments.vlm_base.config import VlmSettings
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.vlm import hf_model
+from encoder_probe.models.vlm.asker import Asker, Baselines, unanswered
+from encoder_probe.stage.experiment import Experiment
+from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question, select_evenly
 from encoder_probe.store.atomic import read_json, replacing_folder, write_json
 from encoder_probe.store.locks import locked
 from encoder_probe.store.records import Status, recorded_labels
+from encoder_probe.store.replies import Line, all_replies, read_replies, replies_file
 from encoder_probe.store.study import FORMAT_VERSION, Study
 
 if TYPE_CHECKING:
     import xarray as xr
 
+S = TypeVar("S", bound=VlmSettings, covariant=True)
 WANTED = ".wanted.json"  # the questions that the latest command asked of a model, and the settings that chose them
 USAGE = ("seconds", "input_tokens", "output_tokens", "cost", "truncated", "schema_sent")
 
@@ -33,20 +35,24 @@ def _wanted(study: Study, label: str) -> list[str]:
     return (read_json(study.file(label, WANTED)) or {}).get("ids", [])
 
 
-class AskingStage(Stage):
-    model_key = "vlm"
-    row = "model"
-    baselines: ClassVar[ask.Baselines]
+class VlmExperiment(Experiment[S]):
+    model_key, row = "vlm", "model"
+    no_model_error = "Name a model: vlm=hf:HuggingFaceTB/SmolVLM-256M-Instruct, or vlm=baselines."
+    baselines: ClassVar[Baselines]
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
-        super().__init__(settings)
-        self.options = AskOptions.checked(settings)
-        self.limit = checks.optional(checks.integer, "limit", settings["limit"], 1, 10**9)
-        self.selection: dict[str, Any] = {"limit": self.limit} if self.limit else {}
-        if settings["redo"]:
+    def __init__(self, study: Study, settings: S) -> None:
+        super().__init__(study, settings)
+        if settings.redo:
             raise ProbeError("redo is for encoders. Replies are never thrown away: choose another out.")
-        if self.options.api.input_price is not None and sum(label.startswith("openai:") for label in self.labels) > 1:
+        if settings.api.input_price is not None and sum(model.backend == "openai" for model in self.models) > 1:
             raise ProbeError("One price cannot stand for several hosted models. Run each with its own, into one out.")
+        # The folder and the replies can outlive the study's record of its settings.
+        folder = self.questions_folder(study)
+        if (folder / "manifest.json").exists():
+            if not self.has_own_questions(folder):
+                raise ProbeError(f"{folder} has the questions of another seed, size or manifest. Choose another out.")
+        elif not study.settings() and all_replies(study):
+            raise ProbeError(f"{study.out} has replies to questions that are gone. Choose another out.")
 
     @classmethod
     def questions_folder(cls, study: Study) -> Path:
@@ -55,6 +61,10 @@ class AskingStage(Stage):
     @abstractmethod
     def write_questions(self, folder: Path) -> None:
         """The images and manifest.json."""
+
+    @abstractmethod
+    def has_own_questions(self, folder: Path) -> bool:
+        """Whether `folder` holds the set that these settings would write."""
 
     @classmethod
     @abstractmethod
@@ -71,70 +81,57 @@ class AskingStage(Stage):
 
     @classmethod
     @abstractmethod
-    def grade(
-        cls, study: Study, model: str, asked: list[Question], replies: dict[str, Line]
-    ) -> dict[str, dict[str, Any]]:
-        """One model's cube variables, by question id, for the questions that it has answered."""
+    def grade(cls, study: Study, model: str, answers: list[tuple[Question, Line]]) -> list[dict[str, Any]]:
+        """One model's cube variables, for each question that it has answered."""
 
-    @classmethod
-    def annotate(cls, study: Study, cube: "xr.Dataset") -> "xr.Dataset":
-        """Adds the stage's own coordinates and attributes."""
-        return cube
-
-    def _questions(self) -> list[Question]:
+    def questions(self) -> list[Question]:
         """The set is written once and then read, so that every model is shown the same bytes."""
         folder = self.questions_folder(self.study)
         with locked(self.study.parts.parent / f"{folder.name}.lock"):
             if not (folder / "manifest.json").exists():
                 with replacing_folder(folder) as scratch:
                     self.write_questions(scratch)
-        selected = self.select(self.read_questions(self.study))
-        if not selected:
+        if not (selected := self.select(self.read_questions(self.study))):
             raise ProbeError(f"No question in {folder} fits the selection.")
-        return select_evenly(selected, self.limit)
+        return select_evenly(selected, self.settings.limit)
 
-    def _note_wanted(self, label: str, questions: list[Question]) -> None:
-        wanted = {"ids": [question.id for question in questions], "selection": self.selection}
-        write_json(self.study.file(label, WANTED), wanted)
+    def asker(self, model: ModelSpec) -> Asker:
+        """Refuses all that can be refused without loading the model."""
+        asker = Asker(model, self.settings, replies_file(self.study, model.label), self.baselines)
+        if asker.replies and model.backend == "hf":
+            if self.settings.precision != "auto":
+                asker.check_identity(precision=self.settings.precision)
+            if Path(model.name).is_dir():
+                asker.check_identity(revision=hf_model.revision(hf_model.locate(model.name)))
+        return asker
+
+    def _note_wanted(self, model: ModelSpec, questions: list[Question]) -> None:
+        selection = {key: value for key, value in self.settings.selection().items() if value is not None}
+        write_json(
+            self.study.file(model.label, WANTED), {"ids": [each.id for each in questions], "selection": selection}
+        )
 
     def prepare(self) -> None:
-        questions = self._questions()
-        for label in self.labels:
-            self._check_settings(label)
-            self._note_wanted(label, questions)
+        questions = self.questions()
+        for model in self.models:  # a refusal must come before any model's status changes
+            self.is_done(model)
+        for model in self.models:
+            self._note_wanted(model, questions)
 
-    def _check_settings(self, label: str) -> dict[str, Line]:
-        replies = read_replies(replies_file(self.study, label))
-        ask.check_unchanged(label, replies, "settings", self.options.affecting(label))
-        if replies and label.startswith("hf:"):
-            identity = dict(next(iter(replies.values()))["identity"])
-            if self.options.model.precision != "auto":
-                identity["precision"] = self.options.model.precision
-            if Path(label[3:]).is_dir():
-                identity["revision"] = hf_model.revision(hf_model.locate(label[3:]))
-            ask.check_unchanged(label, replies, "identity", identity)
-        return replies
+    def is_done(self, model: ModelSpec) -> bool:
+        return not unanswered(self.questions(), self.asker(model).replies)
 
-    def is_done(self, label: str) -> bool:
-        replies = self._check_settings(label)
-        return all(question.id in replies for question in self._questions())
+    def uses_gpu(self, model: ModelSpec) -> bool:
+        return model.backend == "hf" and self.settings.device != "cpu"
 
-    def uses_gpu(self, label: str) -> bool:
-        return label.startswith("hf:") and self.options.model.device != "cpu"
-
-    def run(self, label: str, monitor: Monitor) -> None:
-        questions = self._questions()
-        self._note_wanted(label, questions)
-        ask.ask_missing(label, questions, replies_file(self.study, label), self.options, self.baselines, monitor)
+    def run(self, model: ModelSpec, monitor: Monitor) -> None:
+        questions = self.questions()
+        self._note_wanted(model, questions)
+        self.asker(model).ask(questions, monitor.progress)
 
     @classmethod
-    def expand(cls, value: object) -> list[str]:
-        return ask.expand_specs(value, cls.baselines)
-
-    @classmethod
-    def fetch(cls, label: str) -> None:
-        if label.startswith("hf:"):
-            hf_model.locate(label[3:])
+    def stimuli_hash(cls, study: Study) -> str:
+        return hashlib.sha256("".join(sorted({each.sha256 for each in cls.read_questions(study)})).encode()).hexdigest()
 
     @classmethod
     def _tally(cls, study: Study, label: str) -> tuple[int, int]:
@@ -153,36 +150,32 @@ class AskingStage(Stage):
 
     @classmethod
     def collect(cls, study: Study) -> "xr.Dataset | None":
+        return cls.build_cube(study, replies) if (replies := all_replies(study)) else None
+
+    @classmethod
+    def build_cube(cls, study: Study, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
         """Grades every saved reply afresh. A question with no reply is NaN."""
-        import numpy as np
+        import pandas as pd
         import xarray as xr
 
-        from encoder_probe.store.cubes import column, previous_cube, stable_order, write_cube
+        from encoder_probe.store.cubes import column, previous_cube, stable_order
 
-        replies = all_replies(study)
-        if not replies:
-            return None
-        asked = {question for lines in replies.values() for question in lines}
-        asked.update(*(_wanted(study, label) for label in recorded_labels(study)))
+        asked = set().union(*replies.values(), *(_wanted(study, label) for label in recorded_labels(study)))
         by_id = {question.id: question for question in cls.read_questions(study) if question.id in asked}
         previous = previous_cube(study.cube)
         models = stable_order(() if previous is None else previous.model.values, replies)
         ids = stable_order(() if previous is None else previous.question.values, by_id)
-
-        variables: dict[str, Any] = {}
-        for row, model in enumerate(models):
-            lines = replies[model]
-            graded = cls.grade(study, model, [by_id[key] for key in ids if key in lines], lines)
-            for place, key in enumerate(ids):
-                values = {name: lines[key][name] for name in USAGE} | graded[key] if key in lines else {}
-                for name, value in values.items():
-                    if name not in variables:
-                        variables[name] = np.full((len(models), len(ids)), np.nan)
-                    variables[name][row, place] = np.nan if value is None else value
+        rows = {}
+        for model, lines in replies.items():
+            unanswered(list(by_id.values()), lines)
+            answers = [(by_id[key], lines[key]) for key in ids if key in lines]
+            for (question, line), grades in zip(answers, cls.grade(study, model, answers), strict=True):
+                rows[model, question.id] = {name: line.get(name) for name in USAGE} | grades
+        table = pd.DataFrame.from_dict(rows, "index", float).reindex(pd.MultiIndex.from_product([models, ids]))
         described = [cls.describe(by_id[key]) for key in ids]
         identities = [next(iter(replies[model].values()))["identity"] for model in models]
-        cube = xr.Dataset(
-            {name: (("model", "question"), values) for name, values in variables.items()},
+        return xr.Dataset(
+            {name: (("model", "question"), table[name].values.reshape(len(models), -1)) for name in table},
             coords={
                 "model": column(models),
                 "question": column(ids),
@@ -191,6 +184,3 @@ class AskingStage(Stage):
             },
             attrs={"format_version": FORMAT_VERSION, "protocol": study.settings()},
         )
-        cube = cls.annotate(study, cube)
-        write_cube(cube, study.cube)
-        return cube

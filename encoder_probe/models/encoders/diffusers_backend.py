@@ -44,7 +44,6 @@ def load(name: str, options: EncoderOptions) -> Encoder:
     model_class = getattr(diffusers, class_name, None)
     if model_class is None or not hasattr(model_class, "encode"):
         raise ProbeError(f"{name} holds {class_name or 'a model'}, which is not a diffusers autoencoder.")
-    diffusers.utils.logging.set_verbosity_error()
     model, info = model_class.from_pretrained(folder, output_loading_info=True, low_cpu_mem_usage=False)
     hub.refuse_random_weights(key for key in info["missing_keys"] if not key.startswith("decoder."))
     return adapt(model.to(torch.float32), options.input_size).found_at(snapshot)

@@ -1,5 +1,6 @@
 """Prices, and the spending cap."""
 
+import threading
 from collections.abc import Iterable
 
 from encoder_probe.models.vlm.options import ApiOptions
@@ -8,6 +9,7 @@ from encoder_probe.models.vlm.options import ApiOptions
 class Budget:
     def __init__(self, api: ApiOptions, earlier_costs: Iterable[float | None]) -> None:
         self._api = api
+        self._lock = threading.Lock()
         self._spent: float | None = 0  # None once a cost is unknown
         self._max_request_cost: float | None = None
         for cost in earlier_costs:
@@ -20,11 +22,12 @@ class Budget:
         return (input_tokens * api.input_price + output_tokens * api.output_price) / 1e6
 
     def spend(self, cost: float | None) -> None:
-        self._spent = None if cost is None or self._spent is None else self._spent + cost
-        self._max_request_cost = max(self._max_request_cost or 0, cost or 0)
+        with self._lock:
+            self._spent = None if cost is None or self._spent is None else self._spent + cost
+            self._max_request_cost = max(self._max_request_cost or 0, cost or 0)
 
     def allows(self, requests: int) -> bool:
-        """Whether so many may be under way, each reckoned as dear as the dearest so far."""
+        """Whether this many requests at once fit under the cap, if each costs as much as the costliest so far."""
         cap = self._api.max_cost
         if cap is None:
             return True

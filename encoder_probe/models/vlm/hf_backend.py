@@ -10,8 +10,9 @@ import torch
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.devices import computing_in, is_out_of_memory
 from encoder_probe.models.vlm import hf_model
+from encoder_probe.models.vlm.backend import Reply, Save
 from encoder_probe.models.vlm.options import AskOptions
-from encoder_probe.stimuli.question import Question, Reply, Save, stable_hash
+from encoder_probe.stimuli.question import Question, stable_hash
 
 MAX_TOKENS = 64
 
@@ -25,13 +26,17 @@ def _refuse_non_finite(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
 
 def generate(chat: hf_model.ChatModel, inputs: Any, options: AskOptions) -> list[Reply]:
     start = time.monotonic()
-    sampling = {"do_sample": True, "temperature": options.temperature} if options.temperature else {"do_sample": False}
+    sampling = (
+        {"do_sample": True, "temperature": options.generation.temperature}
+        if options.generation.temperature
+        else {"do_sample": False}
+    )
     with computing_in("fp32", chat.device):  # no autocast: the weights carry the precision
         output = chat.model.generate(
             **inputs,
             **sampling,
             num_beams=1,
-            max_new_tokens=options.max_tokens or MAX_TOKENS,
+            max_new_tokens=options.generation.max_tokens or MAX_TOKENS,
             pad_token_id=chat.tokenizer.pad_token_id,
             eos_token_id=chat.end_tokens,
             logits_processor=[_refuse_non_finite],
@@ -51,13 +56,13 @@ class HfBackend:
         self.identity = {"revision": self._chat.revision, "precision": self._chat.precision}
         # A sampled reply is seeded by its question, which only works one at a time.
         automatic = 16 if self._chat.device.type == "cuda" else 4
-        self._batch_size = 1 if options.temperature else options.model.batch_size or automatic
+        self._batch_size = 1 if options.generation.temperature else options.batch_size or automatic
 
     def ask(self, questions: Sequence[Question], save: Save) -> None:
         # Greedy decoding answers a repeated question alike, so it is run once.
         twins: dict[object, list[Question]] = {}
         for question in questions:
-            key = question.id if self._options.temperature else (question.prompt, question.image)
+            key = question.id if self._options.generation.temperature else (question.prompt, question.image)
             twins.setdefault(key, []).append(question)
         left = list(twins.values())
         while left:

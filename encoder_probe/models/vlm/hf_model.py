@@ -1,14 +1,15 @@
 """Loads a transformers chat model, with or without a LoRA adapter, and turns questions into its inputs."""
 
 import hashlib
+import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from encoder_probe import checks
-from encoder_probe.errors import ProbeError
+from encoder_probe.errors import ProbeError, check_keys
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models import hub
 from encoder_probe.models.vlm.options import AskOptions
 from encoder_probe.stimuli.question import Question
@@ -24,6 +25,11 @@ def locate(name: str) -> list[hub.Snapshot]:
         return [hub.locate(name, hub.TRANSFORMERS_WEIGHTS, [("config.json",), ("tokenizer_config.json",)])]
     base = json.loads(adapter_config.read_text())["base_model_name_or_path"]
     return [*locate(base), hub.locate(name, ("adapter_model.safetensors", "adapter_model.bin"))]
+
+
+def fetch(model: ModelSpec) -> None:
+    if model.backend == "hf":
+        locate(model.name)
 
 
 def revision(snapshots: Sequence[hub.Snapshot]) -> str:
@@ -70,7 +76,7 @@ class ChatModel:
         from PIL import Image
 
         texts = [self.prompt(question) for question in questions]
-        images = [[Image.open(question.image).convert("RGB")] for question in questions if question.image]
+        images = [[Image.open(io.BytesIO(question.png())).convert("RGB")] for question in questions if question.image]
         start = self.tokenizer.bos_token
         batch = self.processor(
             text=texts,
@@ -87,7 +93,7 @@ def _set_options(processor: Any, options: dict[str, Any]) -> None:
     from transformers.image_utils import SizeDict
 
     owners = {key: owner for owner in (processor, processor.image_processor) for key in owner.to_dict()}
-    checks.known_keys("processor option", options, owners)
+    check_keys("processor option", options, owners)
     for key, value in options.items():
         is_size = isinstance(value, dict) and isinstance(getattr(owners[key], key), SizeDict)
         setattr(owners[key], key, SizeDict(**value) if is_size else value)
@@ -99,12 +105,12 @@ def load(name: str, options: AskOptions, *, needs_images: bool = True) -> ChatMo
 
     from encoder_probe.models.devices import DTYPES, choose_device
 
-    device, precision = choose_device(options.model.device), options.model.precision
+    device, precision = choose_device(options.device), options.precision
     if precision == "auto":
         native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         precision = "fp32" if device.type == "cpu" else "bf16" if native_bf16 else "fp16"
     base, *adapters = snapshots = locate(name)
-    with hub.transformers_loading(name, options.model.trust_remote_code) as trust:
+    with hub.transformers_loading(name, options.trust_remote_code) as trust:
         processor = transformers.AutoProcessor.from_pretrained(base.folder, **trust)
         has_image_processor = hasattr(processor, "image_processor")
         if (needs_images and not has_image_processor) or not getattr(processor, "chat_template", None):

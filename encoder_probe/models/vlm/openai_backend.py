@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import queue
-import random
 import threading
 import time
 from collections.abc import Sequence
@@ -12,11 +11,13 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 import openai
+import tenacity
 
 from encoder_probe.errors import ProbeError, StopSweep, describe
+from encoder_probe.models.vlm.backend import Reply, Save
 from encoder_probe.models.vlm.budget import Budget
 from encoder_probe.models.vlm.options import OPENAI_URL, AskOptions
-from encoder_probe.stimuli.question import Question, Reply, Save
+from encoder_probe.stimuli.question import Question
 
 _BACKOFF_SECONDS, _LONGEST_BACKOFF = 0.5, 30
 _LONGEST_RETRY_AFTER = 600
@@ -58,18 +59,18 @@ class OpenAiBackend:
         self.identity: dict[str, str] = {}
         self._model, self._options, self._api = model, options, options.api
         self._key = os.environ.get(self._api.key_env, "").strip()
-        if not self._key and self._api.base_url == OPENAI_URL:
+        if not self._key and self._api.url == OPENAI_URL:
             raise StopSweep(f"Set ${self._api.key_env} to your key, or api.base_url to a server that needs none.")
         if not (self._key.isascii() and self._key.isprintable()):
             raise StopSweep(f"${self._api.key_env} holds characters that no key has.")
         self._client = openai.OpenAI(
-            api_key=self._key or "none", base_url=self._api.base_url, timeout=self._api.timeout, max_retries=0
+            api_key=self._key or "none", base_url=self._api.url, timeout=self._api.timeout, max_retries=0
         )
         self._budget = Budget(self._api, earlier_costs)
         # None until the server has shown whether it takes a schema.
-        self._takes_schema = {"auto": None, "always": True, "never": False}[self._api.schema]
+        self._takes_schema = {"auto": None, "always": True, "never": False}[self._api.send_schema]
         self._paused_until = 0.0
-        self._stop = threading.Event()
+        self._has_answered = False
 
     def _redact(self, text: str) -> str:
         """Servers echo a key in their errors. A short stand-in such as "EMPTY" is no secret."""
@@ -78,12 +79,14 @@ class OpenAiBackend:
     def _body(self, question: Question, with_schema: bool) -> dict[str, Any]:
         content: Any = question.prompt
         if question.image:
-            url = "data:image/png;base64," + base64.b64encode(question.image.read_bytes()).decode()
+            url = "data:image/png;base64," + base64.b64encode(question.png()).decode()
             content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": question.prompt}]
         schema = {"type": "json_schema", "json_schema": {"name": "answer", "strict": True, "schema": question.schema}}
         optional = {
-            "temperature": self._options.temperature,
-            "max_completion_tokens" if self._api.base_url == OPENAI_URL else "max_tokens": self._options.max_tokens,
+            "temperature": self._options.generation.temperature,
+            "max_completion_tokens"
+            if self._api.url == OPENAI_URL
+            else "max_tokens": self._options.generation.max_tokens,
             "response_format": schema if with_schema else None,
         }
         fixed = {"model": self._model, "messages": [{"role": "user", "content": content}]}
@@ -93,14 +96,14 @@ class OpenAiBackend:
         status, text = error.status_code, " ".join(self._redact(error.response.text).split())[:300]
         said, lower = f"HTTP {status}: {text}", text.lower()
         if status == 401 or (status == 400 and "api key" in lower.replace("_", " ")):
-            return StopSweep(f"{self._api.base_url} refused the key in ${self._api.key_env} (HTTP {status}).")
+            return StopSweep(f"{self._api.url} refused the key in ${self._api.key_env} (HTTP {status}).")
         if status == 402 or "insufficient_quota" in lower:
             return StopSweep(f"The account has no credit left ({said}).")
         if status == 403:
             return ProbeError(f"The key in ${self._api.key_env} may not use {self._model} ({said}).")
         unknown = ("not found", "not_found", "not exist", "invalid model", "not a valid model", "unknown model")
         if status == 404 or (status in (400, 422) and "model" in lower and any(words in lower for words in unknown)):
-            return ProbeError(f"{self._api.base_url} does not know the model {self._model} ({said}).")
+            return ProbeError(f"{self._api.url} does not know the model {self._model} ({said}).")
         if status in (400, 422, 501) or (status == 500 and "response_format" in lower):
             return _BadRequest(said, retry=False)
         wait = retry_after(error.response.headers)
@@ -134,7 +137,11 @@ class OpenAiBackend:
         cost = self._budget.price(*tokens)
         return Reply(self._redact(text), finish == "length", seconds, tokens[0], tokens[1], cost, with_schema)
 
-    def _attempt(self, question: Question) -> Reply:
+    def _attempt(self, question: Question, stop: threading.Event) -> Reply:
+        while (pause := self._paused_until - time.monotonic()) > 0 and not stop.wait(pause):
+            pass
+        if stop.is_set():
+            raise _Unanswered("the run was stopped", retry=False)
         if question.schema is None or self._takes_schema is not None:
             return self._post(question, bool(question.schema and self._takes_schema))
         try:
@@ -144,28 +151,23 @@ class OpenAiBackend:
         self._takes_schema = reply.schema_sent
         return reply
 
-    def _answer(self, question: Question) -> Reply:
-        attempt = 0
-        while True:
-            while (pause := self._paused_until - time.monotonic()) > 0 and not self._stop.wait(pause):
-                pass
-            if self._stop.is_set():
-                raise _Unanswered("the run was stopped")
-            try:
-                return self._attempt(question)
-            except _Unanswered as failure:
-                if not failure.retry or attempt == self._api.retries:
-                    raise
-            self._stop.wait(min(_BACKOFF_SECONDS * 2**attempt, _LONGEST_BACKOFF) * random.uniform(0.5, 1))
-            attempt += 1
-
     def ask(self, questions: Sequence[Question], save: Save) -> None:
-        """One request goes alone first, which finds a wrong key, the cost, and whether a schema is taken."""
+        """The very first request goes alone, which finds a wrong key, the cost, and whether a schema is taken."""
         outcomes: queue.SimpleQueue[Reply | Exception] = queue.SimpleQueue()
+        stop = threading.Event()
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: isinstance(error, _Unanswered) and error.retry),
+            stop=tenacity.stop_after_attempt(1 + self._api.retries),
+            wait=tenacity.wait_exponential(_BACKOFF_SECONDS, _LONGEST_BACKOFF)
+            + tenacity.wait_random(0, _BACKOFF_SECONDS),
+            sleep=stop.wait,  # type: ignore[arg-type]
+            reraise=True,
+        )
 
         def work(question: Question) -> None:
             try:
-                reply = self._answer(question)
+                reply = retrying(self._attempt, question, stop)
+                self._budget.spend(reply.cost)
                 save(question, reply)
                 outcomes.put(reply)
             except Exception as error:
@@ -176,7 +178,7 @@ class OpenAiBackend:
         last_failure = ""
         try:
             while ended < len(questions):
-                width = self._api.concurrency if ended else 1
+                width = self._api.concurrency if ended or self._has_answered else 1
                 while started < len(questions) and started - ended < width and self._budget.allows(started - ended + 1):
                     threads = [thread for thread in threads if thread.is_alive()]
                     threads.append(threading.Thread(target=work, args=(questions[started],), daemon=True))
@@ -187,8 +189,7 @@ class OpenAiBackend:
                 outcome = outcomes.get()
                 ended += 1
                 if isinstance(outcome, Reply):
-                    answered, in_a_row = answered + 1, 0
-                    self._budget.spend(outcome.cost)
+                    answered, in_a_row, self._has_answered = answered + 1, 0, True
                 elif not isinstance(outcome, _Unanswered):
                     raise outcome
                 else:
@@ -197,7 +198,7 @@ class OpenAiBackend:
                         break
         finally:
             # Requests under way are paid for, so their replies get time to be saved.
-            self._stop.set()
+            stop.set()
             deadline = time.monotonic() + _DRAIN_SECONDS
             for thread in filter(threading.Thread.is_alive, threads):
                 thread.join(max(0, deadline - time.monotonic()))

@@ -1,99 +1,122 @@
-"""How models are asked: the `generation`, `processor` and `api` settings, checked."""
+"""How VLMs are named and asked."""
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from contextlib import suppress
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from encoder_probe import checks
-from encoder_probe.errors import ProbeError
-from encoder_probe.models.options import PLAIN, EncoderOptions
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from encoder_probe.errors import ProbeError, did_you_mean
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.options import ModelOptions
+from encoder_probe.settings import Settings, choice, number, whole
 
 OPENAI_URL = "https://api.openai.com/v1"
+BASELINE_NAMES = ("random", "always_a", "oracle")
 
 
-def _base_url(given: object) -> str:
-    # The messages leave the value out, since it may hold a key.
-    url = str(given or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).rstrip("/")
-    try:
-        parts = urlsplit(url)
-        well_formed = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        well_formed = False
-    if not well_formed:
-        raise ProbeError("api.base_url must look like http://localhost:8000/v1.")
-    if parts.username or parts.password or parts.query:
-        raise ProbeError(
-            "api.base_url is stored, so it must hold no password or query. Put the key in $OPENAI_API_KEY."
-        )
-    return url
+def parse_vlm(text: object, key: str = "vlm") -> ModelSpec:
+    """Only `vlm` may name a baseline."""
+    spec, forms = ModelSpec.parse(text), {"hf": "hf:ID_OR_FOLDER", "openai": "openai:MODEL"}
+    forms |= {"baseline": "baseline:NAME"} if key == "vlm" else {}
+    if spec.backend not in forms or not spec.name:
+        raise ProbeError(f"Unknown {key} {text!r}: write {' or '.join(forms.values())}.")
+    if not spec.is_baseline:
+        return spec
+    if (name := spec.name.lower().replace("-", "_")) not in BASELINE_NAMES:
+        hint = did_you_mean(name, BASELINE_NAMES)
+        raise ProbeError(f"Unknown baseline {name!r}; there are {', '.join(BASELINE_NAMES)}.{hint}")
+    return ModelSpec(spec.label, spec.backend, name)
 
 
-@dataclass(frozen=True)
-class ApiOptions:
-    base_url: str
-    key_env: str = "OPENAI_API_KEY"
-    concurrency: int = 8
-    timeout: float = 120
-    retries: int = 4
-    schema: str = "auto"
-    input_price: float | None = None
-    output_price: float | None = None
-    max_cost: float | None = None
-    extra_body: dict[str, Any] = field(default_factory=dict)
+# These two leave the value out of their messages, since it may hold a key.
+def _check_url(url: object) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(str(url))
+        if parts.username or parts.password or parts.query:
+            raise ProbeError(
+                "A base_url is stored, so it must hold no password or query. Put the key in $OPENAI_API_KEY."
+            )
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return str(url).rstrip("/")
+    raise ProbeError("A base_url, or $OPENAI_BASE_URL, must look like http://localhost:8000/v1.")
 
+
+def _check_variable(name: object) -> object:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(name)):
+        raise ValueError(" must be the upper-case name of an environment variable, not the key itself.")
+    return name
+
+
+class ServerOptions(Settings):
+    base_url: Annotated[str | None, BeforeValidator(lambda url: _check_url(url) if url else None)] = Field(
+        None, description="null is $OPENAI_BASE_URL, or else OpenAI; for a judge, api.base_url"
+    )
+    key_env: Annotated[str, BeforeValidator(_check_variable)] = Field(
+        "OPENAI_API_KEY", description="the variable that holds the key"
+    )
+    input_price: Annotated[float, number(0, 10**9)] | None = Field(None, description="per million tokens")
+    output_price: Annotated[float, number(0, 10**9)] | None = None
+    max_cost: Annotated[float, number(0, 10**9)] | None = Field(
+        None, description="per model and stage, earlier runs included"
+    )
+
+    @model_validator(mode="after")
+    def _check_prices(self) -> Self:
+        prices = (self.input_price, self.output_price)
+        if None in prices and (*prices, self.max_cost) != (None, None, None):
+            raise ValueError(": costs and max_cost need both input_price and output_price.")
+        return self
+
+
+class ApiOptions(ServerOptions):
+    concurrency: Annotated[int, whole(1, 256)] = 8
+    timeout: Annotated[float, number(0.01, 3600)] = Field(120, description="seconds")
+    retries: Annotated[int, whole(0, 20)] = 4
+    send_schema: Annotated[str, choice(("auto", "always", "never"))] = Field(
+        "auto", alias="schema", description="send a JSON schema: auto, always or never"
+    )
+    extra_body: dict[str, Any] = Field({}, description="further request fields: +api.extra_body.reasoning_effort=low")
+
+    @property
+    def url(self) -> str:
+        return self.base_url or _check_url(os.environ.get("OPENAI_BASE_URL") or OPENAI_URL)
+
+
+class GenerationOptions(Settings):
+    temperature: Annotated[float, number(0, 2)] | None = Field(
+        None, description="null is greedy for hf:, and the server's default for openai:"
+    )
+    max_tokens: Annotated[int, whole(1, 10**6)] | None = Field(
+        None, description="null is 64 for hf:, and the server's default for openai:"
+    )
+
+
+class AskOptions(ModelOptions):
+    generation: GenerationOptions = Field(default_factory=GenerationOptions)
+    processor: dict[str, Any] = Field(
+        {"do_image_splitting": None}, description="for hf: models; add any option as +processor.NAME=VALUE"
+    )
+    api: ApiOptions = Field(default_factory=ApiOptions)
+
+    @field_validator("precision")
     @classmethod
-    def checked(cls, api: Mapping[str, Any]) -> "ApiOptions":
-        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(api["key_env"])):
-            raise ProbeError("api.key_env must be the upper-case name of an environment variable, not the key itself.")
-        money = {
-            key: checks.optional(checks.number, f"api.{key}", api[key], 0, 1e9)
-            for key in ("input_price", "output_price", "max_cost")
-        }
-        unpriced = [money[key] is None for key in ("input_price", "output_price")]
-        if any(unpriced) and (not all(unpriced) or money["max_cost"] is not None):
-            raise ProbeError("Costs and api.max_cost need both api.input_price and api.output_price.")
-        return cls(
-            base_url=_base_url(api["base_url"]),
-            key_env=api["key_env"],
-            concurrency=checks.integer("api.concurrency", api["concurrency"], 1, 256),
-            timeout=checks.number("api.timeout", api["timeout"], 0.01, 3600),
-            retries=checks.integer("api.retries", api["retries"], 0, 20),
-            schema=checks.one_of("api.schema", api["schema"], ("auto", "always", "never")),
-            extra_body=dict(api["extra_body"]),
-            **money,
-        )
+    def _half_is_always_plain(cls, precision: str) -> str:
+        return precision.removesuffix("_plain")
 
-
-@dataclass(frozen=True)
-class AskOptions:
-    api: ApiOptions
-    model: EncoderOptions = field(default_factory=EncoderOptions)
-    temperature: float | None = None
-    max_tokens: int | None = None
-    processor: dict[str, Any] = field(default_factory=dict)
-
+    @field_validator("processor")
     @classmethod
-    def checked(cls, settings: Mapping[str, Any]) -> "AskOptions":
-        generation, model = settings["generation"], EncoderOptions.pick(settings)
-        if model.precision in PLAIN:  # a VLM's half precision is always plain
-            model = replace(model, precision=model.precision.removesuffix("_plain"))
-        return cls(
-            ApiOptions.checked(settings["api"]),
-            model,
-            checks.optional(checks.number, "generation.temperature", generation["temperature"], 0, 2),
-            checks.optional(checks.integer, "generation.max_tokens", generation["max_tokens"], 1, 1_000_000),
-            {key: value for key, value in settings["processor"].items() if value is not None},
-        )
+    def _drop_unset(cls, options: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in options.items() if value is not None}
 
-    def affecting(self, label: str) -> dict[str, Any]:
+    def affecting(self, model: ModelSpec) -> dict[str, Any]:
         """The settings that shape this model's replies, by their names on the command line."""
-        generation = {"generation.temperature": self.temperature, "generation.max_tokens": self.max_tokens}
-        api = {f"api.{key}": getattr(self.api, key) for key in ("base_url", "schema")}
-        by_backend = {
-            "hf": generation | {f"++processor.{key}": value for key, value in self.processor.items()},
-            "openai": generation | api | {f"++api.extra_body.{k}": v for k, v in self.api.extra_body.items()},
-        }
-        return {key: value for key, value in by_backend.get(label.partition(":")[0], {}).items() if value is not None}
+        found = {f"generation.{key}": value for key, value in self.generation if not model.is_baseline}
+        if model.backend == "hf":
+            found |= {f"++processor.{key}": value for key, value in self.processor.items()}
+        if model.backend == "openai":
+            found |= {"api.base_url": self.api.url, "api.schema": self.api.send_schema}
+            found |= {f"++api.extra_body.{key}": value for key, value in self.api.extra_body.items()}
+        return {key: value for key, value in found.items() if value is not None}

@@ -263,3 +263,8 @@ def design_items(seed: int, size: int, readable: Callable[[Item], bool]) -> Iter
                 key: item.design[key] + suffix for key in ("optionSetId", "interventionSetId") if key in item.design
             }
             yield replace(item, design=item.design | groups)
+
+
+def numeric_truths(seed: int, size: int) -> list[dict[str, Any]]:
+    """They tell one seed's question set from another's, and take no drawing."""
+    return [item.truth for item in design_items(seed, size, lambda _: True) if item.family == "rgb"]

@@ -1,6 +1,10 @@
 """The twelve families: what each asks, and what form its answer takes."""
 
+from collections.abc import Collection, Mapping
+from numbers import Integral
 from typing import Any
+
+from encoder_probe.errors import ProbeError
 
 # A choice family's letters.
 CHOICES = {
@@ -94,3 +98,14 @@ def schema(family: str) -> dict[str, Any]:
     else:
         properties = {key: {"type": "integer" if family == "rgb" else "number"} for key in COMPONENTS[family]}
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def check_truth(family: str, truth: Any) -> None:
+    if family in CHOICES:
+        if not isinstance(truth, Mapping) or truth.get("choice") not in list(CHOICES[family]):
+            raise ProbeError(f'The truth for {family} must be {{"choice": one of {CHOICES[family]}}}, not {truth!r}.')
+        return
+    rgb = truth.get("rgb") if isinstance(truth, Mapping) else None
+    channels = list(rgb) if isinstance(rgb, Collection) else []
+    if [isinstance(c, Integral) and not isinstance(c, bool) and c in range(256) for c in channels] != [True] * 3:
+        raise ProbeError(f'The truth for {family} must be {{"rgb": [r, g, b]}}, from 0 to 255, not {truth!r}.')

@@ -5,10 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from encoder_probe import checks
-from encoder_probe.errors import ProbeError
-from encoder_probe.experiments.colorbench.grading import check_truth
-from encoder_probe.stimuli.colorbench.families import FAMILIES, schema
+from encoder_probe.errors import ProbeError, one_of
+from encoder_probe.stimuli.colorbench.families import FAMILIES, check_truth, schema
 from encoder_probe.stimuli.question import Question
 from encoder_probe.tabular import read_text
 
@@ -21,12 +19,14 @@ def _check_entry(entry: Any, folder: Path) -> Entry:
     for key in ("taskId", "family", "imageFilename", "prompt"):
         if not isinstance(entry.get(key), str) or not entry[key].strip():
             raise ProbeError(f"It has no {key}.")
-    family = checks.one_of("family", entry["family"].strip(), FAMILIES)
+    family = one_of("family", entry["family"].strip(), FAMILIES)
     check_truth(family, entry.get("groundTruth"))
     design = entry.get("design") or {}
     if not isinstance(design, dict):
         raise ProbeError("Its design is not an object.")
-    checks.optional(checks.number, "intendedSeparation", design.get("intendedSeparation"), -360, 360)
+    separation = design.get("intendedSeparation") or 0
+    if type(separation) not in (int, float) or not abs(separation) <= 360:
+        raise ProbeError(f"Its intendedSeparation must be a number from -360 to 360, not {separation!r}.")
     name = Path(entry["imageFilename"].replace("\\", "/"))
     # Images go to a hosted model, so a manifest must not be able to name any file on the disk.
     if name.is_absolute() or ".." in name.parts or not (folder / name).is_file():
@@ -66,6 +66,5 @@ def to_question(entry: Entry, folder: Path) -> Question:
     design, family = entry["design"], entry["family"]
     # The widest set of questions that share their colours.
     group = design.get("interventionSetId") or design.get("optionSetId") or entry.get("groupId") or entry["taskId"]
-    return Question(
-        entry["taskId"], entry["prompt"], folder / entry["imageFilename"], schema(family), family, str(group), entry
-    )
+    image, digest = folder / entry["imageFilename"], entry["imageSha256"]
+    return Question(entry["taskId"], entry["prompt"], image, schema(family), family, str(group), entry, digest)

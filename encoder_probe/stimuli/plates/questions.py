@@ -32,22 +32,31 @@ def answer_text(entry: dict[str, Any]) -> str:
 
 
 def model_answer(category: str, task: str, answer: str) -> str:
-    """The reply wanted: METEOR's reference, and the target in fine-tuning."""
     return f"{_lead_in(category, task)} {answer}"
 
 
-def read_questions(folder: Path, repeats: int) -> list[Question]:
+def right_reply(entry: dict[str, Any]) -> str:
+    """METEOR's reference, and the target in fine-tuning."""
+    return model_answer(entry["category"], entry["task"], answer_text(entry))
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
     manifest = read_json(folder / "manifest.json")
     if manifest is None:
         raise ProbeError(
             f"{folder}/manifest.json is damaged or gone. Delete {folder}, and stage=plates makes it again."
         )
-    questions = []
+    return manifest
+
+
+def read_questions(folder: Path, repeats: int) -> list[Question]:
+    manifest, questions = read_manifest(folder), []
     for plate, task in product(manifest["plates"] + manifest["controls"], TASKS):
         words, image = prompt(plate["category"], task), folder / plate["image"]
         stratum = f"{'control' if plate['axis'] == 'control' else plate['category']} {task}"
         group = plate["id"].removeprefix("control-")  # a control is its twin's figure again
         for repeat in range(1, repeats + 1):
             entry = plate | {"task": task, "repeat": repeat}
-            questions.append(Question(f"{plate['id']}/{task}/{repeat}", words, image, None, stratum, group, entry))
+            name = f"{plate['id']}/{task}/{repeat}"
+            questions.append(Question(name, words, image, None, stratum, group, entry, plate["sha256"]))
     return questions

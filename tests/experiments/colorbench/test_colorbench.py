@@ -104,10 +104,10 @@ def test_another_seed_and_size_are_fresh_as_balanced_and_as_released(published, 
             (e["family"], e["groundTruth"].get("choice"), *map(e["design"].get, keys)) for e in entries(folder)
         )
 
-    write_question_set(tmp_path, seed=7, size=1024)
+    write_question_set(tmp_path, seed=3, size=1024)
     assert [what_is_asked(folder) for folder in (published, tmp_path)] == [
         "cfe7cdb8d527411d",
-        "48246254e77aa89f",
+        "a1dbcb5171023bb3",
     ]  # as released
     assert balance(tmp_path) == balance(published) + balance(published)
     assert not {e["imageSha256"] for e in entries(tmp_path)} & {e["imageSha256"] for e in entries(published)}

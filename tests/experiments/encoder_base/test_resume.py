@@ -11,8 +11,8 @@ import xarray as xr
 from toy_encoders import SMALL, Toy
 
 from encoder_probe.experiments.encoder_base import measurement
-from encoder_probe.experiments.encoder_base.experiment import RESULT
 from encoder_probe.store.cubes import open_cube
+from encoder_probe.store.result import RESULT
 from encoder_probe.store.study import Study
 
 SMOOTH = "python:toy_encoders:smooth"

@@ -1,6 +1,5 @@
 import json
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,15 +7,15 @@ import torch
 from safetensors.torch import load_file
 
 from encoder_probe.models.vlm import hf_model
-from encoder_probe.models.vlm.options import ApiOptions, AskOptions
-from encoder_probe.models.vlm.replies import read_replies
+from encoder_probe.models.vlm.options import AskOptions
 from encoder_probe.stimuli.plates.questions import read_questions
+from encoder_probe.store.replies import read_replies
 from encoder_probe.training.loss import AnswerLoss
 from encoder_probe.training.recipe import Recipe
 from encoder_probe.training.trainer import Trainer
 
 RECIPE = Recipe(split="plate", epochs=30, max_steps=12, batch_size=4, learning_rate=0.01, rank=4, seed=0)
-OPTIONS = AskOptions(ApiOptions("unused"))
+OPTIONS = AskOptions()
 
 
 @pytest.fixture
@@ -36,7 +35,7 @@ def test_splits_share_no_plate_and_the_answer_split_no_answer(questions):
     )
     assert values(training, "category") == values(held_out, "category")
     assert "control" not in values(training + held_out, "axis")
-    training, held_out = replace(RECIPE, split="answer").divide(questions)
+    training, held_out = Recipe(split="answer").divide(questions)
     assert held_out
     assert not values(training, "answer") & values(held_out, "answer")
 
@@ -59,7 +58,7 @@ def test_the_loss_is_the_librarys_own_on_the_answer_tokens(tiny_vlm, questions):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_loss_falls_only_the_adapter_changes_and_it_reloads(tiny_vlm, questions, tmp_path, device):
-    options = replace(OPTIONS, model=replace(OPTIONS.model, device=device))
+    options = AskOptions(device=device)
     chat = hf_model.load(str(tiny_vlm), options)
     trainer = Trainer(chat, questions[:4], RECIPE)
     before = {name: weight.clone() for name, weight in trainer.model.state_dict().items()}
@@ -117,4 +116,7 @@ def test_an_interrupted_run_ends_in_the_same_adapter_which_loads_as_a_vlm(
 def test_the_llava_config_is_a_valid_fine_tuning_run(command, plate_study):
     plan = command("+sweep=llava_lora", "plates.size=40", "--plan", f"out={plate_study}")
     assert plan.text.splitlines()[-1] == "0 hf:llava-hf/llava-1.5-7b-hf"
-    assert "Only an hf: base model" in command("stage=finetune", "vlm=openai:x", f"out={plate_study}").text
+    assert (
+        "Only an hf: base model"
+        in command("stage=finetune", "vlm=openai:x", "plates.size=40", f"out={plate_study}").text
+    )

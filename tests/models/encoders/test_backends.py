@@ -38,7 +38,7 @@ def seeded_and_without_gradients():
 
 
 def load(spec, **options):
-    return registry.load(spec, EncoderOptions(**options))
+    return registry.load(registry.parse(spec), EncoderOptions(**options))
 
 
 def assert_matches(spec, pixels, embeddings):

@@ -171,14 +171,16 @@ def test_padding_for_a_gpu_changes_nothing():
 
 @pytest.mark.hub
 def test_a_real_transformer_is_within_the_tolerance_even_in_bf16():
-    error, share = compare(registry.load("hf:facebook/dinov2-small", EncoderOptions()), "bf16", count=2, samples=3)
+    error, share = compare(
+        registry.load(registry.parse("hf:facebook/dinov2-small"), EncoderOptions()), "bf16", count=2, samples=3
+    )
     assert error < 0.005
     assert share > 0.9
 
 
 @pytest.mark.hub
 def test_a_real_resnet_needs_centring():
-    encoder = registry.load("timm:resnet18.a1_in1k", EncoderOptions())
+    encoder = registry.load(registry.parse("timm:resnet18.a1_in1k"), EncoderOptions())
     error, share = compare(encoder, "fp16", samples=2)
     assert error < 0.005 < compare(encoder, "fp16_plain", samples=2)[0]
     assert share > 0.9

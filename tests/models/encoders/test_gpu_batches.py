@@ -12,17 +12,18 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from toy_encoders import Fragile, Toy
 
+from encoder_probe.experiments.thresholds.config import ThresholdSettings
 from encoder_probe.experiments.thresholds.measure import ThresholdMeasurement
-from encoder_probe.experiments.thresholds.solvers import solve
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models import devices
 from encoder_probe.models.devices import computing_in
 from encoder_probe.models.encoders import hf_backend, open_clip_backend, python_backend, shortcuts, timm_backend
 from encoder_probe.models.encoders.centring import Centring
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.encoders.flat import FlatMap
-from encoder_probe.models.options import EncoderOptions
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
+from jobs.solving import solve
 
 CPU = torch.device("cpu")
 STIMULI = build_stimuli(Protocol(hues=(0, 60, 120, 200, 300), chromas=(5, 20, 80), samples=100))
@@ -77,8 +78,8 @@ def test_centring_waits_for_the_device_twice_a_step_and_not_for_each_layer_or_ba
 
 
 def measurement_on_gpu(toy, solver):
-    options = EncoderOptions(device="cpu", precision="fp32", batch_size=8)
-    measurement = ThresholdMeasurement("toy", python_backend.adapt(toy, 2), STIMULI, solver, options)
+    settings = ThresholdSettings(solver=solver, device="cpu", precision="fp32", batch_size=8)
+    measurement = ThresholdMeasurement(ModelSpec.parse("toy"), python_backend.adapt(toy, 2), STIMULI, settings)
     measurement.embedder.on_gpu = True
     list(measurement.run())
     return measurement

@@ -10,8 +10,9 @@ import toy_encoders
 from toy_encoders import SMALL, Fragile
 
 from encoder_probe import ProbeError, probe
-from encoder_probe.experiments.encoder_base import measurement
+from encoder_probe.experiments.encoder_base import guarded
 from encoder_probe.experiments.human.measure import HumanMeasurement
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models import devices
 from encoder_probe.models.encoders import guard, precision_trial, python_backend, timm_backend
 from encoder_probe.models.encoders.centring import Centring
@@ -21,6 +22,7 @@ from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.result import Result
 from jobs.half_kernels import HalfKernels
 
+TOY = ModelSpec.parse("module:toy")
 CELLS = {"hues": [40, 140, 240, 320], "chromas": [10, 30], "samples": 100, "input_size": 2, "device": "cpu"}
 
 
@@ -150,7 +152,7 @@ def test_a_fault_of_the_models_own_is_still_reported():
     ],
 )
 def test_auto_takes_the_fastest_that_is_accurate(clock, monkeypatch, fp16, bf16, fragile, chosen, why):
-    monkeypatch.setattr(measurement, "fast_half_types", lambda device: ["fp16", "bf16"])
+    monkeypatch.setattr(guarded, "fast_half_types", lambda device: ["fp16", "bf16"])
     monkeypatch.setattr(precision_trial, "FEWEST_PARAMETERS", 0)
     clock.cost = {torch.float16: fp16, torch.bfloat16: bf16}
     cube = probe(Fragile(fragile), **CELLS)
@@ -191,7 +193,9 @@ def test_a_pair_that_is_short_and_far_from_its_anchor_keeps_its_length():
     colors[17] = [[0.3, 0.3, 0.3], [0.3, 0.3, 0.301]]
     lengths = {}
     for name in ("fp32", "fp16"):
-        pairs = HumanMeasurement("toy", python_backend.adapt(Fragile(), 2), EncoderOptions("cpu", name), colors)
+        pairs = HumanMeasurement(
+            TOY, python_backend.adapt(Fragile(), 2), EncoderOptions(device="cpu", precision=name), colors
+        )
         list(pairs.run())
         lengths[pairs.provenance["precision"]] = pairs.result().arrays["length"]
     np.testing.assert_allclose(lengths["fp16"], lengths["fp32"], rtol=2e-3)
@@ -200,7 +204,9 @@ def test_a_pair_that_is_short_and_far_from_its_anchor_keeps_its_length():
 def test_a_checkpoint_of_pairs_from_0_2_goes_on():
     def start():
         colors = np.random.default_rng(0).random((20, 2, 3))
-        return HumanMeasurement("toy", python_backend.adapt(Fragile(), 2), EncoderOptions("cpu", "fp32", 8), colors)
+        return HumanMeasurement(
+            TOY, python_backend.adapt(Fragile(), 2), EncoderOptions(device="cpu", batch_size=8), colors
+        )
 
     whole, resumed = start(), start()
     list(whole.run())
@@ -211,7 +217,7 @@ def test_a_checkpoint_of_pairs_from_0_2_goes_on():
 
 
 def test_auto_tries_nothing_on_a_device_without_half_instructions(monkeypatch):
-    monkeypatch.setattr(measurement, "fast_half_types", lambda device: [])
+    monkeypatch.setattr(guarded, "fast_half_types", lambda device: [])
     monkeypatch.setattr(precision_trial, "FEWEST_PARAMETERS", 0)
     models = Fragile(), Fragile()
     auto, _ = (probe(model, precision=name, **CELLS) for model, name in zip(models, ("auto", "fp32"), strict=True))

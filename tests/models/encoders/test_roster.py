@@ -14,7 +14,9 @@ def test_the_roster_has_every_published_row(reference):
     assert registry.roster() == list(rows)
     for spec, row in rows.items():
         expected = {key: row[key] for key in ("paradigm", "architecture", "training_data")}
-        np.testing.assert_equal(registry.facts(spec), expected | {"published_miou": float(row["paper_miou"] or "nan")})
+        np.testing.assert_equal(
+            registry.facts(registry.parse(spec)), expected | {"published_miou": float(row["paper_miou"] or "nan")}
+        )
 
 
 def test_every_roster_name_is_one_that_its_library_keeps_on_the_hub():

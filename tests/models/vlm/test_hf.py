@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from encoder_probe.models.vlm import hf_backend
-from encoder_probe.models.vlm.replies import read_replies
+from encoder_probe.store.replies import read_replies
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from encoder_probe.models.vlm import openai_backend
-from encoder_probe.models.vlm.replies import read_replies
+from encoder_probe.store.replies import read_replies
 from jobs.loopback_api import completion, serving
 
 KEY = "sk-test-0123456789abcdef"

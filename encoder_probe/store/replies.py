@@ -2,14 +2,9 @@
 
 import json
 import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from encoder_probe.stimuli.question import Question, Reply, Save
 from encoder_probe.store.study import Study, slug
 
 Line = dict[str, Any]
@@ -41,20 +36,11 @@ def all_replies(study: Study) -> dict[str, dict[str, Line]]:
     return dict(sorted((next(iter(lines.values()))["model"], lines) for lines in files))
 
 
-@contextmanager
-def appending(path: Path, shared: Line) -> Iterator[Save]:
-    """Gives a function, safe in threads, that returns once the reply is on disk. `shared` goes into every line."""
+def append_reply(path: Path, line: Line) -> None:
+    """Returns once the line is on disk. It is one write in append mode, so threads may share the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = threading.Lock()
     with path.open("a+b") as file:
-        if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
-            file.write(b"\n")
-
-        def save(question: Question, reply: Reply) -> None:
-            line = json.dumps({"question": question.id, **asdict(reply), **shared}).encode() + b"\n"
-            with lock:
-                file.write(line)
-                file.flush()
-            os.fsync(file.fileno())
-
-        yield save
+        is_torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+        file.write(b"\n" * is_torn + json.dumps(line).encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,91 @@
+"""Parses the command line into typed settings, and hands them to a sweep or a maintenance command."""
+
+import argparse
+import json
+import os
+import signal
+
+from pydantic.fields import FieldInfo
+
+from encoder_probe.console import say
+from encoder_probe.errors import ProbeError, describe, one_of
+from encoder_probe.experiments import EXPERIMENTS, settings_class
+from encoder_probe.models.hub import without_hub_kernels
+
+MAINTENANCE_COMMANDS = ("doctor", "status", "fetch", "collect", "report", "list_layers")  # in cli.maintenance
+_EXAMPLES = """examples:
+  python -m encoder_probe +sweep=quick
+  python -m encoder_probe +sweep=all +cluster=slurm hydra.launcher.partition=gpu
+  python -m encoder_probe encoder=timm:resnet18.a1_in1k,baseline:srgb 'protocol.chromas=[5,20]' out=outputs/mine
+  python -m encoder_probe stage=status out=outputs/mine
+"""
+
+
+def all_fields() -> dict[str, FieldInfo]:
+    return {key: field for name in EXPERIMENTS for key, field in settings_class(name).dotted_fields().items()}
+
+
+def _settings_help() -> str:
+    lines = [f"experiments: {', '.join(EXPERIMENTS)}", f"commands: {', '.join(MAINTENANCE_COMMANDS)}"]
+    lines.append("\nsettings and their defaults:")
+    for key, field in all_fields().items():
+        default = json.dumps(field.default).replace('"', "")
+        lines.append(f"  {f'{key}: {default}':34} {field.description or ''}".rstrip())
+    return "\n".join(lines)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m encoder_probe",
+        description="Measures how vision models see colour.",
+        epilog=f"{_EXAMPLES}\n{_settings_help()}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides; commas sweep")
+    parser.add_argument("-m", "--multirun", action="store_true", help="Hydra's flag for sweeps; always implied")
+    parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"), help="print the config and stop")
+    parser.add_argument("--plan", action="store_true", help="set up `out`; print its log folder and the tasks left")
+    parser.add_argument("--baselines-here", action="store_true", help="with --plan: first measure the baselines")
+    return parser
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from encoder_probe.cli import config, maintenance
+    from encoder_probe.runner.driver import run_sweep
+
+    with config.hydra_session({key: field.default for key, field in all_fields().items()}):
+        configs = config.compose_variants(arguments.overrides)
+        if arguments.cfg:
+            say(config.as_yaml(configs[0], arguments.cfg))
+            return 0
+        given, launcher = list(map(config.plain, configs)), config.launcher(configs[0])
+    variants = []
+    for values in given:
+        stage = one_of("stage", values.get("stage", "thresholds"), [*EXPERIMENTS, *MAINTENANCE_COMMANDS])
+        kind = settings_class(stage) if stage in EXPERIMENTS else maintenance.CommandSettings
+        variants.append(kind.parse({key: values[key] for key in kind.model_fields if key in values} | {"stage": stage}))
+    commands = [settings for settings in variants if settings.stage in MAINTENANCE_COMMANDS]
+    if not commands:
+        return run_sweep(
+            variants, launcher, maintenance.finish, plan_only=arguments.plan, baselines_here=arguments.baselines_here
+        )
+    if commands != variants or arguments.plan:
+        raise ProbeError(f"stage={commands[0].stage} runs by itself, without --plan or a measuring stage.")
+    return max(getattr(maintenance, settings.stage)(settings, launcher) for settings in commands)
+
+
+def main(argv: list[str]) -> int:
+    """Returns 0, 1 where a model failed, 2 for bad input, or 130 when interrupted."""
+    arguments = _parser().parse_intermixed_args(argv)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for library in ("HF_HUB", "TRANSFORMERS", "DIFFUSERS"):
+        os.environ.setdefault(f"{library}_VERBOSITY", "error")
+    try:
+        with without_hub_kernels():  # workers and jobs inherit it, so it covers a user's factory too
+            return _run(arguments)
+    except (ProbeError, OSError) as error:
+        say(f"Error: {describe(error)}", error=True)
+        return 2
+    except KeyboardInterrupt:
+        say("Interrupted. The same command goes on from the last checkpoint.", error=True)
+        return 130

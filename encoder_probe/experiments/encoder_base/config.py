@@ -1,0 +1,26 @@
+"""The settings of every experiment on encoders."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.options import EncoderOptions
+from encoder_probe.settings import as_list
+from encoder_probe.stage.config import StageSettings
+
+
+def _encoders(value: object) -> list[ModelSpec]:
+    from encoder_probe.models.encoders import registry
+
+    return registry.expand(as_list(value))
+
+
+class EncoderSettings(EncoderOptions, StageSettings):
+    encoder: Annotated[tuple[ModelSpec, ...], BeforeValidator(_encoders)] | None = Field(
+        None, description="BACKEND:NAME or a list; `roster` and `baselines` stand for those groups"
+    )
+
+    def per_row(self) -> dict[str, Any]:
+        """Those that may differ between a study's encoders. The measurement puts them into its provenance."""
+        return {}

@@ -1,0 +1,16 @@
+"""The settings of `stage=finetune`."""
+
+from typing import Any
+
+from pydantic import Field
+
+from encoder_probe.experiments.plates.config import PlateQuestionSettings
+from encoder_probe.training.recipe import Recipe
+
+
+class FinetuneSettings(PlateQuestionSettings):
+    finetune: Recipe = Field(default_factory=Recipe)
+
+    def shared(self) -> dict[str, Any]:
+        plates = {f"plates.{key}": value for key, value in self.plates.plate_set.items()}
+        return plates | {f"finetune.{key}": value for key, value in self.finetune}

@@ -1,0 +1,25 @@
+"""The settings of `stage=layers`."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from encoder_probe.experiments.thresholds.config import ThresholdSettings
+from encoder_probe.settings import Many, Settings, whole
+
+MAX_LAYERS = 255
+
+
+class LayerOptions(Settings):
+    names: Annotated[Many[str], Field(max_length=MAX_LAYERS)] | None = Field(
+        None, description="a list; null is evenly spaced blocks"
+    )
+    count: Annotated[int, whole(1, MAX_LAYERS)] = Field(6, description="of those blocks")
+
+
+class LayerSettings(ThresholdSettings):
+    layers: LayerOptions = Field(default_factory=LayerOptions)
+
+    def per_row(self) -> dict[str, Any]:
+        names = " ".join(sorted(set(self.layers.names or ())))
+        return super().per_row() | {"layers": names or f"{self.layers.count} blocks"}

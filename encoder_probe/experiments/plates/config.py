@@ -1,0 +1,67 @@
+"""The settings of `stage=plates`, and those that `stage=finetune` shares with it."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from encoder_probe.experiments.vlm_base.config import VlmSettings
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.vlm.options import AskOptions, GenerationOptions, ServerOptions, parse_vlm
+from encoder_probe.settings import Many, Seed, Settings, UserPath, choice, whole
+from encoder_probe.stimuli.plates.vocabulary import COUNTS, DEFAULT_SIZE
+
+MAX_REPEATS = 10
+_LOCAL_JUDGE_TOKENS = 6
+
+
+class PlateOptions(Settings):
+    seed: Seed = 0
+    size: Annotated[int, whole(1, 100_000)] = Field(DEFAULT_SIZE, description="a smaller set keeps the proportions")
+    categories: Many[Annotated[str, choice(COUNTS)]] | None = Field(
+        None, description=f"a list of {', '.join(COUNTS)}; null is all"
+    )
+    tasks: Many[Annotated[str, choice(("cvte", "cvth"))]] | None = Field(
+        None, description="CVTE (category given), CVTH (no hint); null is both"
+    )
+    repeats: Annotated[int, whole(1, MAX_REPEATS)] = Field(1, description="the paper averages 3")
+    sheet: UserPath | None = Field(None, description="write a rating sheet to this CSV")
+    ratings: Many[UserPath] | None = Field(None, description="take in these filled sheets, one for each rater")
+    benchmarks: UserPath | None = Field(None, description="a CSV of other benchmarks' scores, to correlate with")
+
+    @property
+    def plate_set(self) -> dict[str, int]:
+        return {"seed": self.seed, "size": self.size}
+
+
+class JudgeOptions(ServerOptions):
+    model: Annotated[
+        ModelSpec | None, BeforeValidator(lambda text: parse_vlm(text, "judge.model") if text else None)
+    ] = Field(None, description="an LLM judge beside the deterministic one: hf:ID_OR_FOLDER or openai:MODEL")
+
+
+class PlateQuestionSettings(VlmSettings):
+    plates: PlateOptions = Field(default_factory=PlateOptions)
+
+    def selection(self) -> dict[str, Any]:
+        chosen = self.plates.model_dump(include={"categories", "tasks", "repeats"}, exclude_defaults=True)
+        return super().selection() | {f"plates.{key}": value for key, value in chosen.items()}
+
+
+class PlatesSettings(PlateQuestionSettings):
+    judge: JudgeOptions = Field(default_factory=JudgeOptions)
+
+    def shared(self) -> dict[str, Any]:
+        return self.plates.plate_set
+
+    def selection(self) -> dict[str, Any]:
+        if not (judge := self.judge.model):
+            return super().selection()
+        url = self.judging(judge).api.url if judge.backend == "openai" else None
+        return super().selection() | {"judge.model": judge.label, "judge.base_url": url}
+
+    def judging(self, judge: ModelSpec) -> AskOptions:
+        """The judge has its own prices, and its own server and key if it has a base_url. It shares the rest."""
+        own = self.judge.model_dump(exclude={"model"} if self.judge.base_url else {"model", "base_url", "key_env"})
+        generation = GenerationOptions(temperature=0, max_tokens=_LOCAL_JUDGE_TOKENS if judge.backend == "hf" else None)
+        api = self.api.model_copy(update=own | {"extra_body": {}})
+        return self.model_copy(update={"api": api, "generation": generation, "processor": {}, "precision": "auto"})

@@ -1,0 +1,34 @@
+"""Builds a study's cube from what is finished, and says what is not."""
+
+from collections.abc import Mapping
+
+from encoder_probe.console import print_frame, say
+from encoder_probe.experiments import experiment_class
+from encoder_probe.store.locks import locked
+from encoder_probe.store.records import Status
+from encoder_probe.store.study import Study
+
+
+def print_statuses(statuses: Mapping[str, Status], *, error: bool = False) -> None:
+    for label, status in statuses.items():
+        say(f"  {status.state:8} {label}" + (f": {status.detail}" if status.detail else ""), error=error)
+
+
+def collect(study: Study) -> bool:
+    """False where there was nothing to collect."""
+    from encoder_probe.store.cubes import write_cube
+
+    experiment = experiment_class(study.stage)
+    study.parts.mkdir(parents=True, exist_ok=True)
+    with locked(study.parts / "cube.lock"):
+        if (cube := experiment.collect(study)) is not None:
+            cube.attrs["stimuli_sha256"] = experiment.stimuli_hash(study)
+            study.pin_stimuli(cube.attrs["stimuli_sha256"])
+            write_cube(cube, study.cube)
+            print_frame(experiment.summary(cube))
+    if unfinished := {label: each for label, each in experiment.statuses(study).items() if each.state != "done"}:
+        say(f"Not finished in {study.out} ({study.stage}):", error=True)
+        print_statuses(unfinished, error=True)
+    if cube is not None:
+        say(f"Cube: {study.cube}")
+    return cube is not None

@@ -1,0 +1,101 @@
+"""The base of all typed settings. They are parsed once, by `parse`, and can be trusted from then on.
+
+A validator's ValueError holds the rest of a sentence that begins with the setting's key.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ValidationError, WrapValidator
+from pydantic.fields import FieldInfo
+
+from encoder_probe.errors import ProbeError, one_of
+
+T = TypeVar("T")
+_MESSAGES = {
+    "bool_type": " must be true or false.",
+    "model_type": " is a group of settings, so it takes no value of its own. --help lists its keys.",
+    "extra_forbidden": " is an unknown setting. A newer encoder_probe may have it.",
+}
+
+
+def _between(kind: str, low: float, high: float) -> WrapValidator:
+    def check(value: object, convert: Callable[[object], Any]) -> Any:
+        with suppress(ValidationError):
+            if not isinstance(value, bool) and low <= (clean := convert(value)) <= high:
+                return clean + 0  # turns -0.0 into 0.0
+        raise ValueError(f" must be a {kind} from {low} to {high}, not {value!r}.")
+
+    return WrapValidator(check)
+
+
+whole, number = partial(_between, "whole number"), partial(_between, "number")
+
+
+def choice(options: Collection[str]) -> BeforeValidator:
+    def check(value: object) -> str:
+        try:
+            return one_of("", value, options)
+        except ProbeError as error:
+            raise ValueError(error) from None
+
+    return BeforeValidator(check)
+
+
+def as_list(value: Any) -> list[Any]:
+    """A single value counts as a list of one."""
+    items = list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+    if not items or value is None:
+        raise ValueError(" is empty; give at least one value.")
+    return items
+
+
+def _as_path(value: object) -> Path:
+    if value in (None, "") or isinstance(value, list | dict):
+        raise ValueError(" must name one file or folder.")
+    return Path(str(value)).expanduser()
+
+
+Many = Annotated[tuple[T, ...], BeforeValidator(as_list)]
+UserPath = Annotated[Path, BeforeValidator(_as_path)]
+Seed = Annotated[int, whole(0, 2**32 - 1)]
+
+
+class Settings(
+    BaseModel,
+    frozen=True,
+    extra="forbid",
+    validate_default=True,
+    coerce_numbers_to_str=True,
+    serialize_by_alias=True,
+    defer_build=True,  # so that --help builds no validator
+):
+    """A field's default and description are what --help shows. A field that is itself Settings is a group."""
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            # pydantic's own text would repeat the value, which may be a key.
+            fault = error.errors()[0]
+            key = ".".join(part for part in fault["loc"] if isinstance(part, str))
+            rest = fault.get("ctx", {}).get("error") or _MESSAGES.get(fault["type"], f": {fault['msg']}.")
+            raise ProbeError(f"{key}{rest}") from None
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    @classmethod
+    def dotted_fields(cls) -> dict[str, FieldInfo]:
+        """By their keys on the command line."""
+        found: dict[str, FieldInfo] = {}
+        for name, field in cls.model_fields.items():
+            if group := getattr(field.annotation, "dotted_fields", None):
+                found |= {f"{name}.{key}": inner for key, inner in group().items()}
+            else:
+                found[field.alias or name] = field
+        return found
