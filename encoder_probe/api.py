@@ -43,13 +43,14 @@ def probe(spec_or_module: "str | torch.nn.Module", **settings: Any) -> "xarray.D
     0.333
     """
     from encoder_probe.experiments.thresholds.config import ThresholdSettings
-    from encoder_probe.experiments.thresholds.cube import build_cube
+    from encoder_probe.experiments.thresholds.cube import stimulus_arrays, threshold_cube
     from encoder_probe.experiments.thresholds.measure import ThresholdMeasurement
     from encoder_probe.models.devices import choose_device
     from encoder_probe.models.encoders import python_backend, registry
     from encoder_probe.models.options import EncoderOptions
     from encoder_probe.stimuli.cells import build_stimuli
     from encoder_probe.stimuli.protocol import Protocol
+    from encoder_probe.store.result import array_hash
 
     given = {key.removeprefix("protocol."): value for key, value in settings.items()}
     check_keys("setting", given, [*Protocol.model_fields, *EncoderOptions.model_fields, "protocol", "solver", "label"])
@@ -69,8 +70,8 @@ def probe(spec_or_module: "str | torch.nn.Module", **settings: Any) -> "xarray.D
         model = ModelSpec.parse(f"module:{type(spec_or_module).__name__}")
         encoder = python_backend.adapt(spec_or_module, parsed.input_size)
     with encoder.restoring_state():
-        measurement = ThresholdMeasurement(model, encoder, stimuli, parsed)
+        measurement = ThresholdMeasurement(model, encoder, parsed, stimuli)
         for _ in measurement.run():
             pass
-    cube = build_cube(stimuli, {str(settings.get("label", model.label)): measurement.result()})
-    return cube.assign_attrs(stimuli_sha256=stimuli.sha256)
+    cube = threshold_cube(stimuli, {str(settings.get("label", model.label)): measurement.result()})
+    return cube.assign_attrs(stimuli_sha256=array_hash(*stimulus_arrays(parsed.shared())))

@@ -25,13 +25,11 @@ def say(text: str = "", *, error: bool = False) -> None:
 
 
 def progress_bars() -> "Progress":
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+    """A task's description is markup, so escape any name in it."""
+    from rich.progress import Progress
 
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
     console = _console()
-    return Progress(
-        *columns, console=console, disable=not console.is_terminal, transient=True, speed_estimate_period=300
-    )
+    return Progress(console=console, disable=not console.is_terminal, transient=True, speed_estimate_period=300)
 
 
 def show(value: object) -> str:

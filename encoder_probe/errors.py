@@ -1,6 +1,7 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
 import difflib
+import importlib.util
 from collections.abc import Collection, Iterable
 
 
@@ -55,6 +56,11 @@ def check_keys(kind: str, given: Iterable[str], known: Collection[str]) -> None:
     for key in given:
         if key not in known:
             raise ProbeError(f"Unknown {kind} {key!r}.{did_you_mean(str(key), known)}")
+
+
+def require(module: str, extra: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise ProbeError(f"This needs {module}, which comes with an extra: pip install '.[{extra}]'")
 
 
 def describe(error: BaseException) -> str:

@@ -25,9 +25,10 @@ def series_style(index: int) -> dict[str, Any]:
 
 
 def paradigm_style(paradigm: str) -> dict[str, Any]:
-    if paradigm in _PARADIGMS:
-        return series_style(_PARADIGMS.index(paradigm))
-    return {"color": GREY, "marker": "X"} if paradigm == "baseline" else {"color": "#000000", "marker": "P"}
+    """For points without a line."""
+    other = {"color": GREY, "marker": "X"} if paradigm == "baseline" else {"color": "#000000", "marker": "P"}
+    look = series_style(_PARADIGMS.index(paradigm)) if paradigm in _PARADIGMS else other
+    return look | {"linestyle": "", "markersize": 5, "label": text(paradigm)}
 
 
 def text(label: object) -> str:
@@ -38,16 +39,14 @@ def text(label: object) -> str:
     return name.replace("$", r"\$")
 
 
-def tidy(axes: Axes) -> None:
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.tick_params(labelsize=8)
-    axes.set_axisbelow(True)
-
-
-def legend_below(axes: Axes, columns: int) -> Figure:
-    """One legend for all the panels of the figure that holds `axes`."""
+def finish_figure(axes: Axes, columns: int) -> Figure:
+    """Styles all the panels of the figure that holds `axes`, and gives them one legend below."""
     figure = axes.get_figure(root=True)
     assert figure is not None
+    for each in figure.axes:
+        each.spines[["top", "right"]].set_visible(False)
+        each.tick_params(labelsize=8)
+        each.set_axisbelow(True)
     entries = {
         label: handle for each in figure.axes for handle, label in zip(*each.get_legend_handles_labels(), strict=True)
     }

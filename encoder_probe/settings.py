@@ -17,7 +17,6 @@ from encoder_probe.errors import ProbeError, one_of
 T = TypeVar("T")
 _MESSAGES = {
     "bool_type": " must be true or false.",
-    "model_type": " is a group of settings, so it takes no value of its own. --help lists its keys.",
     "extra_forbidden": " is an unknown setting. A newer encoder_probe may have it.",
 }
 
@@ -25,8 +24,9 @@ _MESSAGES = {
 def _between(kind: str, low: float, high: float) -> WrapValidator:
     def check(value: object, convert: Callable[[object], Any]) -> Any:
         with suppress(ValidationError):
-            if not isinstance(value, bool) and low <= (clean := convert(value)) <= high:
-                return clean + 0  # turns -0.0 into 0.0
+            clean = convert(value)
+            if clean is None or (low <= clean <= high and not isinstance(value, bool)):
+                return clean
         raise ValueError(f" must be a {kind} from {low} to {high}, not {value!r}.")
 
     return WrapValidator(check)
@@ -53,14 +53,14 @@ def as_list(value: Any) -> list[Any]:
     return items
 
 
-def _as_path(value: object) -> Path:
+def as_path(value: object) -> Path:
     if value in (None, "") or isinstance(value, list | dict):
         raise ValueError(" must name one file or folder.")
     return Path(str(value)).expanduser()
 
 
 Many = Annotated[tuple[T, ...], BeforeValidator(as_list)]
-UserPath = Annotated[Path, BeforeValidator(_as_path)]
+UserPath = Annotated[Path, BeforeValidator(as_path)]
 Seed = Annotated[int, whole(0, 2**32 - 1)]
 
 
@@ -73,7 +73,7 @@ class Settings(
     serialize_by_alias=True,
     defer_build=True,  # so that --help builds no validator
 ):
-    """A field's default and description are what --help shows. A field that is itself Settings is a group."""
+    """--help shows each field's default, and any text in its annotation. A field that is itself Settings is a group."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

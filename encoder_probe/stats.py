@@ -1,9 +1,20 @@
-"""Intervals for accuracy over questions that come in related groups."""
+"""Intervals and tests. Questions come in related groups, which count as the units."""
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import proportion_confint
+
+
+def holm(p: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Holm's adjustment; NaN is no test."""
+    adjusted = p.copy()
+    if (tested := np.isfinite(p)).any():
+        adjusted[tested] = multipletests(p[tested], method="holm")[1]
+    return adjusted
 
 
 def _clustered(values: pd.Series, groups: pd.Series) -> tuple[float, float, int]:
@@ -23,12 +34,11 @@ def accuracy_interval(correct: pd.Series, groups: pd.Series) -> tuple[float, flo
     if count < 2:
         return np.nan, np.nan
     if share in (0, 1):  # nothing shows how alike a group's answers are, so each group counts once
-        size, z = float(count), stats.norm.ppf(0.975)
+        size, alpha = float(count), 0.05
     else:
-        size, z = min(len(correct), share * (1 - share) / max(variance, 1e-12)), stats.t.ppf(0.975, count - 1)
-    centre = (share + z**2 / (2 * size)) / (1 + z**2 / size)
-    margin = z * np.sqrt(share * (1 - share) / size + z**2 / (4 * size**2)) / (1 + z**2 / size)
-    return max(0.0, round(centre - margin, 12)), min(1.0, round(centre + margin, 12))
+        size = min(len(correct), share * (1 - share) / max(variance, 1e-12))
+        alpha = 2 * stats.norm.sf(stats.t.ppf(0.975, count - 1))
+    return tuple(np.round(proportion_confint(share * size, size, alpha, "wilson"), 12).clip(0, 1))
 
 
 def change_interval(changes: pd.Series, groups: pd.Series) -> tuple[float, float]:
@@ -36,8 +46,7 @@ def change_interval(changes: pd.Series, groups: pd.Series) -> tuple[float, float
     mean, variance, count = _clustered(changes, groups)
     if count < 2 or variance < 1e-20:
         return np.nan, np.nan
-    margin = stats.t.ppf(0.975, count - 1) * np.sqrt(variance)
-    return max(-1.0, mean - margin), min(1.0, mean + margin)
+    return tuple(np.clip(stats.t.interval(0.95, count - 1, mean, np.sqrt(variance)), -1, 1))
 
 
 def accuracy_table(answers: pd.DataFrame, by: list[str], score: str = "correct", **means: str) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import xarray as xr
 
-from encoder_probe.experiments.thresholds.experiment import ThresholdExperiment
+from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.result import CHECKPOINT, RESULT
 from encoder_probe.store.study import Study
@@ -78,7 +78,7 @@ class Sweep:
 
     def finished(self) -> dict[str, int]:
         """Each whole result's inode, which changes if it is written again."""
-        done = [label for label in LABELS if ThresholdExperiment.has_result(self.study, label)]
+        done = [label for label in LABELS if EncoderExperiment(self.study).has_result(label)]
         return {label: self.study.file(label, RESULT).stat().st_ino for label in done}
 
 

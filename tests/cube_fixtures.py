@@ -2,7 +2,7 @@
 
 import pytest
 
-from encoder_probe.experiments import study_of
+from encoder_probe.experiments import open_experiment
 from encoder_probe.models.encoders import registry
 from encoder_probe.runner.collecting import collect
 from encoder_probe.stimuli.protocol import Protocol
@@ -17,7 +17,7 @@ def study(tmp_path_factory):
     """Sixty made-up encoders on all 72 cells."""
     out = tmp_path_factory.mktemp("study")
     write_study(out, [*registry.roster(), *ODD_NAMES, "hf:c", "hf:d", "hf:e"], Protocol())
-    collect(study_of(out, "thresholds"))
+    collect(open_experiment(out, "thresholds"))
     return out
 
 

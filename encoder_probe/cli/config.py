@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from hydra import compose, initialize_config_module
@@ -63,7 +64,7 @@ def hydra_session(defaults: Mapping[str, Any]) -> Iterator[None]:
     """`defaults` has every setting, by its dotted key. conf/config.yaml starts from them."""
     node = OmegaConf.create()
     for key, value in defaults.items():
-        OmegaConf.update(node, key, value)
+        OmegaConf.update(node, key, str(value) if isinstance(value, Path) else value)
     ConfigStore.instance().store("setting_defaults", node)
     with initialize_config_module("encoder_probe.conf", job_name="encoder_probe", version_base="1.3"):
         try:

@@ -15,7 +15,7 @@ from encoder_probe.experiments.thresholds.config import ThresholdSettings
 from encoder_probe.models import cuda, hub
 from encoder_probe.models.devices import choose_device, device_name
 from encoder_probe.runner.cluster import Launcher
-from encoder_probe.runner.driver import open_experiment
+from encoder_probe.runner.driver import configured
 
 Fetchers = Mapping[str, Callable[[], object]]
 # A check yields lines for the user, and raises ProbeError with the cause and what to do.
@@ -55,7 +55,7 @@ def _check_space(folder: Path, needed: float, advice: str) -> str:
 def _disk(settings: ThresholdSettings) -> Lines:
     yield _check_space(settings.out, _STUDY_BYTES, "Free some space, or choose another out.")
     if settings.encoder:
-        experiment = open_experiment(settings.model_copy(update={"stage": "thresholds"}))  # refuses as a sweep would
+        experiment = configured(settings.model_copy(update={"stage": "thresholds"}))  # refuses as a sweep would
         if not settings.redo:
             yield f"{sum(map(experiment.is_done, settings.encoder))} of {len(settings.encoder)} encoders are done there"
 

@@ -10,9 +10,9 @@ from pydantic.fields import FieldInfo
 from encoder_probe.console import say
 from encoder_probe.errors import ProbeError, describe, one_of
 from encoder_probe.experiments import EXPERIMENTS, settings_class
-from encoder_probe.models.hub import without_hub_kernels
 
 MAINTENANCE_COMMANDS = ("doctor", "status", "fetch", "collect", "report", "list_layers")  # in cli.maintenance
+_ENVIRONMENT = {"USE_HUB_KERNELS": "NO", "HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}
 _EXAMPLES = """examples:
   python -m encoder_probe +sweep=quick
   python -m encoder_probe +sweep=all +cluster=slurm hydra.launcher.partition=gpu
@@ -29,8 +29,9 @@ def _settings_help() -> str:
     lines = [f"experiments: {', '.join(EXPERIMENTS)}", f"commands: {', '.join(MAINTENANCE_COMMANDS)}"]
     lines.append("\nsettings and their defaults:")
     for key, field in all_fields().items():
-        default = json.dumps(field.default).replace('"', "")
-        lines.append(f"  {f'{key}: {default}':34} {field.description or ''}".rstrip())
+        default = json.dumps(field.default, default=str).replace('"', "")
+        about = "".join(item for item in field.metadata if isinstance(item, str))
+        lines.append(f"  {f'{key}: {default}':34} {about}".rstrip())
     return "\n".join(lines)
 
 
@@ -78,11 +79,11 @@ def main(argv: list[str]) -> int:
     """Returns 0, 1 where a model failed, 2 for bad input, or 130 when interrupted."""
     arguments = _parser().parse_intermixed_args(argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for library in ("HF_HUB", "TRANSFORMERS", "DIFFUSERS"):
-        os.environ.setdefault(f"{library}_VERBOSITY", "error")
+    # Workers and jobs inherit these, so they cover a user's factory too.
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
     try:
-        with without_hub_kernels():  # workers and jobs inherit it, so it covers a user's factory too
-            return _run(arguments)
+        return _run(arguments)
     except (ProbeError, OSError) as error:
         say(f"Error: {describe(error)}", error=True)
         return 2

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from encoder_probe.console import say
 from encoder_probe.errors import ProbeError, describe
-from encoder_probe.experiments import experiment_class, studies_in, study_of
+from encoder_probe.experiments import experiments_in, open_experiment
 from encoder_probe.experiments.plates.config import JudgeOptions
 from encoder_probe.experiments.thresholds.config import ThresholdSettings
 from encoder_probe.experiments.vlm_base.config import Vlms
@@ -17,8 +17,8 @@ from encoder_probe.models.encoders import registry
 from encoder_probe.models.vlm import hf_model
 from encoder_probe.runner import collecting
 from encoder_probe.runner.cluster import Launcher
+from encoder_probe.stage.experiment import Experiment
 from encoder_probe.store.records import Status
-from encoder_probe.store.study import Study
 
 
 class CommandSettings(ThresholdSettings):
@@ -34,13 +34,13 @@ class CommandSettings(ThresholdSettings):
         return {**encoders, **{model.label: partial(hf_model.fetch, model) for model in vlms}}
 
 
-def _existing_studies(out: Path) -> list[Study]:
-    studies = studies_in(out)
-    if not studies:
+def _existing(out: Path) -> list[Experiment]:
+    experiments = experiments_in(out)
+    if not experiments:
         raise ProbeError(f"{out} holds no study. Give the out that the sweep was run with.")
-    for study in studies:
-        study.settings()  # refuses a foreign or newer format
-    return studies
+    for experiment in experiments:
+        experiment.study.settings()  # refuses a foreign or newer format
+    return experiments
 
 
 def _report(out: Path) -> None:
@@ -49,22 +49,22 @@ def _report(out: Path) -> None:
     say(f"Report: {build_report(out)}")
 
 
-def finish(studies: Iterable[Study]) -> bool:
+def finish(experiments: Iterable[Experiment]) -> bool:
     """Collects the cubes and builds the reports. False where there was nothing to collect."""
-    collected = [study.out for study in studies if collecting.collect(study)]
+    collected = [experiment.study.out for experiment in experiments if collecting.collect(experiment)]
     for out in dict.fromkeys(collected):
         _report(out)
     return bool(collected)
 
 
 def collect(settings: CommandSettings, _: Launcher | None) -> int:
-    if not finish(_existing_studies(settings.out)):
+    if not finish(_existing(settings.out)):
         raise ProbeError(f"Nothing in {settings.out} is finished yet.")
     return 0
 
 
 def report(settings: CommandSettings, _: Launcher | None) -> int:
-    if not any(study.cube.exists() for study in _existing_studies(settings.out)):
+    if not any(each.study.cube.exists() for each in _existing(settings.out)):
         raise ProbeError(f"{settings.out} has no cube yet. stage=collect builds it from what is finished.")
     _report(settings.out)
     return 0
@@ -73,12 +73,11 @@ def report(settings: CommandSettings, _: Launcher | None) -> int:
 def status(settings: CommandSettings, _: Launcher | None) -> int:
     """Lists what the study has recorded, and any model that the command names besides."""
     out = settings.out
-    studies = [study_of(out, "thresholds")] if settings.encoder and not studies_in(out) else _existing_studies(out)
-    for study in studies:
-        experiment = experiment_class(study.stage)
-        named = [model.label for model in getattr(settings, experiment.model_key) or ()]
-        statuses = experiment.statuses(study)
-        statuses |= {label: experiment.status(study, label) for label in named if label not in statuses}
+    for experiment in (
+        [open_experiment(out, "thresholds")] if settings.encoder and not experiments_in(out) else _existing(out)
+    ):
+        study, named = experiment.study, [model.label for model in getattr(settings, experiment.model_key) or ()]
+        statuses = experiment.statuses() | {label: experiment.status(label) for label in named}
         counts = Counter(each.state for each in statuses.values())
         say(f"{study.stage}: " + ", ".join(f"{counts[s]} {s}" for s in ("done", "running", "failed", "missing")))
         collecting.print_statuses(statuses)

@@ -1,6 +1,5 @@
 """Colour vision deficiency, by Machado, Oliveira & Fernandes (2009) at its tabulated severity of 1."""
 
-import warnings
 from functools import cache
 
 import numpy as np
@@ -14,9 +13,7 @@ DEFICIENCIES = {"protan": "Protanomaly", "deutan": "Deuteranomaly", "tritan": "T
 @cache
 def machado_matrix(deficiency: str) -> Floats:
     """Acts on linear sRGB."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        from colour.blindness import CVD_MATRICES_MACHADO2010
+    from colour.blindness import CVD_MATRICES_MACHADO2010
 
     return np.asarray(CVD_MATRICES_MACHADO2010[DEFICIENCIES[deficiency]][1.0])
 

@@ -5,11 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from encoder_probe.color.spaces import Floats, to_polar
-
-
-def _channels(array: ArrayLike) -> Floats:
-    return np.moveaxis(np.asarray(array, dtype=float), -1, 0)
+from encoder_probe.color.spaces import Floats, channels, to_polar
 
 
 def _chroma_weight(chroma: Floats) -> Floats:
@@ -18,7 +14,7 @@ def _chroma_weight(chroma: Floats) -> Floats:
 
 def ciede2000(reference: ArrayLike, sample: ArrayLike) -> Floats:
     """ΔE00 with unit weights, after Sharma, Wu & Dalal (2005)."""
-    (l1, a1, b1), (l2, a2, b2) = _channels(reference), _channels(sample)
+    (l1, a1, b1), (l2, a2, b2) = channels(reference), channels(sample)
     stretch = 1.5 - 0.5 * _chroma_weight((np.hypot(a1, b1) + np.hypot(a2, b2)) / 2)
     c1, c2 = np.hypot(stretch * a1, b1), np.hypot(stretch * a2, b2)
     h1 = np.degrees(np.arctan2(b1, stretch * a1)) % 360
@@ -46,7 +42,7 @@ def ciede2000(reference: ArrayLike, sample: ArrayLike) -> Floats:
 
 def cie94(reference: ArrayLike, sample: ArrayLike) -> Floats:
     """ΔE94 with the graphic-arts weights. Not symmetric: the reference's chroma sets the weights."""
-    (l1, c1, h1), (l2, c2, h2) = _channels(to_polar(reference)), _channels(to_polar(sample))
+    (l1, c1, h1), (l2, c2, h2) = channels(to_polar(reference)), channels(to_polar(sample))
     dh = 2 * np.sqrt(c1 * c2) * np.sin(np.radians(h2 - h1) / 2)
     return np.sqrt((l2 - l1) ** 2 + ((c2 - c1) / (1 + 0.045 * c1)) ** 2 + (dh / (1 + 0.015 * c1)) ** 2)
 

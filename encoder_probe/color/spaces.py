@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 
-_WHITE = np.array([0.3127, 0.3290, 1 - 0.3127 - 0.3290]) / 0.3290
+D65 = np.array([0.3127, 0.3290, 1 - 0.3127 - 0.3290]) / 0.3290
 # IEC 61966-2-1. Its printed inverse is rounded and would not give the same colour back, so we invert.
 _XYZ_TO_LINEAR = np.array([[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]])
 _LINEAR_TO_XYZ = np.linalg.inv(_XYZ_TO_LINEAR)
@@ -30,9 +30,12 @@ _LMS_TO_OKLAB = np.array(
         [0.0259040371, 0.7827717662, -0.8086757660],
     ]
 )
-_BRADFORD = np.array([[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]])
 _SRGB_KNEE = 0.0031308
 _LAB_KNEE = 6 / 29
+
+
+def channels(array: ArrayLike) -> Floats:
+    return np.moveaxis(np.asarray(array, dtype=float), -1, 0)
 
 
 def linear_to_srgb(linear: ArrayLike) -> Floats:
@@ -54,24 +57,18 @@ def xyz_to_srgb(xyz: ArrayLike) -> Floats:
     return linear_to_srgb(np.asarray(xyz, dtype=float) @ _XYZ_TO_LINEAR.T)
 
 
-def bradford_to_d65(xyz: ArrayLike, white: ArrayLike) -> Floats:
-    """XYZ seen under `white` to the XYZ that looks the same under D65."""
-    gains = (_BRADFORD @ _WHITE) / (_BRADFORD @ np.asarray(white, dtype=float))
-    return (np.asarray(xyz, dtype=float) @ _BRADFORD.T * gains) @ np.linalg.inv(_BRADFORD).T
-
-
 def lab_to_srgb(lab: ArrayLike) -> Floats:
-    lightness, a, b = np.moveaxis(np.asarray(lab, dtype=float), -1, 0)
+    lightness, a, b = channels(lab)
     fy = (lightness + 16) / 116
     f = np.stack([fy + a / 500, fy, fy - b / 200], axis=-1)
-    xyz = _WHITE * np.where(f > _LAB_KNEE, f**3, 3 * _LAB_KNEE**2 * (f - 4 / 29))
+    xyz = D65 * np.where(f > _LAB_KNEE, f**3, 3 * _LAB_KNEE**2 * (f - 4 / 29))
     return xyz_to_srgb(xyz)
 
 
 def srgb_to_lab(srgb: ArrayLike) -> Floats:
-    ratio = srgb_to_xyz(srgb) / _WHITE
+    ratio = srgb_to_xyz(srgb) / D65
     f = np.where(ratio > _LAB_KNEE**3, np.cbrt(ratio), ratio / (3 * _LAB_KNEE**2) + 4 / 29)
-    fx, fy, fz = np.moveaxis(f, -1, 0)
+    fx, fy, fz = channels(f)
     return np.stack([116 * fy - 16, 500 * (fx - fy), 200 * (fy - fz)], axis=-1)
 
 
@@ -86,8 +83,7 @@ def oklab_to_linear(oklab: ArrayLike) -> Floats:
 
 def srgb_to_cam16ucs(srgb: ArrayLike) -> Floats:
     """J'a'b' with J' in [0, 100], under colour-science's default (sRGB) viewing conditions."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         import colour  # slow to import, and only this space needs it
 
         return np.asarray(colour.XYZ_to_CAM16UCS(srgb_to_xyz(srgb)))
@@ -95,13 +91,13 @@ def srgb_to_cam16ucs(srgb: ArrayLike) -> Floats:
 
 def from_polar(lch: ArrayLike) -> Floats:
     """(L, C, h°) to (L, a, b), for CIELAB or OKLab."""
-    lightness, chroma, hue = np.moveaxis(np.asarray(lch, dtype=float), -1, 0)
+    lightness, chroma, hue = channels(lch)
     return np.stack([lightness, chroma * np.cos(np.radians(hue)), chroma * np.sin(np.radians(hue))], axis=-1)
 
 
 def to_polar(lab: ArrayLike) -> Floats:
     """(L, a, b) to (L, C, h°) with h in [0, 360)."""
-    lightness, a, b = np.moveaxis(np.asarray(lab, dtype=float), -1, 0)
+    lightness, a, b = channels(lab)
     return np.stack([lightness, np.hypot(a, b), np.degrees(np.arctan2(b, a)) % 360], axis=-1)
 
 

@@ -1,8 +1,10 @@
-"""The experiments by name. Each is a folder with its settings, measurement, cube and report section."""
+"""The experiments by name. docs/architecture.md shows how to add one."""
 
+import re
+from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from encoder_probe.stage.config import StageSettings
 from encoder_probe.store.study import Study
@@ -10,34 +12,31 @@ from encoder_probe.store.study import Study
 if TYPE_CHECKING:
     from encoder_probe.stage.experiment import Experiment
 
-
-def _in_folder(name: str, prefix: str) -> tuple[str, str]:
-    return f"{__name__}.{name}.config:{prefix}Settings", f"{__name__}.{name}.experiment:{prefix}Experiment"
-
-
-# The settings class and the experiment class. They are named apart, since --help imports only the first.
+# Each one's settings class. The rest is found beside it, and imported only when needed.
 EXPERIMENTS = {
-    "thresholds": _in_folder("thresholds", "Threshold"),
-    "human": _in_folder("human", "Human"),
-    "layers": _in_folder("layers", "Layer"),
-    "confusions": _in_folder("confusions", "Confusion"),
-    "colorbench": _in_folder("colorbench", "ColorBench"),
-    "plates": _in_folder("plates", "Plates"),
-    "finetune": _in_folder("finetune", "Finetune"),
+    "thresholds": "encoder_probe.experiments.thresholds.config:ThresholdSettings",
+    "human": "encoder_probe.experiments.human.config:HumanSettings",
+    "layers": "encoder_probe.experiments.layers.config:LayerSettings",
+    "confusions": "encoder_probe.experiments.confusions.config:ConfusionSettings",
+    "colorbench": "encoder_probe.experiments.colorbench.config:ColorBenchSettings",
+    "plates": "encoder_probe.experiments.plates.config:PlatesSettings",
+    "finetune": "encoder_probe.experiments.finetune.config:FinetuneSettings",
 }
 
 
-def settings_class(name: str) -> type[StageSettings]:
-    return resolve_name(EXPERIMENTS[name][0])
+def settings_class(stage: str) -> type[StageSettings]:
+    return resolve_name(EXPERIMENTS[stage])
 
 
-def experiment_class(name: str) -> type["Experiment"]:
-    return resolve_name(EXPERIMENTS[name][1])
+def part(stage: str, name: str) -> Any:
+    """The module `measure`, `cube` or `section` beside an experiment's config.py, or else its one file."""
+    return import_module(re.sub(r"\.config$", f".{name}", settings_class(stage).__module__))
 
 
-def study_of(out: Path, name: str) -> Study:
-    return Study(out, name, defaults=settings_class(name)().shared())
+def open_experiment(out: Path, stage: str) -> "Experiment":
+    defaults = settings_class(stage)()
+    return resolve_name(defaults.experiment)(Study(out, stage, defaults.shared()))
 
 
-def studies_in(out: Path) -> list[Study]:
-    return [study_of(out, name) for name in EXPERIMENTS if Study(out, name).exists()]
+def experiments_in(out: Path) -> list["Experiment"]:
+    return [open_experiment(out, stage) for stage in EXPERIMENTS if Study(out, stage).exists()]

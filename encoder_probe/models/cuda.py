@@ -28,7 +28,7 @@ def listed_gpus() -> list[Gpu]:
         lines = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30).stdout.splitlines()
     except (OSError, subprocess.SubprocessError):
         return []
-    return [Gpu(*(part.strip() for part in line.rpartition(",")[::2])) for line in lines if line.strip()]
+    return [Gpu(*line.rsplit(", ", 1)) for line in lines if ", " in line]
 
 
 def _install(cuda: int) -> str:

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 from encoder_probe.errors import ProbeError, WeightsUnavailable, describe
 
@@ -87,14 +88,11 @@ def _download(repo: str, names: Sequence[str]) -> Path:
     name = next((name for name in names if name in listed), None)
     if name is None:
         raise WeightsUnavailable(f"Weights missing: {repo} on the hub has none of {', '.join(names)}.")
-    place = Path(name).parent
+    beside = [each for each in listed if Path(each).parent == Path(name).parent and each.endswith(_SMALL_FILES)]
     # The weights come last, so a cache that has them has the rest.
-    for small in listed:
-        if Path(small).parent == place and small.endswith(_SMALL_FILES):
-            hf_hub_download(repo, small)
-    weights = Path(hf_hub_download(repo, name))
+    *_, weights = (Path(hf_hub_download(repo, each)) for each in (*beside, name))
     for shard in _shards(weights):
-        hf_hub_download(repo, (place / shard).as_posix())
+        hf_hub_download(repo, (Path(name).parent / shard).as_posix())
     return weights.parents[len(Path(name).parts) - 1]
 
 
@@ -153,27 +151,15 @@ def _from_hub(repo: str, weights: Sequence[str], needs: Sequence[Sequence[str]])
 
 
 @contextmanager
-def without_hub_kernels() -> Iterator[None]:
-    """On CUDA, transformers would download kernels, which stage=fetch cannot foresee. The user's own choice stands."""
-    is_ours = "USE_HUB_KERNELS" not in os.environ
-    os.environ.setdefault("USE_HUB_KERNELS", "NO")
-    try:
-        yield
-    finally:
-        if is_ours:
-            del os.environ["USE_HUB_KERNELS"]
-
-
-@contextmanager
 def transformers_loading(name: str, trust_remote_code: bool) -> Iterator[dict[str, bool]]:
     """Gives the keyword for `from_pretrained`, and rewords a refusal to run the model's own code."""
     from transformers.utils import logging
 
-    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
-    logging.disable_progress_bar()
     try:
-        with without_hub_kernels():
+        # On CUDA it would download kernels, which stage=fetch cannot foresee. The user's own choice stands.
+        with mock.patch.dict(os.environ, {"USE_HUB_KERNELS": "NO"} | dict(os.environ)):
             yield {"trust_remote_code": trust_remote_code}
     except ValueError as error:
         if "trust_remote_code" not in str(error):
@@ -181,8 +167,6 @@ def transformers_loading(name: str, trust_remote_code: bool) -> Iterator[dict[st
         raise ProbeError(f"{name} needs to run its own code. If you trust it, add trust_remote_code=true.") from error
     finally:  # the process may be the user's own
         logging.set_verbosity(verbosity)
-        if had_bars:
-            logging.enable_progress_bar()
 
 
 def refuse_random_weights(missing: Iterable[str]) -> None:

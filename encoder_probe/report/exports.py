@@ -2,7 +2,6 @@
 
 import io
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 
 import matplotlib
@@ -32,41 +31,26 @@ def to_latex(table: pd.DataFrame) -> str:
     return cells.to_latex(index=False, column_format=columns)
 
 
-@dataclass(frozen=True)
-class ShownFigure:
-    name: str
-    uri: str
+def write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as file:
+        file.write(content)
 
 
-@dataclass(frozen=True)
-class ShownTable:
-    name: str
-    frame: pd.DataFrame
+def export_figure(folder: Path, name: str, figure: Figure) -> dict[str, str]:
+    png, pdf = io.BytesIO(), io.BytesIO()
+    # Journals refuse matplotlib's default Type 3 fonts.
+    with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Glyph .* missing")
+        figure.savefig(png, format="png", dpi=min(130, 8000 / figure.get_figheight()))
+        figure.set_layout_engine("none")  # the layout is known now
+        figure.savefig(pdf, format="pdf", dpi=200, metadata={"CreationDate": None})
+    write(folder / f"figures/{name}.png", png.getvalue())
+    write(folder / f"figures/{name}.pdf", pdf.getvalue())
+    return {"name": name, "uri": data_uri(png.getvalue())}
 
 
-@dataclass(frozen=True)
-class Exports:
-    folder: Path
-
-    def write(self, name: str, content: bytes) -> None:
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as file:
-            file.write(content)
-
-    def figure(self, name: str, figure: Figure) -> ShownFigure:
-        png, pdf = io.BytesIO(), io.BytesIO()
-        # Journals refuse matplotlib's default Type 3 fonts.
-        with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message="Glyph .* missing")
-            figure.savefig(png, format="png", dpi=min(130, 8000 / figure.get_figheight()))
-            figure.set_layout_engine("none")  # the layout is known now
-            figure.savefig(pdf, format="pdf", dpi=200, metadata={"CreationDate": None})
-        self.write(f"figures/{name}.png", png.getvalue())
-        self.write(f"figures/{name}.pdf", pdf.getvalue())
-        return ShownFigure(name, data_uri(png.getvalue()))
-
-    def table(self, name: str, frame: pd.DataFrame) -> ShownTable:
-        self.write(f"tables/{name}.csv", to_csv(frame).encode())
-        self.write(f"tables/{name}.tex", to_latex(frame).encode())
-        return ShownTable(name, frame)
+def export_table(folder: Path, name: str, frame: pd.DataFrame) -> dict[str, object]:
+    write(folder / f"tables/{name}.csv", to_csv(frame).encode())
+    write(folder / f"tables/{name}.tex", to_latex(frame).encode())
+    return {"name": name, "frame": frame}

@@ -8,13 +8,13 @@ import jinja2
 from markupsafe import Markup
 
 from encoder_probe.console import show
-from encoder_probe.experiments import experiment_class, studies_in
+from encoder_probe.experiments import experiments_in, part
 from encoder_probe.report.commands import command_line
-from encoder_probe.report.exports import Exports
+from encoder_probe.report.exports import export_figure, export_table, write
+from encoder_probe.stage.experiment import Experiment
 from encoder_probe.store.atomic import clear_scratch
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.locks import locked
-from encoder_probe.store.study import Study
 
 _FILES = resources.files("encoder_probe")
 
@@ -23,41 +23,43 @@ def _asset(name: str) -> Markup:
     return Markup((_FILES / name).read_text(encoding="utf-8"))
 
 
-def _section(study: Study, exports: Exports) -> dict[str, Any]:
-    experiment, cube = experiment_class(study.stage), open_cube(study.cube)
+def _section(experiment: Experiment, folder: Path) -> dict[str, Any]:
+    study, module = experiment.study, part(experiment.study.stage, "section")
+    cube = open_cube(study.cube)
     cube.attrs["protocol"] = study.defaults | cube.attrs["protocol"]
     unfinished = {}
-    for label, status in experiment.statuses(study).items():
+    for label, status in experiment.statuses().items():
         if status.state != "done":
             unfinished[label] = f"{status.state}: {status.detail}"
         elif label not in cube.indexes[experiment.row]:
             unfinished[label] = "finished, but not collected yet (stage=collect)"
-    section, template = experiment.section(study, cube), f"experiments/{study.stage}/section.html"
+    section, template = module.section(experiment, cube), f"experiments/{study.stage}/section.html"
     return section.facts | {
         "name": study.stage,
-        "title": experiment.title,
+        "title": module.TITLE,
         "template": template if (_FILES / template).is_file() else "report/assets/plain_section.html",
+        "cube": cube,
         "protocol": cube.attrs["protocol"],
         "unfinished": unfinished,
-        "figures": {key: exports.figure(section.prefix + key, each) for key, each in section.figures.items()},
-        "tables": {key: exports.table(section.prefix + key, each) for key, each in section.tables.items()},
+        "figures": {key: export_figure(folder, section.prefix + key, each) for key, each in section.figures.items()},
+        "tables": {key: export_table(folder, section.prefix + key, each) for key, each in section.tables.items()},
         "commands": [command_line({"stage": study.stage, **each, "out": "outputs/again"}) for each in section.commands],
     }
 
 
 def build_report(out: Path) -> Path:
-    exports = Exports(out / "report")
-    exports.folder.mkdir(exist_ok=True)
+    folder = out / "report"
+    folder.mkdir(exist_ok=True)
     templates = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset), autoescape=True, undefined=jinja2.StrictUndefined
     )
     templates.filters["show"] = show
-    with locked(exports.folder / ".lock"):
-        for folder in (exports.folder, exports.folder / "figures", exports.folder / "tables"):
-            clear_scratch(folder, "")
-        sections = [_section(study, exports) for study in studies_in(out) if study.cube.exists()]
+    with locked(folder / ".lock"):
+        for each in (folder, folder / "figures", folder / "tables"):
+            clear_scratch(each, "")
+        sections = [_section(each, folder) for each in experiments_in(out) if each.study.cube.exists()]
         page = templates.get_template("report/assets/page.html").render(
             study=out.resolve().name, sections=sections, asset=_asset
         )
-        exports.write("index.html", page.encode())
-    return exports.folder / "index.html"
+        write(folder / "index.html", page.encode())
+    return folder / "index.html"

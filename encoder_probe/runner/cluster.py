@@ -30,7 +30,9 @@ _COMMON = (
 
 
 @dataclass(frozen=True)
-class _ArrayJob:
+class _ArrayJob(submitit.helpers.Checkpointable):
+    """submitit requeues only a Checkpointable."""
+
     tasks: list[Task]
     finish: Callable[[], object]
     environment: dict[str, str]
@@ -41,10 +43,6 @@ class _ArrayJob:
         # The last task collects, in case the user has logged out.
         if all(task.status().state in ("done", "failed") for task in self.tasks):
             self.finish()
-
-    def checkpoint(self, index: int) -> submitit.helpers.DelayedSubmission:
-        """submitit requeues only a job that has this method."""
-        return submitit.helpers.DelayedSubmission(self, index)
 
 
 def _in_queue(job: str) -> bool:

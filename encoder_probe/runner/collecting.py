@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from encoder_probe.console import print_frame, say
-from encoder_probe.experiments import experiment_class
+from encoder_probe.experiments import part
+from encoder_probe.stage.experiment import Experiment
 from encoder_probe.store.locks import locked
 from encoder_probe.store.records import Status
-from encoder_probe.store.study import Study
 
 
 def print_statuses(statuses: Mapping[str, Status], *, error: bool = False) -> None:
@@ -14,21 +14,20 @@ def print_statuses(statuses: Mapping[str, Status], *, error: bool = False) -> No
         say(f"  {status.state:8} {label}" + (f": {status.detail}" if status.detail else ""), error=error)
 
 
-def collect(study: Study) -> bool:
+def collect(experiment: Experiment) -> bool:
     """False where there was nothing to collect."""
     from encoder_probe.store.cubes import write_cube
 
-    experiment = experiment_class(study.stage)
+    study = experiment.study
     study.parts.mkdir(parents=True, exist_ok=True)
     with locked(study.parts / "cube.lock"):
-        if (cube := experiment.collect(study)) is not None:
-            cube.attrs["stimuli_sha256"] = experiment.stimuli_hash(study)
+        if (cube := experiment.collect()) is not None:
+            cube.attrs["stimuli_sha256"] = experiment.stimuli_hash()
             study.pin_stimuli(cube.attrs["stimuli_sha256"])
             write_cube(cube, study.cube)
-            print_frame(experiment.summary(cube))
-    if unfinished := {label: each for label, each in experiment.statuses(study).items() if each.state != "done"}:
+            print_frame(part(study.stage, "section").summary(cube))
+            say(f"Cube: {study.cube}")
+    if unfinished := {label: each for label, each in experiment.statuses().items() if each.state != "done"}:
         say(f"Not finished in {study.out} ({study.stage}):", error=True)
         print_statuses(unfinished, error=True)
-    if cube is not None:
-        say(f"Cube: {study.cube}")
     return cube is not None

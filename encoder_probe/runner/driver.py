@@ -7,7 +7,7 @@ from functools import partial
 
 from encoder_probe.console import say
 from encoder_probe.errors import ProbeError
-from encoder_probe.experiments import experiment_class, study_of
+from encoder_probe.experiments import open_experiment
 from encoder_probe.runner.cluster import Launcher
 from encoder_probe.runner.local import LocalPool
 from encoder_probe.runner.task import Task
@@ -16,8 +16,8 @@ from encoder_probe.stage.experiment import Experiment
 from encoder_probe.store.study import Study
 
 
-def open_experiment(settings: StageSettings) -> Experiment:
-    return experiment_class(settings.stage)(study_of(settings.out, settings.stage), settings)
+def configured(settings: StageSettings) -> Experiment:
+    return open_experiment(settings.out, settings.stage).configure(settings)
 
 
 def _check_one_protocol_each(experiments: Sequence[Experiment]) -> None:
@@ -37,7 +37,7 @@ def _run_one(tasks: list[Task], index: int) -> int:
     experiment, study = tasks[index].experiment, tasks[index].experiment.study
     study.pin(experiment.shared)
     tasks[index].is_done()  # a refusal is bad input, and no failure of the task
-    study.pin_stimuli(experiment.stimuli_hash(study))
+    study.pin_stimuli(experiment.stimuli_hash())
     return 0 if tasks[index].run_in_array() else 1
 
 
@@ -52,22 +52,23 @@ def _record_tasks(tasks: list[Task]) -> list[Task]:
 
 def _run_light(tasks: list[Task]) -> None:
     """On this machine, which may have no GPU. They take seconds, and an array task would hold a GPU for each."""
-    settings = {task.experiment: task.experiment.settings.model_copy(update={"device": "cpu"}) for task in tasks}
-    on_cpu = {experiment: open_experiment(each) for experiment, each in settings.items()}
+    on_cpu = [
+        Task(configured(task.experiment.settings.model_copy(update={"device": "cpu"})), task.model) for task in tasks
+    ]
     with redirect_stdout(sys.stderr):  # a script reads the plan
-        LocalPool([Task(on_cpu[task.experiment], task.model) for task in tasks]).run()
+        LocalPool(on_cpu).run()
 
 
 def run_sweep(
     variants: Sequence[StageSettings],
     launcher: Launcher | None,
-    finish: Callable[[list[Study]], object],
+    finish: Callable[[list[Experiment]], object],
     *,
     plan_only: bool,
     baselines_here: bool,
 ) -> int:
     """The exit code. `finish` collects and reports, here and in an array's last task."""
-    experiments = list(map(open_experiment, variants))
+    experiments = list(map(configured, variants))
     _check_one_protocol_each(experiments)
     tasks = [Task(experiment, model) for experiment in experiments for model in experiment.models]
     if variants[0].array_task is not None:
@@ -78,7 +79,7 @@ def run_sweep(
     for experiment in experiments:
         experiment.study.pin(experiment.shared)
         experiment.prepare()
-        experiment.study.pin_stimuli(experiment.stimuli_hash(experiment.study))
+        experiment.study.pin_stimuli(experiment.stimuli_hash())
     left = queued = _record_tasks(tasks)
     if baselines_here or (launcher and not plan_only):
         queued = [task for task in left if not task.experiment.is_light(task.model)]
@@ -90,7 +91,7 @@ def run_sweep(
         return 0
     if len(left) < len(tasks):
         say(f"{len(tasks) - len(left)} of {len(tasks)} already done.")
-    finish_all = partial(finish, list(dict.fromkeys(experiment.study for experiment in experiments)))
+    finish_all = partial(finish, list({experiment.study: experiment for experiment in experiments}.values()))
     if queued and launcher:
         launcher.run(queued, finish_all)
     else:

@@ -7,6 +7,7 @@ from collections import deque
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from rich.markup import escape
 from rich.progress import TaskID
 
 from encoder_probe.console import progress_bars, say
@@ -70,7 +71,7 @@ class LocalPool:
     def _assign_next(self, idle: _Worker) -> None:
         idle.task = self._queue.popleft() if self._queue else None
         if idle.task:
-            idle.bar = self._bars.add_task(idle.task.model.label, total=None)
+            idle.bar = self._bars.add_task(escape(idle.task.model.label), total=None)
             idle.pipe.send(idle.task)
 
     def _handle_message(self, sender: _Worker) -> None:

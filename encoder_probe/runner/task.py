@@ -45,7 +45,7 @@ class Task:
         return self.experiment.is_done(self.model)
 
     def status(self) -> Status:
-        return self.experiment.status(self.experiment.study, self.model.label)
+        return self.experiment.status(self.model.label)
 
     def run(self, monitor: Monitor) -> Failure | None:
         study, label = self.experiment.study, self.model.label

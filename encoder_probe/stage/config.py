@@ -1,22 +1,21 @@
 """The settings that every stage has."""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, StrictBool
+from pydantic import StrictBool
 
 from encoder_probe.settings import Settings, UserPath, number, whole
 
 
 class StageSettings(Settings):
-    stage: str = Field("thresholds", description="an experiment or a command, as listed above")
-    out: UserPath = Field(
-        "outputs/study", description="the study's folder; the same command again resumes", validate_default=True
-    )
-    redo: StrictBool = Field(False, description="measure the named encoders again, though `out` has them")
+    experiment: ClassVar[str]  # MODULE:CLASS of the Experiment that runs it
+
+    stage: Annotated[str, "an experiment or a command, as listed above"] = "thresholds"
+    out: Annotated[UserPath, "the study's folder; the same command again resumes"] = Path("outputs/study")
+    redo: Annotated[StrictBool, "measure the named encoders again, though `out` has them"] = False
     checkpoint_seconds: Annotated[float, number(0, 3600)] = 20
-    array_task: Annotated[int, whole(0, 10**6)] | None = Field(
-        None, description="run only this task of the sweep, as numbered by --plan"
-    )
+    array_task: Annotated[int | None, whole(0, 10**6), "run only this task of the sweep, as numbered by --plan"] = None
 
     def shared(self) -> dict[str, Any]:
         """What all the models of a study must have in common, as JSON. A key that a study lacks takes its default."""

@@ -3,9 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from encoder_probe.errors import ProbeError
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.stage.config import StageSettings
 from encoder_probe.stage.monitor import Monitor
@@ -17,8 +16,6 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-S = TypeVar("S", bound=StageSettings, covariant=True)
-
 
 @dataclass
 class Section:
@@ -27,29 +24,34 @@ class Section:
     figures: dict[str, "Figure"]
     tables: dict[str, "pd.DataFrame"]
     commands: Sequence[Mapping[str, object]]  # the settings that reproduce the study
-    facts: dict[str, Any] = field(default_factory=dict)  # for the experiment's section.html
+    facts: dict[str, Any] = field(default_factory=dict)  # for the experiment's section.html, besides the cube
     prefix: str = ""
 
 
-class Experiment(ABC, Generic[S]):
-    """Measures models one by one. Subclass it through EncoderExperiment or VlmExperiment, which fill most of it.
+class Experiment(ABC):
+    """One stage of one study. EncoderExperiment and VlmExperiment fill it in.
 
-    Instances are pickled into workers and SLURM jobs, and only `run` may import torch. The class methods serve
-    commands that have nothing but the stored study.
+    It is pickled into workers and SLURM jobs, and only `run` may import torch. Status, collecting and the report
+    never `configure` it, so they go by what is stored and cannot use a setting by mistake.
     """
 
-    title: ClassVar[str]
     model_key: ClassVar[str]  # the setting that names the models
     row: ClassVar[str]  # the cube's dimension for them
-    no_model_error: ClassVar[str]  # empty where there is work to do without one
+    models: Sequence[ModelSpec]
 
-    def __init__(self, study: Study, settings: S) -> None:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+
+    def configure(self, settings: StageSettings) -> Self:
+        self.settings: Any = settings
+        self.shared, self.models = settings.shared(), getattr(settings, self.model_key) or ()
+        self.study.check(self.shared)
+        self.check()
+        return self
+
+    @abstractmethod
+    def check(self) -> None:
         """Refuses what it cannot run, and writes nothing."""
-        self.study, self.settings, self.shared = study, settings, settings.shared()
-        self.models: Sequence[ModelSpec] = getattr(settings, self.model_key) or ()
-        if not self.models and self.no_model_error:
-            raise ProbeError(self.no_model_error)
-        study.check(self.shared)
 
     @abstractmethod
     def prepare(self) -> None:
@@ -64,42 +66,26 @@ class Experiment(ABC, Generic[S]):
         """Does what is left. The caller holds the task's lock."""
 
     def uses_gpu(self, model: ModelSpec) -> bool:
-        return False
+        return self.settings.device != "cpu" and model.backend not in ("baseline", "openai")
 
     def is_light(self, model: ModelSpec) -> bool:
         """Whether it takes only seconds of a CPU, and so needs no job on a cluster."""
-        return False
+        return model.is_baseline and self.row == "encoder"
 
-    @classmethod
-    def stimuli_hash(cls, study: Study) -> str:
+    @abstractmethod
+    def stimuli_hash(self) -> str:
         """Of what the models are shown. A study records it, and refuses to go on if it ever comes out otherwise."""
-        return ""
 
-    @classmethod
     @abstractmethod
-    def has_result(cls, study: Study, label: str) -> bool: ...
+    def has_result(self, label: str) -> bool: ...
 
-    @classmethod
     @abstractmethod
-    def collect(cls, study: Study) -> "xr.Dataset | None":
+    def collect(self) -> "xr.Dataset | None":
         """The cube of what is finished, if anything is."""
 
-    @classmethod
-    @abstractmethod
-    def summary(cls, cube: "xr.Dataset") -> "pd.DataFrame":
-        """The table that ends a sweep."""
+    def status(self, label: str) -> Status:
+        record = Record(self.study, label)
+        return Status("done") if record.state != "outdated" and self.has_result(label) else record.status()
 
-    @classmethod
-    @abstractmethod
-    def section(cls, study: Study, cube: "xr.Dataset") -> Section: ...
-
-    @classmethod
-    def status(cls, study: Study, label: str) -> Status:
-        record = Record(study, label)
-        if record.read().get("state") != "outdated" and cls.has_result(study, label):
-            return Status("done")
-        return record.status()
-
-    @classmethod
-    def statuses(cls, study: Study) -> dict[str, Status]:
-        return {label: cls.status(study, label) for label in recorded_labels(study)}
+    def statuses(self) -> dict[str, Status]:
+        return {label: self.status(label) for label in recorded_labels(self.study)}

@@ -10,7 +10,6 @@ from encoder_probe.color.difference import FORMULAS
 from encoder_probe.color.spaces import Floats, from_polar, lab_to_srgb
 from encoder_probe.errors import ProbeError
 from encoder_probe.stimuli.protocol import Protocol
-from encoder_probe.store.result import array_hash
 
 _DRAW = 4096
 _FURTHEST_BOUNDARY = 512.0
@@ -30,10 +29,6 @@ class Stimuli:
     @property
     def inside(self) -> NDArray[np.bool_]:
         return self.delta_e <= self.protocol.threshold
-
-    @property
-    def sha256(self) -> str:
-        return array_hash(self.reference_srgb, self.srgb, self.inside)
 
     def take(self, cells: list[int]) -> "Stimuli":
         arrays = (self.reference_lab, self.lab, self.delta_e, self.reference_srgb, self.srgb)

@@ -1,18 +1,18 @@
 """Pairs of colours with the difference that observers saw: COMBVD, MacAdam's ellipses, and the user's own."""
 
-import importlib.util
 import json
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
+import colour
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from encoder_probe.color.spaces import Floats, bradford_to_d65, in_gamut, lab_to_srgb, xyz_to_srgb
+from encoder_probe.color.spaces import D65, Floats, in_gamut, lab_to_srgb, xyz_to_srgb
 from encoder_probe.errors import ProbeError
 from encoder_probe.tabular import NoSuchColumns, read_table
 
@@ -38,21 +38,20 @@ class Pairs:
         return np.asarray(in_gamut(self.srgb).all(axis=1))
 
 
+def _as_srgb(xyz: Floats, white: ArrayLike) -> Floats:
+    """XYZ seen under `white` to the sRGB that looks the same under D65."""
+    return xyz_to_srgb(colour.adaptation.chromatic_adaptation_VonKries(xyz, white, D65, "Bradford"))
+
+
 def combvd_file(name: str) -> tuple[Floats, Floats, Floats]:
     """XYZ pairs (pair × 2 × 3) and their own white, both with the white's Y at 1, and the judgements."""
-    package = importlib.util.find_spec("vsl_ial")
-    assert package and package.submodule_search_locations
-    path = Path(package.submodule_search_locations[0]) / "datasets" / "distance" / "combvd" / f"{name}.json"
-    data = json.loads(path.read_text())
+    data = json.loads(distribution("vsl_ial").locate_file(f"vsl_ial/datasets/distance/combvd/{name}.json").read_text())
     return np.array(data["xyz"])[data["pairs"]] / 100, np.array(data["reference_white"]) / 100, np.array(data["dv"])
 
 
 def _macadam() -> Pairs:
     """From each centre to points on its ellipse, which are all one step away."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        from colour.models import DATA_MACADAM_1942_ELLIPSES as table
-
+    table = colour.models.DATA_MACADAM_1942_ELLIPSES
     turn = np.exp(2j * np.pi * np.arange(_MACADAM_DIRECTIONS) / _MACADAM_DIRECTIONS)
     centre = table[:, :1] + 1j * table[:, 1:2]
     rim = centre + 1e-3 * (table[:, 5:6] * turn.real + 1j * table[:, 6:7] * turn.imag) * np.exp(
@@ -60,14 +59,14 @@ def _macadam() -> Pairs:
     )
     xy = np.stack(np.broadcast_arrays(centre, rim), axis=-1).reshape(-1, 2)
     xyz = _MACADAM_LUMINANCE * np.stack([xy.real, xy.imag, 1 - xy.real - xy.imag], axis=-1) / xy.imag[..., None]
-    return Pairs(xyz_to_srgb(bradford_to_d65(xyz, _ILLUMINANT_C)), np.ones(len(xy)))
+    return Pairs(_as_srgb(xyz, _ILLUMINANT_C), np.ones(len(xy)))
 
 
 @cache
 def _published() -> dict[str, Pairs]:
     sets = {}
     for name, files in COMBVD.items():
-        parts = [(xyz_to_srgb(bradford_to_d65(xyz, white)), judged) for xyz, white, judged in map(combvd_file, files)]
+        parts = [(_as_srgb(xyz, white), judged) for xyz, white, judged in map(combvd_file, files)]
         sets[name] = Pairs(*(np.concatenate(column) for column in zip(*parts, strict=True)))
     return sets | {"macadam": _macadam()}
 

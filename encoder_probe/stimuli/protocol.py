@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, model_validator
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.settings import Many, Seed, Settings, choice, number, whole
@@ -16,23 +16,23 @@ def _distinct(axis: tuple[float, ...]) -> tuple[float, ...]:
     # Modulo 360 makes hues 0 and 360 the same, and leaves every allowed chroma as it is.
     if len({value % 360 for value in axis}) < len(axis):
         raise ValueError(" holds the same value twice, which would count its cells twice.")
-    return axis
+    return tuple(map(abs, axis))  # -0.0 is 0.0
 
 
 class Protocol(Settings):
-    sampling: Annotated[str, choice(("balanced", "uniform"))] = Field(
-        "balanced", description="half inside the region, or uniform over the disc; also protocol=NAME"
-    )
+    sampling: Annotated[
+        str, choice(("balanced", "uniform")), "half inside the region, or uniform over the disc; also protocol=NAME"
+    ] = "balanced"
     hues: Annotated[Many[Annotated[float, number(0, 360)]], AfterValidator(_distinct)] = tuple(range(0, 360, 20))
     chromas: Annotated[Many[Annotated[float, number(0, 200)]], AfterValidator(_distinct)] = (5, 20, 60, 80)
     lightness: Annotated[float, number(0, 100)] = 50
     threshold: Annotated[float, number(0.01, 10)] = 1
-    formula: Annotated[str, choice(("ciede2000", "cie94"))] = Field("ciede2000", description="or cie94")
+    formula: Annotated[str, choice(("ciede2000", "cie94")), "or cie94"] = "ciede2000"
     samples: Annotated[int, whole(2, 20_000)] = 500
-    bits: Annotated[str, choice(("float", "8"))] = Field("float", description="or 8")
-    gamut: Annotated[str, choice(("clip", "extend"))] = Field("clip", description="or extend")
+    bits: Annotated[str, choice(("float", "8")), "or 8"] = "float"
+    gamut: Annotated[str, choice(("clip", "extend")), "or extend"] = "clip"
     seed: Seed = 0
-    scene: Annotated[str, choice(SCENES)] = Field("flat", description="how a colour is drawn")
+    scene: Annotated[str, choice(SCENES), "how a colour is drawn"] = "flat"
 
     @property
     def cells(self) -> int:

@@ -1,6 +1,5 @@
 """What a VLM is asked."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from encoder_probe.errors import ProbeError
+from encoder_probe.hashing import sha256
 
 
 @dataclass(frozen=True)
@@ -25,19 +25,19 @@ class Question:
     def png(self) -> bytes:
         assert self.image is not None
         data = self.image.read_bytes()
-        if self.image_sha256 not in ("", hashlib.sha256(data).hexdigest()):
+        if self.image_sha256 not in ("", sha256(data)):
             raise ProbeError(f"{self.image} is not the image that its manifest lists.")
         return data
 
     @property
     def sha256(self) -> str:
         """Of the image and the prompt."""
-        image = self.image_sha256 or (self.image and hashlib.sha256(self.png()).hexdigest())
-        return hashlib.sha256(f"{image} {self.prompt}".encode(errors="surrogatepass")).hexdigest()
+        image = self.image_sha256 or (self.image and sha256(self.png()))
+        return sha256(f"{image} {self.prompt}")
 
 
 def stable_hash(text: str) -> int:
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8])
+    return int(sha256(text)[:16], 16)
 
 
 def select_evenly(questions: Sequence[Question], limit: int | None) -> list[Question]:

@@ -29,7 +29,10 @@ def open_cube(path: Path) -> xr.Dataset:
         if variable.dtype.kind == "T":  # numpy's string type, which pandas and matplotlib take badly
             cube[name] = variable.astype(object)
     if "encoder" in cube.dims and "precision_setting" not in cube:
-        rows = [precision_facts(row["precision"], row.get("precision_guard", "")) for row in _rows(cube)]
+        rows = [
+            precision_facts(row["precision"], row.get("precision_guard", ""))
+            for row in provenance_by_encoder(cube).values()
+        ]
         cube = _with_provenance(cube, rows)
     return cube
 
@@ -74,14 +77,9 @@ def encoder_cube(
     return _with_provenance(cube, [result.provenance for result in results.values()])
 
 
-def _rows(cube: xr.Dataset) -> list[dict[str, Any]]:
-    names = [name for name in (*cube.coords, *_PRECISION_VARIABLES) if name in cube and name != "encoder"]
-    facts = {str(name): cube[name].values.tolist() for name in names if cube[name].dims == ("encoder",)}
-    return [dict(zip(facts, row, strict=True)) for row in zip(*facts.values(), strict=True)]
-
-
 def provenance_by_encoder(cube: xr.Dataset) -> dict[str, dict[str, Any]]:
-    return dict(zip(cube.encoder.values.tolist(), _rows(cube), strict=True))
+    names = [name for name in (*cube.coords, *_PRECISION_VARIABLES) if name in cube and cube[name].dims == ("encoder",)]
+    return cube[names].to_dataframe().to_dict("index")
 
 
 def write_cube(cube: xr.Dataset, path: Path) -> None:

@@ -34,6 +34,10 @@ class Record:
     def read(self) -> dict[str, Any]:
         return read_json(self.study.file(self.label, ".task.json")) or {}
 
+    @property
+    def state(self) -> str:
+        return self.read().get("state", "")
+
     def update(self, **values: Any) -> None:
         write_json(self.study.file(self.label, ".task.json"), self.read() | {"label": self.label} | values)
 

@@ -1,6 +1,5 @@
 """One encoder's measurement in one stage, finished or not, and its file."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from encoder_probe.hashing import sha256
 from encoder_probe.store.atomic import replacing
 
 Arrays = dict[str, NDArray[Any]]
@@ -19,7 +19,7 @@ RESULT, CHECKPOINT, REDO = ".result.npz", ".checkpoint.npz", ".redo"
 def array_hash(*arrays: ArrayLike) -> str:
     """SHA-256 of the values to five decimals, which hides the last bits in which machines differ."""
     steps = np.concatenate([np.round(1e5 * np.asarray(array, dtype=float)).ravel() for array in arrays])
-    return hashlib.sha256(steps.astype("<i8").tobytes()).hexdigest()
+    return sha256(steps.astype("<i8").tobytes())
 
 
 def precision_facts(precision: str, guard: str) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """Cheap marks of a model's files, which tell without loading it that it has not changed."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+
+from encoder_probe.hashing import sha256
 
 _HASH_UP_TO_BYTES = 1 << 20
 
@@ -12,7 +13,7 @@ def stamp_files(paths: Iterable[Path]) -> dict[str, str]:
     for path in filter(Path.is_file, paths):
         stat = path.stat()
         small = stat.st_size <= _HASH_UP_TO_BYTES
-        mark = hashlib.sha256(path.read_bytes()).hexdigest() if small else f"{stat.st_size} {stat.st_mtime_ns}"
+        mark = sha256(path.read_bytes()) if small else f"{stat.st_size} {stat.st_mtime_ns}"
         stamps[str(path.absolute())] = mark
     return stamps
 

@@ -6,13 +6,13 @@ OUT/parts/STAGE/stimuli.json   the hash of what they are shown
 OUT/parts/STAGE/MODEL.*        each model's task record, lock, checkpoint and result
 """
 
-import hashlib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from encoder_probe.errors import ProbeError
+from encoder_probe.hashing import sha256
 from encoder_probe.store.atomic import read_json, write_json
 
 FORMAT_VERSION = 1
@@ -27,7 +27,7 @@ def check_format(found: object, where: Path) -> None:
 
 def slug(label: str) -> str:
     """A file name for any label; the hash keeps labels apart that differ only in case or punctuation."""
-    return f"{re.sub(r'[^A-Za-z0-9]+', '-', label)[:60].strip('-')}-{hashlib.sha256(label.encode()).hexdigest()[:10]}"
+    return f"{re.sub(r'[^A-Za-z0-9]+', '-', label)[:60].strip('-')}-{sha256(label)[:10]}"
 
 
 @dataclass(frozen=True)

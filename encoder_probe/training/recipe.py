@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated
 
-from pydantic import Field
-
 from encoder_probe.settings import Seed, Settings, choice, number, whole
 from encoder_probe.stimuli.question import Question, stable_hash
 
@@ -14,9 +12,9 @@ TRAIN_SHARE = 0.7
 
 
 class Recipe(Settings):
-    split: Annotated[str, choice(("plate", "answer"))] = Field("plate", description="or answer, to expose memorising")
+    split: Annotated[str, choice(("plate", "answer")), "or answer, to expose memorising"] = "plate"
     epochs: Annotated[int, whole(1, 1000)] = 2
-    max_steps: Annotated[int, whole(1, 10**7)] | None = None
+    max_steps: Annotated[int | None, whole(1, 10**7)] = None
     batch_size: Annotated[int, whole(1, 4096)] = 8
     learning_rate: Annotated[float, number(1e-8, 1)] = 0.0002
     rank: Annotated[int, whole(1, 1024)] = 16

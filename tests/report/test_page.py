@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from encoder_probe import probe, report
-from encoder_probe.experiments.encoder_base.commands import measuring_commands
+from encoder_probe.experiments import open_experiment
 from encoder_probe.experiments.thresholds.section import protocol_settings
 from encoder_probe.report.commands import command_line
 from encoder_probe.report.exports import to_latex
@@ -90,11 +90,13 @@ def settings_of(command, line):
     return yaml.safe_load(command("--cfg", "job", *shlex.split(line)[3:]).text)
 
 
-def test_the_commands_give_back_the_settings_and_every_name(cube, command):
+def test_the_commands_give_back_the_settings_and_every_name(cube, command, tmp_path):
     protocol = Protocol(sampling="uniform", hues=(12.5,), bits=8, seed=3)
     cube.attrs["protocol"] = protocol.to_json()
     solvers = {}
-    for each in measuring_commands(cube, protocol_settings(cube), lambda row: {"solver": row["solver"]}):
+    for each in open_experiment(tmp_path, "thresholds").commands(
+        cube, protocol_settings(cube), lambda row: {"solver": row["solver"]}
+    ):
         settings = settings_of(command, command_line(each))
         assert Protocol.parse(settings["protocol"]) == protocol
         solvers |= dict.fromkeys(settings["encoder"], settings["solver"])

@@ -65,33 +65,19 @@ def paired_changes(answers: pd.DataFrame) -> pd.DataFrame:
             for reading, suffix in READINGS.items():
                 first, second = pairs[f"correct{suffix}_x"], pairs[f"correct{suffix}_y"]
                 change = second - first
-                counts = (len(pairs), int((change > 0).sum()), int((change < 0).sum()))
+                low, high = change_interval(change, pairs.group)
                 rows.append(
-                    (
-                        model,
-                        name,
-                        reading,
-                        *counts,
-                        first.mean(),
-                        second.mean(),
-                        change.mean(),
-                        *change_interval(change, pairs.group),
-                    )
+                    {"model": model, "comparison": name, "reading": reading, "pairs": len(pairs)}
+                    | {"wrong_to_right": (change > 0).sum(), "right_to_wrong": (change < 0).sum()}
+                    | {
+                        "before": first.mean(),
+                        "after": second.mean(),
+                        "change": change.mean(),
+                        "low": low,
+                        "high": high,
+                    }
                 )
-    columns = [
-        "model",
-        "comparison",
-        "reading",
-        "pairs",
-        "wrong_to_right",
-        "right_to_wrong",
-        "before",
-        "after",
-        "change",
-        "low",
-        "high",
-    ]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows)
 
 
 def same_different(answers: pd.DataFrame) -> pd.DataFrame:

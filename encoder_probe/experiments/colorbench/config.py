@@ -12,10 +12,10 @@ from encoder_probe.stimuli.colorbench.families import BLOCK, FAMILIES
 
 
 class ColorBenchOptions(Settings):
-    seed: Seed = Field(0, description="0 gives the published colours")
-    size: Annotated[int, whole(1, 100 * BLOCK)] = Field(BLOCK, description=f"a multiple of {BLOCK}")
-    families: Many[Annotated[str, choice(FAMILIES)]] | None = Field(None, description="a list; null is all twelve")
-    manifest: UserPath | None = Field(None, description="a folder in the original format, to ask exactly its questions")
+    seed: Annotated[Seed, "0 gives the published colours"] = 0
+    size: Annotated[int, whole(1, 100 * BLOCK), f"a multiple of {BLOCK}"] = BLOCK
+    families: Annotated[Many[Annotated[str, choice(FAMILIES)]] | None, "a list; null is all twelve"] = None
+    manifest: Annotated[UserPath | None, "a folder in the original format, to ask exactly its questions"] = None
 
     @model_validator(mode="after")
     def _check_size(self) -> Self:
@@ -33,6 +33,8 @@ class ColorBenchOptions(Settings):
 
 
 class ColorBenchSettings(VlmSettings):
+    experiment = "encoder_probe.experiments.colorbench.experiment:ColorBenchExperiment"
+
     colorbench: ColorBenchOptions = Field(default_factory=ColorBenchOptions)
 
     def shared(self) -> dict[str, Any]:

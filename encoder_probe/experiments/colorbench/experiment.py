@@ -3,13 +3,12 @@
 import math
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from encoder_probe.experiments.colorbench.baselines import BASELINES
 from encoder_probe.experiments.colorbench.config import ColorBenchSettings
 from encoder_probe.experiments.colorbench.grading import BANDS, grade
 from encoder_probe.experiments.vlm_base.experiment import VlmExperiment
-from encoder_probe.stage.experiment import Section
 from encoder_probe.stimuli.colorbench import manifest
 from encoder_probe.stimuli.colorbench.design import numeric_truths
 from encoder_probe.stimuli.colorbench.families import CHOICES, COMPONENTS, FAMILIES, prompt
@@ -17,15 +16,10 @@ from encoder_probe.stimuli.colorbench.generate import write_question_set
 from encoder_probe.stimuli.question import Question
 from encoder_probe.store.atomic import write_json
 from encoder_probe.store.replies import Line
-from encoder_probe.store.study import Study
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import xarray as xr
 
 
-class ColorBenchExperiment(VlmExperiment[ColorBenchSettings]):
-    title = "ColorBench"
+class ColorBenchExperiment(VlmExperiment):
+    settings: ColorBenchSettings
     baselines = BASELINES
 
     def write_questions(self, folder: Path) -> None:
@@ -45,9 +39,8 @@ class ColorBenchExperiment(VlmExperiment[ColorBenchSettings]):
         truths = [entry["groundTruth"] for entry in entries if entry["prompt"] == prompt("rgb", "")]
         return len(entries) == own.size and truths == numeric_truths(own.seed, own.size)
 
-    @classmethod
-    def read_questions(cls, study: Study) -> list[Question]:
-        folder = cls.questions_folder(study)
+    def read_questions(self) -> list[Question]:
+        folder = self.questions_folder()
         return [manifest.to_question(entry, folder) for entry in manifest.read_entries(folder / "manifest.json")]
 
     def select(self, questions: list[Question]) -> list[Question]:
@@ -55,8 +48,7 @@ class ColorBenchExperiment(VlmExperiment[ColorBenchSettings]):
             question for question in questions if question.stratum in (self.settings.colorbench.families or FAMILIES)
         ]
 
-    @classmethod
-    def describe(cls, question: Question) -> dict[str, Any]:
+    def describe(self, question: Question) -> dict[str, Any]:
         entry, family = question.entry, question.stratum
         design, truth = entry["design"], entry["groundTruth"]
         condition = str(design.get("condition", ""))
@@ -75,8 +67,7 @@ class ColorBenchExperiment(VlmExperiment[ColorBenchSettings]):
             "direction": str(design.get("direction", "")),
         }
 
-    @classmethod
-    def grade(cls, study: Study, model: str, answers: list[tuple[Question, Line]]) -> list[dict[str, Any]]:
+    def grade(self, model: str, answers: list[tuple[Question, Line]]) -> list[dict[str, Any]]:
         def variables(question: Question, line: Line) -> dict[str, Any]:
             family, truth = question.stratum, question.entry["groundTruth"]
             strict = grade(family, truth, None if line["truncated"] else line["text"])
@@ -94,17 +85,3 @@ class ColorBenchExperiment(VlmExperiment[ColorBenchSettings]):
             }
 
         return [variables(*answer) for answer in answers]
-
-    @classmethod
-    def summary(cls, cube: "xr.Dataset") -> "pd.DataFrame":
-        from encoder_probe.experiments.colorbench.analysis import by_family
-        from encoder_probe.stats import answered
-
-        table = by_family(answered(cube)).sort_values("model", kind="stable").rename(columns={"accuracy": "strict"})
-        return table[["model", "family", "answered", "strict", "lenient", "valid", "chance"]]
-
-    @classmethod
-    def section(cls, study: Study, cube: "xr.Dataset") -> Section:
-        from encoder_probe.experiments.colorbench.section import section
-
-        return section(study, cube)

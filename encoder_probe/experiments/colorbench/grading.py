@@ -20,7 +20,15 @@ _NO_HUE_BELOW_CHROMA = 0.02
 
 @dataclass(frozen=True)
 class Grade:
-    """None marks what does not apply. An invalid reply is wrong and scores 0."""
+    """The verdict on one reply. None marks what does not apply. An invalid reply is wrong and scores 0.
+
+    Examples
+    --------
+    >>> from encoder_probe.vlm.colorbench import grade
+    >>> verdict = grade("matching", {"choice": "B"}, "the second")
+    >>> verdict.valid, verdict.score, verdict.error
+    (False, 0.0, 'not one JSON value')
+    """
 
     valid: bool
     correct: bool
@@ -84,9 +92,36 @@ def _grade_color(family: str, rgb: Sequence[int], prediction: Prediction) -> Gra
 
 
 def grade(family: str, truth: Mapping[str, Any], reply: str | None, *, lenient: bool = False) -> Grade:
-    """Grades a model's raw text. `truth` is {"choice": "A"} or {"rgb": [r, g, b]}.
+    """Grades a model's raw reply by ColorBench's published rules.
 
-    A numeric estimate is correct within ΔEOK 0.01. `lenient` also reads wrapped JSON and a bare letter.
+    Parameters
+    ----------
+    family
+        One of the twelve, such as "matching" or "oklch".
+    truth
+        {"choice": "A"}, or {"rgb": [r, g, b]} in 8-bit sRGB.
+    reply
+        The model's text. None is invalid.
+    lenient
+        Also read wrapped JSON and a bare letter.
+
+    Returns
+    -------
+    Grade
+        A numeric estimate is correct within ΔEOK 0.01.
+
+    Raises
+    ------
+    ProbeError
+        If the family is unknown, or the truth does not suit it.
+
+    Examples
+    --------
+    >>> from encoder_probe.vlm.colorbench import grade
+    >>> [grade("matching", {"choice": "B"}, "B.", lenient=lenient).correct for lenient in (False, True)]
+    [False, True]
+    >>> round(grade("rgb", {"rgb": [22, 48, 75]}, '{"r": 25, "g": 48, "b": 78}').delta_e_ok, 4)
+    0.0067
     """
     family = one_of("family", family, FAMILIES)
     check_truth(family, truth)

@@ -6,13 +6,13 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.experiments.colorbench import analysis
-from encoder_probe.experiments.colorbench.experiment import ColorBenchExperiment
 from encoder_probe.experiments.vlm_base.accuracy_figures import plot_against, plot_intervals
 from encoder_probe.experiments.vlm_base.browser import browser_data
-from encoder_probe.experiments.vlm_base.commands import asking_commands
+from encoder_probe.experiments.vlm_base.experiment import VlmExperiment
 from encoder_probe.stage.experiment import Section
 from encoder_probe.stats import answered
-from encoder_probe.store.study import Study
+
+TITLE = "ColorBench"
 
 
 def _verdict(row: Any) -> str:
@@ -25,13 +25,20 @@ def _verdict(row: Any) -> str:
     return strict if strict == lenient else f"{strict}; leniently, {lenient}"
 
 
-def section(study: Study, cube: xr.Dataset) -> Section:
+def summary(cube: xr.Dataset) -> pd.DataFrame:
+    table = (
+        analysis.by_family(answered(cube)).sort_values("model", kind="stable").rename(columns={"accuracy": "strict"})
+    )
+    return table[["model", "family", "answered", "strict", "lenient", "valid", "chance"]]
+
+
+def section(experiment: VlmExperiment, cube: xr.Dataset) -> Section:
     answers, protocol = answered(cube), cube.attrs["protocol"]
     families, separations = analysis.by_family(answers), analysis.by_separation(answers)
     # Strict curves say nothing of colour for a model that wraps its JSON.
     reading = "lenient" if (answers.valid != answers.valid_lenient).mean() > 0.05 else "accuracy"
-    curves = separations.assign(panel=separations.family + ": " + separations.axis) if len(separations) else separations
-    curves = curves[curves.groupby("panel").separation.transform("nunique") > 1] if len(curves) else curves
+    curves = separations.assign(panel=separations.family + ": " + separations.axis)
+    curves = curves[curves.groupby("panel").separation.transform("nunique") > 1]
     figures = {"family": plot_intervals(families, "family", 4, "lenient")}
     if len(curves):
         figures["separation"] = plot_against(
@@ -49,8 +56,7 @@ def section(study: Study, cube: xr.Dataset) -> Section:
     }
     own = {f"colorbench.{key}": protocol[key] for key in ("seed", "size")}
     if protocol["manifest"]:
-        own = {"colorbench.manifest": str(ColorBenchExperiment.questions_folder(study))}
-    browser = browser_data(study, ColorBenchExperiment.read_questions(study), answers, _verdict)
+        own = {"colorbench.manifest": str(experiment.questions_folder())}
+    browser = browser_data(experiment, answers, _verdict)
     tables = {key: table for key, table in tables.items() if len(table)}
-    facts = {"asked": cube.sizes["question"], "browser": browser}
-    return Section(figures, tables, asking_commands(study, own), facts, prefix="colorbench_")
+    return Section(figures, tables, experiment.commands(own), {"browser": browser}, prefix="colorbench_")

@@ -4,12 +4,13 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from encoder_probe.errors import ProbeError, require
 from encoder_probe.experiments.encoder_base.config import EncoderSettings
 from encoder_probe.settings import Settings, whole
 
 
 class ConfusionOptions(Settings):
-    steps: Annotated[int, whole(2, 33)] = Field(17, description="of the lattice, along each sRGB channel")
+    steps: Annotated[int, whole(2, 33), "of the lattice, along each sRGB channel"] = 17
     neighbours: Annotated[int, whole(1, 100)] = 8
 
 
@@ -18,3 +19,8 @@ class ConfusionSettings(EncoderSettings):
 
     def shared(self) -> dict[str, Any]:
         return self.confusions.to_json()
+
+    def check(self) -> None:
+        if self.confusions.neighbours >= (colors := self.confusions.steps**3):
+            raise ProbeError(f"confusions.neighbours must be below {colors}, the number of colours on the lattice.")
+        require("faiss", "confusions")

@@ -1,20 +1,26 @@
-"""The cube of neighbours, and what it says."""
+"""The cube of neighbours."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from encoder_probe.color.difference import ciede2000
 from encoder_probe.color.spaces import srgb_to_lab
 from encoder_probe.experiments.confusions.neighbours import human_radius, lattice
 from encoder_probe.store.cubes import encoder_cube
 from encoder_probe.store.result import Result
+from encoder_probe.store.study import Study
 
 
-def build_cube(results: Mapping[str, Result], settings: dict[str, Any]) -> xr.Dataset:
+def stimulus_arrays(shared: Mapping[str, Any]) -> list[ArrayLike]:
+    return [lattice(shared["steps"])]
+
+
+def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:
+    settings = study.settings()
     srgb, reach = lattice(settings["steps"]), human_radius(settings["steps"], settings["neighbours"])
     lab = srgb_to_lab(srgb)
     neighbour, length = (
@@ -36,31 +42,3 @@ def build_cube(results: Mapping[str, Result], settings: dict[str, Any]) -> xr.Da
         "lab": (("color", "channel"), lab),
     }
     return encoder_cube(variables, {}, results, settings)
-
-
-def summary_table(cube: xr.Dataset) -> pd.DataFrame:
-    nearest = cube.delta_e.values[:, :, 0].astype(float)
-    columns = {
-        "encoder": cube.encoder.values,
-        "agreement": cube.agreement.values,
-        "chance": float(cube.chance),
-        "median_delta_e": np.median(nearest, axis=1),
-        "worst_delta_e": nearest.max(axis=1),
-        **{f"axis_{name}": values.round(3) for name, values in zip("Lab", cube.confusion_axis.values.T, strict=True)},
-    }
-    return pd.DataFrame(columns).sort_values("agreement", ascending=False, kind="stable")
-
-
-def worst_pairs(cube: xr.Dataset, count: int) -> pd.DataFrame:
-    """For each encoder, the colours furthest by ΔE00 from their nearest neighbour. No colour shows twice."""
-    codes = [f"#{bytes(color).hex()}" for color in np.round(cube.srgb.values * 255).astype(np.uint8)]
-    rows = []
-    for label, partner, delta_e in zip(
-        cube.encoder.values, cube.neighbour.values[..., 0], cube.delta_e.values[..., 0], strict=True
-    ):
-        used: set[int] = set()
-        for color in np.argsort(-delta_e, kind="stable"):
-            if len(used) < 2 * count and not used & {color, partner[color]}:
-                used |= {color, partner[color]}
-                rows.append((label, codes[color], codes[partner[color]], float(delta_e[color])))
-    return pd.DataFrame(rows, columns=["encoder", "color", "nearest", "delta_e"])

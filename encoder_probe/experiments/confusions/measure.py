@@ -2,25 +2,28 @@
 
 import numpy as np
 
+from encoder_probe.experiments.confusions.config import ConfusionSettings
 from encoder_probe.experiments.confusions.neighbours import lattice, nearest_by_embedding
 from encoder_probe.experiments.encoder_base.pair_measurement import PairMeasurement
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
-from encoder_probe.models.options import EncoderOptions
 from encoder_probe.store.result import Arrays
 
 
 class LatticeMeasurement(PairMeasurement):
     """The pairs that stand for its chords are each colour and the next along red, green or blue, by turns."""
 
-    def __init__(self, spec: ModelSpec, encoder: Encoder, options: EncoderOptions, steps: int, neighbours: int) -> None:
+    def __init__(self, spec: ModelSpec, encoder: Encoder, settings: ConfusionSettings) -> None:
+        steps, self._neighbours = settings.confusions.steps, settings.confusions.neighbours
         color = np.arange(steps**3)
         stride = steps ** (color % 3)
         beside = np.where(color // stride % steps < steps - 1, color + stride, color - stride)
-        super().__init__(spec, encoder, options, lattice(steps), np.stack([color, beside], axis=1))
-        self._neighbours = neighbours
+        super().__init__(spec, encoder, settings, lattice(steps), np.stack([color, beside], axis=1))
 
     def final_arrays(self) -> Arrays:
         on_gpu = self.embedder.device.type == "cuda"
         neighbour, length = nearest_by_embedding(self.points(), self._neighbours, on_gpu=on_gpu)
         return {"neighbour": neighbour, "length": length}
+
+
+start = LatticeMeasurement

@@ -1,15 +1,45 @@
 """The report's section on confusions."""
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from encoder_probe.experiments.confusions.cube import summary_table, worst_pairs
-from encoder_probe.experiments.encoder_base.commands import measuring_commands
+from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
 from encoder_probe.plotting import new_figure, text
 from encoder_probe.stage.experiment import Section
 
+TITLE = "Confusions"
 _PAIRS_SHOWN = 8
+
+
+def summary(cube: xr.Dataset) -> pd.DataFrame:
+    nearest = cube.delta_e.values[:, :, 0].astype(float)
+    columns = {
+        "encoder": cube.encoder.values,
+        "agreement": cube.agreement.values,
+        "chance": float(cube.chance),
+        "median_delta_e": np.median(nearest, axis=1),
+        "worst_delta_e": nearest.max(axis=1),
+        **{f"axis_{name}": values.round(3) for name, values in zip("Lab", cube.confusion_axis.values.T, strict=True)},
+    }
+    return pd.DataFrame(columns).sort_values("agreement", ascending=False, kind="stable")
+
+
+def worst_pairs(cube: xr.Dataset, count: int) -> pd.DataFrame:
+    """For each encoder, the colours furthest by ΔE00 from their nearest neighbour. No colour shows twice."""
+    codes = list(map(to_hex, cube.srgb.values))
+    rows = []
+    for label, partner, delta_e in zip(
+        cube.encoder.values, cube.neighbour.values[..., 0], cube.delta_e.values[..., 0], strict=True
+    ):
+        used: set[int] = set()
+        for color in np.argsort(-delta_e, kind="stable"):
+            if len(used) < 2 * count and not used & {color, partner[color]}:
+                used |= {color, partner[color]}
+                rows.append((label, codes[color], codes[partner[color]], float(delta_e[color])))
+    return pd.DataFrame(rows, columns=["encoder", "color", "nearest", "delta_e"])
 
 
 def plot_swatches(pairs: pd.DataFrame) -> Figure:
@@ -27,10 +57,10 @@ def plot_swatches(pairs: pd.DataFrame) -> Figure:
     return figure
 
 
-def section(cube: xr.Dataset) -> Section:
-    summary = summary_table(cube)
-    pairs = worst_pairs(cube.sel(encoder=list(summary.encoder)), _PAIRS_SHOWN)
-    commands = measuring_commands(cube, {f"confusions.{key}": value for key, value in cube.attrs["protocol"].items()})
+def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
+    table = summary(cube)
+    pairs = worst_pairs(cube.sel(encoder=list(table.encoder)), _PAIRS_SHOWN)
+    commands = experiment.commands(cube, {f"confusions.{key}": value for key, value in cube.attrs["protocol"].items()})
     return Section(
-        {"confusions": plot_swatches(pairs)}, {"confusions_summary": summary, "confusions_worst_pairs": pairs}, commands
+        {"confusions": plot_swatches(pairs)}, {"confusions_summary": table, "confusions_worst_pairs": pairs}, commands
     )

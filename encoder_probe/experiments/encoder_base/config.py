@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.options import EncoderOptions
@@ -17,10 +17,16 @@ def _encoders(value: object) -> list[ModelSpec]:
 
 
 class EncoderSettings(EncoderOptions, StageSettings):
-    encoder: Annotated[tuple[ModelSpec, ...], BeforeValidator(_encoders)] | None = Field(
-        None, description="BACKEND:NAME or a list; `roster` and `baselines` stand for those groups"
-    )
+    experiment = "encoder_probe.experiments.encoder_base.experiment:EncoderExperiment"
+
+    encoder: Annotated[
+        Annotated[tuple[ModelSpec, ...], BeforeValidator(_encoders)] | None,
+        "BACKEND:NAME or a list; `roster` and `baselines` stand for those groups",
+    ] = None
 
     def per_row(self) -> dict[str, Any]:
         """Those that may differ between a study's encoders. The measurement puts them into its provenance."""
         return {}
+
+    def check(self) -> None:
+        """Refuses a run that its settings alone do not rule out, before anything is written."""

@@ -1,20 +1,20 @@
 """What the experiments on encoders share: results on disk, resuming, measuring again, and collecting."""
 
-from abc import abstractmethod
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from encoder_probe.console import say
 from encoder_probe.errors import ModelChanged, ProbeError
+from encoder_probe.experiments import part
 from encoder_probe.experiments.encoder_base import redo
 from encoder_probe.experiments.encoder_base.config import EncoderSettings
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import PLAIN
-from encoder_probe.stage.experiment import Experiment, Section
+from encoder_probe.stage.experiment import Experiment
 from encoder_probe.stage.monitor import Monitor
 from encoder_probe.store.records import Record, recorded_labels
-from encoder_probe.store.result import CHECKPOINT, REDO, RESULT, Arrays, Result
+from encoder_probe.store.result import CHECKPOINT, REDO, RESULT, Result, array_hash
 from encoder_probe.store.stamps import any_changed
 from encoder_probe.store.study import Study
 
@@ -22,9 +22,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from encoder_probe.experiments.encoder_base.measurement import Measurement
-    from encoder_probe.models.encoders.base import Encoder
 
-S = TypeVar("S", bound=EncoderSettings, covariant=True)
 _WAYS_OUT = "Add redo=true to measure it again, or choose another out."
 
 
@@ -38,38 +36,30 @@ def _serves(stored: Mapping[str, Any], precision: str) -> bool:
     return guarded or precision in (stored["precision"], stored["precision_setting"])
 
 
-class EncoderExperiment(Experiment[S]):
-    """A subclass writes `start`, `build_cube` and `summary`."""
+class EncoderExperiment(Experiment):
+    """Runs any experiment whose `measure` part has `start`, and whose `cube` part has `build_cube`."""
 
+    settings: EncoderSettings
     model_key = row = "encoder"
-    no_model_error = "Name what to measure: +sweep=quick, +sweep=all, or encoder=timm:resnet18.a1_in1k."
 
-    def __init__(self, study: Study, settings: S) -> None:
-        super().__init__(study, settings)
-        self._input_sizes = {model: registry.input_size(model, settings) for model in self.models}
-        self._default_row = type(settings)().per_row()
+    def check(self) -> None:
+        if not self.models:
+            raise ProbeError("Name what to measure: +sweep=quick, +sweep=all, or encoder=timm:resnet18.a1_in1k.")
+        self._input_sizes = {model: registry.input_size(model, self.settings) for model in self.models}
+        self.settings.check()
 
-    @abstractmethod
-    def start(self, model: ModelSpec, encoder: "Encoder") -> "Measurement": ...
-
-    @classmethod
-    @abstractmethod
-    def build_cube(cls, study: Study, results: Mapping[str, Result]) -> "xr.Dataset": ...
-
-    @classmethod
-    def arrays_in(cls, row: "xr.Dataset") -> Arrays:
-        """A finished result's arrays, from its row of the cube. By default they have the variables' names."""
-        return {str(name): each.values for name, each in row.data_vars.items() if each.dtype != object}
+    def stimuli_hash(self) -> str:
+        return array_hash(*part(self.study.stage, "cube").stimulus_arrays(self.study.settings()))
 
     def prepare(self) -> None:
         if self.study.cube.exists():
-            self._restore_from_cube(self.study)
+            self._restore_from_cube()
         if self.settings.redo:
             redo.mark_all(self.study, self.models, self.settings)
         for model in self.models if self.settings.precision not in PLAIN else ():
-            stored = finished.provenance if (finished := _finished(self.study, model.label)) else None
-            if stored and stored["precision"] in PLAIN and _serves(stored, self.settings.precision):
-                why = f"was measured in {stored['precision']}, which can put large errors into small distances"
+            earlier, finished = self._stored_work(model)
+            if earlier and finished and (precision := earlier.provenance["precision"]) in PLAIN:
+                why = f"was measured in {precision}, which can put large errors into small distances"
                 say(f"{model.label} {why}. Add redo=true to measure it in centred arithmetic.", error=True)
 
     def _stored_work(self, model: ModelSpec) -> tuple[Result | None, bool]:
@@ -78,7 +68,9 @@ class EncoderExperiment(Experiment[S]):
         earlier = finished or Result.read(self.study.file(model.label, CHECKPOINT))
         if earlier and not model.is_baseline:
             # A cube fills in "" or NaN for a setting that a row lacked.
-            stored = self._default_row | {k: v for k, v in earlier.provenance.items() if v == v and v != ""}
+            stored = type(self.settings)().per_row() | {
+                k: v for k, v in earlier.provenance.items() if v == v and v != ""
+            }
             wanted = self.settings.per_row() | {
                 "precision": stored["precision"]
                 if _serves(stored, self.settings.precision)
@@ -99,17 +91,11 @@ class EncoderExperiment(Experiment[S]):
         earlier, finished = self._stored_work(model)
         return earlier is not None and finished and not any_changed(earlier.stamps)
 
-    def uses_gpu(self, model: ModelSpec) -> bool:
-        return self.settings.device != "cpu" and not model.is_baseline
-
-    def is_light(self, model: ModelSpec) -> bool:
-        return model.is_baseline
-
     def run(self, model: ModelSpec, monitor: Monitor) -> None:
         from encoder_probe.models.devices import choose_device
 
         choose_device(self.settings.device)  # before a long download, not after
-        measurement = self.start(model, registry.load(model, self.settings))
+        measurement = part(self.study.stage, "measure").start(model, registry.load(model, self.settings), self.settings)
         if self.settings.redo:
             redo.mark(self.study, model)
         earlier, finished = self._stored_work(model)
@@ -147,42 +133,61 @@ class EncoderExperiment(Experiment[S]):
             raise
         return measurement.result()
 
-    @classmethod
-    def has_result(cls, study: Study, label: str) -> bool:
-        return _finished(study, label) is not None
+    def has_result(self, label: str) -> bool:
+        return _finished(self.study, label) is not None
 
-    @classmethod
-    def _restore_from_cube(cls, study: Study) -> list[str]:
-        """Writes back every result that the cube has and the parts have lost. Returns the cube's encoders."""
+    def _restore_from_cube(self) -> list[str]:
+        """Writes back every result that the cube has and the parts have lost. Returns the cube's encoders.
+
+        Its arrays then have the names and shapes of the cube's variables, which `build_cube` must accept.
+        """
         from encoder_probe.store.cubes import previous_cube, provenance_by_encoder
 
-        cube = previous_cube(study.cube)
-        if cube is None or study.defaults | cube.attrs["protocol"] != study.settings():
+        cube = previous_cube(self.study.cube)
+        if cube is None or self.study.defaults | cube.attrs["protocol"] != self.study.settings():
             return []
-        rows = cube[[name for name in cube.data_vars if "encoder" in cube[name].dims]]
         for label, provenance in provenance_by_encoder(cube).items():
-            if Result.read(study.file(label, RESULT)) is None:
-                Result(cls.arrays_in(rows.sel(encoder=label)), provenance, {}).save(study.file(label, RESULT))
-            if not Record(study, label).read():
-                Record(study, label).update(state="ended")
+            if Result.read(self.study.file(label, RESULT)) is None:
+                row = {
+                    str(name): each.sel(encoder=label).values for name, each in cube.items() if "encoder" in each.dims
+                }
+                arrays = {name: each.astype(str) if each.dtype == object else each for name, each in row.items()}
+                Result(arrays, provenance, {}).save(self.study.file(label, RESULT))
+            if not Record(self.study, label).state:
+                Record(self.study, label).update(state="ended")
         return list(cube.encoder.values)
 
-    @classmethod
-    def collect(cls, study: Study) -> "xr.Dataset | None":
+    def collect(self) -> "xr.Dataset | None":
         from encoder_probe.store.cubes import stable_order
 
-        previous = cls._restore_from_cube(study)
+        previous = self._restore_from_cube()
         found = {
-            label: result for label in recorded_labels(study) if (result := Result.read(study.file(label, RESULT)))
+            label: result
+            for label in recorded_labels(self.study)
+            if (result := Result.read(self.study.file(label, RESULT)))
         }
         return (
-            cls.build_cube(study, {label: found[label] for label in stable_order(previous, found)}) if found else None
+            part(self.study.stage, "cube").build_cube(
+                self.study, {label: found[label] for label in stable_order(previous, found)}
+            )
+            if found
+            else None
         )
 
-    @classmethod
-    def section(cls, study: Study, cube: "xr.Dataset") -> Section:
-        """The summary. The commands take the shared settings to be the group that is named as the stage."""
-        from encoder_probe.experiments.encoder_base.commands import measuring_commands
+    def commands(
+        self,
+        cube: "xr.Dataset",
+        shared: Mapping[str, object],
+        per_row: Callable[[dict[str, Any]], dict[str, Any]] = lambda _: {},
+    ) -> list[dict[str, object]]:
+        """The settings that reproduce the cube, for each combination that its encoders were run with."""
+        from encoder_probe.store.cubes import provenance_by_encoder
 
-        shared = {f"{study.stage}.{key}": value for key, value in study.settings().items()}
-        return Section({}, {study.stage: cls.summary(cube)}, measuring_commands(cube, shared))
+        groups: dict[str, dict[str, Any]] = {}
+        for label, row in provenance_by_encoder(cube).items():
+            guarded = row["precision_guard"] and row["precision"] not in PLAIN
+            run = per_row(row) | {"precision": row["precision_setting" if guarded else "precision"]}
+            if ModelSpec.parse(label).backend in registry.OPEN_SIZES:
+                run["input_size"] = row["input_size"]
+            groups.setdefault(repr(run), {**shared, "encoder": [], **run})["encoder"].append(label)
+        return list(groups.values())

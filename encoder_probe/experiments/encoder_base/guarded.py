@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from encoder_probe.color.spaces import Floats
+from encoder_probe.errors import describe
 from encoder_probe.experiments.encoder_base.measurement import Measurement
 from encoder_probe.models.devices import fast_half_types
 from encoder_probe.models.encoders import precision_trial
-from encoder_probe.models.encoders.centring import why_unusable
 from encoder_probe.models.encoders.embedder import Colors
 from encoder_probe.models.encoders.guard import Guard
 from encoder_probe.models.options import CENTRED
@@ -110,7 +110,7 @@ class GuardedMeasurement(Measurement):
                     break
                 yield share
         except Exception as error:  # a fault that is the model's own comes again in fp32
-            guard.stop(why_unusable(error))
+            guard.stop(describe(error))
         self.embedder.precision = "fp32"
         guard.check()
         self.forget(~guard.passed)

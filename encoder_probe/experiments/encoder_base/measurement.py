@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,8 @@ from encoder_probe.store.stamps import stamp_files
 
 
 def _versions(spec: ModelSpec) -> str:
-    found = []
-    for name in filter(None, ("encoder_probe", "torch", registry.BACKENDS.get(spec.backend))):
-        try:
-            found.append(f"{name} {version(name)}")
-        except PackageNotFoundError:
-            found.append(f"{name} (not installed)")
-    return ", ".join(found)
+    names = filter(None, ("encoder_probe", "torch", registry.BACKENDS.get(spec.backend)))
+    return ", ".join(f"{name} {version(name)}" for name in names)
 
 
 def _made_with(provenance: dict[str, Any]) -> tuple[str, str, bool]:

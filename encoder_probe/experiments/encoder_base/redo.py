@@ -23,9 +23,7 @@ def mark_all(study: Study, models: Sequence[ModelSpec], settings: EncoderSetting
         (sorted(model.label for model in models), settings.per_row(), settings.precision, settings.input_size)
     )
     # An encoder that fails every time must not keep the others from being measured again.
-    markers = [
-        study.file(model.label, REDO) for model in models if Record(study, model.label).read().get("state") != "failed"
-    ]
+    markers = [study.file(model.label, REDO) for model in models if Record(study, model.label).state != "failed"]
     if any(marker.exists() and marker.read_bytes() == command.encode() for marker in markers):
         say("Going on with the redo that was interrupted.", error=True)
         return

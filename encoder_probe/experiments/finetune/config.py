@@ -9,6 +9,8 @@ from encoder_probe.training.recipe import Recipe
 
 
 class FinetuneSettings(PlateQuestionSettings):
+    experiment = "encoder_probe.experiments.finetune.experiment:FinetuneExperiment"
+
     finetune: Recipe = Field(default_factory=Recipe)
 
     def shared(self) -> dict[str, Any]:

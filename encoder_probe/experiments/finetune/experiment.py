@@ -1,24 +1,20 @@
 """`stage=finetune`: ask the base model the held-out questions, train, and ask the adapter the same."""
 
-import importlib.util
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from encoder_probe.errors import ProbeError
+from encoder_probe.errors import ProbeError, require
 from encoder_probe.experiments.finetune.config import FinetuneSettings
 from encoder_probe.experiments.plates.asking import PlateQuestionExperiment
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.vlm import hf_model
-from encoder_probe.models.vlm.asker import unanswered
-from encoder_probe.stage.experiment import Section
 from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question
 from encoder_probe.store.atomic import read_json
-from encoder_probe.store.replies import Line, read_replies, replies_file
+from encoder_probe.store.replies import Line
 from encoder_probe.store.study import Study, slug
 
 if TYPE_CHECKING:
-    import pandas as pd
     import xarray as xr
 
 TUNED = " + LoRA"  # follows the base model's label in the cube
@@ -29,23 +25,22 @@ def adapter_folder(study: Study, label: str) -> Path:
     return study.out / "adapters" / slug(label)
 
 
-class FinetuneExperiment(PlateQuestionExperiment[FinetuneSettings]):
-    title = "Fine-tuning"
+class FinetuneExperiment(PlateQuestionExperiment):
+    settings: FinetuneSettings
 
-    def __init__(self, study: Study, settings: FinetuneSettings) -> None:
-        Study(study.out, "plates").check(settings.plates.plate_set)
-        super().__init__(study, settings)
+    def check(self) -> None:
+        Study(self.study.out, "plates").check(self.settings.plates.plate_set)
+        super().check()
         for model in self.models:
             if model.backend != "hf" or (Path(model.name) / "adapter_config.json").exists():
                 raise ProbeError(f"Only an hf: base model can be fine-tuned, not {model.label}.")
             # An adapter of another seed's split has been trained on the plates that this one holds out.
-            trained = read_json(adapter_folder(study, model.label) / "training.json") or {}
-            if any(trained.get(key, value) != value for key, value in settings.finetune):
+            trained = read_json(adapter_folder(self.study, model.label) / "training.json") or {}
+            if any(trained.get(key, value) != value for key, value in self.settings.finetune):
                 raise ProbeError(
-                    f"{study.out} has an adapter for {model.label} from another recipe. Choose another out."
+                    f"{self.study.out} has an adapter for {model.label} from another recipe. Choose another out."
                 )
-        if importlib.util.find_spec("peft") is None:
-            raise ProbeError("stage=finetune needs an extra: pip install '.[finetune]'")
+        require("peft", "finetune")
 
     def write_questions(self, folder: Path) -> None:
         Study(self.study.out, "plates").pin(self.settings.plates.plate_set)  # the two stages share one set of plates
@@ -57,9 +52,8 @@ class FinetuneExperiment(PlateQuestionExperiment[FinetuneSettings]):
             raise ProbeError("There are too few plates to split. Raise plates.size, in another out.")
         return super().select(held_out)
 
-    def is_done(self, model: ModelSpec) -> bool:
-        tuned = read_replies(replies_file(self.study, model.label + TUNED))
-        return super().is_done(model) and not unanswered(self.questions(), tuned)
+    def is_complete(self, label: str, ids: list[str], selection: dict[str, Any]) -> bool:
+        return super().is_complete(label, ids, selection) and super().is_complete(label + TUNED, ids, selection)
 
     def run(self, model: ModelSpec, monitor: Monitor) -> None:
         super().run(model, monitor)
@@ -73,33 +67,17 @@ class FinetuneExperiment(PlateQuestionExperiment[FinetuneSettings]):
 
         chat, recipe = hf_model.load(model.name, self.settings), self.settings.finetune
         self.asker(model).check_identity(revision=chat.revision, precision=chat.precision)
-        trainer = Trainer(chat, recipe.divide(self.read_questions(self.study))[0], recipe)
+        trainer = Trainer(chat, recipe.divide(self.read_questions())[0], recipe)
         monitor.note(f"training for {trainer.steps} steps")
         checkpoint = self.study.file(model.label, CHECKPOINT)
         trainer.train(checkpoint, monitor)
         trainer.save_adapter(adapter, model.name, self.settings.processor)
         checkpoint.unlink(missing_ok=True)
 
-    @classmethod
-    def has_result(cls, study: Study, label: str) -> bool:
-        before, after = (read_replies(replies_file(study, name)) for name in (label, label + TUNED))
-        return super().has_result(study, label) and before.keys() <= after.keys()
-
-    @classmethod
-    def build_cube(cls, study: Study, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
+    def build_cube(self, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
         from encoder_probe.store.cubes import column
 
-        cube = super().build_cube(study, replies)
+        cube = super().build_cube(replies)
         bases = [model.removesuffix(TUNED) if model.endswith(TUNED) else "" for model in cube.model.values]
-        adapters = [base and adapter_folder(study, base).relative_to(study.out).as_posix() for base in bases]
+        adapters = [base and adapter_folder(self.study, base).relative_to(self.study.out).as_posix() for base in bases]
         return cube.assign_coords(tuned_from=("model", column(bases)), adapter=("model", column(adapters)))
-
-    @classmethod
-    def summary(cls, cube: "xr.Dataset") -> "pd.DataFrame":
-        return super().summary(cube).join(cube.adapter.to_series().rename("adapter, within out"), on="model")
-
-    @classmethod
-    def section(cls, study: Study, cube: "xr.Dataset") -> Section:
-        from encoder_probe.experiments.finetune.section import section
-
-        return section(study, cube)

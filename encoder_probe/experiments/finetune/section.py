@@ -6,12 +6,14 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from encoder_probe.experiments.plates.section import plate_scores
-from encoder_probe.plotting import PALETTE, legend_below, new_figure, text, tidy
+from encoder_probe.experiments.plates import section as plates
+from encoder_probe.experiments.vlm_base.experiment import VlmExperiment
+from encoder_probe.plotting import PALETTE, finish_figure, new_figure, text
 from encoder_probe.stage.experiment import Section
 from encoder_probe.stats import answered, change_interval
 from encoder_probe.store.atomic import read_json
-from encoder_probe.store.study import Study
+
+TITLE = "Fine-tuning"
 
 
 def before_and_after(answers: pd.DataFrame) -> pd.DataFrame:
@@ -37,14 +39,17 @@ def plot_losses(losses: Mapping[str, Sequence[float]]) -> Figure:
             series.rolling(1 + len(values) // 30, min_periods=1, center=True).mean(), color=color, label=text(model)
         )
     axes.set(xlabel="step", ylabel="loss on answer tokens", ylim=(0, None))
-    tidy(axes)
-    return legend_below(axes, 2)
+    return finish_figure(axes, 2)
 
 
-def section(study: Study, cube: xr.Dataset) -> Section:
-    found = plate_scores(study, cube, study.settings(), change=before_and_after(answered(cube)))
+def summary(cube: xr.Dataset) -> pd.DataFrame:
+    return plates.summary(cube).join(cube.adapter.to_series().rename("adapter, within out"), on="model")
+
+
+def section(experiment: VlmExperiment, cube: xr.Dataset) -> Section:
+    found = plates.plate_scores(experiment, cube, experiment.study.settings(), change=before_and_after(answered(cube)))
     adapters = zip(cube.tuned_from.values, cube.adapter.values, strict=True)
-    notes = {model: read_json(study.out / folder / "training.json") for model, folder in adapters if folder}
+    notes = {model: read_json(experiment.study.out / folder / "training.json") for model, folder in adapters if folder}
     if losses := {model: training["losses"] for model, training in notes.items() if training}:
         found.figures["loss"] = plot_losses(losses)
     return found

@@ -1,26 +1,31 @@
 """The settings of `stage=human`."""
 
-import hashlib
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from encoder_probe.experiments.encoder_base.config import EncoderSettings
-from encoder_probe.settings import Settings, UserPath
+from encoder_probe.hashing import sha256
+from encoder_probe.settings import Settings, as_path
+
+OWN_PAIRS_FILE = "human-own-pairs.json"  # in `out`
+
+
+def _read_pairs(path: object) -> list[list[float]]:
+    from encoder_probe.stimuli.pairs import read_own_pairs
+
+    return read_own_pairs(as_path(path))
 
 
 class HumanOptions(Settings):
-    pairs: UserPath | None = Field(None, description="a CSV of your own colour pairs and judgements")
-
-    def read_pairs(self) -> list[list[float]] | None:
-        from encoder_probe.stimuli.pairs import read_own_pairs
-
-        return read_own_pairs(self.pairs) if self.pairs else None
+    # The file is read here and once, since it may change while the tasks wait.
+    pairs: Annotated[
+        Annotated[Any, AfterValidator(_read_pairs)] | None, "a CSV of your own colour pairs and judgements"
+    ] = None
 
 
 class HumanSettings(EncoderSettings):
     human: HumanOptions = Field(default_factory=HumanOptions)
 
     def shared(self) -> dict[str, Any]:
-        own = self.human.pairs and self.human.read_pairs()
-        return {"own_pairs": own and hashlib.sha256(repr(own).encode()).hexdigest()[:16]}
+        return {"own_pairs": self.human.pairs and sha256(repr(self.human.pairs))[:16]}

@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy.stats import spearmanr
 
 from encoder_probe.color.baselines import BASELINES
 from encoder_probe.color.difference import ciede2000
 from encoder_probe.color.spaces import Floats, srgb_to_lab
-from encoder_probe.stimuli.pairs import COMBVD, Pairs, shown_pairs
+from encoder_probe.errors import ProbeError
+from encoder_probe.experiments.human.config import OWN_PAIRS_FILE
+from encoder_probe.stimuli.pairs import COMBVD, all_pairs, shown_pairs
+from encoder_probe.store.atomic import read_json
 from encoder_probe.store.cubes import column, encoder_cube
 from encoder_probe.store.result import Result
+from encoder_probe.store.study import Study
 
 
 def stress(predicted: Floats, judged: Floats) -> float:
@@ -34,7 +37,17 @@ def _formulas(srgb: Floats) -> dict[str, Floats]:
     return {"ciede2000": ciede2000(lab[:, 0], lab[:, 1])} | euclidean
 
 
-def build_cube(sets: Mapping[str, Pairs], results: Mapping[str, Result], settings: dict[str, Any]) -> xr.Dataset:
+def stimulus_arrays(shared: Mapping[str, Any]) -> list[Floats]:
+    """The published pairs. `shared` has the hash of the user's own."""
+    shown = shown_pairs(all_pairs(None))
+    return [shown.srgb, shown.judged]
+
+
+def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:
+    settings, path = study.settings(), study.out / OWN_PAIRS_FILE
+    if settings["own_pairs"] and read_json(path) is None:
+        raise ProbeError(f"{path} is gone. Run stage=human again with the same human.pairs and redo=true.")
+    sets = all_pairs(read_json(path))
     shown = shown_pairs(sets)
     source = np.repeat(list(sets), [pairs.showable.sum() for pairs in sets.values()]).astype(object)
     members = {"combvd": list(COMBVD)} | {name: [name] for name in sets}
@@ -57,13 +70,3 @@ def build_cube(sets: Mapping[str, Pairs], results: Mapping[str, Result], setting
     }
     coords = {"dataset": column(list(members)), "formula": column(list(formulas)), "source": ("pair", source)}
     return encoder_cube(variables, coords, results, settings)
-
-
-def score_table(cube: xr.Dataset, score: str) -> pd.DataFrame:
-    """Encoders and formulas by dataset, in the order of their STRESS on COMBVD."""
-
-    def both(name: str) -> pd.DataFrame:
-        return pd.concat([cube[name].to_pandas(), cube[f"formula_{name}"].to_pandas().rename("formula: {}".format)])
-
-    order = both("stress").combvd.sort_values().index
-    return both(score).loc[order].dropna(axis="columns", how="all").rename_axis("observer").reset_index()

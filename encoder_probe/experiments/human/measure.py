@@ -4,9 +4,12 @@ import numpy as np
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.encoder_base.pair_measurement import PairMeasurement
+from encoder_probe.experiments.human.config import OWN_PAIRS_FILE, HumanSettings
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.options import EncoderOptions
+from encoder_probe.stimuli.pairs import all_pairs, shown_pairs
+from encoder_probe.store.atomic import write_json
 from encoder_probe.store.result import Arrays
 
 
@@ -20,3 +23,9 @@ class HumanMeasurement(PairMeasurement):
     def final_arrays(self) -> Arrays:
         points = self.points()
         return {"length": np.array([np.linalg.norm(points[first] - points[second]) for first, second in self.pairs])}
+
+
+def start(model: ModelSpec, encoder: Encoder, settings: HumanSettings) -> HumanMeasurement:
+    if settings.human.pairs:
+        write_json(settings.out / OWN_PAIRS_FILE, settings.human.pairs)
+    return HumanMeasurement(model, encoder, settings, shown_pairs(all_pairs(settings.human.pairs)).srgb)

@@ -11,10 +11,10 @@ MAX_LAYERS = 255
 
 
 class LayerOptions(Settings):
-    names: Annotated[Many[str], Field(max_length=MAX_LAYERS)] | None = Field(
-        None, description="a list; null is evenly spaced blocks"
-    )
-    count: Annotated[int, whole(1, MAX_LAYERS)] = Field(6, description="of those blocks")
+    names: Annotated[
+        Annotated[Many[str], Field(max_length=MAX_LAYERS)] | None, "a list; null is evenly spaced blocks"
+    ] = None
+    count: Annotated[int, whole(1, MAX_LAYERS), "of those blocks"] = 6
 
 
 class LayerSettings(ThresholdSettings):

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from encoder_probe.experiments.thresholds.cube import CELL, cell_coordinates, stimulus_variables, with_means
-from encoder_probe.stimuli.cells import Stimuli
+from encoder_probe.experiments.thresholds.cube import stimulus_arrays as stimulus_arrays
+from encoder_probe.stimuli.cells import build_stimuli
+from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import encoder_cube
 from encoder_probe.store.result import Result
+from encoder_probe.store.study import Study
 
 
-def build_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Dataset:
+def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:
+    stimuli = build_stimuli(Protocol.parse(study.settings()))
     shared = stimulus_variables(stimuli)
     shape = (len(results), max(len(result.arrays["depth"]) for result in results.values()))
     scores, depths = np.full(shape + shared["chance"][1].shape, np.nan), np.full(shape, np.nan)
@@ -25,9 +28,3 @@ def build_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Dataset:
     variables = {"iou": ((*by_layer, *CELL), scores), "depth": (by_layer, depths), "layer_name": (by_layer, names)}
     variables |= {name: shared[name] for name in ("chance", "ceiling", "reference_in_gamut")}
     return with_means(encoder_cube(variables, cell_coordinates(stimuli), results, stimuli.protocol.to_json()))
-
-
-def layer_table(cube: xr.Dataset) -> pd.DataFrame:
-    columns = ["layer_name", "depth", "miou", "miou_in_gamut"]
-    table = cube[columns].to_dataframe(["encoder", "layer"]).reset_index()
-    return table.loc[table.depth.notna(), ["encoder", *columns]]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import cast
 
 import numpy as np
 import torch
@@ -12,31 +11,29 @@ from torch import Tensor
 from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import NonFinite
 from encoder_probe.experiments.layers.config import LayerSettings
-from encoder_probe.experiments.layers.taps import LayerView, Taps, choose_layers
+from encoder_probe.experiments.layers.taps import Taps, choose_layers
 from encoder_probe.experiments.thresholds.field import Field
-from encoder_probe.experiments.thresholds.measure import CellMeasurement
+from encoder_probe.experiments.thresholds.measure import SOLVERS, CellMeasurement
 from encoder_probe.experiments.thresholds.scoring import iou
-from encoder_probe.experiments.thresholds.solvers import SOLVERS
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
-from encoder_probe.models.encoders.embedder import Colors, Embedder
-from encoder_probe.stimuli.cells import Stimuli
+from encoder_probe.models.encoders.embedder import Colors
 
 OUTPUT = "(output)"
 _SAMPLES_IN_FLIGHT = {"cuda": 8000, "cpu": 500}  # which bounds the features held
 
 
 class LayerMeasurement(CellMeasurement):
-    def __init__(self, spec: ModelSpec, encoder: Encoder, stimuli: Stimuli, settings: LayerSettings) -> None:
-        super().__init__(spec, encoder, stimuli, settings)
+    def __init__(self, spec: ModelSpec, encoder: Encoder, settings: LayerSettings) -> None:
+        super().__init__(spec, encoder, settings, None)
         depths = {} if encoder.euclidean else choose_layers(self.embedder, settings.layers.names, settings.layers.count)
         self._taps, self.readouts = Taps(self.embedder, list(depths)), len(depths) + 1
         self._measured: dict[int, NDArray[np.bool_]] = {}  # the samples of the cells that the taps hold
         self.arrays = {
             "layer_name": np.array([*depths, OUTPUT]),
             "depth": np.array([*depths.values(), 1.0]),
-            "iou": np.full((self.readouts, len(stimuli.srgb)), np.nan),
-            "done": np.zeros(len(stimuli.srgb), dtype=bool),
+            "iou": np.full((self.readouts, settings.protocol.cells), np.nan),
+            "done": np.zeros(settings.protocol.cells, dtype=bool),
         }
 
     def measure(self) -> Iterator[float]:
@@ -47,7 +44,7 @@ class LayerMeasurement(CellMeasurement):
             self._taps.forget()
             few = self.stimuli.take(cells)
             for layer in range(self.readouts):
-                field, view = Field.empty(few), cast(Embedder, LayerView(self._taps, layer))
+                field, view = Field.empty(few), self._taps.view(layer)
                 with suppress(NonFinite):
                     for _ in SOLVERS[self.solver](view, few, field):
                         yield float(done.mean())
@@ -73,3 +70,6 @@ class LayerMeasurement(CellMeasurement):
 
     def forget(self, cells: NDArray[np.bool_]) -> None:
         self.arrays["done"][cells], self.arrays["iou"][:, cells] = False, np.nan
+
+
+start = LayerMeasurement

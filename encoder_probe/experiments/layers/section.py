@@ -3,16 +3,27 @@
 import re
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
-from encoder_probe.experiments.encoder_base.commands import measuring_commands
-from encoder_probe.experiments.layers.cube import layer_table
+from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
 from encoder_probe.experiments.thresholds.section import protocol_settings
-from encoder_probe.plotting import chance_and_ceiling, legend_below, new_figure, series_style, text, tidy
+from encoder_probe.plotting import chance_and_ceiling, finish_figure, new_figure, series_style, text
 from encoder_probe.stage.experiment import Section
 
+TITLE = "Layers"
 _NAMED_LINES = 12
+
+
+def layer_table(cube: xr.Dataset) -> pd.DataFrame:
+    columns = ["layer_name", "depth", "miou", "miou_in_gamut"]
+    table = cube[columns].to_dataframe(["encoder", "layer"]).reset_index()
+    return table.loc[table.depth.notna(), ["encoder", *columns]]
+
+
+def summary(cube: xr.Dataset) -> pd.DataFrame:
+    return layer_table(cube).assign(chance=float(cube.chance.mean()), ceiling=float(cube.ceiling.mean()))
 
 
 def plot_depth(cube: xr.Dataset) -> Figure:
@@ -25,8 +36,7 @@ def plot_depth(cube: xr.Dataset) -> Figure:
         axes.plot(rows.depth, rows.miou, linewidth=1.1, markersize=4, label=text(label) if named else "others", **style)
     chance_and_ceiling(axes, cube, vertical=False)
     axes.set(xlim=(0, 1.02), ylim=(0, 1.03), xlabel="depth (1 is the usual readout)", ylabel="mean IoU")
-    tidy(axes)
-    return legend_below(axes, 3)
+    return finish_figure(axes, 3)
 
 
 def _settings_of(row: dict[str, Any]) -> dict[str, object]:
@@ -35,7 +45,6 @@ def _settings_of(row: dict[str, Any]) -> dict[str, object]:
     return {"solver": row["solver"], "layers.names": tuple(row["layers"].split())}
 
 
-def section(cube: xr.Dataset) -> Section:
-    commands = measuring_commands(cube, protocol_settings(cube), _settings_of)
-    facts = {"cells": cube.chance.size, "interpolated": bool((cube.solver == "adaptive").any())}
-    return Section({"layers": plot_depth(cube)}, {"layer_scores": layer_table(cube)}, commands, facts)
+def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
+    commands = experiment.commands(cube, protocol_settings(cube), _settings_of)
+    return Section({"layers": plot_depth(cube)}, {"layer_scores": layer_table(cube)}, commands)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -131,15 +132,8 @@ class Taps:
     def forget(self) -> None:
         self._known.clear()
 
-
-class LayerView:
-    """One layer, as a solver sees an embedder."""
-
-    def __init__(self, taps: Taps, layer: int) -> None:
-        self._taps, self._layer = taps, layer
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._taps.embedder, name)
-
-    def embed(self, srgb: Tensor, anchors: Colors | None = None) -> Tensor:
-        return self._taps.embed(srgb, self._layer, anchors)
+    def view(self, layer: int) -> Embedder:
+        """One layer, as an embedder for a solver."""
+        view: Any = copy(self.embedder)
+        view.embed = lambda srgb, anchors=None: self.embed(srgb, layer, anchors)
+        return view

@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from scipy import stats
+from statsmodels.stats.inter_rater import cohens_kappa
 
 from encoder_probe.experiments.plates.judge import ERRORS
 from encoder_probe.stats import accuracy_table
@@ -14,9 +15,12 @@ JUDGES = {"correct": "deterministic", "correct_llm": "LLM", "correct_human": "hu
 CONTRAST_BANDS = {"<12": 12, "12–20": 20, "20–30": 30, "≥30": np.inf}  # ΔE00
 
 
+def _in_order(answers: pd.DataFrame, column: str, order: list[str]) -> pd.DataFrame:
+    return answers.assign(place=answers[column].map(order.index)).sort_values(["task", "place"], kind="stable")
+
+
 def _plates(answers: pd.DataFrame) -> pd.DataFrame:
-    order = answers.assign(place=answers.category.map(list(COUNTS).index)).sort_values(["task", "place"], kind="stable")
-    return order[order.axis != "control"]
+    return _in_order(answers[answers.axis != "control"], "category", list(COUNTS))
 
 
 def _scores(answers: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -44,17 +48,14 @@ def by_task(answers: pd.DataFrame) -> pd.DataFrame:
 
 
 def by_axis(answers: pd.DataFrame) -> pd.DataFrame:
-    order = ["hue", "protan", "deutan", "tritan", "control"]
-    ordered = answers.assign(place=answers.axis.map(order.index)).sort_values(["task", "place"], kind="stable")
+    ordered = _in_order(answers, "axis", ["hue", "protan", "deutan", "tritan", "control"])
     return accuracy_table(ordered, ["model", "task", "axis"])
 
 
 def by_contrast(answers: pd.DataFrame) -> pd.DataFrame:
-    place = np.where(
-        answers.axis == "control", len(CONTRAST_BANDS), np.digitize(answers.contrast, list(CONTRAST_BANDS.values()))
-    )
-    banded = answers.assign(place=place, contrast=np.array([*CONTRAST_BANDS, "control"], dtype=object)[place])
-    return accuracy_table(banded.sort_values(["task", "place"], kind="stable"), ["model", "task", "contrast"])
+    bands = pd.cut(answers.contrast, [0, *CONTRAST_BANDS.values()], right=False, labels=list(CONTRAST_BANDS))
+    banded = answers.assign(contrast=bands.astype(str).mask(answers.axis == "control", "control"))
+    return accuracy_table(_in_order(banded, "contrast", [*CONTRAST_BANDS, "control"]), ["model", "task", "contrast"])
 
 
 def error_shares(answers: pd.DataFrame) -> pd.DataFrame:
@@ -63,29 +64,19 @@ def error_shares(answers: pd.DataFrame) -> pd.DataFrame:
     return wrong.agg(wrong=("correct", "size"), **{name: (f"error_{name}", "mean") for name in ERRORS}).reset_index()
 
 
-def _kappa(observed: float, expected: float) -> float:
-    return (observed - expected) / (1 - expected) if expected < 1 else np.nan
-
-
 def judge_agreement(answers: pd.DataFrame) -> pd.DataFrame:
     """Each two judges on the replies that both judged, with Cohen's κ; and each against METEOR, with Pearson's r."""
     rows = []
     for first, second in combinations([*JUDGES, "meteor"], 2):
-        both = answers[[first, second]].dropna()
-        if len(both):
-            a, b = both.mean()
-            same = np.nan if second == "meteor" else (both[first] == both[second]).mean()
-            r = both[first].corr(both[second]) if (both.nunique() > 1).all() else np.nan
-            rows.append(
-                (
-                    JUDGES[first],
-                    JUDGES.get(second, "METEOR"),
-                    len(both),
-                    same,
-                    _kappa(same, a * b + (1 - a) * (1 - b)),
-                    r,
-                )
-            )
+        if len(both := answers[[first, second]].dropna()):
+            row = {"first": JUDGES[first], "second": JUDGES.get(second, "METEOR"), "replies": len(both)}
+            row |= {"pearson_r": both[first].corr(both[second]) if (both.nunique() > 1).all() else np.nan}
+            if second != "meteor":
+                counts, *_ = np.histogram2d(both[first], both[second], bins=2, range=[(0, 1)] * 2)
+                with np.errstate(all="ignore"):  # two judges that always say the same one thing have no κ
+                    row["cohen_kappa"] = cohens_kappa(counts, return_results=False)
+                row["agreement"] = (both[first] == both[second]).mean()
+            rows.append(row)
     return pd.DataFrame(rows, columns=["first", "second", "replies", "agreement", "cohen_kappa", "pearson_r"])
 
 
@@ -97,7 +88,9 @@ def rater_agreement(answers: pd.DataFrame) -> pd.DataFrame:
     yes = shared.raters_saying_correct.sum() / shared.raters.sum() if len(shared) else np.nan
     agreement = shared.rater_agreement.mean()
     row = {"items": len(rated), "with_several_raters": len(shared), "set_aside": int(rated.correct_human.isna().sum())}
-    return pd.DataFrame([row | {"agreement": agreement, "fleiss_kappa": _kappa(agreement, yes**2 + (1 - yes) ** 2)}])
+    chance = yes**2 + (1 - yes) ** 2  # statsmodels' κ needs the same number of raters for every item
+    kappa = (agreement - chance) / (1 - chance) if chance < 1 else np.nan
+    return pd.DataFrame([row | {"agreement": agreement, "fleiss_kappa": kappa}])
 
 
 def correlations(answers: pd.DataFrame, benchmarks: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:

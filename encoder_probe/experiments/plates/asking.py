@@ -1,7 +1,7 @@
 """Asks about a study's plates, and grades with the deterministic judge and METEOR. `stage=finetune` does so too."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from encoder_probe.console import progress_bars, say
 from encoder_probe.experiments.plates import judge
@@ -12,27 +12,23 @@ from encoder_probe.experiments.vlm_base.experiment import VlmExperiment
 from encoder_probe.stimuli.plates import questions
 from encoder_probe.stimuli.question import Question
 from encoder_probe.store.replies import Line
-from encoder_probe.store.study import Study
 
 if TYPE_CHECKING:
-    import pandas as pd
     import xarray as xr
 
-S = TypeVar("S", bound=PlateQuestionSettings, covariant=True)
 
-
-class PlateQuestionExperiment(VlmExperiment[S]):
+class PlateQuestionExperiment(VlmExperiment):
+    settings: PlateQuestionSettings
     baselines = BASELINES
 
-    @classmethod
-    def questions_folder(cls, study: Study) -> Path:
-        return study.out / "plates-questions"
+    def questions_folder(self) -> Path:
+        return self.study.out / "plates-questions"
 
     def write_questions(self, folder: Path) -> None:
         from encoder_probe.stimuli.plates.generate import write_plates
 
         own = self.settings.plates
-        say(f"Making {own.size} plates in {self.questions_folder(self.study)}.", error=True)
+        say(f"Making {own.size} plates in {self.questions_folder()}.", error=True)
         with progress_bars() as bars:
             bar = bars.add_task("plates", total=1)
             write_plates(folder, own.seed, own.size, lambda share: bars.update(bar, completed=share))
@@ -41,9 +37,8 @@ class PlateQuestionExperiment(VlmExperiment[S]):
         manifest = questions.read_manifest(folder)
         return {"seed": manifest["seed"], "size": len(manifest["plates"])} == self.settings.plates.plate_set
 
-    @classmethod
-    def read_questions(cls, study: Study) -> list[Question]:
-        return questions.read_questions(cls.questions_folder(study), MAX_REPEATS)
+    def read_questions(self) -> list[Question]:
+        return questions.read_questions(self.questions_folder(), MAX_REPEATS)
 
     def select(self, questions: list[Question]) -> list[Question]:
         own = self.settings.plates
@@ -55,15 +50,13 @@ class PlateQuestionExperiment(VlmExperiment[S]):
             and (not own.tasks or question.entry["task"].lower() in own.tasks)
         ]
 
-    @classmethod
-    def describe(cls, question: Question) -> dict[str, Any]:
+    def describe(self, question: Question) -> dict[str, Any]:
         facts = {
             key: question.entry[key] for key in ("category", "task", "repeat", "axis", "palette", "contrast", "image")
         }
         return facts | {"group": question.group, "truth": questions.answer_text(question.entry)}
 
-    @classmethod
-    def grade(cls, study: Study, model: str, answers: list[tuple[Question, Line]]) -> list[dict[str, Any]]:
+    def grade(self, model: str, answers: list[tuple[Question, Line]]) -> list[dict[str, Any]]:
         cases = [
             (judge.read_reply(line["text"]), q.entry["category"], q.entry["answer"], q.prompt) for q, line in answers
         ]
@@ -77,13 +70,5 @@ class PlateQuestionExperiment(VlmExperiment[S]):
             for (question, line), (reading, *_), error in zip(answers, cases, judge.error_types(cases), strict=True)
         ]
 
-    @classmethod
-    def build_cube(cls, study: Study, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
-        return super().build_cube(study, replies).assign_attrs(meteor_synonyms=uses_synonyms())
-
-    @classmethod
-    def summary(cls, cube: "xr.Dataset") -> "pd.DataFrame":
-        from encoder_probe.experiments.plates.analysis import by_task
-        from encoder_probe.stats import answered
-
-        return by_task(answered(cube)).dropna(axis="columns", how="all")
+    def build_cube(self, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
+        return super().build_cube(replies).assign_attrs(meteor_synonyms=uses_synonyms())

@@ -16,17 +16,17 @@ _LOCAL_JUDGE_TOKENS = 6
 
 class PlateOptions(Settings):
     seed: Seed = 0
-    size: Annotated[int, whole(1, 100_000)] = Field(DEFAULT_SIZE, description="a smaller set keeps the proportions")
-    categories: Many[Annotated[str, choice(COUNTS)]] | None = Field(
-        None, description=f"a list of {', '.join(COUNTS)}; null is all"
-    )
-    tasks: Many[Annotated[str, choice(("cvte", "cvth"))]] | None = Field(
-        None, description="CVTE (category given), CVTH (no hint); null is both"
-    )
-    repeats: Annotated[int, whole(1, MAX_REPEATS)] = Field(1, description="the paper averages 3")
-    sheet: UserPath | None = Field(None, description="write a rating sheet to this CSV")
-    ratings: Many[UserPath] | None = Field(None, description="take in these filled sheets, one for each rater")
-    benchmarks: UserPath | None = Field(None, description="a CSV of other benchmarks' scores, to correlate with")
+    size: Annotated[int, whole(1, 100_000), "a smaller set keeps the proportions"] = DEFAULT_SIZE
+    categories: Annotated[
+        Many[Annotated[str, choice(COUNTS)]] | None, f"a list of {', '.join(COUNTS)}; null is all"
+    ] = None
+    tasks: Annotated[
+        Many[Annotated[str, choice(("cvte", "cvth"))]] | None, "CVTE (category given), CVTH (no hint); null is both"
+    ] = None
+    repeats: Annotated[int, whole(1, MAX_REPEATS), "the paper averages 3"] = 1
+    sheet: Annotated[UserPath | None, "write a rating sheet to this CSV"] = None
+    ratings: Annotated[Many[UserPath] | None, "take in these filled sheets, one for each rater"] = None
+    benchmarks: Annotated[UserPath | None, "a CSV of other benchmarks' scores, to correlate with"] = None
 
     @property
     def plate_set(self) -> dict[str, int]:
@@ -35,8 +35,10 @@ class PlateOptions(Settings):
 
 class JudgeOptions(ServerOptions):
     model: Annotated[
-        ModelSpec | None, BeforeValidator(lambda text: parse_vlm(text, "judge.model") if text else None)
-    ] = Field(None, description="an LLM judge beside the deterministic one: hf:ID_OR_FOLDER or openai:MODEL")
+        ModelSpec | None,
+        BeforeValidator(lambda text: parse_vlm(text, "judge.model") if text else None),
+        "an LLM judge beside the deterministic one: hf:ID_OR_FOLDER or openai:MODEL",
+    ] = None
 
 
 class PlateQuestionSettings(VlmSettings):
@@ -48,6 +50,8 @@ class PlateQuestionSettings(VlmSettings):
 
 
 class PlatesSettings(PlateQuestionSettings):
+    experiment = "encoder_probe.experiments.plates.experiment:PlatesExperiment"
+
     judge: JudgeOptions = Field(default_factory=JudgeOptions)
 
     def shared(self) -> dict[str, Any]:

@@ -11,15 +11,13 @@ from encoder_probe.experiments.plates import llm_judge
 from encoder_probe.experiments.plates.asking import PlateQuestionExperiment
 from encoder_probe.experiments.plates.config import PlatesSettings
 from encoder_probe.experiments.plates.meteor import uses_synonyms
-from encoder_probe.experiments.vlm_base.experiment import selection_of
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.vlm.asker import Asker, unanswered
-from encoder_probe.stage.experiment import Section
 from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question
 from encoder_probe.store.atomic import write_json
-from encoder_probe.store.replies import Line, read_replies, replies_file
-from encoder_probe.store.study import Study
+from encoder_probe.store.replies import Line, read_replies
+from encoder_probe.store.study import Study, slug
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -29,14 +27,14 @@ def benchmarks_file(study: Study) -> Path:
     return study.out / "plates-benchmarks.json"
 
 
-class PlatesExperiment(PlateQuestionExperiment[PlatesSettings]):
-    title = "Colour vision plates"
-    no_model_error = ""  # it then only makes the plates and takes in the user's files
+class PlatesExperiment(PlateQuestionExperiment):
+    settings: PlatesSettings
+    needs_model = False  # it then only makes the plates and takes in the user's files
 
-    def __init__(self, study: Study, settings: PlatesSettings) -> None:
-        super().__init__(study, settings)
-        if (settings.plates.sheet or settings.plates.ratings) and not self.questions_folder(study).exists():
-            raise ProbeError(f"{study.out} has no replies to rate. Ask a model first.")
+    def check(self) -> None:
+        super().check()
+        if (self.settings.plates.sheet or self.settings.plates.ratings) and not self.questions_folder().exists():
+            raise ProbeError(f"{self.study.out} has no replies to rate. Ask a model first.")
 
     def prepare(self) -> None:
         from encoder_probe.experiments.plates import ratings
@@ -51,20 +49,19 @@ class PlatesExperiment(PlateQuestionExperiment[PlatesSettings]):
             write_json(benchmarks_file(self.study), table.to_dict("list"))
         super().prepare()
         if own.sheet or own.ratings:
-            sheet = ratings.sheet(self.study, self.read_questions(self.study))
+            sheet = ratings.sheet(self.study, self.read_questions())
             ratings.import_ratings(self.study, own.ratings or (), set(sheet["item"]))
             if own.sheet:
                 ratings.write_sheet(sheet, own.sheet)
                 say(f"Rating sheet: {own.sheet}", error=True)
 
-    @classmethod
-    def _unjudged(cls, study: Study, label: str, judge_label: str) -> list[Question]:
-        cases = llm_judge.cases(cls.read_questions(study), read_replies(replies_file(study, label)))
-        return unanswered(cases, read_replies(llm_judge.verdicts_file(study, label, judge_label)))
+    def _unjudged(self, label: str, judge_label: str) -> list[Question]:
+        cases = llm_judge.cases(self.read_questions(), self.replies(label))
+        return unanswered(cases, read_replies(llm_judge.verdicts_file(self.study, label, judge_label)))
 
-    def is_done(self, model: ModelSpec) -> bool:
-        judge = self.settings.judge.model
-        return super().is_done(model) and not (judge and self._unjudged(self.study, model.label, judge.label))
+    def is_complete(self, label: str, ids: list[str], selection: dict[str, Any]) -> bool:
+        judge = selection.get("judge.model")
+        return super().is_complete(label, ids, selection) and not (judge and self._unjudged(label, judge))
 
     def uses_gpu(self, model: ModelSpec) -> bool:
         return super().uses_gpu(model) or super().uses_gpu(self.settings.judge.model or model)
@@ -75,41 +72,27 @@ class PlatesExperiment(PlateQuestionExperiment[PlatesSettings]):
             asker = Asker(
                 judge, self.settings.judging(judge), llm_judge.verdicts_file(self.study, model.label, judge.label)
             )
-            asker.ask(self._unjudged(self.study, model.label, judge.label), monitor.progress)
+            asker.ask(self._unjudged(model.label, judge.label), monitor.progress)
 
-    @classmethod
-    def has_result(cls, study: Study, label: str) -> bool:
-        judge_label = selection_of(study, label).get("judge.model")
-        return super().has_result(study, label) and not (judge_label and cls._unjudged(study, label, judge_label))
-
-    @classmethod
-    def _verdicts(cls, study: Study, model: str) -> dict[str, Line]:
+    def _verdicts(self, model: str) -> dict[str, Line]:
         """Of the judge that the latest command named, or else of the one that judged last."""
-        if named := selection_of(study, model).get("judge.model"):
-            return read_replies(llm_judge.verdicts_file(study, model, named))
-        earlier = llm_judge.verdicts_files(study, model)
+        if named := self._wanted(model)["selection"].get("judge.model"):
+            return read_replies(llm_judge.verdicts_file(self.study, model, named))
+        earlier = list(llm_judge.verdicts_file(self.study, model, "").parent.glob(f"{slug(model)}.by.*.jsonl"))
         return read_replies(max(earlier, key=lambda path: path.stat().st_mtime)) if earlier else {}
 
-    @classmethod
-    def grade(cls, study: Study, model: str, answers: list[tuple[Question, Line]]) -> list[dict[str, Any]]:
+    def grade(self, model: str, answers: list[tuple[Question, Line]]) -> list[dict[str, Any]]:
         from encoder_probe.experiments.plates import ratings
 
-        verdicts, votes = cls._verdicts(study, model), ratings.votes_by_item(study)
+        verdicts, votes = self._verdicts(model), ratings.votes_by_item(self.study)
         return [
             grades
             | {"correct_llm": llm_judge.verdict(verdicts.get(llm_judge.case_for(question, line).id))}
             | ratings.summarise(votes[ratings.item_id(model, question.id, line["text"])])
-            for (question, line), grades in zip(answers, super().grade(study, model, answers), strict=True)
+            for (question, line), grades in zip(answers, super().grade(model, answers), strict=True)
         ]
 
-    @classmethod
-    def build_cube(cls, study: Study, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
-        cube = super().build_cube(study, replies)
-        judges = [next(iter(cls._verdicts(study, model).values()), {}).get("model", "") for model in cube.model.values]
+    def build_cube(self, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
+        cube = super().build_cube(replies)
+        judges = [next(iter(self._verdicts(model).values()), {}).get("model", "") for model in cube.model.values]
         return cube.assign_coords(judge=("model", np.array(judges, dtype=object)))
-
-    @classmethod
-    def section(cls, study: Study, cube: "xr.Dataset") -> Section:
-        from encoder_probe.experiments.plates.section import section
-
-        return section(study, cube)

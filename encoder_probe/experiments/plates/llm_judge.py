@@ -15,10 +15,6 @@ def verdicts_file(study: Study, model: str, judge: str) -> Path:
     return study.out / f"{study.stage}-judgements" / f"{slug(model)}.by.{slug(judge)}.jsonl"
 
 
-def verdicts_files(study: Study, model: str) -> list[Path]:
-    return list(verdicts_file(study, model, "").parent.glob(f"{slug(model)}.by.*.jsonl"))
-
-
 def case_for(question: Question, line: Line) -> Question:
     """The reply is quoted as a JSON string, so that it cannot pass for part of the instructions."""
     prompt = (

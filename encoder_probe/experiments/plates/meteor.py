@@ -2,31 +2,28 @@
 
 import re
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
-from encoder_probe.errors import ProbeError
+from encoder_probe.errors import require
 
-
-class _NoSynonyms:
-    def synsets(self, word: str) -> list[Any]:
-        return []
+_NO_SYNONYMS = SimpleNamespace(synsets=lambda word: [])
 
 
 @cache
 def _wordnet() -> Any:
-    try:
-        from nltk.corpus import wordnet
+    require("nltk", "plates")
+    from nltk.corpus import wordnet
 
+    try:
         wordnet.synsets("cat")
-    except ImportError as error:
-        raise ProbeError("Plates need an extra: pip install '.[plates]'") from error
     except LookupError:
-        return _NoSynonyms()
+        return _NO_SYNONYMS
     return wordnet
 
 
 def uses_synonyms() -> bool:
-    return not isinstance(_wordnet(), _NoSynonyms)
+    return _wordnet() is not _NO_SYNONYMS
 
 
 @cache

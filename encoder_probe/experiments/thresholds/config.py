@@ -10,7 +10,7 @@ from encoder_probe.stimuli.protocol import Protocol
 
 
 class ThresholdSettings(EncoderSettings):
-    solver: Annotated[str, choice(("adaptive", "exact"))] = Field("adaptive", description="or exact")
+    solver: Annotated[str, choice(("adaptive", "exact")), "or exact"] = "adaptive"
     protocol: Protocol = Field(default_factory=Protocol)
 
     def shared(self) -> dict[str, Any]:
@@ -18,3 +18,8 @@ class ThresholdSettings(EncoderSettings):
 
     def per_row(self) -> dict[str, Any]:
         return {"solver": self.solver}
+
+    def check(self) -> None:
+        from encoder_probe.stimuli.cells import build_stimuli
+
+        build_stimuli(self.protocol)  # refuses a cell with no sample inside

@@ -11,12 +11,13 @@ from encoder_probe.color.baselines import BASELINES
 from encoder_probe.color.difference import FORMULAS
 from encoder_probe.color.spaces import in_gamut, lab_to_srgb, srgb_to_lab
 from encoder_probe.experiments.thresholds.ellipses import EllipseFitter
-from encoder_probe.experiments.thresholds.field import Field, Palette
+from encoder_probe.experiments.thresholds.field import Palette
 from encoder_probe.experiments.thresholds.scoring import iou
-from encoder_probe.stimuli.cells import Stimuli
+from encoder_probe.stimuli.cells import Stimuli, build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import column, encoder_cube
 from encoder_probe.store.result import Result
+from encoder_probe.store.study import Study
 
 CELL = ("chroma", "hue")
 SAMPLE = (*CELL, "sample")
@@ -54,40 +55,48 @@ def with_means(cube: xr.Dataset) -> xr.Dataset:
     return cube.assign(miou=cube.iou.mean(CELL, skipna=False), miou_in_gamut=in_gamut)
 
 
-def _length(result: Result) -> NDArray[np.float64]:
+def _length(distance: NDArray[np.floating], metric: str) -> NDArray[np.float64]:
     """The chord for a cosine distance, which grows in proportion to a small step."""
-    distance = result.arrays["distance"].astype(float)
-    return np.sqrt(2 * distance) if result.provenance["metric"] == "cosine" else distance
+    return np.sqrt(2 * distance.astype(float)) if metric == "cosine" else distance.astype(float)
 
 
-def build_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Dataset:
+def threshold_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Dataset:
     """From at least one finished result. IoU and ellipses are computed here, from the very distances stored."""
     protocol, inside, palette = stimuli.protocol, stimuli.inside, Palette.of(stimuli)
-    fields = [Field.from_arrays(result.arrays) for result in results.values()]
     grid = (len(protocol.chromas), len(protocol.hues))
+    distance, measured = (
+        [each.arrays[name].reshape(inside.shape) for each in results.values()] for name in ("distance", "measured")
+    )
 
     def stack(dims: tuple[str, ...], arrays: list[NDArray[Any]]) -> tuple[tuple[str, ...], NDArray[Any]]:
         return ("encoder", *dims), np.stack(arrays).reshape(len(arrays), *grid, *arrays[0].shape[1:])
 
     fitter = EllipseFitter((stimuli.lab - stimuli.reference_lab[:, None])[..., 1:])
-    human, ellipses = (
-        fitter.fit(stimuli.delta_e / protocol.threshold),
-        [fitter.fit(_length(r)) for r in results.values()],
-    )
+    human = fitter.fit(stimuli.delta_e / protocol.threshold)
+    ellipses = [fitter.fit(_length(d, r.provenance["metric"])) for d, r in zip(distance, results.values(), strict=True)]
     variables = {
-        "iou": stack(CELL, [iou(field.distance, inside) for field in fields]),
-        "forward_passes": stack(CELL, [palette.forward_passes(field.measured) for field in fields]),
-        "distance": stack(SAMPLE, [field.distance for field in fields]),
-        "measured": stack(SAMPLE, [field.measured for field in fields]),
-        "centred": stack(CELL, [r.arrays.get("centred", np.zeros(len(inside), bool)) for r in results.values()]),
-        "chord_error": stack(
-            CELL, [r.arrays.get("chord_error", np.full(len(inside), np.nan)) for r in results.values()]
-        ),
+        "iou": stack(CELL, [iou(each, inside) for each in distance]),
+        "forward_passes": stack(CELL, list(map(palette.forward_passes, measured))),
+        "distance": stack(SAMPLE, distance),
+        "measured": stack(SAMPLE, measured),
+        **{
+            name: stack(CELL, [np.resize(each.arrays.get(name, unchecked), len(inside)) for each in results.values()])
+            for name, unchecked in (("centred", False), ("chord_error", np.nan))
+        },
         **stimulus_variables(stimuli),
         **{f"ellipse_{name}": stack(CELL, [each[name] for each in ellipses]) for name in human},
         **{f"human_{name}": (CELL, values.reshape(grid)) for name, values in human.items()},
     }
     return with_means(encoder_cube(variables, cell_coordinates(stimuli), results, protocol.to_json()))
+
+
+def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:
+    return threshold_cube(build_stimuli(Protocol.parse(study.settings())), results)
+
+
+def stimulus_arrays(shared: Mapping[str, Any]) -> list[NDArray[Any]]:
+    stimuli = build_stimuli(Protocol.parse(shared))
+    return [stimuli.reference_srgb, stimuli.srgb, stimuli.inside]
 
 
 def protocol_of(cube: xr.Dataset) -> Protocol:

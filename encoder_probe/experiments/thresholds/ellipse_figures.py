@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 
 from encoder_probe.experiments.thresholds.statistics import models_first, ranked
-from encoder_probe.plotting import legend_below, new_figure, series_style, text, tidy
+from encoder_probe.plotting import finish_figure, new_figure, series_style, text
 
 _DRAWN = 3
 _MAGNIFIED = 1.5
@@ -25,7 +25,26 @@ def _growth(size: pd.Series, chroma: pd.Series) -> float:
 
 
 def ellipse_summary(cube: xr.Dataset) -> pd.DataFrame:
-    """Medians over cells. Growth is the slope of log size on log chroma, and people's is over the same cells."""
+    """Compares each encoder's ellipses with the human ones, by medians over the unclipped cells.
+
+    Parameters
+    ----------
+    cube
+        A threshold cube, from `probe` or `xarray.open_zarr(...).load()`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each encoder that has ellipses. `orientation_error` is in degrees. `size_growth` is the slope
+        of log size on log chroma, and `human_growth` is people's over the same cells.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", hues=[0, 120, 240], chromas=[5, 20])
+    >>> report.ellipse_summary(cube).cells.tolist()
+    [6]
+    """
     rows = []
     cells = _comparable(ranked(cube)).reset_coords(drop=True).to_dataframe(["encoder", "chroma", "hue"]).reset_index()
     for label, part in cells.dropna(subset="ellipse_size").groupby("encoder", sort=False):
@@ -46,9 +65,26 @@ def ellipse_summary(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def plot_ellipses(cube: xr.Dataset) -> Figure:
-    """The best three models' ellipses over the human ones, and every model's size against chroma.
+    """Draws the best three models' ellipses over the human ones, and every model's size against chroma.
 
     An embedding has no unit, so one factor per encoder makes its mean log size the human one.
+
+    Parameters
+    ----------
+    cube
+        A threshold cube, from `probe` or `xarray.open_zarr(...).load()`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Made without pyplot. Write it with `savefig`.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", hues=[0, 120, 240], chromas=[5, 20])
+    >>> report.plot_ellipses(cube).axes[0].get_xlabel()
+    'a*'
     """
     cube = models_first(cube).sortby("chroma")
     cells = _comparable(cube)
@@ -97,7 +133,5 @@ def plot_ellipses(cube: xr.Dataset) -> Figure:
         axes.set(aspect="equal", xlabel="a*", ylabel="b*", visible=bool(axes.patches))
         axes.set_title(title, fontsize=10)
         axes.autoscale_view()
-        tidy(axes)
     growth.set(xlabel="chroma", ylabel="size (a*b* units)", ylim=(0, None))
-    tidy(growth)
-    return legend_below(growth, 5)
+    return finish_figure(growth, 5)

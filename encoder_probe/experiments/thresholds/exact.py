@@ -11,11 +11,6 @@ from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.stimuli.cells import Stimuli
 
 
-def chords(points: torch.Tensor, rows: torch.Tensor, origins: torch.Tensor, cells: torch.Tensor) -> torch.Tensor:
-    """Lengths from `points[rows]` to `origins[cells]`."""
-    return torch.linalg.vector_norm(points.index_select(0, rows) - origins.index_select(0, cells), dim=1)
-
-
 def solve_exact(embedder: Embedder, stimuli: Stimuli, field: Field) -> Iterator[float]:
     """Fills `field`, yielding the share done after each step. Batches run on across cells."""
     palette = Palette.of(stimuli)
@@ -39,7 +34,7 @@ def solve_exact(embedder: Embedder, stimuli: Stimuli, field: Field) -> Iterator[
             step = slice(first, first + embedder.step)
             points = embedder.points(embedder.embed(colors[step], anchors[step]))
         run = slice(done, int(np.searchsorted(color, first + len(points))))
-        chord = chords(points, color_on_device[run] - first, origins, origin_on_device[run])
+        chord = torch.linalg.vector_norm(points[color_on_device[run] - first] - origins[origin_on_device[run]], dim=1)
         distance = embedder.distance(chord).cpu().numpy()
         if not np.isfinite(distance).all():
             raise NonFinite

@@ -143,7 +143,32 @@ def _draw_grid(axes: Axes, discs: list[_Disc], cube: xr.Dataset, lightness: floa
 
 
 def plot_fields(cube: xr.Dataset, encoder: str | None = None) -> Figure:
-    """One encoder's fields, in the plane and cell by cell. The default is the best-ranked model."""
+    """Draws one encoder's similarity fields, in the a*b* plane and cell by cell.
+
+    Parameters
+    ----------
+    cube
+        A threshold cube, from `probe` or `xarray.open_zarr(...).load()`.
+    encoder
+        A label in the cube. The default is the best-ranked model.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Made without pyplot. Write it with `savefig`.
+
+    Raises
+    ------
+    ProbeError
+        If the cube has no such encoder.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", hues=[0, 120, 240], chromas=[5, 20])
+    >>> report.plot_fields(cube, "baseline:oklab").axes[0].get_title()
+    'baseline:oklab at L* = 50'
+    """
     labels = [str(label) for label in models_first(cube).encoder.values]
     encoder = labels[0] if encoder is None else encoder
     if encoder not in cube.indexes["encoder"]:

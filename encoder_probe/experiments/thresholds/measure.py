@@ -8,25 +8,29 @@ from numpy.typing import NDArray
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.encoder_base.guarded import GuardedMeasurement
-from encoder_probe.experiments.thresholds.adaptive import FEWEST_PASSES
+from encoder_probe.experiments.thresholds.adaptive import FEWEST_PASSES, solve_adaptive
 from encoder_probe.experiments.thresholds.config import ThresholdSettings
+from encoder_probe.experiments.thresholds.exact import solve_exact
 from encoder_probe.experiments.thresholds.field import Field
-from encoder_probe.experiments.thresholds.solvers import SOLVERS
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.embedder import Colors
 from encoder_probe.models.encoders.guard import SPOTS
-from encoder_probe.stimuli.cells import Stimuli
+from encoder_probe.stimuli.cells import Stimuli, build_stimuli
 from encoder_probe.store.result import Arrays, Result
+
+SOLVERS = {"adaptive": solve_adaptive, "exact": solve_exact}
 
 
 class CellMeasurement(GuardedMeasurement):
     """On the protocol's cells. The anchor is the reference, and each pair is the reference and a sample."""
 
-    def __init__(self, spec: ModelSpec, encoder: Encoder, stimuli: Stimuli, settings: ThresholdSettings) -> None:
-        solver = "exact" if encoder.euclidean else settings.solver
-        super().__init__(spec, encoder, settings, stimuli.protocol.scene, **settings.per_row() | {"solver": solver})
-        self.stimuli, self.solver = stimuli, solver
+    def __init__(self, spec: ModelSpec, encoder: Encoder, settings: ThresholdSettings, stimuli: Stimuli | None) -> None:
+        self.stimuli = stimuli or build_stimuli(settings.protocol)
+        self.solver = "exact" if encoder.euclidean else settings.solver
+        super().__init__(
+            spec, encoder, settings, settings.protocol.scene, **settings.per_row() | {"solver": self.solver}
+        )
 
     def passes_left(self) -> int:
         per_cell = self.stimuli.protocol.samples if self.solver == "exact" else FEWEST_PASSES
@@ -43,9 +47,11 @@ class CellMeasurement(GuardedMeasurement):
 
 
 class ThresholdMeasurement(CellMeasurement):
-    def __init__(self, spec: ModelSpec, encoder: Encoder, stimuli: Stimuli, settings: ThresholdSettings) -> None:
-        super().__init__(spec, encoder, stimuli, settings)
-        self._field = Field.empty(stimuli)
+    def __init__(
+        self, spec: ModelSpec, encoder: Encoder, settings: ThresholdSettings, stimuli: Stimuli | None = None
+    ) -> None:
+        super().__init__(spec, encoder, settings, stimuli)
+        self._field = Field.empty(self.stimuli)
 
     def measure(self) -> Iterator[float]:
         self.embedder.prepare_for(self.passes_left())
@@ -88,3 +94,6 @@ class ThresholdMeasurement(CellMeasurement):
         before = field.distance[cells, samples]
         tolerance = 1e-3 if earlier.provenance["precision"] == "fp32" else 0.1
         return bool(np.abs(now - before).max() <= tolerance * before.max())
+
+
+start = ThresholdMeasurement

@@ -10,19 +10,36 @@ from encoder_probe.experiments.thresholds.statistics import leaderboard, models_
 from encoder_probe.plotting import (
     GREY,
     chance_and_ceiling,
-    legend_below,
+    finish_figure,
     new_figure,
     paradigm_style,
     series_style,
     text,
-    tidy,
 )
 
 _NAMED_LINES = 6
 
 
 def plot_ranking(cube: xr.Dataset) -> Figure:
-    """mIoU with its 95% interval, by training paradigm, among chance, ceiling and the colour spaces."""
+    """Draws mIoU with its 95% interval, by training paradigm, among chance, ceiling and the colour spaces.
+
+    Parameters
+    ----------
+    cube
+        A threshold cube, from `probe` or `xarray.open_zarr(...).load()`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Made without pyplot. Write it with `savefig`.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", hues=[0, 120, 240], chromas=[5, 20])
+    >>> report.plot_ranking(cube).axes[0].get_xlabel()
+    'mean IoU, with 95% bootstrap interval'
+    """
     table = leaderboard(cube).dropna(subset="miou")
     spaces = color_space_iou(cube).mean(("chroma", "hue")).to_series().drop(table.encoder, errors="ignore")
     extra = pd.DataFrame({"encoder": spaces.index, "miou": spaces.values, "paradigm": "baseline"})
@@ -33,18 +50,35 @@ def plot_ranking(cube: xr.Dataset) -> Figure:
     for paradigm, rows in table.groupby("paradigm"):
         style = paradigm_style(str(paradigm))
         axes.hlines(rows.index, rows.low, rows.high, color=style["color"], linewidth=1.5)
-        axes.plot(rows.miou, rows.index, linestyle="", markersize=5, label=text(paradigm), **style)
+        axes.plot(rows.miou, rows.index, **style)
     chance_and_ceiling(axes, cube, vertical=True)
     axes.set_yticks(table.index, [text(label) for label in table.encoder])
     axes.set(xlim=(0, 1.02), ylim=(len(table) - 0.4, -0.6), xlabel="mean IoU, with 95% bootstrap interval")
     axes.grid(color="#e8e8e8")
     axes.tick_params(labeltop=len(table) > 30)
-    tidy(axes)
-    return legend_below(axes, 4)
+    return finish_figure(axes, 4)
 
 
 def plot_by_hue(cube: xr.Dataset) -> Figure:
-    """IoU against hue, a panel for each chroma. Of many encoders, the best and worst three are named."""
+    """Draws IoU against hue, in a panel for each chroma. Of many encoders, the best and worst three are named.
+
+    Parameters
+    ----------
+    cube
+        A threshold cube, from `probe` or `xarray.open_zarr(...).load()`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Made without pyplot. Write it with `savefig`.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", hues=[0, 120, 240], chromas=[5, 20])
+    >>> [axes.get_title() for axes in report.plot_by_hue(cube).axes]
+    ['chroma 5', 'chroma 20']
+    """
     cube = cube.sortby("hue")
     scores = models_first(cube).iou
     count, chromas = len(scores), cube.chroma.values
@@ -78,12 +112,29 @@ def plot_by_hue(cube: xr.Dataset) -> Figure:
             axes.plot(outside, np.full(outside.size, 0.02), "kx", markersize=4, label="reference outside sRGB")
         axes.set(ylim=(0, 1.03), xlabel="hue (°)", ylabel="IoU")
         axes.set_title(f"chroma {chroma:g}", fontsize=10)
-        tidy(axes)
-    return legend_below(axes, 3)
+    return finish_figure(axes, 3)
 
 
 def plot_heatmap(cube: xr.Dataset) -> Figure:
-    """IoU of every encoder in every cell, under the ceiling's and above chance's."""
+    """Draws every encoder's IoU in every cell, under the ceiling's and above chance's.
+
+    Parameters
+    ----------
+    cube
+        A threshold cube, from `probe` or `xarray.open_zarr(...).load()`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Made without pyplot. Write it with `savefig`.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", hues=[0, 120, 240], chromas=[5, 20])
+    >>> [row.get_text() for row in report.plot_heatmap(cube).axes[0].get_yticklabels()]
+    ['ceiling', 'baseline:oklab', 'chance']
+    """
     cube = ranked(cube).sortby("hue")
     rows = np.concatenate([cube.ceiling.values[None], cube.iou.values, cube.chance.values[None]])
     labels = ["ceiling", *map(text, cube.encoder.values), "chance"]
@@ -103,7 +154,25 @@ def plot_heatmap(cube: xr.Dataset) -> Figure:
 
 
 def plot_by_group(cube: xr.Dataset) -> Figure:
-    """mIoU by paradigm, by architecture and against parameter count. A bar marks each group's median."""
+    """Draws mIoU by paradigm, by architecture and against parameter count. A bar marks each group's median.
+
+    Parameters
+    ----------
+    cube
+        A threshold cube, from `probe` or `xarray.open_zarr(...).load()`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Made without pyplot. Write it with `savefig`.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", hues=[0, 120, 240], chromas=[5, 20])
+    >>> [axes.get_xlabel() for axes in report.plot_by_group(cube).axes]
+    ['paradigm', 'architecture', 'parameters']
+    """
     table = leaderboard(models_first(cube)).dropna(subset="miou")
     figure = new_figure(12, 4.2)
     panels = figure.subplots(1, 3, sharey=True)
@@ -120,12 +189,11 @@ def plot_by_group(cube: xr.Dataset) -> Figure:
     for axes, key in zip(panels, ("paradigm", "architecture", "parameters"), strict=True):
         for paradigm, rows in table.groupby("paradigm"):
             style = paradigm_style(str(paradigm))
-            axes.plot(places[key][rows.index], rows.miou, linestyle="", markersize=5, label=text(paradigm), **style)
+            axes.plot(places[key][rows.index], rows.miou, **style)
         chance_and_ceiling(axes, cube, vertical=False)
         axes.axhline(cielab, color=GREY, linestyle="-.", linewidth=1, label=f"CIELAB distance ({cielab:.3f})")
-        tidy(axes)
     if places["parameters"].notna().any():
         panels[2].set(xscale="log", xlim=(places["parameters"].min() / 3, places["parameters"].max() * 3))
     panels[2].set_xlabel("parameters")
     panels[0].set(ylim=(0, 1.03), ylabel="mean IoU")
-    return legend_below(axes, 7)
+    return finish_figure(axes, 7)

@@ -8,13 +8,13 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.color.spaces import in_gamut, lab_to_srgb
-from encoder_probe.experiments.encoder_base.commands import measuring_commands
+from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
 from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, score_figures, statistics
-from encoder_probe.experiments.thresholds.cube import protocol_of
-from encoder_probe.experiments.thresholds.summary import yardsticks
+from encoder_probe.experiments.thresholds.cube import color_space_iou, protocol_of
 from encoder_probe.stage.experiment import Section
 from encoder_probe.store.study import slug
 
+TITLE = "Colour thresholds"
 _FIELD_FIGURES = 2
 _EXPLORER_BYTES = 9_000_000
 _PROVENANCE = [
@@ -77,14 +77,33 @@ def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
     }
 
 
+def yardsticks(cube: xr.Dataset) -> pd.DataFrame:
+    spaces = color_space_iou(cube)
+    levels = {"ceiling": cube.ceiling, **dict(zip(spaces.encoder.values, spaces, strict=True)), "chance": cube.chance}
+    rows = [(name, float(x.mean()), float(x.where(cube.reference_in_gamut).mean())) for name, x in levels.items()]
+    return pd.DataFrame(rows, columns=["observer", "miou", "miou_in_gamut"])
+
+
+def summary(cube: xr.Dataset) -> pd.DataFrame:
+    """The yardsticks always stand among the encoders, unranked where not in the cube."""
+    table = cube[["miou", "miou_in_gamut"]].reset_coords(drop=True).to_dataframe()
+    table["passes"] = cube.forward_passes.values.mean(axis=(1, 2)).round().astype(int).astype(str)
+    table["run"] = cube.solver.values + " " + cube.precision.values
+    table["#"] = table.miou.rank(ascending=False, method="min").map("{:.0f}".format)
+    others = yardsticks(cube).set_index("observer").drop(table.index, errors="ignore").assign(passes="", run="")
+    table = pd.concat([table, others]).fillna({"#": ""}).sort_values("miou", ascending=False, kind="stable")
+    table = table.reset_index(names="encoder").rename(columns={"miou": "mIoU", "miou_in_gamut": "in gamut"})
+    return table[["#", "encoder", "mIoU", "in gamut", "passes", "run"]]
+
+
 def protocol_settings(cube: xr.Dataset) -> dict[str, object]:
     """Those that differ from the defaults."""
     protocol = protocol_of(cube).model_dump(exclude_defaults=True, exclude={"sampling"})
     return {"protocol": protocol_of(cube).sampling} | {f"protocol.{key}": value for key, value in protocol.items()}
 
 
-def section(cube: xr.Dataset) -> Section:
-    commands = measuring_commands(cube, protocol_settings(cube), lambda row: {"solver": row["solver"]})
+def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
+    commands = experiment.commands(cube, protocol_settings(cube), lambda row: {"solver": row["solver"]})
     cube = statistics.ranked(cube)
     tables = {
         "leaderboard": statistics.leaderboard(cube),
@@ -104,10 +123,6 @@ def section(cube: xr.Dataset) -> Section:
     if len(ellipses := ellipse_figures.ellipse_summary(cube)):
         tables["ellipses"], figures["ellipses"] = ellipses, ellipse_figures.plot_ellipses(cube)
     facts = {
-        "cells": cube.chance.size,
-        "out_of_gamut": int((~cube.reference_in_gamut).sum()),
-        "interpolated": not bool(cube.measured.all()),
-        "has_published": bool(cube.published_miou.notnull().any()),
         "tested": cube.sizes["hue"] >= statistics.MIN_HUES,
         "resamples": statistics.RESAMPLES,
         "fields": fields,

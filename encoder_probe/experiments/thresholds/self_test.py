@@ -15,21 +15,20 @@ from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.devices import choose_device, timed
 from encoder_probe.models.encoders import timm_backend
 from encoder_probe.models.encoders.guard import TOLERANCE, cell_error
-from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 
 _SAMPLES = {"cpu": 80, "cuda": 4000}
 _FEW_SAMPLES = 8
 
 
-def _measure(samples: int, device: str, precision: str, batch_size: int | None) -> tuple[Floats, dict[str, str], float]:
+def _measure(settings: ThresholdSettings, samples: int, **changes: str) -> tuple[Floats, dict[str, str], float]:
     """sample × cell chords, the provenance, and colours per second."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         encoder = timm_backend.adapt(timm.create_model("resnet18", zero_init_last=False))
-    stimuli = build_stimuli(Protocol(samples=samples, hues=(40, 220), chromas=(20,)))
-    settings = ThresholdSettings(solver="exact", device=device, precision=precision, batch_size=batch_size)
-    measurement = ThresholdMeasurement(ModelSpec.parse("timm:resnet18"), encoder, stimuli, settings)
+    protocol = Protocol(samples=samples, hues=(40, 220), chromas=(20,))
+    settings = settings.model_copy(update={"solver": "exact", "precision": "fp32", "protocol": protocol, **changes})
+    measurement = ThresholdMeasurement(ModelSpec.parse("timm:resnet18"), encoder, settings)
     _, seconds = timed(partial(list, measurement.run()), measurement.embedder.device)
     result = measurement.result()
     distance = result.arrays["distance"].astype(float)
@@ -39,18 +38,17 @@ def _measure(samples: int, device: str, precision: str, batch_size: int | None) 
 def self_test(settings: ThresholdSettings) -> Iterator[str]:
     """Yields lines for the user. Raises ProbeError where this machine would give wrong numbers."""
     device = choose_device(settings.device)
-    measure = partial(_measure, device=device.type, precision="fp32", batch_size=settings.batch_size)
     yield "ResNet-18 with seeded weights, on 2 cells. Errors are of the chords, in the worse cell."
-    few = measure(_FEW_SAMPLES)[0]  # this warms the device up, too
+    few = _measure(settings, _FEW_SAMPLES)[0]  # this warms the device up, too
     if device.type == "cuda":
-        error = cell_error(few, measure(_FEW_SAMPLES, device="cpu")[0]).max()
+        error = cell_error(few, _measure(settings, _FEW_SAMPLES, device="cpu")[0]).max()
         if error > TOLERANCE:
             raise ProbeError(f"The GPU's fp32 is {error:.2%} off the CPU's. Try another node, or another torch build.")
         yield f"fp32 is {error:.3%} off the CPU's"
-    true, _, rate = measure(_SAMPLES[device.type])
+    true, _, rate = _measure(settings, _SAMPLES[device.type])
     yield f"precision=fp32: {rate:.0f} colours/s"
     for precision in ("fp16", "auto") if settings.precision in ("auto", "fp32") else (settings.precision,):
-        chords, facts, own_rate = measure(len(true), precision=precision)
+        chords, facts, own_rate = _measure(settings, len(true), precision=precision)
         error, verdict = cell_error(chords, true).max(), facts["precision_guard"]
         figures = f", {error:.3%} off fp32, {own_rate:.0f} colours/s" if facts["precision"] != "fp32" else ""
         yield f"precision={precision}: ran in {facts['precision']}{figures}" + f" ({verdict})" * bool(verdict)

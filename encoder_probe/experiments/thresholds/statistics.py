@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from encoder_probe.color.spaces import Floats
+from encoder_probe.stats import holm
 
 RESAMPLES = 2000
 ALPHA = 0.05
@@ -42,16 +43,27 @@ def _bootstrap(by_hue: Floats) -> Floats:
     return np.quantile(counts @ by_hue.T / hues, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
 
 
-def holm(p: Floats) -> Floats:
-    """Holm's adjustment; NaN is no test."""
-    order = np.argsort(p)
-    adjusted = np.empty_like(p)
-    adjusted[order] = np.maximum.accumulate(p[order] * (np.isfinite(p).sum() - np.arange(len(p))))
-    return np.minimum(adjusted, 1)
-
-
 def paired_comparisons(cube: xr.Dataset) -> pd.DataFrame:
-    """Every pair, the higher mIoU first: a paired t-test over hues, Holm-adjusted for all pairs."""
+    """Tests every pair of encoders, by a paired t-test over hues.
+
+    Parameters
+    ----------
+    cube
+        A threshold cube, from `probe` or `xarray.open_zarr(...).load()`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each pair, with the higher mIoU as `first`. `low` and `high` bound the `difference` at 95%.
+        `p_holm` is adjusted for all pairs, and `differs` is whether it is below 0.05. Under three hues give NaN.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", hues=[0, 120, 240], chromas=[5, 20])
+    >>> list(report.paired_comparisons(cube))
+    ['first', 'second', 'difference', 'low', 'high', 'p_holm', 'differs']
+    """
     cube = ranked(cube)
     by_hue, labels = _by_hue(cube), cube.encoder.values.astype(object)
     first, second = np.triu_indices(len(labels), 1)
@@ -74,7 +86,26 @@ def paired_comparisons(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def leaderboard(cube: xr.Dataset) -> pd.DataFrame:
-    """A row per encoder, best first. `best_rank` to `worst_rank` is what the paired tests leave open."""
+    """Ranks the encoders by mIoU.
+
+    Parameters
+    ----------
+    cube
+        A threshold cube, from `probe` or `xarray.open_zarr(...).load()`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each encoder, best first. `low` and `high` are a 95% bootstrap interval over hues.
+        `best_rank` to `worst_rank` is what the paired tests leave open.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", hues=[0, 120, 240], chromas=[5, 20])
+    >>> report.leaderboard(cube)[["rank", "encoder", "cells"]].values.tolist()
+    [[1, 'baseline:oklab', 6]]
+    """
     cube = ranked(cube)
     labels = cube.encoder.values.astype(object)
     miou = pd.Series(cube.iou.values.mean(axis=(1, 2)))
@@ -106,9 +137,25 @@ def leaderboard(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def rank_stability(cube: xr.Dataset) -> pd.DataFrame:
-    """Kendall's τ between the encoders' ranking in one part of the cells and their ranking in the rest.
+    """Compares the encoders' ranking in one part of the cells with their ranking in the rest.
 
-    Baselines are left out; with fewer than three encoders the table is empty.
+    Parameters
+    ----------
+    cube
+        A threshold cube, from `probe` or `xarray.open_zarr(...).load()`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each chroma, each hue and the in-gamut cells, with Kendall's τ and that part's leader.
+        Baselines are left out, and with fewer than three encoders it is empty.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", hues=[0, 120, 240], chromas=[5, 20])
+    >>> list(report.rank_stability(cube))
+    ['cells', 'kendall_tau', 'leader']
     """
     scores = cube.iou.isel(encoder=cube.paradigm.values != "baseline").dropna("encoder")
     parts = {

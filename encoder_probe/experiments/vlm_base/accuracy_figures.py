@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from encoder_probe.plotting import legend_below, new_figure, series_style, text, tidy
+from encoder_probe.plotting import finish_figure, new_figure, series_style, text
 
 
 def _panels(table: pd.DataFrame, by: str, height: float, most_columns: int = 4) -> Iterator[tuple[Axes, pd.DataFrame]]:
@@ -18,7 +18,6 @@ def _panels(table: pd.DataFrame, by: str, height: float, most_columns: int = 4) 
     for place, (name, part) in enumerate(groups):
         axes = figure.add_subplot(rows, columns, place + 1)
         axes.set_title(text(name), fontsize=10)
-        tidy(axes)
         yield axes, part
 
 
@@ -37,7 +36,7 @@ def plot_intervals(table: pd.DataFrame, panel: str, columns: int, second: str | 
             axes.axvline(part.chance.mean(), color="black", linestyle=":", linewidth=1, label="chance")
         axes.set_yticks(range(len(models)), [text(model) if place % columns == 0 else "" for model in models])
         axes.set(xlim=(-0.05, 1.05), ylim=(len(models) - 0.5, -0.5))
-    return legend_below(axes, 3)
+    return finish_figure(axes, 3)
 
 
 def plot_against(
@@ -63,4 +62,4 @@ def plot_against(
         axes.set(ylim=(-0.05, 1.05))
         axes.set_xlabel(label, fontsize=8)
     axes.figure.supylabel("accuracy" if y == "accuracy" else f"{y} accuracy", fontsize=10)
-    return legend_below(axes, 3)
+    return finish_figure(axes, 3)

@@ -6,22 +6,22 @@ from typing import Any
 
 import pandas as pd
 
+from encoder_probe.experiments.vlm_base.experiment import VlmExperiment
 from encoder_probe.plotting import data_uri
-from encoder_probe.stimuli.question import Question, select_evenly
+from encoder_probe.stimuli.question import select_evenly
 from encoder_probe.store.replies import all_replies
-from encoder_probe.store.study import Study
 
 _LONGEST_REPLY = 600
 
 
 def browser_data(
-    study: Study,
-    questions: list[Question],
+    experiment: VlmExperiment,
     answers: pd.DataFrame,
     verdict: Callable[[Any], str],
     image_bytes: int = 6_000_000,
 ) -> dict[str, Any]:
     """As many questions as fit, spread evenly. `answers` needs the columns model, question, truth and correct."""
+    study, questions = experiment.study, experiment.read_questions()
     by_question, replies = dict(iter(answers.groupby("question"))), all_replies(study)
     images: dict[str, str] = {}
     shown, used = {}, 0

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.vlm.options import BASELINE_NAMES, AskOptions, parse_vlm
@@ -21,10 +21,8 @@ Vlms = Annotated[tuple[ModelSpec, ...], BeforeValidator(_vlms)]
 
 
 class VlmSettings(AskOptions, StageSettings):
-    vlm: Vlms | None = Field(None, description="hf:ID_OR_FOLDER, openai:MODEL or baseline:NAME, or a list")
-    limit: Annotated[int, whole(1, 10**9)] | None = Field(
-        None, description="ask at most this many questions, spread evenly"
-    )
+    vlm: Annotated[Vlms | None, "hf:ID_OR_FOLDER, openai:MODEL or baseline:NAME, or a list"] = None
+    limit: Annotated[int | None, whole(1, 10**9), "ask at most this many questions, spread evenly"] = None
 
     def selection(self) -> dict[str, Any]:
         """Those that choose among a study's questions, by their keys. None is unset."""

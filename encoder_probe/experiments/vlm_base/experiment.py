@@ -1,12 +1,13 @@
 """What the experiments on a fixed set of questions share: selecting, asking, resuming, and grading into a cube."""
 
-import hashlib
 from abc import abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.vlm_base.config import VlmSettings
+from encoder_probe.hashing import sha256
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.vlm import hf_model
 from encoder_probe.models.vlm.asker import Asker, Baselines, unanswered
@@ -15,48 +16,40 @@ from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question, select_evenly
 from encoder_probe.store.atomic import read_json, replacing_folder, write_json
 from encoder_probe.store.locks import locked
-from encoder_probe.store.records import Status, recorded_labels
+from encoder_probe.store.records import Record, Status, recorded_labels
 from encoder_probe.store.replies import Line, all_replies, read_replies, replies_file
-from encoder_probe.store.study import FORMAT_VERSION, Study
+from encoder_probe.store.study import FORMAT_VERSION
 
 if TYPE_CHECKING:
     import xarray as xr
 
-S = TypeVar("S", bound=VlmSettings, covariant=True)
 WANTED = ".wanted.json"  # the questions that the latest command asked of a model, and the settings that chose them
 USAGE = ("seconds", "input_tokens", "output_tokens", "cost", "truncated", "schema_sent")
 
 
-def selection_of(study: Study, label: str) -> dict[str, Any]:
-    return (read_json(study.file(label, WANTED)) or {}).get("selection", {})
-
-
-def _wanted(study: Study, label: str) -> list[str]:
-    return (read_json(study.file(label, WANTED)) or {}).get("ids", [])
-
-
-class VlmExperiment(Experiment[S]):
+class VlmExperiment(Experiment):
+    settings: VlmSettings
     model_key, row = "vlm", "model"
-    no_model_error = "Name a model: vlm=hf:HuggingFaceTB/SmolVLM-256M-Instruct, or vlm=baselines."
+    needs_model = True
     baselines: ClassVar[Baselines]
 
-    def __init__(self, study: Study, settings: S) -> None:
-        super().__init__(study, settings)
-        if settings.redo:
+    def check(self) -> None:
+        if not self.models and self.needs_model:
+            raise ProbeError("Name a model: vlm=hf:HuggingFaceTB/SmolVLM-256M-Instruct, or vlm=baselines.")
+        if self.settings.redo:
             raise ProbeError("redo is for encoders. Replies are never thrown away: choose another out.")
-        if settings.api.input_price is not None and sum(model.backend == "openai" for model in self.models) > 1:
+        if self.settings.api.input_price is not None and sum(model.backend == "openai" for model in self.models) > 1:
             raise ProbeError("One price cannot stand for several hosted models. Run each with its own, into one out.")
         # The folder and the replies can outlive the study's record of its settings.
-        folder = self.questions_folder(study)
+        folder = self.questions_folder()
         if (folder / "manifest.json").exists():
             if not self.has_own_questions(folder):
                 raise ProbeError(f"{folder} has the questions of another seed, size or manifest. Choose another out.")
-        elif not study.settings() and all_replies(study):
-            raise ProbeError(f"{study.out} has replies to questions that are gone. Choose another out.")
+        elif not self.study.settings() and all_replies(self.study):
+            raise ProbeError(f"{self.study.out} has replies to questions that are gone. Choose another out.")
 
-    @classmethod
-    def questions_folder(cls, study: Study) -> Path:
-        return study.out / f"{study.stage}-questions"
+    def questions_folder(self) -> Path:
+        return self.study.out / f"{self.study.stage}-questions"
 
     @abstractmethod
     def write_questions(self, folder: Path) -> None:
@@ -66,32 +59,29 @@ class VlmExperiment(Experiment[S]):
     def has_own_questions(self, folder: Path) -> bool:
         """Whether `folder` holds the set that these settings would write."""
 
-    @classmethod
     @abstractmethod
-    def read_questions(cls, study: Study) -> list[Question]: ...
+    def read_questions(self) -> list[Question]: ...
 
     @abstractmethod
     def select(self, questions: list[Question]) -> list[Question]:
         """Those that the settings ask for, before the limit."""
 
-    @classmethod
     @abstractmethod
-    def describe(cls, question: Question) -> dict[str, Any]:
+    def describe(self, question: Question) -> dict[str, Any]:
         """The cube's coordinates along `question`."""
 
-    @classmethod
     @abstractmethod
-    def grade(cls, study: Study, model: str, answers: list[tuple[Question, Line]]) -> list[dict[str, Any]]:
+    def grade(self, model: str, answers: list[tuple[Question, Line]]) -> list[dict[str, Any]]:
         """One model's cube variables, for each question that it has answered."""
 
     def questions(self) -> list[Question]:
         """The set is written once and then read, so that every model is shown the same bytes."""
-        folder = self.questions_folder(self.study)
+        folder = self.questions_folder()
         with locked(self.study.parts.parent / f"{folder.name}.lock"):
             if not (folder / "manifest.json").exists():
                 with replacing_folder(folder) as scratch:
                     self.write_questions(scratch)
-        if not (selected := self.select(self.read_questions(self.study))):
+        if not (selected := self.select(self.read_questions())):
             raise ProbeError(f"No question in {folder} fits the selection.")
         return select_evenly(selected, self.settings.limit)
 
@@ -105,74 +95,80 @@ class VlmExperiment(Experiment[S]):
                 asker.check_identity(revision=hf_model.revision(hf_model.locate(model.name)))
         return asker
 
-    def _note_wanted(self, model: ModelSpec, questions: list[Question]) -> None:
+    def _wanted(self, label: str) -> dict[str, Any]:
+        return read_json(self.study.file(label, WANTED)) or {"ids": [], "selection": {}}
+
+    def replies(self, label: str) -> dict[str, Line]:
+        return read_replies(replies_file(self.study, label))
+
+    def _wanted_now(self) -> dict[str, Any]:
         selection = {key: value for key, value in self.settings.selection().items() if value is not None}
-        write_json(
-            self.study.file(model.label, WANTED), {"ids": [each.id for each in questions], "selection": selection}
-        )
+        return {"ids": [question.id for question in self.questions()], "selection": selection}
+
+    def is_complete(self, label: str, ids: list[str], selection: dict[str, Any]) -> bool:
+        return bool(ids) and self.replies(label).keys() >= set(ids)
 
     def prepare(self) -> None:
-        questions = self.questions()
+        wanted = self._wanted_now()
         for model in self.models:  # a refusal must come before any model's status changes
             self.is_done(model)
         for model in self.models:
-            self._note_wanted(model, questions)
+            write_json(self.study.file(model.label, WANTED), wanted)
 
     def is_done(self, model: ModelSpec) -> bool:
-        return not unanswered(self.questions(), self.asker(model).replies)
-
-    def uses_gpu(self, model: ModelSpec) -> bool:
-        return model.backend == "hf" and self.settings.device != "cpu"
+        missing = unanswered(self.questions(), self.asker(model).replies)
+        return not missing and self.is_complete(model.label, **self._wanted_now())
 
     def run(self, model: ModelSpec, monitor: Monitor) -> None:
-        questions = self.questions()
-        self._note_wanted(model, questions)
-        self.asker(model).ask(questions, monitor.progress)
+        write_json(self.study.file(model.label, WANTED), self._wanted_now())
+        self.asker(model).ask(self.questions(), monitor.progress)
 
-    @classmethod
-    def stimuli_hash(cls, study: Study) -> str:
-        return hashlib.sha256("".join(sorted({each.sha256 for each in cls.read_questions(study)})).encode()).hexdigest()
+    def stimuli_hash(self) -> str:
+        return sha256("".join(sorted({each.sha256 for each in self.read_questions()})))
 
-    @classmethod
-    def _tally(cls, study: Study, label: str) -> tuple[int, int]:
-        wanted, replies = _wanted(study, label), read_replies(replies_file(study, label))
-        return sum(question in replies for question in wanted), len(wanted)
+    def has_result(self, label: str) -> bool:
+        return self.is_complete(label, **self._wanted(label))
 
-    @classmethod
-    def has_result(cls, study: Study, label: str) -> bool:
-        answered, wanted = cls._tally(study, label)
-        return 0 < wanted == answered
+    def status(self, label: str) -> Status:
+        status, ids = super().status(label), self._wanted(label)["ids"]
+        tally = f"[{len(self.replies(label).keys() & ids)} of {len(ids)} answered]"
+        return Status(status.state, f"{status.detail} {tally}".strip() if ids else "")
 
-    @classmethod
-    def status(cls, study: Study, label: str) -> Status:
-        status, (answered, wanted) = super().status(study, label), cls._tally(study, label)
-        return Status(status.state, f"{status.detail} [{answered} of {wanted} answered]".strip() if wanted else "")
+    def commands(self, shared: Mapping[str, object]) -> list[dict[str, object]]:
+        """The settings that reproduce each model's replies."""
+        commands = []
+        for model, lines in all_replies(self.study).items():
+            if Record(self.study, model).state:  # an adapter has none, since its base model's command makes it
+                first = next(iter(lines.values()))
+                precision = {key: value for key, value in first["identity"].items() if key == "precision"}
+                commands.append(
+                    {"vlm": model, **shared, **self._wanted(model)["selection"], **first["settings"], **precision}
+                )
+        return commands
 
-    @classmethod
-    def collect(cls, study: Study) -> "xr.Dataset | None":
-        return cls.build_cube(study, replies) if (replies := all_replies(study)) else None
+    def collect(self) -> "xr.Dataset | None":
+        return self.build_cube(replies) if (replies := all_replies(self.study)) else None
 
-    @classmethod
-    def build_cube(cls, study: Study, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
+    def build_cube(self, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
         """Grades every saved reply afresh. A question with no reply is NaN."""
         import pandas as pd
         import xarray as xr
 
         from encoder_probe.store.cubes import column, previous_cube, stable_order
 
-        asked = set().union(*replies.values(), *(_wanted(study, label) for label in recorded_labels(study)))
-        by_id = {question.id: question for question in cls.read_questions(study) if question.id in asked}
-        previous = previous_cube(study.cube)
+        asked = set().union(*replies.values(), *(self._wanted(label)["ids"] for label in recorded_labels(self.study)))
+        by_id = {question.id: question for question in self.read_questions() if question.id in asked}
+        previous = previous_cube(self.study.cube)
         models = stable_order(() if previous is None else previous.model.values, replies)
         ids = stable_order(() if previous is None else previous.question.values, by_id)
         rows = {}
         for model, lines in replies.items():
             unanswered(list(by_id.values()), lines)
             answers = [(by_id[key], lines[key]) for key in ids if key in lines]
-            for (question, line), grades in zip(answers, cls.grade(study, model, answers), strict=True):
+            for (question, line), grades in zip(answers, self.grade(model, answers), strict=True):
                 rows[model, question.id] = {name: line.get(name) for name in USAGE} | grades
         table = pd.DataFrame.from_dict(rows, "index", float).reindex(pd.MultiIndex.from_product([models, ids]))
-        described = [cls.describe(by_id[key]) for key in ids]
+        described = [self.describe(by_id[key]) for key in ids]
         identities = [next(iter(replies[model].values()))["identity"] for model in models]
         return xr.Dataset(
             {name: (("model", "question"), table[name].values.reshape(len(models), -1)) for name in table},
@@ -182,5 +178,5 @@ class VlmExperiment(Experiment[S]):
                 **{key: ("question", column([each[key] for each in described])) for key in described[0]},
                 **{k: ("model", column([each.get(k, "") for each in identities])) for k in ("revision", "precision")},
             },
-            attrs={"format_version": FORMAT_VERSION, "protocol": study.settings()},
+            attrs={"format_version": FORMAT_VERSION, "protocol": self.study.settings()},
         )

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from encoder_probe.errors import describe
+from encoder_probe.errors import ProbeError
 from encoder_probe.models.encoders.flat import core_of, runs_of, with_core
 from encoder_probe.models.encoders.linear_maps import BatchLayout, Call, Interception, find_layout
 from encoder_probe.models.encoders.shortcuts import Forward
@@ -32,12 +32,8 @@ _FP32_SHARE, _EARLY_SHARE = 0.025, 0.2
 _MANY_TOKENS = 32
 
 
-class HalfUnusable(Exception):
+class HalfUnusable(ProbeError):
     """The message says why this model cannot go on in centred half precision."""
-
-
-def why_unusable(error: Exception) -> str:
-    return str(error) if isinstance(error, HalfUnusable) else describe(error)
 
 
 def _is_same_memory(first: Tensor, second: Tensor) -> bool:

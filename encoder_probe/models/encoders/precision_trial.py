@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from encoder_probe.color.spaces import Floats
+from encoder_probe.errors import describe
 from encoder_probe.models.devices import timed
-from encoder_probe.models.encoders.centring import why_unusable
 from encoder_probe.models.encoders.embedder import Colors, Embedder
 from encoder_probe.models.encoders.guard import TOLERANCE, cell_error
 
@@ -76,7 +76,7 @@ class Trial:
                 error = self._error()
                 least, spent = least or self._seconds_in_fp32(), self._seconds(centred=True)
             except Exception as fault:  # one that is the model's own comes again in fp32
-                against.append(f"{name} failed: {why_unusable(fault)}")
+                against.append(f"{name} failed: {describe(fault)}")
                 continue
             if spent * _LEAST_GAIN > least:
                 against.append(f"{name} is no faster than {best[0]}")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from encoder_probe.color.baselines import BASELINES
-from encoder_probe.errors import ProbeError, WeightsUnavailable, did_you_mean
+from encoder_probe.errors import ProbeError, WeightsUnavailable, did_you_mean, one_of
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.options import EncoderOptions
 
@@ -60,12 +60,9 @@ def parse(text: object) -> ModelSpec:
         by_name = [item for item in known if spec.label.lower() in item.lower()][:3]
         hint = f" Did you mean {', '.join(by_name)}?" if by_name else did_you_mean(spec.label, known)
         raise ProbeError(f"Unknown encoder {text!r}: write BACKEND:NAME, with one of {', '.join(BACKENDS)}.{hint}")
-    if spec.is_baseline and spec.name not in BASELINES:
-        hint = did_you_mean(spec.name, BASELINES)
-        raise ProbeError(f"Unknown baseline {spec.name!r}; there are {', '.join(BASELINES)}.{hint}")
     if spec.backend == "python" and not re.fullmatch("[^:]+:[^:]+", spec.name):
         raise ProbeError(f"{text!r} should read python:MODULE:FACTORY.")
-    return spec
+    return ModelSpec.parse(f"baseline:{one_of('baseline', spec.name, BASELINES)}") if spec.is_baseline else spec
 
 
 def expand(items: Iterable[object]) -> list[ModelSpec]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from encoder_probe.errors import ProbeError
+from encoder_probe.errors import ProbeError, require
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.vlm.backend import Backend, Reply, Save
 from encoder_probe.models.vlm.options import OPENAI_URL, ApiOptions, AskOptions
@@ -65,10 +65,9 @@ class Asker:
 
             return HfBackend(self._model.name, self._options, needs_images=needs_images)
         if self._model.backend == "openai":
-            try:
-                from encoder_probe.models.vlm.openai_backend import OpenAiBackend
-            except ImportError as error:
-                raise ProbeError("openai: models need an extra: pip install '.[openai]'") from error
+            require("openai", "openai")
+            from encoder_probe.models.vlm.openai_backend import OpenAiBackend
+
             return OpenAiBackend(self._model.name, self._options, [line["cost"] for line in self.replies.values()])
         return _Baseline(self._baselines[self._model.name])
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from encoder_probe.errors import ProbeError, check_keys
+from encoder_probe.errors import ProbeError, check_keys, require
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models import hub
 from encoder_probe.models.vlm.options import AskOptions
@@ -123,10 +123,9 @@ def load(name: str, options: AskOptions, *, needs_images: bool = True) -> ChatMo
         )
     hub.refuse_random_weights(info["missing_keys"])
     for adapter in adapters:
-        try:
-            from peft import PeftModel
-        except ImportError as error:
-            raise ProbeError("An adapter needs an extra: pip install '.[finetune]'") from error
+        require("peft", "finetune")
+        from peft import PeftModel
+
         model = PeftModel.from_pretrained(model, adapter.folder)
     chat = ChatModel(model.eval(), processor, device, precision, revision(snapshots))
     chat.tokenizer.padding_side = "left"

@@ -3,10 +3,11 @@
 import base64
 import json
 import os
-import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
+from concurrent import futures
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -66,11 +67,11 @@ class OpenAiBackend:
         self._client = openai.OpenAI(
             api_key=self._key or "none", base_url=self._api.url, timeout=self._api.timeout, max_retries=0
         )
-        self._budget = Budget(self._api, earlier_costs)
+        self._budget = Budget(self._api, list(earlier_costs))
         # None until the server has shown whether it takes a schema.
         self._takes_schema = {"auto": None, "always": True, "never": False}[self._api.send_schema]
         self._paused_until = 0.0
-        self._has_answered = False
+        self._width = 1  # of requests at once
 
     def _redact(self, text: str) -> str:
         """Servers echo a key in their errors. A short stand-in such as "EMPTY" is no secret."""
@@ -153,7 +154,6 @@ class OpenAiBackend:
 
     def ask(self, questions: Sequence[Question], save: Save) -> None:
         """The very first request goes alone, which finds a wrong key, the cost, and whether a schema is taken."""
-        outcomes: queue.SimpleQueue[Reply | Exception] = queue.SimpleQueue()
         stop = threading.Event()
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(lambda error: isinstance(error, _Unanswered) and error.retry),
@@ -165,45 +165,33 @@ class OpenAiBackend:
         )
 
         def work(question: Question) -> None:
-            try:
-                reply = retrying(self._attempt, question, stop)
-                self._budget.spend(reply.cost)
-                save(question, reply)
-                outcomes.put(reply)
-            except Exception as error:
-                outcomes.put(error)
+            reply = retrying(self._attempt, question, stop)
+            self._budget.costs.append(reply.cost)
+            save(question, reply)
 
-        started = ended = answered = in_a_row = 0
-        threads: list[threading.Thread] = []
-        last_failure = ""
+        pool, waiting, left = futures.ThreadPoolExecutor(self._api.concurrency), deque(questions), len(questions)
+        running: set[futures.Future[None]] = set()
+        in_a_row, last_failure = 0, ""
         try:
-            while ended < len(questions):
-                width = self._api.concurrency if ended or self._has_answered else 1
-                while started < len(questions) and started - ended < width and self._budget.allows(started - ended + 1):
-                    threads = [thread for thread in threads if thread.is_alive()]
-                    threads.append(threading.Thread(target=work, args=(questions[started],), daemon=True))
-                    threads[-1].start()
-                    started += 1
-                if started == ended:
-                    raise ProbeError(f"{self._budget.why_not()}; {len(questions) - answered} questions are left.")
-                outcome = outcomes.get()
-                ended += 1
-                if isinstance(outcome, Reply):
-                    answered, in_a_row, self._has_answered = answered + 1, 0, True
-                elif not isinstance(outcome, _Unanswered):
-                    raise outcome
-                else:
-                    in_a_row, last_failure = in_a_row + 1, str(outcome)
-                    if in_a_row == _FAILURES_IN_A_ROW:
-                        break
+            while (waiting or running) and in_a_row < _FAILURES_IN_A_ROW:
+                while waiting and len(running) < self._width and not self._budget.refusal(len(running) + 1):
+                    running.add(pool.submit(work, waiting.popleft()))
+                if not running:
+                    raise ProbeError(f"{self._budget.refusal(1)}; {left} questions are left.")
+                ended, running = futures.wait(running, return_when=futures.FIRST_COMPLETED)
+                self._width = self._api.concurrency
+                for request in ended:
+                    try:
+                        request.result()
+                        left, in_a_row = left - 1, 0
+                    except _Unanswered as failure:
+                        in_a_row, last_failure = in_a_row + 1, str(failure)
         finally:
             # Requests under way are paid for, so their replies get time to be saved.
             stop.set()
-            deadline = time.monotonic() + _DRAIN_SECONDS
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join(max(0, deadline - time.monotonic()))
-        if answered < len(questions):
+            futures.wait(running, _DRAIN_SECONDS)
+        if left:
             raise ProbeError(
-                f"{len(questions) - answered} questions are unanswered, and not scored (last cause: {last_failure}). "
+                f"{left} questions are unanswered, and not scored (last cause: {last_failure}). "
                 "The same command asks them again."
             )

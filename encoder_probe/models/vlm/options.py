@@ -3,12 +3,13 @@
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from encoder_probe.errors import ProbeError, did_you_mean
+from encoder_probe.errors import ProbeError, one_of
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.options import ModelOptions
 from encoder_probe.settings import Settings, choice, number, whole
@@ -23,12 +24,11 @@ def parse_vlm(text: object, key: str = "vlm") -> ModelSpec:
     forms |= {"baseline": "baseline:NAME"} if key == "vlm" else {}
     if spec.backend not in forms or not spec.name:
         raise ProbeError(f"Unknown {key} {text!r}: write {' or '.join(forms.values())}.")
-    if not spec.is_baseline:
-        return spec
-    if (name := spec.name.lower().replace("-", "_")) not in BASELINE_NAMES:
-        hint = did_you_mean(name, BASELINE_NAMES)
-        raise ProbeError(f"Unknown baseline {name!r}; there are {', '.join(BASELINE_NAMES)}.{hint}")
-    return ModelSpec(spec.label, spec.backend, name)
+    return (
+        replace(spec, name=one_of("baseline", spec.name.replace("-", "_"), BASELINE_NAMES))
+        if spec.is_baseline
+        else spec
+    )
 
 
 # These two leave the value out of their messages, since it may hold a key.
@@ -51,17 +51,15 @@ def _check_variable(name: object) -> object:
 
 
 class ServerOptions(Settings):
-    base_url: Annotated[str | None, BeforeValidator(lambda url: _check_url(url) if url else None)] = Field(
-        None, description="null is $OPENAI_BASE_URL, or else OpenAI; for a judge, api.base_url"
-    )
-    key_env: Annotated[str, BeforeValidator(_check_variable)] = Field(
-        "OPENAI_API_KEY", description="the variable that holds the key"
-    )
-    input_price: Annotated[float, number(0, 10**9)] | None = Field(None, description="per million tokens")
-    output_price: Annotated[float, number(0, 10**9)] | None = None
-    max_cost: Annotated[float, number(0, 10**9)] | None = Field(
-        None, description="per model and stage, earlier runs included"
-    )
+    base_url: Annotated[
+        str | None,
+        BeforeValidator(lambda url: _check_url(url) if url else None),
+        "null is $OPENAI_BASE_URL, or else OpenAI; for a judge, api.base_url",
+    ] = None
+    key_env: Annotated[str, BeforeValidator(_check_variable), "the variable that holds the key"] = "OPENAI_API_KEY"
+    input_price: Annotated[float | None, number(0, 10**9), "per million tokens"] = None
+    output_price: Annotated[float | None, number(0, 10**9)] = None
+    max_cost: Annotated[float | None, number(0, 10**9), "per model and stage, earlier runs included"] = None
 
     @model_validator(mode="after")
     def _check_prices(self) -> Self:
@@ -73,12 +71,10 @@ class ServerOptions(Settings):
 
 class ApiOptions(ServerOptions):
     concurrency: Annotated[int, whole(1, 256)] = 8
-    timeout: Annotated[float, number(0.01, 3600)] = Field(120, description="seconds")
+    timeout: Annotated[float, number(0.01, 3600), "seconds"] = 120
     retries: Annotated[int, whole(0, 20)] = 4
-    send_schema: Annotated[str, choice(("auto", "always", "never"))] = Field(
-        "auto", alias="schema", description="send a JSON schema: auto, always or never"
-    )
-    extra_body: dict[str, Any] = Field({}, description="further request fields: +api.extra_body.reasoning_effort=low")
+    send_schema: Annotated[str, choice(("auto", "always", "never")), "or always, never"] = Field("auto", alias="schema")
+    extra_body: Annotated[dict[str, Any], "further request fields: +api.extra_body.reasoning_effort=low"] = {}
 
     @property
     def url(self) -> str:
@@ -86,19 +82,19 @@ class ApiOptions(ServerOptions):
 
 
 class GenerationOptions(Settings):
-    temperature: Annotated[float, number(0, 2)] | None = Field(
-        None, description="null is greedy for hf:, and the server's default for openai:"
-    )
-    max_tokens: Annotated[int, whole(1, 10**6)] | None = Field(
-        None, description="null is 64 for hf:, and the server's default for openai:"
+    temperature: Annotated[
+        float | None, number(0, 2), "null is greedy for hf:, and the server's default for openai:"
+    ] = None
+    max_tokens: Annotated[int | None, whole(1, 10**6), "null is 64 for hf:, and the server's default for openai:"] = (
+        None
     )
 
 
 class AskOptions(ModelOptions):
     generation: GenerationOptions = Field(default_factory=GenerationOptions)
-    processor: dict[str, Any] = Field(
-        {"do_image_splitting": None}, description="for hf: models; add any option as +processor.NAME=VALUE"
-    )
+    processor: Annotated[dict[str, Any], "for hf: models; add any option as +processor.NAME=VALUE"] = {
+        "do_image_splitting": None
+    }
     api: ApiOptions = Field(default_factory=ApiOptions)
 
     @field_validator("precision")

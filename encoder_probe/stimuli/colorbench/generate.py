@@ -1,12 +1,12 @@
 """Writes a question set in the original manifest format, with every truth verified from its PNG."""
 
-import hashlib
 import io
 from collections import Counter
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from encoder_probe.hashing import sha256
 from encoder_probe.stimuli.colorbench import drawing
 from encoder_probe.stimuli.colorbench.design import Item, design_items
 from encoder_probe.stimuli.colorbench.families import FAMILIES, prompt
@@ -35,7 +35,7 @@ def write_question_set(folder: Path, seed: int, size: int) -> None:
     for item in design_items(seed, size, readable):
         numbers[item.family] += 1
         name, png = f"{item.family}-{numbers[item.family]:02}", render(item.scene)
-        digest = hashlib.sha256(png).hexdigest()
+        digest = sha256(png)
         (folder / files.setdefault(digest, f"{name}.png")).write_bytes(png)
         entries.append(
             {

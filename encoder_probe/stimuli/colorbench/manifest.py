@@ -1,11 +1,11 @@
 """Reads a folder in ColorBench's manifest format: ours, or the user's."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import Any
 
 from encoder_probe.errors import ProbeError, one_of
+from encoder_probe.hashing import sha256
 from encoder_probe.stimuli.colorbench.families import FAMILIES, check_truth, schema
 from encoder_probe.stimuli.question import Question
 from encoder_probe.tabular import read_text
@@ -32,7 +32,7 @@ def _check_entry(entry: Any, folder: Path) -> Entry:
     if name.is_absolute() or ".." in name.parts or not (folder / name).is_file():
         raise ProbeError(f"Its image {name} is not in {folder}.")
     png = (folder / name).read_bytes()
-    digest = hashlib.sha256(png).hexdigest()
+    digest = sha256(png)
     if not png.startswith(b"\x89PNG") or str(entry.get("imageSha256") or digest).lower() != digest:
         raise ProbeError(f"Its image {name} is not a PNG, or does not match imageSha256.")
     return entry | {"family": family, "imageFilename": name.as_posix(), "imageSha256": digest, "design": design}
@@ -59,7 +59,7 @@ def read_entries(path: Path) -> list[Entry]:
 
 def fingerprint(entries: list[Entry]) -> str:
     asked = [[entry[key] for key in ("taskId", "family", "prompt", "imageSha256", "groundTruth")] for entry in entries]
-    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:16]
+    return sha256(json.dumps(asked, sort_keys=True))[:16]
 
 
 def to_question(entry: Entry, folder: Path) -> Question:

@@ -1,8 +1,8 @@
 """The silhouettes. Icons come from Font Awesome Free (fontawesome.com; CC BY 4.0, its font SIL OFL 1.1)."""
 
-import importlib.util
 from collections.abc import Sequence
 from functools import cache
+from importlib import resources
 from pathlib import Path
 
 import matplotlib
@@ -11,7 +11,7 @@ from fontTools.ttLib import TTFont
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from encoder_probe.errors import ProbeError
+from encoder_probe.errors import ProbeError, require
 from encoder_probe.stimuli.plates.vocabulary import SHAPES
 
 _SIDE = 256  # of the canvas that one part is drawn on
@@ -42,10 +42,8 @@ def _font(icons: bool) -> tuple[ImageFont.FreeTypeFont, dict[str, str]]:
     """The font, and its characters: by icon name, or by themselves."""
     path = Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans-Bold.ttf"
     if icons:
-        package = importlib.util.find_spec("fontawesomefree")
-        if package is None or not package.submodule_search_locations:
-            raise ProbeError("Plates need an extra: pip install '.[plates]'")
-        path = Path(package.submodule_search_locations[0]) / "static/fontawesomefree/webfonts/fa-solid-900.ttf"
+        require("fontawesomefree", "plates")
+        path = Path(str(resources.files("fontawesomefree") / "static/fontawesomefree/webfonts/fa-solid-900.ttf"))
     with TTFont(path) as font:
         glyphs = {name if icons else chr(code): chr(code) for code, name in font.getBestCmap().items()}
     return ImageFont.truetype(path, _SIDE * 3 // 4, layout_engine=ImageFont.Layout.BASIC), glyphs

@@ -1,6 +1,5 @@
 """Makes the plates. Each depends only on the seed, its category and its number, so a smaller set is a subset."""
 
-import hashlib
 import io
 import os
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from encoder_probe.color.spaces import in_gamut, linear_to_srgb, srgb_to_xyz
+from encoder_probe.hashing import sha256
 from encoder_probe.stimuli.plates import dots, palettes, vocabulary
 from encoder_probe.stimuli.plates.figures import draw_figure
 from encoder_probe.stimuli.plates.quality import Quality, inspect
@@ -118,7 +118,7 @@ def _write_plate(plan: Plan, folder: Path) -> dict[str, Any]:
     return {
         "id": plan.id,
         "image": name,
-        "sha256": hashlib.sha256(png.getvalue()).hexdigest(),
+        "sha256": sha256(png.getvalue()),
         "category": plan.category,
         "answer": ["".join(plan.parts)] if plan.category == "number" else list(plan.parts),
         "axis": plan.axis,

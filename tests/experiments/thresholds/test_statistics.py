@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from encoder_probe.experiments.thresholds.statistics import holm
 from encoder_probe.report import leaderboard, paired_comparisons, rank_stability
+from encoder_probe.stats import holm
 
 
 def by_hue(cube, label):

@@ -79,7 +79,7 @@ def test_centring_waits_for_the_device_twice_a_step_and_not_for_each_layer_or_ba
 
 def measurement_on_gpu(toy, solver):
     settings = ThresholdSettings(solver=solver, device="cpu", precision="fp32", batch_size=8)
-    measurement = ThresholdMeasurement(ModelSpec.parse("toy"), python_backend.adapt(toy, 2), STIMULI, settings)
+    measurement = ThresholdMeasurement(ModelSpec.parse("toy"), python_backend.adapt(toy, 2), settings, STIMULI)
     measurement.embedder.on_gpu = True
     list(measurement.run())
     return measurement

@@ -10,7 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from toy_encoders import Fragile, Toy
 
 from encoder_probe import ProbeError, probe
-from encoder_probe.experiments.thresholds import exact, surrogate
+from encoder_probe.experiments.thresholds import surrogate
 from encoder_probe.models.encoders import python_backend
 from encoder_probe.models.encoders.embedder import Embedder
 
@@ -100,7 +100,7 @@ def test_rendering_distances_and_ranking_stay_on_a_fake_cuda_device():
         chords, roughness = surrogate.predict_chords(colors, known, points)
         doubt = surrogate.wrong_side_probability(chords, surrogate.cut_between(chords, counts, 25), roughness)
         picks = surrogate.farthest_points(colors, known, doubt, 4)
-        distance = embedder.distance(exact.chords(points, known, points, known))
+        distance = embedder.distance(chords)
     assert {tensor.device for tensor in (points, chords, doubt, picks, distance)} == {cuda}
 
 
