@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-slow lint
 
 install: .venv/installed
 
@@ -15,9 +16,13 @@ demo: install
 	$(BIN)/python -m encoder_probe +sweep=quick
 
 test: install
-	$(BIN)/python -m pytest
+	$(PYTEST) -m 'not slow'
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -8,11 +8,17 @@ import pytest
 from hypothesis import settings
 
 from encoder_probe.cli import main, maintenance
+from encoder_probe.experiments import EXPERIMENTS
 
 pytest_plugins = ["cube_fixtures", "vlm_fixtures"]
 ROOT = Path(__file__).parents[1]
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+# pytest-xdist starts a worker for each core, and PyTorch would take every core in each.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_runtest_setup(item):
@@ -46,6 +52,12 @@ def reference():
     if not folder.is_dir():
         pytest.skip("the reference data is not beside the repository")
     return folder
+
+
+@pytest.fixture
+def toy_experiment(monkeypatch):
+    """Registered for this test alone."""
+    monkeypatch.setitem(EXPERIMENTS, "greys", "toy_experiment:GreySettings")
 
 
 @dataclass

@@ -5,9 +5,12 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_the_wheel_has_every_file_and_runs_from_another_folder(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("encoder_probe", "conf"):

@@ -6,7 +6,8 @@ import pytest
 import xarray as xr
 from toy_encoders import SMALL
 
-from encoder_probe import probe
+from encoder_probe import ProbeError, probe
+from encoder_probe.experiments import EXPERIMENTS, settings_class
 from encoder_probe.models.encoders import registry
 from encoder_probe.store.cubes import open_cube
 
@@ -46,6 +47,12 @@ def contents(folder):
         (["sweep=all"], "with a plus sign"),
         (["+sweep=every"], "choose from"),
         (["encoder"], "Write KEY=VALUE"),
+        ([SRGB, "stage=human", "human=null"], "human is a group of settings"),
+        ([SRGB, "trust_remote_code=1"], "trust_remote_code must be true or false"),
+        ([SRGB, "protocol.samples=true"], "protocol.samples must be a whole number"),
+        ([SRGB, "stage=confusions", "confusions.steps=2"], "neighbours must be below 8"),
+        (["stage=plates", "judge.model=baseline:oracle"], "Unknown judge.model"),
+        (["stage=plates", "judge.max_cost=1"], "judge: costs and max_cost need both"),
         (["stage=reprot"], "Did you mean report"),
         (["stage=report"], "holds no study"),
         (["stage=status"], "holds no study"),
@@ -57,6 +64,33 @@ def test_bad_input_gets_one_message_and_writes_nothing(command, tmp_path, argume
     assert message in outcome.text
     assert outcome.text.count("\n") == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_a_deleted_setting_takes_its_default(command, tmp_path):
+    outcome = command(SRGB, *SMALL, "~solver", "~stage", "~redo", "~protocol.seed", "~human", f"out={tmp_path}")
+    assert outcome.code == 0
+    assert open_cube(tmp_path / "thresholds.zarr").protocol["seed"] == 0
+
+
+@pytest.mark.parametrize("stage", EXPERIMENTS)
+def test_any_value_of_any_setting_is_parsed_or_refused_by_its_key(stage):
+    settings, refused = settings_class(stage), 0
+    for key in settings.dotted_fields():
+        for value in (None, "", "text", -1, 0.5, float("nan"), True, [], [None], [[1]], {}, {"a": 1}):
+            group, _, name = key.rpartition(".")
+            try:
+                settings.parse({group: {name: value}} if group else {name: value})
+            except ProbeError as error:
+                refused += 1
+                assert name in str(error) or (name, "Cannot read" in str(error)) == ("pairs", True), (key, value)
+    assert refused > 7 * len(settings.dotted_fields())
+
+
+@pytest.mark.parametrize("key", ["protocol", "api", "api.extra_body", "processor", "hydra", "hydra.launcher", "out"])
+@pytest.mark.parametrize("form", ["{}=null", "{}=3", "~{}"])
+def test_a_whole_group_can_be_set_or_deleted_without_a_traceback(command, tmp_path, monkeypatch, key, form):
+    monkeypatch.chdir(tmp_path)
+    assert command(SRGB, "protocol.hues=[0]", form.format(key), "--plan").code in (0, 2)
 
 
 def test_sweep_all_is_the_roster_and_the_baselines_solved_exactly(command, tmp_path):
@@ -121,6 +155,7 @@ def test_help_status_collect_and_report_never_import_torch(command, tmp_path):
     script = (
         "import sys; from encoder_probe.cli import main as cli\n"
         "assert 'protocol.hues' in cli._parser().format_help()\n"
+        "assert not {'numpy', 'hydra', 'rich'} & set(sys.modules)\n"
         "assert [cli.main([f'stage={s}', 'out=.']) for s in ('status', 'collect', 'wrong')] == [0, 0, 2]\n"
         "assert 'torch' not in sys.modules"
     )

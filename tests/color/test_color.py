@@ -42,7 +42,23 @@ def test_differences_agree_with_colour_science(ours, method, spread):
     np.testing.assert_allclose(ours(first, second), colour.delta_E(first, second, method=method), atol=1e-7)
 
 
-def test_ciede2000_gives_sharmas_pairs(reference):
+# From Sharma, Wu & Dalal (2005): the blue rotation, a neutral, both sides of the hue jump, a large step, near black.
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ((50, 2.6772, -79.7751), (50, 0, -82.7485), 2.0425),
+        ((50, 0, 0), (50, -1, 2), 2.3669),
+        ((50, 2.49, -0.001), (50, -2.49, 0.001), 7.1792),
+        ((50, 2.49, -0.001), (50, -2.49, 0.0011), 7.2195),
+        ((50, 2.5, 0), (73, 25, -18), 27.1492),
+        ((2.0776, 0.0795, -1.135), (0.9033, -0.0636, -0.5514), 0.9082),
+    ],
+)
+def test_ciede2000_gives_published_values(first, second, expected):
+    assert [ciede2000(first, second), ciede2000(second, first)] == pytest.approx([expected] * 2, abs=5.1e-5)
+
+
+def test_ciede2000_gives_all_of_sharmas_pairs(reference):
     pairs = np.loadtxt(reference / "sharma2005.csv", delimiter=",", skiprows=1)
     assert len(pairs) == 34
     np.testing.assert_allclose(ciede2000(pairs[:, :3], pairs[:, 3:6]), pairs[:, 6], atol=5.1e-5)

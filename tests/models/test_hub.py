@@ -8,6 +8,7 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import pytest
 import timm
 import xarray as xr
 
@@ -46,6 +47,7 @@ def serve(folder):
     return server
 
 
+@pytest.mark.slow
 def test_fetch_reports_each_model_and_then_the_sweep_needs_no_network(tmp_path):
     timm.models._hub.save_for_hf(timm.create_model("test_vit.r160_in1k"), tmp_path / "hub", safe_serialization=True)
     server = serve(tmp_path / "hub")

@@ -13,7 +13,7 @@ from toy_encoders import SMALL
 
 from encoder_probe.store.cubes import open_cube
 
-pytestmark = pytest.mark.slurm
+pytestmark = [pytest.mark.slurm, pytest.mark.slow]
 SCRIPTS = Path(__file__).parents[2] / "slurm"
 ENCODERS = "encoder=python:toy_encoders:gated,python:toy_encoders:broken,baseline:cielab"
 SETTINGS = (ENCODERS, *SMALL, "solver=exact", "batch_size=8", "checkpoint_seconds=0")
@@ -93,6 +93,18 @@ def test_a_requeued_array_gives_the_cube_of_a_local_run(route, command, tmp_path
     assert "2 done, 0 running, 1 failed, 0 missing" in status
     assert "upside down" in status
     assert not list((out / "logs").rglob("*_2[._]*"))  # the baseline had no task
+
+
+@pytest.mark.usefixtures("toy_experiment")
+def test_a_newly_registered_experiment_runs_as_an_array(command, tmp_path):
+    settings = ("stage=greys", "encoder=python:toy_encoders:smooth,python:toy_encoders:other", "device=cpu")
+    launcher = ("+cluster=slurm", "hydra.launcher.timeout_min=7", "hydra.launcher.comment=toy")
+    outcome = command(*settings, *launcher, f"out={tmp_path}")
+    assert outcome.code == 0, outcome.text
+    job = slurm("scontrol", "show", "job", re.search(r"2 tasks as job (\d+)", outcome.text)[1])
+    assert (job.count("TimeLimit=00:07:00"), job.count("Comment=toy")) == (2, 2)
+    assert open_cube(tmp_path / "greys.zarr").length.shape == (2, 8)
+    assert "Greys" in (tmp_path / "report" / "index.html").read_text()  # built by the last task
 
 
 def test_the_doctor_tries_the_request_and_submits_nothing(command, tmp_path, monkeypatch):

@@ -1,10 +1,18 @@
+import errno
+import fcntl
 import os
+import subprocess
+import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
 
 import pytest
 
+from encoder_probe import ProbeError
 from encoder_probe.store import atomic
-from encoder_probe.store.locks import locked
+from encoder_probe.store.locks import is_locked, locked
 from encoder_probe.store.records import Record
 from encoder_probe.store.study import Study, slug
 
@@ -24,10 +32,53 @@ def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch, can_swa
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["cube", "new"]
 
 
-def test_the_first_of_two_writers_wins_where_asked(tmp_path):
-    for value in (1, 2):
-        atomic.write_json(tmp_path / "a", value, keep_existing=True)
-    assert atomic.read_json(tmp_path / "a") == 1
+def test_of_two_runs_that_create_a_study_at_once_one_wins_and_the_other_is_refused(tmp_path, monkeypatch):
+    both_ready, in_turn = threading.Barrier(2, timeout=30), threading.Lock()
+
+    def at_the_last_moment(publish):
+        """Both have found no settings and written their own. Each then publishes and reads back, in turn."""
+
+        def wait_and_publish(*paths):
+            both_ready.wait()
+            in_turn.acquire()
+            publish(*paths)
+
+        return wait_and_publish
+
+    def pin(seed):
+        try:
+            Study(tmp_path, "thresholds").pin({"seed": seed})
+            return seed
+        except ProbeError:
+            return None
+        finally:
+            in_turn.release()
+
+    for name in ("link", "replace"):
+        monkeypatch.setattr(os, name, at_the_last_moment(getattr(os, name)))
+    with ThreadPoolExecutor(2) as pool:
+        winners = set(pool.map(pin, (1, 2))) - {None}
+    assert winners == {Study(tmp_path, "thresholds").settings()["seed"]}
+
+
+def test_a_lock_waits_for_its_holder_and_dies_with_it(tmp_path):
+    script = "import fcntl, sys; fcntl.flock(f := open('lock', 'a'), fcntl.LOCK_EX); print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stdin=PIPE, stdout=PIPE) as holder:
+        holder.stdout.readline()
+        assert is_locked(tmp_path / "lock")
+        with locked(tmp_path / "lock", on_wait=holder.kill):
+            assert holder.wait(30) == -9
+    assert is_locked(tmp_path / "lock") is False
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_is_simply_not_locked(tmp_path, monkeypatch, code):
+    def flock(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    with locked(tmp_path / "lock"), locked(tmp_path / "lock"):
+        assert is_locked(tmp_path / "lock") is None
 
 
 def test_labels_never_share_a_file_or_leave_the_folder():

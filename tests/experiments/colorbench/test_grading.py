@@ -1,14 +1,35 @@
 import json
+import math
 
+import colour
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from encoder_probe import ProbeError
-from encoder_probe.stimuli.colorbench.families import CHOICES, FAMILIES
+from encoder_probe.stimuli.colorbench.families import CHOICES
 from encoder_probe.vlm.colorbench import grade
 
 B, RED = {"choice": "B"}, {"rgb": [255, 0, 0]}
+
+
+# From ColorBench's own run 0.4.0 (github.com/eob/colorbench).
+@pytest.mark.parametrize(
+    ("family", "truth", "estimate", "delta_e_ok", "score", "correct", "outside"),
+    [
+        ("rgb", [192, 64, 80], {"r": 190, "g": 61, "b": 85}, 0.011526, 94.237, False, False),
+        ("rgb", [22, 48, 75], {"r": 25, "g": 48, "b": 78}, 0.006725, 96.637, True, False),
+        ("hsl", [230, 32, 44], {"h": 354, "s": 84, "l": 50}, 0.009401, 95.300, True, False),
+        ("hsl", [60, 140, 100], {"h": 152, "s": 30, "l": 45}, 0.039787, 80.107, False, False),
+        ("oklch", [60, 140, 100], {"l": 0.587, "c": 0.105, "h": 158}, 0.009353, 95.323, True, False),
+        ("oklch", [236, 208, 44], {"l": 0.82, "c": 0.22, "h": 102}, 0.064691, 67.654, False, True),
+    ],
+)
+def test_some_published_verdicts(family, truth, estimate, delta_e_ok, score, correct, outside):
+    ours = grade(family, {"rgb": truth}, json.dumps(estimate))
+    assert (ours.delta_e_ok, ours.score / 1000) == pytest.approx((delta_e_ok, score / 1000), abs=1e-6)
+    assert (ours.correct, ours.out_of_srgb) == (correct, outside)
 
 
 def test_every_published_verdict_is_reproduced(reference):
@@ -95,10 +116,32 @@ def test_component_errors_and_exactness():
     assert [grade("rgb", RED, f'{{"r": {r}, "g": 0, "b": 0}}').exact for r in (255, 254)] == [True, False]
 
 
-@given(st.sampled_from(FAMILIES), st.text('{}[]":, AB.1e-choiergbsl`\n'))
-def test_any_text_gets_a_verdict_and_lenient_accepts_what_strict_does(family, reply):
-    truth = B if family in CHOICES else RED
-    assert grade(family, truth, reply).valid <= grade(family, truth, reply, lenient=True).valid
+@st.composite
+def answers(draw):
+    """A family, a truth, an answer of the right form, and its ΔEOK by colour-science (for a choice, 0 or 1)."""
+    family = draw(st.sampled_from([*CHOICES, *["rgb"] * 9]))
+    if family in CHOICES:
+        truth, given = (draw(st.sampled_from(CHOICES[family])) for _ in range(2))
+        return family, {"choice": truth}, {"choice": draw(st.sampled_from([given, given.lower()]))}, truth != given
+    truth = draw(st.lists(st.integers(4, 251), min_size=3, max_size=3))
+    given = [channel + draw(st.integers(-4, 4)) for channel in truth]
+    ends = colour.XYZ_to_Oklab(colour.sRGB_to_XYZ(np.array([truth, given]) / 255))
+    return family, {"rgb": truth}, dict(draw(st.permutations([*zip("rgb", given, strict=True)]))), math.dist(*ends)
+
+
+@given(answers(), st.sampled_from([None, 0, 2]), st.sampled_from(["Sure: {}", "```json\n{}\n```", "{} is my answer."]))
+def test_a_well_formed_answer_is_graded_by_its_distance_and_wrapping_it_costs_only_the_strict_verdict(
+    answer, indent, wrapping
+):
+    family, truth, value, distance = answer
+    reply = json.dumps(value, indent=indent)
+    strict = grade(family, truth, reply)
+    assert strict.valid
+    assert (strict.delta_e_ok if family == "rgb" else not strict.correct) == pytest.approx(distance, abs=1e-4)
+    assert strict.correct == (distance <= 0.01) or distance == pytest.approx(0.01, abs=1e-4)
+    assert not grade(family, truth, wrapping.format(reply)).valid
+    assert grade(family, truth, wrapping.format(reply), lenient=True) == strict
+    assert not grade(family, truth, reply[:-1], lenient=True).valid
 
 
 @pytest.mark.parametrize(("family", "truth"), [("colour", B), ("rgb", B), ("hue", RED), ("rgb", {"rgb": [0.5, 0, 0]})])

@@ -1,11 +1,15 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
+import transformers
 
-from encoder_probe.experiments.plates import analysis
+from encoder_probe.experiments.plates import analysis, llm_judge
 from encoder_probe.stats import answered
+from encoder_probe.stimuli.plates.questions import read_questions
+from encoder_probe.store.replies import read_replies
 from jobs.loopback_api import completion, serving
 
 
@@ -99,11 +103,31 @@ def test_a_hosted_judge_is_asked_each_case_once_and_compared(run, command, grade
 
 
 @pytest.mark.hub
-def test_a_local_text_model_can_judge(run, plate_study):
-    judge = "judge.model=hf:HuggingFaceTB/SmolLM2-135M-Instruct"
-    assert run("vlm=baseline:oracle", "limit=2", judge, "device=cpu", "array_task=0").code == 0
-    (path,) = (plate_study / "plates-judgements").iterdir()
-    assert [bool(json.loads(line)["text"]) for line in path.read_text().splitlines()] == [True, True]
+def test_a_local_judge_says_what_the_librarys_own_pipeline_says(run, graded, plate_study):
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    assert run("vlm=baseline:random", "limit=3", f"judge.model=hf:{name}", "device=cpu", "array_task=0").code == 0
+    replies, verdicts = (read_replies(next(plate_study.glob(f"plates-{kind}/*"))) for kind in ("replies", "judgements"))
+    pipeline = transformers.pipeline("text-generation", name, dtype="float32", device="cpu")
+    questions, expected = {each.id: each for each in read_questions(plate_study / "plates-questions", 1)}, {}
+    for key, line in replies.items():
+        case = llm_judge.case_for(questions[key], line)
+        assert f"shows: {questions[key].entry['answer'][0]}" in case.prompt
+        (output,) = pipeline([{"role": "user", "content": case.prompt}], max_new_tokens=6, do_sample=False)
+        said = output["generated_text"][-1]["content"]
+        assert verdicts[case.id]["text"] == said
+        expected[key] = {"yes": 1, "no": 0}.get(re.match(r"\w*", said.lower())[0], np.nan)
+    assert np.isfinite(list(expected.values())).any()
+    np.testing.assert_equal(graded(plate_study, "plates").correct_llm[0].to_series().to_dict(), expected)
+
+
+def test_cohens_kappa_on_paper():
+    # They agree on 35 of 50, and would by chance on 25.
+    first, second = np.repeat([[1, 1, 0, 0], [1, 0, 1, 0]], [20, 5, 10, 15], axis=1).astype(float)
+    answers = pd.DataFrame({"correct": first, "correct_llm": second, "correct_human": np.nan, "meteor": np.nan})
+    assert analysis.judge_agreement(answers)[["agreement", "cohen_kappa"]].values.tolist() == [
+        pytest.approx([0.7, 0.4])
+    ]
+    assert analysis.judge_agreement(answers.assign(correct=1.0, correct_llm=1.0)).cohen_kappa.isna().all()
 
 
 def test_with_no_model_the_stage_only_makes_the_plates(command, tmp_path):

@@ -8,6 +8,14 @@ from encoder_probe.models.encoders import open_clip_backend, registry
 from jobs import check_roster
 
 
+def test_the_roster_has_the_papers_count_and_some_of_its_scores():
+    scores = {label: registry.facts(registry.parse(label))["published_miou"] for label in registry.roster()}
+    assert np.isfinite(list(scores.values())).sum() == 52
+    # Ehab et al., arXiv 2607.16540
+    names = ("aimv2_1b_patch14_224.apple_pt", "coatnet_0_rw_224.sw_in1k", "vitamin_base_224.datacomp1b_clip")
+    assert [scores[f"timm:{name}"] for name in names] == [0.2235, 0.1735, 0.0875]
+
+
 def test_the_roster_has_every_published_row(reference):
     with (reference / "roster.tsv").open() as file:
         rows = {f"{row['backend']}:{row['id']}": row for row in csv.DictReader(file, delimiter="\t")}

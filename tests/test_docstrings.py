@@ -1,0 +1,16 @@
+import doctest
+
+import pytest
+
+import encoder_probe
+from encoder_probe import report
+from encoder_probe.vlm import colorbench
+
+PUBLIC = {name: getattr(module, name) for module in (encoder_probe, report, colorbench) for name in module.__all__}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_public_name_has_an_example_that_runs(name):
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, {}, name, None, 0)
+    failed, tried = doctest.DocTestRunner().run(example)
+    assert (failed, tried > 1) == (0, True)
