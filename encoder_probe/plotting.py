@@ -46,6 +46,7 @@ def finish_figure(axes: Axes, columns: int) -> Figure:
     for each in figure.axes:
         each.spines[["top", "right"]].set_visible(False)
         each.tick_params(labelsize=8)
+        each.title.set_fontsize(10)
         each.set_axisbelow(True)
     entries = {
         label: handle for each in figure.axes for handle, label in zip(*each.get_legend_handles_labels(), strict=True)

@@ -48,6 +48,8 @@ def _explain(error: Exception, known: Collection[str]) -> str:
         return f"Cannot read {error.override!r}. Write KEY=VALUE, and quote odd characters: \"out='a (b)'\"."
     if isinstance(error, MissingConfigException) and error.options:
         return f"There is no {error.missing_cfg_file}; choose from {', '.join(error.options)}."
+    if first_line.startswith("Config group override"):
+        return "protocol, +sweep and +cluster each take a name, such as protocol=uniform."
     if match := re.match(r"Could not override '([^']+)'", first_line):
         if match[1] in ("sweep", "cluster"):
             return f"Write +{match[1]}=… with a plus sign."

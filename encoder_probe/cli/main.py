@@ -12,7 +12,9 @@ from encoder_probe.errors import ProbeError, describe, one_of
 from encoder_probe.experiments import EXPERIMENTS, settings_class
 
 MAINTENANCE_COMMANDS = ("doctor", "status", "fetch", "collect", "report", "list_layers")  # in cli.maintenance
-_ENVIRONMENT = {"USE_HUB_KERNELS": "NO", "HF_HUB_VERBOSITY": "error", "TRANSFORMERS_VERBOSITY": "error"}
+_ENVIRONMENT = {"USE_HUB_KERNELS": "NO"} | {
+    f"{name}_VERBOSITY": "error" for name in ("HF_HUB", "TRANSFORMERS", "DIFFUSERS")
+}
 _EXAMPLES = """examples:
   python -m encoder_probe +sweep=quick
   python -m encoder_probe +sweep=all +cluster=slurm hydra.launcher.partition=gpu

@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 from encoder_probe.errors import ProbeError, WeightsUnavailable, describe
 
@@ -63,17 +62,13 @@ def cache_only() -> Iterator[None]:
         _may_download.reset(token)
 
 
-def _ping(repo: str, name: str) -> None:
+def check_reachable(repo: str) -> None:
     """With no network this fails at once, where a download would retry for half a minute."""
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
 
-    with suppress(errors.HfHubHTTPError):
-        get_hf_file_metadata(hf_hub_url(repo, name))
-
-
-def check_reachable(repo: str) -> None:
     try:
-        _ping(repo, "config.json")
+        with suppress(errors.HfHubHTTPError):
+            get_hf_file_metadata(hf_hub_url(repo, "config.json"))
     except Exception as error:
         raise _unavailable(repo, error) from error
 
@@ -83,7 +78,7 @@ def _download(repo: str, names: Sequence[str]) -> Path:
 
     if not _may_download.get():
         raise NotCached(repo)
-    _ping(repo, names[0])
+    check_reachable(repo)
     listed = list_repo_files(repo)
     name = next((name for name in names if name in listed), None)
     if name is None:
@@ -157,16 +152,19 @@ def transformers_loading(name: str, trust_remote_code: bool) -> Iterator[dict[st
 
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
+    # On CUDA it would download kernels, which stage=fetch cannot foresee. The user's own choice stands.
+    is_ours = "USE_HUB_KERNELS" not in os.environ
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")
     try:
-        # On CUDA it would download kernels, which stage=fetch cannot foresee. The user's own choice stands.
-        with mock.patch.dict(os.environ, {"USE_HUB_KERNELS": "NO"} | dict(os.environ)):
-            yield {"trust_remote_code": trust_remote_code}
+        yield {"trust_remote_code": trust_remote_code}
     except ValueError as error:
         if "trust_remote_code" not in str(error):
             raise
         raise ProbeError(f"{name} needs to run its own code. If you trust it, add trust_remote_code=true.") from error
     finally:  # the process may be the user's own
         logging.set_verbosity(verbosity)
+        if is_ours:
+            del os.environ["USE_HUB_KERNELS"]
 
 
 def refuse_random_weights(missing: Iterable[str]) -> None:

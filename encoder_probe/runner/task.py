@@ -49,6 +49,7 @@ class Task:
 
     def run(self, monitor: Monitor) -> Failure | None:
         study, label = self.experiment.study, self.model.label
+        os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
         try:
             with locked(study.file(label, ".lock"), lambda: monitor.note("waiting for another run of it")):
                 clear_scratch(study.parts, slug(label))

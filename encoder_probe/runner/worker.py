@@ -45,7 +45,6 @@ def serve(pipe: Connection, gpu: str | None, count_gpus: bool, draws_bars: bool)
     """Answers each Task with notes, progress, and ("end", Failure or None)."""
     if gpu is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     threading.Thread(target=_die_with_parent, daemon=True).start()
     with suppress(KeyboardInterrupt, EOFError, BrokenPipeError):
         if count_gpus:

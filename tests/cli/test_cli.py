@@ -36,6 +36,7 @@ def contents(folder):
         ([SRGB, "protocol.threshold=0"], "protocol.threshold must be"),
         ([SRGB, "protocol.bits=16"], "not one of float, 8"),
         ([SRGB, "protocol=unifrom"], "choose from balanced, uniform"),
+        ([SRGB, "protocol=null"], "each take a name"),
         ([SRGB, "samples=10"], "Did you mean protocol.samples"),
         ([SRGB, "+solvr=exact"], "Did you mean solver"),
         ([SRGB, "+protocol.hue=3"], "Did you mean hues"),

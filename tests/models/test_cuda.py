@@ -5,6 +5,7 @@ import warnings
 
 import pytest
 import torch
+import transformers
 
 from encoder_probe import ProbeError, probe
 from encoder_probe.models import hub
@@ -89,9 +90,11 @@ def test_transformers_fetches_no_kernels_unless_the_user_says_so(monkeypatch):
     from transformers.integrations.hub_kernels import _kernels_enabled
 
     monkeypatch.delenv("USE_HUB_KERNELS", raising=False)
+    transformers.logging.set_verbosity_warning()
     with hub.transformers_loading("model", False):
         assert not _kernels_enabled()
     assert _kernels_enabled()
+    assert transformers.logging.get_verbosity() == transformers.logging.WARNING  # the user's process is as it was
     monkeypatch.setenv("USE_HUB_KERNELS", "YES")
     with hub.transformers_loading("model", False):
         assert _kernels_enabled()

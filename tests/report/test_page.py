@@ -94,9 +94,7 @@ def test_the_commands_give_back_the_settings_and_every_name(cube, command, tmp_p
     protocol = Protocol(sampling="uniform", hues=(12.5,), bits=8, seed=3)
     cube.attrs["protocol"] = protocol.to_json()
     solvers = {}
-    for each in open_experiment(tmp_path, "thresholds").commands(
-        cube, protocol_settings(cube), lambda row: {"solver": row["solver"]}
-    ):
+    for each in open_experiment(tmp_path, "thresholds").commands(cube, protocol_settings(cube)):
         settings = settings_of(command, command_line(each))
         assert Protocol.parse(settings["protocol"]) == protocol
         solvers |= dict.fromkeys(settings["encoder"], settings["solver"])

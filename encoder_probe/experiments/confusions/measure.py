@@ -21,8 +21,7 @@ class LatticeMeasurement(PairMeasurement):
         super().__init__(spec, encoder, settings, lattice(steps), np.stack([color, beside], axis=1))
 
     def final_arrays(self) -> Arrays:
-        on_gpu = self.embedder.device.type == "cuda"
-        neighbour, length = nearest_by_embedding(self.points(), self._neighbours, on_gpu=on_gpu)
+        neighbour, length = nearest_by_embedding(self.points(), self._neighbours, on_gpu=self.embedder.on_gpu)
         return {"neighbour": neighbour, "length": length}
 
 

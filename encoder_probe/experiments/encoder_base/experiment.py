@@ -1,11 +1,11 @@
 """What the experiments on encoders share: results on disk, resuming, measuring again, and collecting."""
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 from encoder_probe.console import say
 from encoder_probe.errors import ModelChanged, ProbeError
-from encoder_probe.experiments import part
+from encoder_probe.experiments import part, settings_class
 from encoder_probe.experiments.encoder_base import redo
 from encoder_probe.experiments.encoder_base.config import EncoderSettings
 from encoder_probe.model_spec import ModelSpec
@@ -42,6 +42,11 @@ class EncoderExperiment(Experiment):
     settings: EncoderSettings
     model_key = row = "encoder"
 
+    def _row_settings(self, provenance: Mapping[str, Any]) -> dict[str, Any]:
+        """One that the row lacks takes its default. A cube has filled those in with "" or NaN."""
+        defaults = cast(EncoderSettings, settings_class(self.study.stage)()).per_row()
+        return defaults | {key: value for key, value in provenance.items() if key in defaults and value == value != ""}
+
     def check(self) -> None:
         if not self.models:
             raise ProbeError("Name what to measure: +sweep=quick, +sweep=all, or encoder=timm:resnet18.a1_in1k.")
@@ -66,24 +71,18 @@ class EncoderExperiment(Experiment):
         """The result or checkpoint that suits these settings, and whether it is finished."""
         finished = _finished(self.study, model.label)
         earlier = finished or Result.read(self.study.file(model.label, CHECKPOINT))
-        if earlier and not model.is_baseline:
-            # A cube fills in "" or NaN for a setting that a row lacked.
-            stored = type(self.settings)().per_row() | {
-                k: v for k, v in earlier.provenance.items() if v == v and v != ""
-            }
-            wanted = self.settings.per_row() | {
-                "precision": stored["precision"]
-                if _serves(stored, self.settings.precision)
-                else self.settings.precision,
-                "input_size": self._input_sizes[model] or stored["input_size"],
-            }
-            for key in (key for key in wanted if stored[key] != wanted[key]):
-                if self.settings.redo:
-                    return None, False
-                raise ProbeError(
-                    f"{self.study.out} has {model.label} with {key}={stored[key]}, not {wanted[key]}. {_WAYS_OUT}"
-                )
+        if earlier and not model.is_baseline and (conflict := self._conflict(model, earlier.provenance)):
+            if self.settings.redo:
+                return None, False
+            raise ProbeError(f"{self.study.out} has {model.label} with {conflict}. {_WAYS_OUT}")
         return earlier, finished is not None
+
+    def _conflict(self, model: ModelSpec, provenance: Mapping[str, Any]) -> str:
+        stored, wanted = {**provenance, **self._row_settings(provenance)}, self.settings.per_row()
+        wanted["input_size"] = self._input_sizes[model] or stored["input_size"]
+        if not _serves(stored, self.settings.precision):
+            wanted["precision"] = self.settings.precision
+        return next((f"{key}={stored[key]}, not {now}" for key, now in wanted.items() if stored[key] != now), "")
 
     def is_done(self, model: ModelSpec) -> bool:
         if self.settings.redo and self.settings.array_task is not None:  # no `prepare` has marked it
@@ -148,10 +147,8 @@ class EncoderExperiment(Experiment):
             return []
         for label, provenance in provenance_by_encoder(cube).items():
             if Result.read(self.study.file(label, RESULT)) is None:
-                row = {
-                    str(name): each.sel(encoder=label).values for name, each in cube.items() if "encoder" in each.dims
-                }
-                arrays = {name: each.astype(str) if each.dtype == object else each for name, each in row.items()}
+                row = {name: each.sel(encoder=label).values for name, each in cube.items() if "encoder" in each.dims}
+                arrays = {str(name): each.astype(str) if each.dtype == object else each for name, each in row.items()}
                 Result(arrays, provenance, {}).save(self.study.file(label, RESULT))
             if not Record(self.study, label).state:
                 Record(self.study, label).update(state="ended")
@@ -160,33 +157,19 @@ class EncoderExperiment(Experiment):
     def collect(self) -> "xr.Dataset | None":
         from encoder_probe.store.cubes import stable_order
 
-        previous = self._restore_from_cube()
-        found = {
-            label: result
-            for label in recorded_labels(self.study)
-            if (result := Result.read(self.study.file(label, RESULT)))
-        }
-        return (
-            part(self.study.stage, "cube").build_cube(
-                self.study, {label: found[label] for label in stable_order(previous, found)}
-            )
-            if found
-            else None
-        )
+        labels = stable_order(self._restore_from_cube(), recorded_labels(self.study))
+        found = {label: result for label in labels if (result := Result.read(self.study.file(label, RESULT)))}
+        return part(self.study.stage, "cube").build_cube(self.study, found) if found else None
 
-    def commands(
-        self,
-        cube: "xr.Dataset",
-        shared: Mapping[str, object],
-        per_row: Callable[[dict[str, Any]], dict[str, Any]] = lambda _: {},
-    ) -> list[dict[str, object]]:
+    def commands(self, cube: "xr.Dataset", shared: Mapping[str, object]) -> list[dict[str, Any]]:
         """The settings that reproduce the cube, for each combination that its encoders were run with."""
         from encoder_probe.store.cubes import provenance_by_encoder
 
         groups: dict[str, dict[str, Any]] = {}
         for label, row in provenance_by_encoder(cube).items():
             guarded = row["precision_guard"] and row["precision"] not in PLAIN
-            run = per_row(row) | {"precision": row["precision_setting" if guarded else "precision"]}
+            run = self._row_settings(row)
+            run["precision"] = row["precision_setting" if guarded else "precision"]
             if ModelSpec.parse(label).backend in registry.OPEN_SIZES:
                 run["input_size"] = row["input_size"]
             groups.setdefault(repr(run), {**shared, "encoder": [], **run})["encoder"].append(label)

@@ -1,7 +1,7 @@
 """`stage=finetune`: ask the base model the held-out questions, train, and ask the adapter the same."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from encoder_probe.errors import ProbeError, require
 from encoder_probe.experiments.finetune.config import FinetuneSettings
@@ -11,11 +11,7 @@ from encoder_probe.models.vlm import hf_model
 from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question
 from encoder_probe.store.atomic import read_json
-from encoder_probe.store.replies import Line
 from encoder_probe.store.study import Study, slug
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 TUNED = " + LoRA"  # follows the base model's label in the cube
 CHECKPOINT = ".checkpoint.pt"
@@ -74,10 +70,6 @@ class FinetuneExperiment(PlateQuestionExperiment):
         trainer.save_adapter(adapter, model.name, self.settings.processor)
         checkpoint.unlink(missing_ok=True)
 
-    def build_cube(self, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
-        from encoder_probe.store.cubes import column
-
-        cube = super().build_cube(replies)
-        bases = [model.removesuffix(TUNED) if model.endswith(TUNED) else "" for model in cube.model.values]
-        adapters = [base and adapter_folder(self.study, base).relative_to(self.study.out).as_posix() for base in bases]
-        return cube.assign_coords(tuned_from=("model", column(bases)), adapter=("model", column(adapters)))
+    def describe_model(self, label: str) -> dict[str, Any]:
+        base = label.removesuffix(TUNED) if label.endswith(TUNED) else ""
+        return {"tuned_from": base, "adapter": base and f"adapters/{slug(base)}"}

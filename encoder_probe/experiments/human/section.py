@@ -33,8 +33,7 @@ def plot_stress(cube: xr.Dataset) -> Figure:
         for kind, rows in kinds.groupby(kinds).groups.items():
             label = {"label": "formula or baseline"} if kind == "baseline" else {}
             axes.plot(table[dataset].values[rows], rows, **paradigm_style(str(kind)) | label)
-        axes.set(xlim=(0, 100), ylim=(len(table) - 0.5, -0.5), xlabel="STRESS")
-        axes.set_title(dataset, fontsize=10)
+        axes.set(xlim=(0, 100), ylim=(len(table) - 0.5, -0.5), xlabel="STRESS", title=dataset)
         axes.grid(color="#e8e8e8")
     panels[0].set_yticks(range(len(table)), map(text, table.index))
     return finish_figure(axes, 6)

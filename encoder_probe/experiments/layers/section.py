@@ -1,7 +1,6 @@
 """The report's section on layers."""
 
 import re
-from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -39,12 +38,9 @@ def plot_depth(cube: xr.Dataset) -> Figure:
     return finish_figure(axes, 3)
 
 
-def _settings_of(row: dict[str, Any]) -> dict[str, object]:
-    if blocks := re.fullmatch(r"(\d+) blocks", row["layers"]):
-        return {"solver": row["solver"], "layers.count": blocks[1]}
-    return {"solver": row["solver"], "layers.names": tuple(row["layers"].split())}
-
-
 def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
-    commands = experiment.commands(cube, protocol_settings(cube), _settings_of)
+    commands = experiment.commands(cube, protocol_settings(cube))
+    for settings in commands:
+        blocks = re.fullmatch(r"(\d+) blocks", layers := settings.pop("layers"))
+        settings |= {"layers.count": blocks[1]} if blocks else {"layers.names": layers.split()}
     return Section({"layers": plot_depth(cube)}, {"layer_scores": layer_table(cube)}, commands)

@@ -8,6 +8,7 @@ from scipy import stats
 from statsmodels.stats.inter_rater import cohens_kappa
 
 from encoder_probe.experiments.plates.judge import ERRORS
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.stats import accuracy_table
 from encoder_probe.stimuli.plates.vocabulary import COUNTS
 
@@ -98,7 +99,7 @@ def correlations(answers: pd.DataFrame, benchmarks: pd.DataFrame) -> tuple[pd.Da
     ours = _plates(answers).groupby(["model", "task"]).correct.mean().unstack()
 
     def label_of(name: str) -> str | None:
-        names = {label: (label, label.partition(":")[2], label.rpartition("/")[2]) for label in ours.index}
+        names = {label: (label, ModelSpec.parse(label).name, label.rpartition("/")[2]) for label in ours.index}
         found = [label for label in names if name.lower() in map(str.lower, names[label])]
         return found[0] if len(found) == 1 else None
 

@@ -1,7 +1,7 @@
 """Asks about a study's plates, and grades with the deterministic judge and METEOR. `stage=finetune` does so too."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from encoder_probe.console import progress_bars, say
 from encoder_probe.experiments.plates import judge
@@ -12,9 +12,6 @@ from encoder_probe.experiments.vlm_base.experiment import VlmExperiment
 from encoder_probe.stimuli.plates import questions
 from encoder_probe.stimuli.question import Question
 from encoder_probe.store.replies import Line
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 class PlateQuestionExperiment(VlmExperiment):
@@ -70,5 +67,5 @@ class PlateQuestionExperiment(VlmExperiment):
             for (question, line), (reading, *_), error in zip(answers, cases, judge.error_types(cases), strict=True)
         ]
 
-    def build_cube(self, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
-        return super().build_cube(replies).assign_attrs(meteor_synonyms=uses_synonyms())
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes() | {"meteor_synonyms": uses_synonyms()}

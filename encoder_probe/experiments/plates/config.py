@@ -60,7 +60,7 @@ class PlatesSettings(PlateQuestionSettings):
     def selection(self) -> dict[str, Any]:
         if not (judge := self.judge.model):
             return super().selection()
-        url = self.judging(judge).api.url if judge.backend == "openai" else None
+        url = self.judging(judge).affecting(judge).get("api.base_url")
         return super().selection() | {"judge.model": judge.label, "judge.base_url": url}
 
     def judging(self, judge: ModelSpec) -> AskOptions:

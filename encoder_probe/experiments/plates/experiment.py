@@ -1,9 +1,7 @@
 """`stage=plates`: the questions, with an LLM judge, people's ratings and other benchmarks beside the grades."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from encoder_probe.console import say
 from encoder_probe.errors import ProbeError
@@ -18,9 +16,6 @@ from encoder_probe.stimuli.question import Question
 from encoder_probe.store.atomic import write_json
 from encoder_probe.store.replies import Line, read_replies
 from encoder_probe.store.study import Study, slug
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 def benchmarks_file(study: Study) -> Path:
@@ -92,7 +87,5 @@ class PlatesExperiment(PlateQuestionExperiment):
             for (question, line), grades in zip(answers, super().grade(model, answers), strict=True)
         ]
 
-    def build_cube(self, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
-        cube = super().build_cube(replies)
-        judges = [next(iter(self._verdicts(model).values()), {}).get("model", "") for model in cube.model.values]
-        return cube.assign_coords(judge=("model", np.array(judges, dtype=object)))
+    def describe_model(self, label: str) -> dict[str, Any]:
+        return {"judge": next(iter(self._verdicts(label).values()), {}).get("model", "")}

@@ -130,8 +130,7 @@ def plot_ellipses(cube: xr.Dataset) -> Figure:
         else:
             growth.plot(cube.chroma, sizes, color="#d0d0d0", linewidth=0.6, zorder=0, label="other encoders")
     for axes, title in ((plane, f"magnified {_MAGNIFIED:g}×"), (centre, f"chroma {low:g}, at 0.6×")):
-        axes.set(aspect="equal", xlabel="a*", ylabel="b*", visible=bool(axes.patches))
-        axes.set_title(title, fontsize=10)
+        axes.set(aspect="equal", xlabel="a*", ylabel="b*", title=title, visible=bool(axes.patches))
         axes.autoscale_view()
     growth.set(xlabel="chroma", ylabel="size (a*b* units)", ylim=(0, None))
     return finish_figure(growth, 5)

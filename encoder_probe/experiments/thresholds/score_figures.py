@@ -110,8 +110,7 @@ def plot_by_hue(cube: xr.Dataset) -> Figure:
         axes.plot(hue, here.ceiling, "k--", linewidth=1, marker=single, label="ceiling")
         if (outside := hue[~here.reference_in_gamut.values]).size:
             axes.plot(outside, np.full(outside.size, 0.02), "kx", markersize=4, label="reference outside sRGB")
-        axes.set(ylim=(0, 1.03), xlabel="hue (°)", ylabel="IoU")
-        axes.set_title(f"chroma {chroma:g}", fontsize=10)
+        axes.set(ylim=(0, 1.03), xlabel="hue (°)", ylabel="IoU", title=f"chroma {chroma:g}")
     return finish_figure(axes, 3)
 
 

@@ -103,7 +103,7 @@ def protocol_settings(cube: xr.Dataset) -> dict[str, object]:
 
 
 def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
-    commands = experiment.commands(cube, protocol_settings(cube), lambda row: {"solver": row["solver"]})
+    commands = experiment.commands(cube, protocol_settings(cube))
     cube = statistics.ranked(cube)
     tables = {
         "leaderboard": statistics.leaderboard(cube),

@@ -17,7 +17,7 @@ def _panels(table: pd.DataFrame, by: str, height: float, most_columns: int = 4) 
     figure = new_figure(min(max(9, 3 * columns), 13), 0.9 + height * rows + 0.06 * table.model.nunique())
     for place, (name, part) in enumerate(groups):
         axes = figure.add_subplot(rows, columns, place + 1)
-        axes.set_title(text(name), fontsize=10)
+        axes.set_title(text(name))
         yield axes, part
 
 

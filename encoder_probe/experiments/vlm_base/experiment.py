@@ -74,6 +74,13 @@ class VlmExperiment(Experiment):
     def grade(self, model: str, answers: list[tuple[Question, Line]]) -> list[dict[str, Any]]:
         """One model's cube variables, for each question that it has answered."""
 
+    def describe_model(self, label: str) -> dict[str, Any]:
+        """Further coordinates along `model`."""
+        return {}
+
+    def attributes(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, "protocol": self.study.settings()}
+
     def questions(self) -> list[Question]:
         """The set is written once and then read, so that every model is shown the same bytes."""
         folder = self.questions_folder()
@@ -147,15 +154,14 @@ class VlmExperiment(Experiment):
         return commands
 
     def collect(self) -> "xr.Dataset | None":
-        return self.build_cube(replies) if (replies := all_replies(self.study)) else None
-
-    def build_cube(self, replies: dict[str, dict[str, Line]]) -> "xr.Dataset":
         """Grades every saved reply afresh. A question with no reply is NaN."""
         import pandas as pd
         import xarray as xr
 
         from encoder_probe.store.cubes import column, previous_cube, stable_order
 
+        if not (replies := all_replies(self.study)):
+            return None
         asked = set().union(*replies.values(), *(self._wanted(label)["ids"] for label in recorded_labels(self.study)))
         by_id = {question.id: question for question in self.read_questions() if question.id in asked}
         previous = previous_cube(self.study.cube)
@@ -168,15 +174,14 @@ class VlmExperiment(Experiment):
             for (question, line), grades in zip(answers, self.grade(model, answers), strict=True):
                 rows[model, question.id] = {name: line.get(name) for name in USAGE} | grades
         table = pd.DataFrame.from_dict(rows, "index", float).reindex(pd.MultiIndex.from_product([models, ids]))
-        described = [self.describe(by_id[key]) for key in ids]
-        identities = [next(iter(replies[model].values()))["identity"] for model in models]
+        identities = {model: next(iter(lines.values()))["identity"] for model, lines in replies.items()}
+        described = {
+            "question": [self.describe(by_id[key]) for key in ids],
+            "model": [{"revision": "", "precision": ""} | identities[m] | self.describe_model(m) for m in models],
+        }
+        facts = {key: (dim, column([row[key] for row in rows])) for dim, rows in described.items() for key in rows[0]}
         return xr.Dataset(
             {name: (("model", "question"), table[name].values.reshape(len(models), -1)) for name in table},
-            coords={
-                "model": column(models),
-                "question": column(ids),
-                **{key: ("question", column([each[key] for each in described])) for key in described[0]},
-                **{k: ("model", column([each.get(k, "") for each in identities])) for k in ("revision", "precision")},
-            },
-            attrs={"format_version": FORMAT_VERSION, "protocol": self.study.settings()},
+            coords={"model": column(models), "question": column(ids), **facts},
+            attrs=self.attributes(),
         )

@@ -1,7 +1,7 @@
 """Asks one model what it has not answered yet, and saves each reply as it comes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from encoder_probe.errors import ProbeError, require
@@ -14,14 +14,14 @@ from encoder_probe.store.replies import Line, append_reply, read_replies
 Baselines = Mapping[str, Callable[[Question], str]]
 
 
+@dataclass
 class _Baseline:
-    def __init__(self, answer: Callable[[Question], str]) -> None:
-        self.identity: dict[str, str] = {}
-        self._answer = answer
+    answer: Callable[[Question], str]
+    identity: dict[str, str]
 
     def ask(self, questions: Sequence[Question], save: Save) -> None:
         for question in questions:
-            save(question, Reply(self._answer(question)))
+            save(question, Reply(self.answer(question)))
 
 
 def unanswered(questions: Sequence[Question], replies: Mapping[str, Line]) -> list[Question]:
@@ -69,7 +69,7 @@ class Asker:
             from encoder_probe.models.vlm.openai_backend import OpenAiBackend
 
             return OpenAiBackend(self._model.name, self._options, [line["cost"] for line in self.replies.values()])
-        return _Baseline(self._baselines[self._model.name])
+        return _Baseline(self._baselines[self._model.name], {})
 
     def ask(self, questions: Sequence[Question], progress: Callable[[float], None] = lambda _: None) -> list[Line]:
         """Each question's reply, saved now or earlier."""

@@ -60,12 +60,12 @@ class OpenAiBackend:
         self.identity: dict[str, str] = {}
         self._model, self._options, self._api = model, options, options.api
         self._key = os.environ.get(self._api.key_env, "").strip()
-        if not self._key and self._api.url == OPENAI_URL:
+        if not self._key and self._api.base_url == OPENAI_URL:
             raise StopSweep(f"Set ${self._api.key_env} to your key, or api.base_url to a server that needs none.")
         if not (self._key.isascii() and self._key.isprintable()):
             raise StopSweep(f"${self._api.key_env} holds characters that no key has.")
         self._client = openai.OpenAI(
-            api_key=self._key or "none", base_url=self._api.url, timeout=self._api.timeout, max_retries=0
+            api_key=self._key or "none", base_url=self._api.base_url, timeout=self._api.timeout, max_retries=0
         )
         self._budget = Budget(self._api, list(earlier_costs))
         # None until the server has shown whether it takes a schema.
@@ -86,7 +86,7 @@ class OpenAiBackend:
         optional = {
             "temperature": self._options.generation.temperature,
             "max_completion_tokens"
-            if self._api.url == OPENAI_URL
+            if self._api.base_url == OPENAI_URL
             else "max_tokens": self._options.generation.max_tokens,
             "response_format": schema if with_schema else None,
         }
@@ -97,14 +97,14 @@ class OpenAiBackend:
         status, text = error.status_code, " ".join(self._redact(error.response.text).split())[:300]
         said, lower = f"HTTP {status}: {text}", text.lower()
         if status == 401 or (status == 400 and "api key" in lower.replace("_", " ")):
-            return StopSweep(f"{self._api.url} refused the key in ${self._api.key_env} (HTTP {status}).")
+            return StopSweep(f"{self._api.base_url} refused the key in ${self._api.key_env} (HTTP {status}).")
         if status == 402 or "insufficient_quota" in lower:
             return StopSweep(f"The account has no credit left ({said}).")
         if status == 403:
             return ProbeError(f"The key in ${self._api.key_env} may not use {self._model} ({said}).")
         unknown = ("not found", "not_found", "not exist", "invalid model", "not a valid model", "unknown model")
         if status == 404 or (status in (400, 422) and "model" in lower and any(words in lower for words in unknown)):
-            return ProbeError(f"{self._api.url} does not know the model {self._model} ({said}).")
+            return ProbeError(f"{self._api.base_url} does not know the model {self._model} ({said}).")
         if status in (400, 422, 501) or (status == 500 and "response_format" in lower):
             return _BadRequest(said, retry=False)
         wait = retry_after(error.response.headers)

@@ -24,11 +24,9 @@ def parse_vlm(text: object, key: str = "vlm") -> ModelSpec:
     forms |= {"baseline": "baseline:NAME"} if key == "vlm" else {}
     if spec.backend not in forms or not spec.name:
         raise ProbeError(f"Unknown {key} {text!r}: write {' or '.join(forms.values())}.")
-    return (
-        replace(spec, name=one_of("baseline", spec.name.replace("-", "_"), BASELINE_NAMES))
-        if spec.is_baseline
-        else spec
-    )
+    if spec.is_baseline:
+        return replace(spec, name=one_of("baseline", spec.name.replace("-", "_"), BASELINE_NAMES))
+    return spec
 
 
 # These two leave the value out of their messages, since it may hold a key.
@@ -76,25 +74,20 @@ class ApiOptions(ServerOptions):
     send_schema: Annotated[str, choice(("auto", "always", "never")), "or always, never"] = Field("auto", alias="schema")
     extra_body: Annotated[dict[str, Any], "further request fields: +api.extra_body.reasoning_effort=low"] = {}
 
-    @property
-    def url(self) -> str:
-        return self.base_url or _check_url(os.environ.get("OPENAI_BASE_URL") or OPENAI_URL)
+    @field_validator("base_url")
+    @classmethod
+    def _resolve(cls, url: str | None) -> str:
+        return url or os.environ.get("OPENAI_BASE_URL", "").rstrip("/") or OPENAI_URL
 
 
 class GenerationOptions(Settings):
-    temperature: Annotated[
-        float | None, number(0, 2), "null is greedy for hf:, and the server's default for openai:"
-    ] = None
-    max_tokens: Annotated[int | None, whole(1, 10**6), "null is 64 for hf:, and the server's default for openai:"] = (
-        None
-    )
+    temperature: Annotated[float | None, number(0, 2), "null is greedy, or the server's default"] = None
+    max_tokens: Annotated[int | None, whole(1, 10**6), "null is 64, or the server's default"] = None
 
 
 class AskOptions(ModelOptions):
     generation: GenerationOptions = Field(default_factory=GenerationOptions)
-    processor: Annotated[dict[str, Any], "for hf: models; add any option as +processor.NAME=VALUE"] = {
-        "do_image_splitting": None
-    }
+    processor: Annotated[dict[str, Any], "for hf:; add +processor.NAME=VALUE"] = {"do_image_splitting": None}
     api: ApiOptions = Field(default_factory=ApiOptions)
 
     @field_validator("precision")
@@ -113,6 +106,6 @@ class AskOptions(ModelOptions):
         if model.backend == "hf":
             found |= {f"++processor.{key}": value for key, value in self.processor.items()}
         if model.backend == "openai":
-            found |= {"api.base_url": self.api.url, "api.schema": self.api.send_schema}
+            found |= {"api.base_url": _check_url(self.api.base_url), "api.schema": self.api.send_schema}
             found |= {f"++api.extra_body.{key}": value for key, value in self.api.extra_body.items()}
         return {key: value for key, value in found.items() if value is not None}

@@ -162,6 +162,16 @@ def test_the_spending_cap_holds_across_runs(api, ask):
     assert len(api.requests) == 14
 
 
+def test_the_server_in_the_environment_is_the_default_and_is_checked_too(api, command, out, monkeypatch):
+    ask = ("stage=colorbench", "vlm=openai:test", "limit=1", "array_task=0", f"out={out}")
+    monkeypatch.setenv("OPENAI_BASE_URL", api.url.replace("//", f"//me:{KEY}@"))
+    outcome = command(*ask)
+    assert (outcome.code, api.requests, KEY in outcome.text) == (2, [], False)
+    assert_no_key_under(out)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{api.url}/")
+    assert (command(*ask).code, len(api.requests)) == (0, 1)
+
+
 def test_replies_made_with_other_settings_are_not_mixed(api, ask):
     ask("limit=1")
     assert "generation.temperature=None, not 1.0" in ask("limit=2", "generation.temperature=1").text
