@@ -19,9 +19,9 @@ def probe(spec_or_module: "str | torch.nn.Module", **settings: Any) -> "xarray.D
     spec_or_module
         A name such as "timm:resnet18.a1_in1k", or a module from N×3×H×W sRGB in [0, 1] to N×D.
     **settings
-        As on the command line: `solver`, `device`, `precision`, `batch_size`, `input_size`,
-        `trust_remote_code`, and `protocol`, which is a name or a mapping. Protocol settings may also
-        stand alone. `label` names the encoder in the cube.
+        As on the command line: `solver`, `device`, `precision`, `batch_size`, `input_size`, `weights`,
+        `readout`, `metric`, `trust_remote_code`, and `protocol`, which is a name or a mapping. Protocol
+        settings may also stand alone. `label` names the encoder in the cube.
 
     Returns
     -------
@@ -61,14 +61,20 @@ def probe(spec_or_module: "str | torch.nn.Module", **settings: Any) -> "xarray.D
     given.pop("label", None)
     parsed = ThresholdSettings.parse(given | {"protocol": protocol})
     choose_device(parsed.device)
-    stimuli = build_stimuli(parsed.protocol)
+    parsed.check()
+    stimuli = build_stimuli(parsed.protocol.in_effect())
 
     if isinstance(spec_or_module, str):
-        model = registry.parse(spec_or_module)
+        model = parsed.variant_of(registry.parse(spec_or_module))
         encoder = registry.load(model, parsed)
     else:
-        model = ModelSpec.parse(f"module:{type(spec_or_module).__name__}")
+        model = parsed.variant_of(ModelSpec.parse(f"module:{type(spec_or_module).__name__}"))
         encoder = python_backend.adapt(spec_or_module, parsed.input_size)
+        if model.untrained_seed is not None:
+            with registry.seeded(model.untrained_seed):
+                encoder = python_backend.untrained(encoder)
+        with encoder.restoring_state():
+            encoder = registry.as_variant(encoder, model)
     with encoder.restoring_state():
         measurement = ThresholdMeasurement(model, encoder, parsed, stimuli)
         for _ in measurement.run():

@@ -31,6 +31,10 @@ class WeightsUnavailable(ProbeError):
     """The weights are gated, missing or out of reach."""
 
 
+class NoUntrained(ProbeError):
+    """The model has no initialisation to go back to."""
+
+
 class NonFinite(ProbeError):
     """An embedding held NaN or infinity, or had no direction."""
 

@@ -11,7 +11,10 @@ PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#0
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 GREY = "#8a8a8a"
 _PARADIGMS = ("supervised", "self-supervised", "language-supervised", "unsupervised")
-_LONGEST_LABEL = 56
+_OTHER_KINDS = {
+    "baseline": {"color": GREY, "marker": "X"},
+    "untrained": {"color": PALETTE[5], "marker": "o", "markerfacecolor": "white"},
+}
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -26,16 +29,17 @@ def series_style(index: int) -> dict[str, Any]:
 
 def paradigm_style(paradigm: str) -> dict[str, Any]:
     """For points without a line."""
-    other = {"color": GREY, "marker": "X"} if paradigm == "baseline" else {"color": "#000000", "marker": "P"}
+    other = _OTHER_KINDS.get(paradigm, {"color": "#000000", "marker": "P"})
     look = series_style(_PARADIGMS.index(paradigm)) if paradigm in _PARADIGMS else other
     return look | {"linestyle": "", "markersize": 5, "label": text(paradigm)}
 
 
-def text(label: object) -> str:
+def text(label: object, longest: int = 56) -> str:
     """A name as plain text, with its middle cut out if it is very long."""
     name = str(label)
-    if len(name) > _LONGEST_LABEL:
-        name = f"{name[:20]}…{name[21 - _LONGEST_LABEL :]}"
+    if len(name) > longest:
+        head = longest * 5 // 14
+        name = f"{name[:head]}…{name[head + 1 - longest :]}"
     return name.replace("$", r"\$")
 
 

@@ -1,12 +1,15 @@
-"""Intervals and tests. Questions come in related groups, which count as the units."""
+"""Intervals and tests. Cells, pairs and questions come in related groups, which count as the units."""
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
+
+ALPHA = 0.05
+MIN_UNITS = 3
 
 
 def holm(p: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -15,6 +18,26 @@ def holm(p: NDArray[np.float64]) -> NDArray[np.float64]:
     if (tested := np.isfinite(p)).any():
         adjusted[tested] = multipletests(p[tested], method="holm")[1]
     return adjusted
+
+
+def t_test(difference: NDArray[np.float64], error: NDArray[np.float64], units: int) -> dict[str, NDArray[np.float64]]:
+    """Each difference with its 95% interval and its two-sided p, from its standard error."""
+    margin = error * stats.t.ppf(1 - ALPHA / 2, units - 1)
+    p = 2 * stats.t.sf(np.abs(difference) / np.maximum(error, 1e-12), units - 1)
+    return {"difference": difference, "low": difference - margin, "high": difference + margin, "p": p}
+
+
+def paired_t(steps: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+    """`t_test` of the mean over the last axis, which holds the units' paired differences."""
+    units, mean = steps.shape[-1], steps.mean(axis=-1)
+    return t_test(mean, steps.std(axis=-1, ddof=1) / np.sqrt(units) if units >= MIN_UNITS else mean * np.nan, units)
+
+
+def comparison_table(first: ArrayLike, second: ArrayLike, test: dict[str, NDArray[np.float64]]) -> pd.DataFrame:
+    """A row for each pair of labels, with their `t_test` adjusted for all the pairs."""
+    table = pd.DataFrame({"first": first, "second": second, **test}).rename(columns={"p": "p_holm"})
+    p = holm(test["p"])
+    return table.assign(p_holm=p, differs=p < ALPHA)
 
 
 def _clustered(values: pd.Series, groups: pd.Series) -> tuple[float, float, int]:

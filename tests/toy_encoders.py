@@ -120,6 +120,11 @@ def layered():
     return model.double()
 
 
+def feature_map():
+    """Gives N×C×H×W, so it needs a readout."""
+    return layered()[:-1].float()
+
+
 class Fragile(nn.Module):
     """For the colours that `where` picks, its last map must cancel a large term, which half precision cannot."""
 
@@ -140,3 +145,22 @@ class Fragile(nn.Module):
         if self.where:
             large = self.size * torch.sin(3e3 * features) * self.where(colors)[:, None]
         return self.last(torch.stack([features + large, large], dim=2).flatten(1))
+
+
+class Centre(nn.Module):
+    """Another toy, shown only the middle of the image."""
+
+    def __init__(self, toy):
+        super().__init__()
+        self.toy = toy
+
+    def forward(self, images):
+        return self.toy(images[:, :, images.shape[2] // 2 :, images.shape[3] // 2 :])
+
+
+def centre_cielab():
+    return Centre(cielab())
+
+
+def centre_stretched():
+    return Centre(Metric([[1, 0, 0], [0, 0.2, 0], [0, 0, 1]]))

@@ -57,7 +57,8 @@ def _disk(settings: ThresholdSettings) -> Lines:
     if settings.encoder:
         experiment = configured(settings.model_copy(update={"stage": "thresholds"}))  # refuses as a sweep would
         if not settings.redo:
-            yield f"{sum(map(experiment.is_done, settings.encoder))} of {len(settings.encoder)} encoders are done there"
+            done = sum(map(experiment.is_done, experiment.models))
+            yield f"{done} of {len(experiment.models)} encoders are done there"
 
 
 def _cache(models: Fetchers) -> Lines:

@@ -30,7 +30,7 @@ class CommandSettings(ThresholdSettings):
     def fetchers(self) -> dict[str, Callable[[], object]]:
         """For each model that is named, what finds or downloads its files."""
         vlms = filter(None, [*(self.vlm or ()), self.judge.model])
-        encoders = {model.label: partial(registry.fetch, model) for model in self.encoder or ()}
+        encoders = {model.label: partial(registry.fetch, model) for model in self.models()}
         return {**encoders, **{model.label: partial(hf_model.fetch, model) for model in vlms}}
 
 
@@ -76,7 +76,7 @@ def status(settings: CommandSettings, _: Launcher | None) -> int:
     for experiment in (
         [open_experiment(out, "thresholds")] if settings.encoder and not experiments_in(out) else _existing(out)
     ):
-        study, named = experiment.study, [model.label for model in getattr(settings, experiment.model_key) or ()]
+        study, named = experiment.study, [model.label for model in settings.models(experiment.model_key)]
         statuses = experiment.statuses() | {label: experiment.status(label) for label in named}
         counts = Counter(each.state for each in statuses.values())
         say(f"{study.stage}: " + ", ".join(f"{counts[s]} {s}" for s in ("done", "running", "failed", "missing")))
@@ -107,7 +107,7 @@ def list_layers(settings: CommandSettings, _: Launcher | None) -> int:
         raise ProbeError("Name an encoder: encoder=timm:resnet18.a1_in1k.")
     from encoder_probe.experiments.layers.taps import describe_layers
 
-    for model in settings.encoder:
+    for model in settings.models():
         say(f"{model.label}\n{describe_layers(registry.load(model, settings))}")
     return 0
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # Each one's settings class. The rest is found beside it, and imported only when needed.
 EXPERIMENTS = {
     "thresholds": "encoder_probe.experiments.thresholds.config:ThresholdSettings",
+    "robustness": "encoder_probe.experiments.robustness.config:RobustnessSettings",
     "human": "encoder_probe.experiments.human.config:HumanSettings",
     "layers": "encoder_probe.experiments.layers.config:LayerSettings",
     "confusions": "encoder_probe.experiments.confusions.config:ConfusionSettings",

@@ -17,6 +17,7 @@ from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.locks import locked
 
 _FILES = resources.files("encoder_probe")
+_IN_SEVERAL_SECTIONS = ("scenes", "training_gain")
 
 
 def _asset(name: str) -> Markup:
@@ -34,6 +35,10 @@ def _section(experiment: Experiment, folder: Path) -> dict[str, Any]:
         elif label not in cube.indexes[experiment.row]:
             unfinished[label] = "finished, but not collected yet (stage=collect)"
     section, template = module.section(experiment, cube), f"experiments/{study.stage}/section.html"
+
+    def name(key: str) -> str:
+        return f"{study.stage}_{key}" if key in _IN_SEVERAL_SECTIONS else section.prefix + key
+
     return section.facts | {
         "name": study.stage,
         "title": module.TITLE,
@@ -41,8 +46,8 @@ def _section(experiment: Experiment, folder: Path) -> dict[str, Any]:
         "cube": cube,
         "protocol": cube.attrs["protocol"],
         "unfinished": unfinished,
-        "figures": {key: export_figure(folder, section.prefix + key, each) for key, each in section.figures.items()},
-        "tables": {key: export_table(folder, section.prefix + key, each) for key, each in section.tables.items()},
+        "figures": {key: export_figure(folder, name(key), each) for key, each in section.figures.items()},
+        "tables": {key: export_table(folder, name(key), each) for key, each in section.tables.items()},
         "commands": [command_line({"stage": study.stage, **each, "out": "outputs/again"}) for each in section.commands],
     }
 

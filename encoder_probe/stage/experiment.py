@@ -44,7 +44,7 @@ class Experiment(ABC):
 
     def configure(self, settings: StageSettings) -> Self:
         self.settings: Any = settings
-        self.shared, self.models = settings.shared(), getattr(settings, self.model_key) or ()
+        self.shared, self.models = settings.shared(), settings.models(self.model_key)
         self.study.check(self.shared)
         self.check()
         return self

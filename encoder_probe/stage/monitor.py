@@ -39,3 +39,22 @@ class Monitor:
     def saved(self, share: float) -> None:
         self._checkpoint_at = time.monotonic() + self._checkpoint_seconds
         self._record.update(saved=share)
+
+
+class PartMonitor(Monitor):
+    """For part `place` of a task that has `count` equal parts."""
+
+    def __init__(self, whole: Monitor, name: str, place: int, count: int) -> None:
+        self._whole, self._name, self._place, self._count = whole, name, place, count
+
+    def note(self, text: str) -> None:
+        self._whole.note(f"{self._name}: {text}")
+
+    def progress(self, share: float) -> None:
+        self._whole.progress((self._place + share) / self._count)
+
+    def checkpoint_due(self) -> bool:
+        return self._whole.checkpoint_due()
+
+    def saved(self, share: float) -> None:
+        self._whole.saved((self._place + share) / self._count)

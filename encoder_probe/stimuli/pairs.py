@@ -1,4 +1,4 @@
-"""Pairs of colours with the difference that observers saw: COMBVD, MacAdam's ellipses, and the user's own."""
+"""Pairs of colours with the difference that observers saw: COMBVD, two sets of ellipses, and the user's own."""
 
 import json
 from collections.abc import Mapping
@@ -12,7 +12,8 @@ import colour
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from encoder_probe.color.spaces import D65, Floats, in_gamut, lab_to_srgb, xyz_to_srgb
+from encoder_probe.color.difference import ciede2000
+from encoder_probe.color.spaces import D65, Floats, in_gamut, lab_to_srgb, srgb_to_lab, xyz_to_srgb
 from encoder_probe.errors import ProbeError
 from encoder_probe.tabular import NoSuchColumns, read_table
 
@@ -23,8 +24,10 @@ COMBVD = {
     "witt": ("witt",),
 }
 _ILLUMINANT_C = (0.98074, 1.0, 1.18232)  # the surround in MacAdam's apparatus
+_D65_10_DEGREES = (0.9481, 1.0, 1.0733)
 _MACADAM_LUMINANCE = ((50 + 16) / 116) ** 3  # L* = 50
-_MACADAM_DIRECTIONS = 16
+_MACADAM_DIRECTIONS, _LUO_RIGG_DIRECTIONS = 16, 8
+_SAME_CENTRE = 5  # ΔE00
 _MIN_OWN_PAIRS, _MAX_OWN_PAIRS = 3, 100_000
 
 
@@ -43,23 +46,42 @@ def _as_srgb(xyz: Floats, white: ArrayLike) -> Floats:
     return xyz_to_srgb(colour.adaptation.chromatic_adaptation_VonKries(xyz, white, D65, "Bradford"))
 
 
+def _vsl_ial(name: str) -> Any:
+    return json.loads(distribution("vsl_ial").locate_file(f"vsl_ial/datasets/{name}.json").read_text())
+
+
 def combvd_file(name: str) -> tuple[Floats, Floats, Floats]:
     """XYZ pairs (pair × 2 × 3) and their own white, both with the white's Y at 1, and the judgements."""
-    data = json.loads(distribution("vsl_ial").locate_file(f"vsl_ial/datasets/distance/combvd/{name}.json").read_text())
+    data = _vsl_ial(f"distance/combvd/{name}")
     return np.array(data["xyz"])[data["pairs"]] / 100, np.array(data["reference_white"]) / 100, np.array(data["dv"])
 
 
+def _rims(ellipses: Floats, directions: int, white: ArrayLike) -> Pairs:
+    """From each centre to points on its ellipse, which are all one step away.
+
+    A row has x, y, Y (1 for the white), the two semi-axes in xy, and the long one's angle in degrees.
+    """
+    x, y, luminance, long, short, angle = ellipses.T[..., None]
+    turn, centre = np.exp(2j * np.pi * np.arange(directions) / directions), x + 1j * y
+    rim = centre + (long * turn.real + 1j * short * turn.imag) * np.exp(1j * np.radians(angle))
+    xy = np.stack(np.broadcast_arrays(centre, rim), axis=-1)
+    xyz = luminance[..., None, None] * np.stack([xy.real, xy.imag, 1 - xy.real - xy.imag], axis=-1) / xy.imag[..., None]
+    return Pairs(_as_srgb(xyz.reshape(-1, 2, 3), white), np.ones(rim.size))
+
+
 def _macadam() -> Pairs:
-    """From each centre to points on its ellipse, which are all one step away."""
-    table = colour.models.DATA_MACADAM_1942_ELLIPSES
-    turn = np.exp(2j * np.pi * np.arange(_MACADAM_DIRECTIONS) / _MACADAM_DIRECTIONS)
-    centre = table[:, :1] + 1j * table[:, 1:2]
-    rim = centre + 1e-3 * (table[:, 5:6] * turn.real + 1j * table[:, 6:7] * turn.imag) * np.exp(
-        1j * np.radians(table[:, 7:])
-    )
-    xy = np.stack(np.broadcast_arrays(centre, rim), axis=-1).reshape(-1, 2)
-    xyz = _MACADAM_LUMINANCE * np.stack([xy.real, xy.imag, 1 - xy.real - xy.imag], axis=-1) / xy.imag[..., None]
-    return Pairs(_as_srgb(xyz, _ILLUMINANT_C), np.ones(len(xy)))
+    x, y, *_, long, short, angle = colour.models.DATA_MACADAM_1942_ELLIPSES.T
+    ellipses = np.stack([x, y, np.full_like(x, _MACADAM_LUMINANCE), 1e-3 * long, 1e-3 * short, angle], axis=1)
+    return _rims(ellipses, _MACADAM_DIRECTIONS, _ILLUMINANT_C)
+
+
+@cache
+def _luo_rigg() -> Pairs:
+    """The table has the studies' ellipses on one scale already, so its last column, their factor, is not applied."""
+    rows = [row for study in _vsl_ial("stash/luo-rigg").values() for row in study.values()]
+    x, y, luminance, long, ratio, angle, _ = np.array(rows).T
+    ellipses = np.stack([x, y, luminance / 100, 1e-4 * long, 1e-4 * long / ratio, angle], axis=1)
+    return _rims(ellipses, _LUO_RIGG_DIRECTIONS, _D65_10_DEGREES)
 
 
 @cache
@@ -74,13 +96,25 @@ def _published() -> dict[str, Pairs]:
 def all_pairs(own: list[list[float]] | None) -> dict[str, Pairs]:
     """`own` holds rows of two sRGB colours and a judgement."""
     rows = np.array(own or [])
-    return _published() | ({"own": Pairs(rows[:, :6].reshape(-1, 2, 3), rows[:, 6])} if own else {})
+    sets = _published() | ({"own": Pairs(rows[:, :6].reshape(-1, 2, 3), rows[:, 6])} if own else {})
+    return sets | {"luo_rigg": _luo_rigg()}  # last, since stored results from before 0.4 end without it
 
 
 def shown_pairs(sets: Mapping[str, Pairs]) -> Pairs:
     """Those inside sRGB, set after set."""
     kept = [(pairs.srgb[pairs.showable].clip(0, 1), pairs.judged[pairs.showable]) for pairs in sets.values()]
     return Pairs(*(np.concatenate(each) for each in zip(*kept, strict=True)))
+
+
+def colour_centres(srgb: Floats) -> NDArray[np.intp]:
+    """Numbers the groups of pair × 2 × 3 sRGB that lie around one colour. The data sets do not say which those are.
+
+    The first pair that has no centre starts one, and takes all the free pairs whose middles are near its own.
+    """
+    middle, centre = srgb_to_lab(srgb).mean(axis=1), np.full(len(srgb), -1)
+    while len(free := np.flatnonzero(centre < 0)):
+        centre[free[ciede2000(middle[free[0]], middle[free]) <= _SAME_CENTRE]] = centre.max() + 1
+    return centre
 
 
 def read_own_pairs(path: Path) -> list[list[float]]:

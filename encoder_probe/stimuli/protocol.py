@@ -1,15 +1,17 @@
-"""The settings that decide which colours are shown and what counts as the human region."""
+"""The settings that decide which colours are shown and the region that they are scored against."""
 
-from typing import Annotated, Self
+import math
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, model_validator
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.settings import Many, Seed, Settings, choice, number, whole
-from encoder_probe.stimuli.scenes import SCENES
+from encoder_probe.settings import Many, choice, number, whole
+from encoder_probe.stimuli.scene_settings import SceneSettings
 
 MAX_CELLS = 10_000
 MAX_STIMULI = 5_000_000
+_GRID = ("hues", "chromas", "lightness")
 
 
 def _distinct(axis: tuple[float, ...]) -> tuple[float, ...]:
@@ -19,7 +21,15 @@ def _distinct(axis: tuple[float, ...]) -> tuple[float, ...]:
     return tuple(map(abs, axis))  # -0.0 is 0.0
 
 
-class Protocol(Settings):
+def _read_references(value: object) -> object:
+    from encoder_probe.stimuli.references import references_from
+
+    return references_from(value)
+
+
+class Protocol(SceneSettings, extra="forbid"):
+    optional = ("size", "surround", "image", *_GRID)
+
     sampling: Annotated[
         str, choice(("balanced", "uniform")), "half inside the region, or uniform over the disc; also protocol=NAME"
     ] = "balanced"
@@ -31,12 +41,29 @@ class Protocol(Settings):
     samples: Annotated[int, whole(2, 20_000)] = 500
     bits: Annotated[str, choice(("float", "8")), "or 8"] = "float"
     gamut: Annotated[str, choice(("clip", "extend")), "or extend"] = "clip"
-    seed: Seed = 0
-    scene: Annotated[str, choice(SCENES), "how a colour is drawn"] = "flat"
+    # The file is read here and once. A study stores its colours, as rows of a name and L*, a*, b*.
+    references: Annotated[
+        Annotated[Any, AfterValidator(_read_references)] | None, "a table of your own colours, for hues and chromas"
+    ] = None
+    space: Annotated[str, choice(("ab", "lab")), "samples in a disc of one lightness, or lab: in a ball"] = "ab"
+
+    @property
+    def axes(self) -> dict[str, list[Any]]:
+        """The cube's dimensions for the cells, and their labels."""
+        if self.references:
+            return {"reference": [name for name, *_ in self.references]}
+        return {"chroma": list(self.chromas), "hue": list(self.hues)}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes.values()))
+
+    def _uses(self, key: str) -> bool:
+        return not self.references if key in _GRID else super()._uses(key)
 
     @property
     def cells(self) -> int:
-        return len(self.chromas) * len(self.hues)
+        return math.prod(self.shape)
 
     @model_validator(mode="after")
     def _check_counts(self) -> Self:
@@ -48,6 +75,6 @@ class Protocol(Settings):
         if self.cells > MAX_CELLS or self.cells * self.samples > MAX_STIMULI:
             raise ProbeError(
                 f"{self.cells} cells of {self.samples} samples is past the limit of {MAX_CELLS:,} cells and "
-                f"{MAX_STIMULI:,} samples in all. Use fewer hues, chromas or samples."
+                f"{MAX_STIMULI:,} samples in all. Use fewer hues, chromas, references or samples."
             )
         return self

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.store.atomic import replacing_folder
-from encoder_probe.store.result import Result, precision_facts
+from encoder_probe.store.result import Result
 from encoder_probe.store.study import FORMAT_VERSION, check_format
 
 # Provenance that is kept as data variables, so that `cube[names]` brings the same coordinates in every release.
-_PRECISION_VARIABLES = ("precision_setting", "precision_error")
+_AS_VARIABLES = ("precision_setting", "precision_error", "encoder_name", "weights")
 
 
 def open_cube(path: Path) -> xr.Dataset:
@@ -28,12 +28,8 @@ def open_cube(path: Path) -> xr.Dataset:
     for name, variable in cube.variables.items():
         if variable.dtype.kind == "T":  # numpy's string type, which pandas and matplotlib take badly
             cube[name] = variable.astype(object)
-    if "encoder" in cube.dims and "precision_setting" not in cube:
-        rows = [
-            precision_facts(row["precision"], row.get("precision_guard", ""))
-            for row in provenance_by_encoder(cube).values()
-        ]
-        cube = _with_provenance(cube, rows)
+    if "encoder" in cube.dims and "encoder_name" not in cube:  # from 0.3 or before
+        cube = _with_provenance(cube, [Result({}, row, {}).provenance for row in provenance_by_encoder(cube).values()])
     return cube
 
 
@@ -64,8 +60,9 @@ def column(values: Sequence[Any]) -> NDArray[Any]:
 
 def _with_provenance(cube: xr.Dataset, rows: Sequence[Mapping[str, Any]]) -> xr.Dataset:
     """Rows from different releases need not have the same fields."""
+    rows = [{"encoder_name": label, "weights": "", **row} for label, row in zip(cube.encoder.values, rows, strict=True)]
     facts = {key: ("encoder", column([row.get(key) for row in rows])) for key in sorted(set().union(*rows))}
-    return cube.assign_coords(facts).reset_coords(list(_PRECISION_VARIABLES))
+    return cube.assign_coords(facts).reset_coords([name for name in _AS_VARIABLES if name in facts])
 
 
 def encoder_cube(
@@ -78,7 +75,7 @@ def encoder_cube(
 
 
 def provenance_by_encoder(cube: xr.Dataset) -> dict[str, dict[str, Any]]:
-    names = [name for name in (*cube.coords, *_PRECISION_VARIABLES) if name in cube and cube[name].dims == ("encoder",)]
+    names = [name for name in (*cube.coords, *_AS_VARIABLES) if name in cube and cube[name].dims == ("encoder",)]
     return cube[names].to_dataframe().to_dict("index")
 
 
@@ -89,6 +86,7 @@ def write_cube(cube: xr.Dataset, path: Path) -> None:
         fixed = {
             "encoder": 8 if {"sample", "pair", "color", "layer"} & {*variable.dims} else 1024,
             "layer": 256,
+            "variant": 64,
             "model": 16,
             "question": 4096,
         }

@@ -30,6 +30,11 @@ def slug(label: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9]+', '-', label)[:60].strip('-')}-{sha256(label)[:10]}"
 
 
+def _change(key: str, stored: object, now: object) -> str:
+    text = f"{key} is {stored} there, not {now}"
+    return text if len(text) < 300 and "sha256" not in text else f"{key} is not the same there"
+
+
 @dataclass(frozen=True)
 class Study:
     out: Path
@@ -73,7 +78,7 @@ class Study:
             raise ProbeError(f"out={self.out} is a file; it must be a folder.")
         stored = self.settings() or settings
         differing = [key for key in stored | settings if stored.get(key) != settings.get(key)]
-        if changes := [f"{key} is {stored.get(key)} there, not {settings.get(key)}" for key in differing]:
+        if changes := [_change(key, stored.get(key), settings.get(key)) for key in differing]:
             raise ProbeError(f"{self.out} holds another protocol: {'; '.join(changes)}. Choose another out.")
 
     def pin(self, settings: dict[str, Any]) -> None:

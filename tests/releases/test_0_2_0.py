@@ -63,7 +63,8 @@ def test_a_study_with_every_stage_opens_resumes_and_reports(command, study, monk
 
     assert command("stage=collect", "out=study", report=True).code == 0
     for path, before in stored.items():
-        rows = {name: before[name].values for name in ("encoder", "question") if name in before.dims}
+        rows = {name: before[name].values for name in ("encoder", "question", "dataset") if name in before.dims}
+        rows |= {"pair": np.arange(before.pair.size)} if "pair" in before.dims else {}
         xr.testing.assert_allclose(open_cube(path).sel(rows)[list(before.variables)], before, atol=1e-6)
     np.testing.assert_allclose(open_cube(study / "thresholds.zarr").distance[-1], np.load("third.npy"), rtol=1e-5)
     assert open_cube(study / "colorbench.zarr").correct.notnull().sum("question").values.tolist() == [2, 3]
@@ -71,6 +72,8 @@ def test_a_study_with_every_stage_opens_resumes_and_reports(command, study, monk
     assert page.locator("body > section").count() == 7 + 1
     assert page.locator("#leaderboard tbody tr").count() == 4
     assert "Partial run" not in page.inner_text("body")
+    assert "Not measured on luo_rigg" in page.inner_text("body")
+    assert open_cube(study / "human.zarr").stress.sel(dataset="luo_rigg").isnull().all()
 
 
 def test_a_program_with_every_public_name_gets_what_it_got(study, monkeypatch, capsys):

@@ -25,7 +25,8 @@ def test_a_stored_study_opens_and_its_parts_give_the_same_numbers(command, tmp_p
         shutil.rmtree(path)
     assert command("stage=collect", f"out={tmp_path}", report=True).code == 0
     for path, before in stored.items():
-        xr.testing.assert_allclose(open_cube(path)[list(before.variables)], before, atol=1e-6)
+        as_before = {name: slice(size) for name, size in before.sizes.items() if name in ("dataset", "pair")}
+        xr.testing.assert_allclose(open_cube(path).isel(as_before)[list(before.variables)], before, atol=1e-6)
 
 
 def test_plain_half_precision_from_0_2_is_kept_told_apart_and_never_mixed_with_centred(command, tmp_path):

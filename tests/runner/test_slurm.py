@@ -107,6 +107,14 @@ def test_a_newly_registered_experiment_runs_as_an_array(command, tmp_path):
     assert "Greys" in (tmp_path / "report" / "index.html").read_text()  # built by the last task
 
 
+def test_robustness_as_an_array_gives_the_cube_of_a_local_run(command, tmp_path):
+    settings = ("stage=robustness", "robustness.scenes=[flat,disc]", "encoder=python:toy_encoders:layered", *SMALL)
+    outcome = command(*settings, "+cluster=slurm", f"out={tmp_path}")
+    assert (outcome.code, "2 tasks as job" in outcome.text) == (0, True), outcome.text
+    assert command(*settings, f"out={tmp_path / 'local'}").code == 0
+    xr.testing.assert_identical(*(open_cube(out / "robustness.zarr") for out in (tmp_path, tmp_path / "local")))
+
+
 def test_the_doctor_tries_the_request_and_submits_nothing(command, tmp_path, monkeypatch):
     monkeypatch.setattr("encoder_probe.experiments.thresholds.self_test.self_test", lambda options: iter(()))
     settings = ("stage=doctor", "+cluster=slurm", "device=cuda", f"out={tmp_path}")

@@ -7,6 +7,7 @@ from encoder_probe.experiments.confusions.neighbours import lattice, nearest_by_
 from encoder_probe.experiments.encoder_base.pair_measurement import PairMeasurement
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
+from encoder_probe.stimuli.scenes import Scene
 from encoder_probe.store.result import Arrays
 
 
@@ -18,7 +19,8 @@ class LatticeMeasurement(PairMeasurement):
         color = np.arange(steps**3)
         stride = steps ** (color % 3)
         beside = np.where(color // stride % steps < steps - 1, color + stride, color - stride)
-        super().__init__(spec, encoder, settings, lattice(steps), np.stack([color, beside], axis=1))
+        scene = Scene(settings.protocol.model_copy(update={"image": (settings.protocol.image or ())[:1]}))
+        super().__init__(spec, encoder, settings, scene, lattice(steps), np.stack([color, beside], axis=1))
 
     def final_arrays(self) -> Arrays:
         neighbour, length = nearest_by_embedding(self.points(), self._neighbours, on_gpu=self.embedder.on_gpu)

@@ -1,4 +1,4 @@
-"""Nearest neighbours on a lattice over the sRGB cube: the encoder's, through faiss, and people's, by ΔE00."""
+"""Nearest neighbours on a lattice over the sRGB cube: the encoder's, through faiss, and those by ΔE00."""
 
 from functools import lru_cache
 
@@ -37,7 +37,7 @@ def nearest_by_embedding(points: Floats, count: int, *, on_gpu: bool) -> tuple[N
 
 
 @lru_cache(maxsize=1)
-def human_radius(steps: int, count: int) -> Floats:
+def formula_radius(steps: int, count: int) -> Floats:
     """For each lattice colour, the ΔE00 of its `count`-th nearest other."""
     lab = srgb_to_lab(lattice(steps))
     reach = np.empty(len(lab))

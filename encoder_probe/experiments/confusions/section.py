@@ -1,17 +1,26 @@
 """The report's section on confusions."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
+from encoder_probe.experiments.confusions.config import ConfusionOptions
+from encoder_probe.experiments.confusions.cube import agreement_by_color
+from encoder_probe.experiments.encoder_base.controls import gain_table
 from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
+from encoder_probe.experiments.encoder_base.scene_figure import changed_settings, plot_scenes
 from encoder_probe.plotting import new_figure, text
 from encoder_probe.stage.experiment import Section
+from encoder_probe.stats import change_interval
+from encoder_probe.stimuli.scene_settings import SceneSettings
 
 TITLE = "Confusions"
 _PAIRS_SHOWN = 8
+_BLOCKS = 3  # along each channel
 
 
 def summary(cube: xr.Dataset) -> pd.DataFrame:
@@ -57,10 +66,20 @@ def plot_swatches(pairs: pd.DataFrame) -> Figure:
     return figure
 
 
+def _gain(cube: xr.Dataset, *labels: str) -> list[dict[str, float]]:
+    """Near colours share their neighbours, so the units are blocks of the lattice."""
+    trained, untrained = agreement_by_color(cube.delta_e.sel(encoder=list(labels)).values, cube.attrs["protocol"])
+    block = (cube.srgb.values * _BLOCKS).astype(int).clip(max=_BLOCKS - 1) @ _BLOCKS ** np.arange(3)
+    low, high = change_interval(pd.Series(trained - untrained), pd.Series(block))
+    scores = {"trained": trained.mean(), "untrained": untrained.mean()}
+    return [{**scores, "gain": trained.mean() - untrained.mean(), "low": low, "high": high}]
+
+
 def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
-    table = summary(cube)
-    pairs = worst_pairs(cube.sel(encoder=list(table.encoder)), _PAIRS_SHOWN)
-    commands = experiment.commands(cube, {f"confusions.{key}": value for key, value in cube.attrs["protocol"].items()})
-    return Section(
-        {"confusions": plot_swatches(pairs)}, {"confusions_summary": table, "confusions_worst_pairs": pairs}, commands
-    )
+    table, stored = summary(cube), cube.attrs["protocol"]
+    pairs, scene = worst_pairs(cube.sel(encoder=list(table.encoder)), _PAIRS_SHOWN), SceneSettings.parse(stored)
+    own = {f"confusions.{key}": stored[key] for key in ConfusionOptions.model_fields}
+    shown = cube.srgb.values[np.random.default_rng(0).permutation(cube.sizes["color"])]
+    figures = {"confusions": plot_swatches(pairs), "scenes": plot_scenes(experiment.study.out, [(scene, shown)], 1)}
+    tables = {"confusions_summary": table, "confusions_worst_pairs": pairs, **gain_table(cube, partial(_gain, cube))}
+    return Section(figures, tables, experiment.commands(cube, own | changed_settings(scene)))

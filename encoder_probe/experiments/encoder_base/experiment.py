@@ -8,9 +8,10 @@ from encoder_probe.errors import ModelChanged, ProbeError
 from encoder_probe.experiments import part, settings_class
 from encoder_probe.experiments.encoder_base import redo
 from encoder_probe.experiments.encoder_base.config import EncoderSettings
+from encoder_probe.experiments.encoder_base.examples import keep_example
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders import registry
-from encoder_probe.models.options import PLAIN
+from encoder_probe.models.options import PLAIN, READOUTS, EncoderOptions
 from encoder_probe.stage.experiment import Experiment
 from encoder_probe.stage.monitor import Monitor
 from encoder_probe.store.records import Record, recorded_labels
@@ -28,6 +29,13 @@ _WAYS_OUT = "Add redo=true to measure it again, or choose another out."
 
 def _finished(study: Study, label: str) -> Result | None:
     return None if study.file(label, REDO).exists() else Result.read(study.file(label, RESULT))
+
+
+def spec_of(row: Mapping[str, Any]) -> ModelSpec:
+    """From a row's provenance."""
+    model = ModelSpec.parse(row["encoder_name"])
+    readout = row["readout"] if row.get("readout") in READOUTS else "default"
+    return EncoderOptions(weights=row["weights"] or None, readout=readout, metric=row["metric"]).variant_of(model)
 
 
 def _serves(stored: Mapping[str, Any], precision: str) -> bool:
@@ -50,7 +58,8 @@ class EncoderExperiment(Experiment):
     def check(self) -> None:
         if not self.models:
             raise ProbeError("Name what to measure: +sweep=quick, +sweep=all, or encoder=timm:resnet18.a1_in1k.")
-        self._input_sizes = {model: registry.input_size(model, self.settings) for model in self.models}
+        for model in self.models:
+            registry.input_size(model, self.settings)  # refuses one that the model leaves no room for
         self.settings.check()
 
     def stimuli_hash(self) -> str:
@@ -60,7 +69,7 @@ class EncoderExperiment(Experiment):
         if self.study.cube.exists():
             self._restore_from_cube()
         if self.settings.redo:
-            redo.mark_all(self.study, self.models, self.settings)
+            redo.mark_all([(self.study, model) for model in self.models], self.settings)
         for model in self.models if self.settings.precision not in PLAIN else ():
             earlier, finished = self._stored_work(model)
             if earlier and finished and (precision := earlier.provenance["precision"]) in PLAIN:
@@ -79,7 +88,7 @@ class EncoderExperiment(Experiment):
 
     def _conflict(self, model: ModelSpec, provenance: Mapping[str, Any]) -> str:
         stored, wanted = {**provenance, **self._row_settings(provenance)}, self.settings.per_row()
-        wanted["input_size"] = self._input_sizes[model] or stored["input_size"]
+        wanted["input_size"] = registry.input_size(model, self.settings) or stored["input_size"]
         if not _serves(stored, self.settings.precision):
             wanted["precision"] = self.settings.precision
         return next((f"{key}={stored[key]}, not {now}" for key, now in wanted.items() if stored[key] != now), "")
@@ -94,6 +103,7 @@ class EncoderExperiment(Experiment):
         from encoder_probe.models.devices import choose_device
 
         choose_device(self.settings.device)  # before a long download, not after
+        keep_example(self.study.out, self.settings.protocol)
         measurement = part(self.study.stage, "measure").start(model, registry.load(model, self.settings), self.settings)
         if self.settings.redo:
             redo.mark(self.study, model)
@@ -166,11 +176,13 @@ class EncoderExperiment(Experiment):
         from encoder_probe.store.cubes import provenance_by_encoder
 
         groups: dict[str, dict[str, Any]] = {}
-        for label, row in provenance_by_encoder(cube).items():
+        for row in provenance_by_encoder(cube).values():
             guarded = row["precision_guard"] and row["precision"] not in PLAIN
             run = self._row_settings(row)
             run["precision"] = row["precision_setting" if guarded else "precision"]
-            if ModelSpec.parse(label).backend in registry.OPEN_SIZES:
+            model = spec_of(row)
+            run |= {key: getattr(model, key) for key in ("weights", "readout", "metric") if getattr(model, key)}
+            if model.backend in registry.OPEN_SIZES:
                 run["input_size"] = row["input_size"]
-            groups.setdefault(repr(run), {**shared, "encoder": [], **run})["encoder"].append(label)
+            groups.setdefault(repr(run), {**shared, "encoder": [], **run})["encoder"].append(model.source)
         return list(groups.values())

@@ -56,7 +56,7 @@ class GuardedMeasurement(Measurement):
         )
 
     def resume(self, earlier: Result) -> bool:
-        if not super().resume(earlier):
+        if not Guard.fits(earlier.arrays, len(self.finished())) or not super().resume(earlier):
             return False
         if self.embedder.precision in CENTRED:
             self.guard = self._new_guard()
@@ -83,9 +83,9 @@ class GuardedMeasurement(Measurement):
 
     def _new_guard(self) -> Guard:
         def true_chords(pairs: Colors) -> Floats:
-            return self.chords(self.embedder.embed_in_fp32(pairs.reshape(-1, 3)))
+            return self.chords(self.embedder.embed_in_fp32(pairs.reshape(-1, pairs.shape[-1])))
 
-        return Guard(len(self.finished()), self.readouts, true_chords)
+        return Guard(len(self.finished()), self.readouts, true_chords, self.embedder.scene.columns)
 
     def _choose_precision(self) -> None:
         embedder, passes = self.embedder, self.passes_left()

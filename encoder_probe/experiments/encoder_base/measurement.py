@@ -13,7 +13,7 @@ from encoder_probe.models.encoders import registry
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.options import CENTRED, PLAIN, EncoderOptions
-from encoder_probe.stimuli.scenes import SCENES
+from encoder_probe.stimuli.scenes import FLAT, Scene
 from encoder_probe.store.result import Arrays, Result
 from encoder_probe.store.stamps import stamp_files
 
@@ -34,10 +34,10 @@ class Measurement(ABC):
     can_centre = False  # without it, fp16 and bf16 run in fp32
 
     def __init__(
-        self, spec: ModelSpec, encoder: Encoder, options: EncoderOptions, scene: str = "flat", **per_row: Any
+        self, spec: ModelSpec, encoder: Encoder, options: EncoderOptions, scene: Scene = FLAT, **per_row: Any
     ) -> None:
-        if encoder.euclidean:  # a baseline costs nothing and sees the colour itself, so it runs alike everywhere
-            options, scene = EncoderOptions(device="cpu"), "flat"
+        if spec.is_baseline:  # a baseline costs nothing and sees the colour itself, so it runs alike everywhere
+            options, scene = EncoderOptions(device="cpu"), FLAT
         device, digest = choose_device(options.device), encoder.digest()
         precision = (
             options.precision if options.precision in (PLAIN + CENTRED if self.can_centre else PLAIN) else "fp32"
@@ -47,7 +47,9 @@ class Measurement(ABC):
             "parameters": encoder.parameters,
             "revision": encoder.revision or f"sha256:{digest[:16]}",
             "weights_sha256": digest,
-            "readout": encoder.readout,
+            "encoder_name": spec.source,
+            "weights": spec.weights,
+            "readout": spec.readout or encoder.readout,
             "activation": encoder.activation,
             "metric": "euclidean" if encoder.euclidean else "cosine",
             "input_size": max(encoder.size),
@@ -60,7 +62,7 @@ class Measurement(ABC):
             **per_row,
         }
         self.stamps = stamp_files(encoder.sources)
-        self.embedder = Embedder(encoder, device, precision, options.batch_size, SCENES[scene])
+        self.embedder = Embedder(encoder, device, precision, options.batch_size, scene)
         self.arrays: Arrays = {}
 
     @abstractmethod

@@ -15,6 +15,7 @@ from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.embedder import Colors
 from encoder_probe.models.encoders.guard import SPOTS
 from encoder_probe.models.options import CENTRED, EncoderOptions
+from encoder_probe.stimuli.scenes import Scene
 from encoder_probe.store.result import Arrays
 
 PAIRS_PER_CELL = 48  # at most; a cell has at least half as many, so that its anchor is a small share of its passes
@@ -44,9 +45,16 @@ class PairMeasurement(GuardedMeasurement):
     """`pairs` is pair × 2, and indexes every one of the N×3 sRGB `colors`. A cell is a group of near pairs."""
 
     def __init__(
-        self, spec: ModelSpec, encoder: Encoder, options: EncoderOptions, colors: Colors, pairs: NDArray[np.intp]
+        self,
+        spec: ModelSpec,
+        encoder: Encoder,
+        options: EncoderOptions,
+        scene: Scene,
+        colors: Colors,
+        pairs: NDArray[np.intp],
     ) -> None:
-        super().__init__(spec, encoder, options)
+        super().__init__(spec, encoder, options, scene)
+        colors = colors[:, : self.embedder.scene.columns]  # a baseline is shown no picture
         self._colors, self.pairs = colors, pairs
         self._cells = near_groups(colors[pairs].mean(axis=1, dtype=float), PAIRS_PER_CELL)
         self._cell_of_pair, self._first_cell = np.empty(len(pairs), dtype=int), np.empty(len(colors), dtype=int)

@@ -17,17 +17,16 @@ def mark(study: Study, model: ModelSpec) -> None:
         study.file(model.label, REDO).touch()
 
 
-def mark_all(study: Study, models: Sequence[ModelSpec], settings: EncoderSettings) -> None:
+def mark_all(rows: Sequence[tuple[Study, ModelSpec]], settings: EncoderSettings) -> None:
     """Unless this very redo was interrupted: then the encoders that it has finished stay so."""
-    command = repr(
-        (sorted(model.label for model in models), settings.per_row(), settings.precision, settings.input_size)
-    )
+    labels = sorted(model.label for _, model in rows)
+    command = repr((labels, settings.per_row(), settings.precision, settings.input_size))
     # An encoder that fails every time must not keep the others from being measured again.
-    markers = [study.file(model.label, REDO) for model in models if Record(study, model.label).state != "failed"]
+    markers = [study.file(model.label, REDO) for study, model in rows if Record(study, model.label).state != "failed"]
     if any(marker.exists() and marker.read_bytes() == command.encode() for marker in markers):
         say("Going on with the redo that was interrupted.", error=True)
         return
-    for model in models:
+    for study, model in rows:
         mark(study, model)
-    for model in models:  # only now, so that a redo is never half begun
+    for study, model in rows:  # only now, so that a redo is never half begun
         study.file(model.label, REDO).write_bytes(command.encode())

@@ -28,4 +28,4 @@ class HumanSettings(EncoderSettings):
     human: HumanOptions = Field(default_factory=HumanOptions)
 
     def shared(self) -> dict[str, Any]:
-        return {"own_pairs": self.human.pairs and sha256(repr(self.human.pairs))[:16]}
+        return {"own_pairs": self.human.pairs and sha256(repr(self.human.pairs))[:16]} | super().shared()

@@ -5,29 +5,21 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy.stats import spearmanr
+from numpy.typing import NDArray
 
 from encoder_probe.color.baselines import BASELINES
 from encoder_probe.color.difference import ciede2000
 from encoder_probe.color.spaces import Floats, srgb_to_lab
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.human.config import OWN_PAIRS_FILE
-from encoder_probe.stimuli.pairs import COMBVD, all_pairs, shown_pairs
+from encoder_probe.experiments.human.scores import RANGES, SCORES, Jackknife
+from encoder_probe.stimuli.pairs import COMBVD, all_pairs, colour_centres, shown_pairs
+from encoder_probe.stimuli.scene_settings import SceneSettings
+from encoder_probe.stimuli.scenes import hashed_layers
 from encoder_probe.store.atomic import read_json
 from encoder_probe.store.cubes import column, encoder_cube
 from encoder_probe.store.result import Result
 from encoder_probe.store.study import Study
-
-
-def stress(predicted: Floats, judged: Floats) -> float:
-    """García et al. (2007): 0 is proportional to the judgements, 100 is the worst. NaN if either is all zero."""
-    norms = np.linalg.norm(predicted) * np.linalg.norm(judged)
-    return float(100 * np.sqrt(max(0, 1 - (predicted @ judged / norms) ** 2))) if norms else np.nan
-
-
-def _spearman(predicted: Floats, judged: Floats) -> float:
-    """NaN where a set gives all its pairs one value, as MacAdam and RIT-DuPont do."""
-    return float(spearmanr(predicted, judged).statistic) if np.ptp(predicted) and np.ptp(judged) else np.nan
 
 
 def _formulas(srgb: Floats) -> dict[str, Floats]:
@@ -37,10 +29,38 @@ def _formulas(srgb: Floats) -> dict[str, Floats]:
     return {"ciede2000": ciede2000(lab[:, 0], lab[:, 1])} | euclidean
 
 
-def stimulus_arrays(shared: Mapping[str, Any]) -> list[Floats]:
+def stimulus_arrays(shared: Mapping[str, Any]) -> list[NDArray[Any]]:
     """The published pairs. `shared` has the hash of the user's own."""
     shown = shown_pairs(all_pairs(None))
-    return [shown.srgb, shown.judged]
+    return [shown.srgb, shown.judged, *hashed_layers(SceneSettings.parse(shared))]
+
+
+def _sources(dataset: str) -> list[str]:
+    return list(COMBVD) if dataset == "combvd" else [dataset]
+
+
+def _centres(cube: xr.Dataset, dataset: str) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
+    """Which pairs the dataset has, and their colour centres."""
+    own = np.isin(cube.source.values, _sources(dataset))
+    return own, colour_centres(cube.srgb.values[own])
+
+
+def jackknives(cube: xr.Dataset, dataset: str) -> dict[str, Jackknife]:
+    """Of each score. The rows are the encoders, and then the formulas."""
+    (own, centre), lengths = _centres(cube, dataset), np.vstack([cube.length, cube.formula_length])
+    return {name: Jackknife.of(name, lengths[:, own], cube.judged.values[own], centre) for name in SCORES}
+
+
+def _with_scores(cube: xr.Dataset) -> xr.Dataset:
+    datasets, variables = cube.dataset.values, {}
+    found = [jackknives(cube, dataset) for dataset in datasets]
+    for name in SCORES:
+        tests = [each[name].test() for each in found]
+        for suffix, key in (("", "difference"), ("_low", "low"), ("_high", "high")):
+            values = np.stack([test[key] for test in tests], axis=1).clip(*RANGES[name])
+            variables[f"{name}{suffix}"] = ("encoder", "dataset"), values[: cube.encoder.size]
+            variables[f"formula_{name}{suffix}"] = ("formula", "dataset"), values[cube.encoder.size :]
+    return cube.assign(variables, centres=("dataset", [_centres(cube, each)[1].max() + 1 for each in datasets]))
 
 
 def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:
@@ -48,25 +68,18 @@ def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:
     if settings["own_pairs"] and read_json(path) is None:
         raise ProbeError(f"{path} is gone. Run stage=human again with the same human.pairs and redo=true.")
     sets = all_pairs(read_json(path))
-    shown = shown_pairs(sets)
+    shown, datasets = shown_pairs(sets), ["combvd", *sets]
     source = np.repeat(list(sets), [pairs.showable.sum() for pairs in sets.values()]).astype(object)
-    members = {"combvd": list(COMBVD)} | {name: [name] for name in sets}
-    masks = [np.isin(source, names) for names in members.values()]
-    formulas, lengths = _formulas(shown.srgb), [result.arrays["length"] for result in results.values()]
-    variables: dict[str, Any] = {
-        f"{prefix}{name}": (
-            (row, "dataset"),
-            [[score(each[mask], shown.judged[mask]) for mask in masks] for each in predictions],
-        )
-        for prefix, row, predictions in (("", "encoder", lengths), ("formula_", "formula", formulas.values()))
-        for name, score in (("stress", stress), ("spearman", _spearman))
-    }
-    variables |= {
-        "pairs": ("dataset", [mask.sum() for mask in masks]),
-        "left_out": ("dataset", [sum((~sets[name].showable).sum() for name in names) for names in members.values()]),
-        "length": (("encoder", "pair"), np.stack(lengths)),
+    formulas, lengths = _formulas(shown.srgb), np.full((len(results), len(source)), np.nan)
+    for row, result in zip(lengths, results.values(), strict=True):
+        row[: len(result.arrays["length"])] = result.arrays["length"]  # before 0.4, Luo and Rigg's were not measured
+    variables = {
+        "pairs": ("dataset", [np.isin(source, _sources(each)).sum() for each in datasets]),
+        "left_out": ("dataset", [sum((~sets[name].showable).sum() for name in _sources(each)) for each in datasets]),
+        "length": (("encoder", "pair"), lengths),
+        "formula_length": (("formula", "pair"), np.stack(list(formulas.values()))),
         "judged": ("pair", shown.judged),
         "srgb": (("pair", "end", "channel"), shown.srgb.astype(np.float32)),
     }
-    coords = {"dataset": column(list(members)), "formula": column(list(formulas)), "source": ("pair", source)}
-    return encoder_cube(variables, coords, results, settings)
+    coords = {"dataset": column(datasets), "formula": column(list(formulas)), "source": ("pair", source)}
+    return _with_scores(encoder_cube(variables, coords, results, settings))

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.encoder_base.pair_measurement import PairMeasurement
 from encoder_probe.experiments.human.config import OWN_PAIRS_FILE, HumanSettings
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
-from encoder_probe.models.options import EncoderOptions
-from encoder_probe.stimuli.pairs import all_pairs, shown_pairs
+from encoder_probe.stimuli.pairs import all_pairs, colour_centres, shown_pairs
+from encoder_probe.stimuli.scenes import Scene, with_picture
 from encoder_probe.store.atomic import write_json
 from encoder_probe.store.result import Arrays
 
@@ -16,9 +15,16 @@ from encoder_probe.store.result import Arrays
 class HumanMeasurement(PairMeasurement):
     """The chord between unit embeddings: cosine distance is quadratic in a small step, and judgements are not."""
 
-    def __init__(self, spec: ModelSpec, encoder: Encoder, options: EncoderOptions, srgb: Floats) -> None:
-        colors, ends = np.unique(srgb.reshape(-1, 3).astype(np.float32), axis=0, return_inverse=True)
-        super().__init__(spec, encoder, options, colors, ends.reshape(-1, 2))
+    def __init__(self, spec: ModelSpec, encoder: Encoder, settings: HumanSettings) -> None:
+        sets, scene = all_pairs(settings.human.pairs), settings.protocol
+        srgb = shown_pairs(sets).srgb
+        # The pairs around one colour centre share a picture.
+        shown = with_picture(srgb, colour_centres(srgb)[:, None] if scene.pictures > 1 else np.zeros(()), scene)
+        # Luo and Rigg's colours sort last, which keeps the order of a checkpoint from before 0.4.
+        is_last = np.arange(2 * len(srgb)) >= 2 * (len(srgb) - sets["luo_rigg"].showable.sum())
+        rows = np.column_stack([is_last, shown.reshape(len(is_last), -1)])
+        colors, ends = np.unique(rows, axis=0, return_inverse=True)
+        super().__init__(spec, encoder, settings, Scene(scene), colors[:, 1:].copy(), ends.reshape(-1, 2))
 
     def final_arrays(self) -> Arrays:
         points = self.points()
@@ -28,4 +34,4 @@ class HumanMeasurement(PairMeasurement):
 def start(model: ModelSpec, encoder: Encoder, settings: HumanSettings) -> HumanMeasurement:
     if settings.human.pairs:
         write_json(settings.out / OWN_PAIRS_FILE, settings.human.pairs)
-    return HumanMeasurement(model, encoder, settings, shown_pairs(all_pairs(settings.human.pairs)).srgb)
+    return HumanMeasurement(model, encoder, settings)

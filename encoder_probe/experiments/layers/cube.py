@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from encoder_probe.experiments.thresholds.cube import CELL, cell_coordinates, stimulus_variables, with_means
+from encoder_probe.experiments.thresholds.cube import cell_coordinates, stimulus_variables, with_means
 from encoder_probe.experiments.thresholds.cube import stimulus_arrays as stimulus_arrays
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
@@ -25,6 +25,10 @@ def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:
         scores[own] = result.arrays["iou"].reshape(scores[own].shape)
         depths[own], names[own] = result.arrays["depth"], result.arrays["layer_name"].tolist()
     by_layer = ("encoder", "layer")
-    variables = {"iou": ((*by_layer, *CELL), scores), "depth": (by_layer, depths), "layer_name": (by_layer, names)}
+    variables = {
+        "iou": ((*by_layer, *stimuli.protocol.axes), scores),
+        "depth": (by_layer, depths),
+        "layer_name": (by_layer, names),
+    }
     variables |= {name: shared[name] for name in ("chance", "ceiling", "reference_in_gamut")}
-    return with_means(encoder_cube(variables, cell_coordinates(stimuli), results, stimuli.protocol.to_json()))
+    return with_means(encoder_cube(variables, cell_coordinates(stimuli.protocol), results, stimuli.protocol.to_json()))

@@ -26,7 +26,7 @@ _SAMPLES_IN_FLIGHT = {"cuda": 8000, "cpu": 500}  # which bounds the features hel
 class LayerMeasurement(CellMeasurement):
     def __init__(self, spec: ModelSpec, encoder: Encoder, settings: LayerSettings) -> None:
         super().__init__(spec, encoder, settings, None)
-        depths = {} if encoder.euclidean else choose_layers(self.embedder, settings.layers.names, settings.layers.count)
+        depths = {} if spec.is_baseline else choose_layers(self.embedder, settings.layers.names, settings.layers.count)
         self._taps, self.readouts = Taps(self.embedder, list(depths)), len(depths) + 1
         self._measured: dict[int, NDArray[np.bool_]] = {}  # the samples of the cells that the taps hold
         self.arrays = {
@@ -66,7 +66,11 @@ class LayerMeasurement(CellMeasurement):
         pairs = self.cell_colors(cell)[1][self.spot_samples(cell, measured)]
         if not len(pairs):
             return pairs, np.empty((0, self.readouts)), 0
-        return pairs, self.chords(self._taps.embed(torch.from_numpy(pairs.reshape(-1, 3)))), int(measured.sum())
+        return (
+            pairs,
+            self.chords(self._taps.embed(torch.from_numpy(pairs.reshape(-1, pairs.shape[-1])))),
+            int(measured.sum()),
+        )
 
     def forget(self, cells: NDArray[np.bool_]) -> None:
         self.arrays["done"][cells], self.arrays["iou"][:, cells] = False, np.nan

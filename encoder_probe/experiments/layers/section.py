@@ -1,15 +1,22 @@
 """The report's section on layers."""
 
 import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from encoder_probe.experiments.encoder_base.controls import gain_table, paired_gain
 from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
+from encoder_probe.experiments.encoder_base.scene_figure import plot_scenes
+from encoder_probe.experiments.thresholds.cube import by_unit, protocol_of, unit_name
 from encoder_probe.experiments.thresholds.section import protocol_settings
 from encoder_probe.plotting import chance_and_ceiling, finish_figure, new_figure, series_style, text
 from encoder_probe.stage.experiment import Section
+from encoder_probe.stimuli.cells import build_stimuli
 
 TITLE = "Layers"
 _NAMED_LINES = 12
@@ -38,9 +45,22 @@ def plot_depth(cube: xr.Dataset) -> Figure:
     return finish_figure(axes, 3)
 
 
+def _gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
+    """At each layer that both rows have."""
+    trained, untrained = (
+        dict(zip(row.layer_name.values, by_unit(row.iou), strict=True)) for row in (cube.sel(encoder=x) for x in labels)
+    )
+    for name in trained:
+        if name and name in untrained:
+            yield {"layer_name": name, **paired_gain(trained[name], untrained[name])}
+
+
 def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
     commands = experiment.commands(cube, protocol_settings(cube))
     for settings in commands:
         blocks = re.fullmatch(r"(\d+) blocks", layers := settings.pop("layers"))
         settings |= {"layers.count": blocks[1]} if blocks else {"layers.names": layers.split()}
-    return Section({"layers": plot_depth(cube)}, {"layer_scores": layer_table(cube)}, commands)
+    protocol = protocol_of(cube)
+    scenes = plot_scenes(experiment.study.out, [(protocol, build_stimuli(protocol).reference_srgb)])
+    tables = {"layer_scores": layer_table(cube), **gain_table(cube, partial(_gains, cube))}
+    return Section({"layers": plot_depth(cube), "scenes": scenes}, tables, commands, {"unit": unit_name(cube)})

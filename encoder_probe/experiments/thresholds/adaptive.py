@@ -1,6 +1,6 @@
 """The solver that embeds a few colours per cell, interpolates the rest, and tests its own predictions.
 
-It never sees which samples are inside the human region, only how many. A cell's result depends on
+It never sees which samples are inside the formula's region, only how many. A cell's result depends on
 that cell alone. docs/solvers.md has the method and its measured error.
 """
 
@@ -42,7 +42,7 @@ class _Cell:
         ids = np.append(reference, samples)
         _, first, inverse = np.unique(ids, return_index=True, return_inverse=True)
         self.ids, self.sample_rows = ids[np.sort(first)], np.argsort(np.argsort(first))[inverse][1:]
-        offsets = palette.srgb[self.ids].astype(float) - palette.srgb[reference]
+        offsets = palette.srgb[self.ids, :3].astype(float) - palette.srgb[reference, :3]
         self.colors = torch.from_numpy(offsets / max(np.linalg.norm(offsets, axis=1).max(), 1e-30)).to(device)
         counts = np.bincount(self.sample_rows, minlength=len(self.ids))
         self.counts = torch.from_numpy(counts).to(device, torch.float64)

@@ -13,13 +13,11 @@ class ThresholdSettings(EncoderSettings):
     solver: Annotated[str, choice(("adaptive", "exact")), "or exact"] = "adaptive"
     protocol: Protocol = Field(default_factory=Protocol)
 
-    def shared(self) -> dict[str, Any]:
-        return self.protocol.to_json()
-
     def per_row(self) -> dict[str, Any]:
         return {"solver": self.solver}
 
     def check(self) -> None:
         from encoder_probe.stimuli.cells import build_stimuli
 
+        super().check()
         build_stimuli(self.protocol)  # refuses a cell with no sample inside

@@ -1,6 +1,7 @@
 """The threshold cube: its dimensions and variables. docs/storage.md describes each."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,82 +13,113 @@ from encoder_probe.color.difference import FORMULAS
 from encoder_probe.color.spaces import in_gamut, lab_to_srgb, srgb_to_lab
 from encoder_probe.experiments.thresholds.ellipses import EllipseFitter
 from encoder_probe.experiments.thresholds.field import Palette
-from encoder_probe.experiments.thresholds.scoring import iou
+from encoder_probe.experiments.thresholds.scoring import as_length, iou
 from encoder_probe.stimuli.cells import Stimuli, build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
+from encoder_probe.stimuli.scenes import hashed_layers
 from encoder_probe.store.cubes import column, encoder_cube
 from encoder_probe.store.result import Result
 from encoder_probe.store.study import Study
 
-CELL = ("chroma", "hue")
-SAMPLE = (*CELL, "sample")
 COLOR_SPACES = ("srgb", "cielab", "oklab", "cam16ucs")
+Variable = tuple[tuple[str, ...], NDArray[Any]]
 
 
-def stimulus_variables(stimuli: Stimuli) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
+def _by_cell(protocol: Protocol, array: NDArray[Any], *inner: str) -> Variable:
+    """From an array whose first axis runs over all the cells."""
+    return (*protocol.axes, *inner), array.reshape(protocol.shape + array.shape[1:]).copy()
+
+
+def stimulus_variables(stimuli: Stimuli) -> dict[str, Variable]:
     protocol, inside = stimuli.protocol, stimuli.inside
     shown_difference = FORMULAS[protocol.formula](
         srgb_to_lab(stimuli.reference_srgb)[:, None], srgb_to_lab(stimuli.srgb)
     )
     clipped = ~in_gamut(lab_to_srgb(stimuli.lab)) & (protocol.gamut == "clip")
-    by_cell: dict[str, tuple[tuple[str, ...], NDArray[Any]]] = {
-        "lab": ((*SAMPLE, "channel"), stimuli.lab),
-        "srgb": ((*SAMPLE, "channel"), stimuli.srgb),
-        "reference_lab": ((*CELL, "channel"), stimuli.reference_lab),
-        "reference_srgb": ((*CELL, "channel"), stimuli.reference_srgb),
-        "inside": (SAMPLE, inside),
-        "delta_e": (SAMPLE, stimuli.delta_e),
-        "chance": (CELL, iou(np.zeros(inside.shape), inside)),
-        "ceiling": (CELL, iou(shown_difference, inside)),
-        "reference_in_gamut": (CELL, in_gamut(lab_to_srgb(stimuli.reference_lab))),
-        "clipped_fraction": (CELL, clipped.mean(axis=1)),
-    }
-    grid = (len(protocol.chromas), len(protocol.hues))
-    return {name: (dims, array.reshape(grid + array.shape[1:]).copy()) for name, (dims, array) in by_cell.items()}
+    by_cell = partial(_by_cell, protocol)
+    return {
+        "lab": by_cell(stimuli.lab, "sample", "channel"),
+        "srgb": by_cell(stimuli.srgb, "sample", "channel"),
+        "reference_lab": by_cell(stimuli.reference_lab, "channel"),
+        "reference_srgb": by_cell(stimuli.reference_srgb, "channel"),
+        "inside": by_cell(inside, "sample"),
+        "delta_e": by_cell(stimuli.delta_e, "sample"),
+        "chance": by_cell(iou(np.zeros(inside.shape), inside)),
+        "ceiling": by_cell(iou(shown_difference, inside)),
+        "reference_in_gamut": by_cell(in_gamut(lab_to_srgb(stimuli.reference_lab))),
+        "clipped_fraction": by_cell(clipped.mean(axis=1)),
+    } | ({"picture": by_cell(stimuli.for_scene()[0][:, 3].astype(int))} if protocol.pictures > 1 else {})
 
 
-def cell_coordinates(stimuli: Stimuli) -> dict[str, list[float]]:
-    return {"chroma": list(stimuli.protocol.chromas), "hue": list(stimuli.protocol.hues)}
+def cell_coordinates(protocol: Protocol) -> dict[str, NDArray[Any]]:
+    return {name: column(labels) for name, labels in protocol.axes.items()}
+
+
+def cell_dims(cube: xr.Dataset) -> tuple[str, ...]:
+    return ("reference",) if "reference" in cube.dims else ("chroma", "hue")
+
+
+def as_grid(cube: xr.Dataset) -> xr.Dataset:
+    """For statistics and figures: named references as one chroma, whose hues 0, 1, … have a `reference_name`."""
+    if "reference" not in cube.dims:
+        return cube
+    names = cube.reference.values
+    grid = cube.rename(reference="hue").assign_coords(hue=np.arange(len(names)), reference_name=("hue", names))
+    return grid.assign(
+        {
+            name: each.expand_dims(chroma=[0.0], axis=each.dims.index("hue"))
+            for name, each in grid.items()
+            if "hue" in each.dims
+        }
+    )
+
+
+def unit_name(cube: xr.Dataset) -> str:
+    """What is resampled and tested: the chromas of one hue are alike, so they count as one."""
+    return "reference" if {"reference", "reference_name"} & set(cube.coords) else "hue"
+
+
+def by_unit(iou: xr.DataArray) -> NDArray[np.float64]:
+    """With the hues or the references as the last axis."""
+    return iou.mean("chroma", skipna=False).values if "chroma" in iou.dims else iou.values
 
 
 def with_means(cube: xr.Dataset) -> xr.Dataset:
-    in_gamut = cube.iou.where(cube.reference_in_gamut, 0).sum(CELL, skipna=False) / cube.reference_in_gamut.sum()
-    return cube.assign(miou=cube.iou.mean(CELL, skipna=False), miou_in_gamut=in_gamut)
-
-
-def _length(distance: NDArray[np.floating], metric: str) -> NDArray[np.float64]:
-    """The chord for a cosine distance, which grows in proportion to a small step."""
-    return np.sqrt(2 * distance.astype(float)) if metric == "cosine" else distance.astype(float)
+    cell, shown = cell_dims(cube), cube.reference_in_gamut
+    in_gamut = cube.iou.where(shown, 0).sum(cell, skipna=False) / shown.sum(cell)
+    return cube.assign(miou=cube.iou.mean(cell, skipna=False), miou_in_gamut=in_gamut)
 
 
 def threshold_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Dataset:
     """From at least one finished result. IoU and ellipses are computed here, from the very distances stored."""
     protocol, inside, palette = stimuli.protocol, stimuli.inside, Palette.of(stimuli)
-    grid = (len(protocol.chromas), len(protocol.hues))
     distance, measured = (
         [each.arrays[name].reshape(inside.shape) for each in results.values()] for name in ("distance", "measured")
     )
 
-    def stack(dims: tuple[str, ...], arrays: list[NDArray[Any]]) -> tuple[tuple[str, ...], NDArray[Any]]:
-        return ("encoder", *dims), np.stack(arrays).reshape(len(arrays), *grid, *arrays[0].shape[1:])
+    def stack(arrays: list[NDArray[Any]], *inner: str) -> Variable:
+        shape = (len(arrays), *protocol.shape, *arrays[0].shape[1:])
+        return ("encoder", *protocol.axes, *inner), np.stack(arrays).reshape(shape)
 
-    fitter = EllipseFitter((stimuli.lab - stimuli.reference_lab[:, None])[..., 1:])
-    human = fitter.fit(stimuli.delta_e / protocol.threshold)
-    ellipses = [fitter.fit(_length(d, r.provenance["metric"])) for d, r in zip(distance, results.values(), strict=True)]
+    fitter = EllipseFitter((stimuli.lab - stimuli.reference_lab[:, None])[..., -len(protocol.space) :])
+    region = fitter.fit(stimuli.delta_e / protocol.threshold)
+    ellipses = [
+        fitter.fit(as_length(d, r.provenance["metric"])) for d, r in zip(distance, results.values(), strict=True)
+    ]
     variables = {
-        "iou": stack(CELL, [iou(each, inside) for each in distance]),
-        "forward_passes": stack(CELL, list(map(palette.forward_passes, measured))),
-        "distance": stack(SAMPLE, distance),
-        "measured": stack(SAMPLE, measured),
+        "iou": stack([iou(each, inside) for each in distance]),
+        "forward_passes": stack(list(map(palette.forward_passes, measured))),
+        "distance": stack(distance, "sample"),
+        "measured": stack(measured, "sample"),
         **{
-            name: stack(CELL, [np.resize(each.arrays.get(name, unchecked), len(inside)) for each in results.values()])
+            name: stack([np.resize(each.arrays.get(name, unchecked), len(inside)) for each in results.values()])
             for name, unchecked in (("centred", False), ("chord_error", np.nan))
         },
         **stimulus_variables(stimuli),
-        **{f"ellipse_{name}": stack(CELL, [each[name] for each in ellipses]) for name in human},
-        **{f"human_{name}": (CELL, values.reshape(grid)) for name, values in human.items()},
+        **{f"ellipse_{name}": stack([each[name] for each in ellipses]) for name in region},
+        **{f"human_{name}": _by_cell(protocol, values) for name, values in region.items()},  # a released name
     }
-    return with_means(encoder_cube(variables, cell_coordinates(stimuli), results, protocol.to_json()))
+    return with_means(encoder_cube(variables, cell_coordinates(protocol), results, protocol.to_json()))
 
 
 def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:
@@ -96,7 +128,7 @@ def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:
 
 def stimulus_arrays(shared: Mapping[str, Any]) -> list[NDArray[Any]]:
     stimuli = build_stimuli(Protocol.parse(shared))
-    return [stimuli.reference_srgb, stimuli.srgb, stimuli.inside]
+    return [stimuli.reference_srgb, stimuli.srgb, stimuli.inside, *hashed_layers(stimuli.protocol)]
 
 
 def protocol_of(cube: xr.Dataset) -> Protocol:
@@ -108,7 +140,7 @@ def color_space_iou(cube: xr.Dataset) -> xr.DataArray:
     scores = []
     for name in COLOR_SPACES:
         samples, references = BASELINES[name](cube.srgb.values), BASELINES[name](cube.reference_srgb.values)
-        distance = np.linalg.norm(samples - references[:, :, None], axis=-1).astype(np.float32)
+        distance = np.linalg.norm(samples - references[..., None, :], axis=-1).astype(np.float32)
         scores.append(iou(distance, cube.inside.values))
     labels = column([f"baseline:{name}" for name in COLOR_SPACES])
-    return xr.DataArray(np.stack(scores), {"encoder": labels, "chroma": cube.chroma, "hue": cube.hue})
+    return xr.DataArray(np.stack(scores), {"encoder": labels, **{name: cube[name].values for name in cell_dims(cube)}})

@@ -1,4 +1,4 @@
-"""The encoders' ellipses against the human ones. Clipping bends a field, so summaries use unclipped cells only."""
+"""The encoders' ellipses against the formula's. Clipping bends a field, so summaries use unclipped cells only."""
 
 import numpy as np
 import pandas as pd
@@ -6,26 +6,30 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 
+from encoder_probe.color.spaces import to_polar
+from encoder_probe.experiments.thresholds.cube import protocol_of
 from encoder_probe.experiments.thresholds.statistics import models_first, ranked
 from encoder_probe.plotting import finish_figure, new_figure, series_style, text
 
 _DRAWN = 3
 _MAGNIFIED = 1.5
+_GREY = 0.05  # in chroma; an sRGB grey is not quite 0 in CIELAB
 
 
 def _comparable(cube: xr.Dataset) -> xr.Dataset:
     """The ellipse variables, NaN where the cell is clipped or the encoder's field is no ellipse."""
-    names = [f"{who}_{what}" for who in ("ellipse", "human") for what in ("angle", "ratio", "size", "fit")]
-    return cube[names].where((cube.clipped_fraction == 0) & cube.ellipse_size.notnull())
+    names = [name for name in cube if str(name).startswith(("ellipse_", "human_"))]
+    cells = cube[names].where((cube.clipped_fraction == 0) & cube.ellipse_size.notnull())
+    return cells.assign(own_chroma=(("chroma", "hue"), to_polar(cube.reference_lab.values)[..., 1].round(6)))
 
 
 def _growth(size: pd.Series, chroma: pd.Series) -> float:
-    usable = chroma > 0
+    usable = chroma > _GREY
     return np.polyfit(np.log(chroma[usable]), np.log(size[usable]), 1)[0] if chroma[usable].nunique() > 1 else np.nan
 
 
 def ellipse_summary(cube: xr.Dataset) -> pd.DataFrame:
-    """Compares each encoder's ellipses with the human ones, by medians over the unclipped cells.
+    """Compares each encoder's ellipses with the formula's, by medians over the unclipped cells.
 
     Parameters
     ----------
@@ -36,7 +40,8 @@ def ellipse_summary(cube: xr.Dataset) -> pd.DataFrame:
     -------
     pandas.DataFrame
         A row for each encoder that has ellipses. `orientation_error` is in degrees. `size_growth` is the slope
-        of log size on log chroma, and `human_growth` is people's over the same cells.
+        of log size on log chroma, and `human_growth` is the formula's over the same cells. With
+        `protocol.space=lab`, `lightness` is the reach along L* over the size in a*b*, beside `formula_lightness`.
 
     Examples
     --------
@@ -56,18 +61,23 @@ def ellipse_summary(cube: xr.Dataset) -> pd.DataFrame:
                 "ratio_error_factor": np.exp(np.log(part.ellipse_ratio / part.human_ratio).abs().median()),
                 "ratio": part.ellipse_ratio.median(),
                 "human_ratio": part.human_ratio.median(),
-                "size_growth": round(_growth(part.ellipse_size, part.chroma), 6),
-                "human_growth": _growth(part.human_size, part.chroma),
+                "size_growth": round(_growth(part.ellipse_size, part.own_chroma), 6),
+                "human_growth": _growth(part.human_size, part.own_chroma),
                 "fit": part.ellipse_fit.median(),
             }
         )
+        if "ellipse_lightness" in part:
+            rows[-1] |= {
+                "lightness": part.ellipse_lightness.median(),
+                "formula_lightness": part.human_lightness.median(),
+            }
     return pd.DataFrame(rows)
 
 
 def plot_ellipses(cube: xr.Dataset) -> Figure:
-    """Draws the best three models' ellipses over the human ones, and every model's size against chroma.
+    """Draws the best three models' ellipses over the formula's, and every model's size against chroma.
 
-    An embedding has no unit, so one factor per encoder makes its mean log size the human one.
+    An embedding has no unit, so one factor per encoder makes its mean log size the formula's.
 
     Parameters
     ----------
@@ -114,10 +124,14 @@ def plot_ellipses(cube: xr.Dataset) -> Figure:
         linestyle="--",
         linewidth=0.9,
     )
-    human = np.exp(np.log(cube.human_size).where(cube.clipped_fraction == 0).mean("hue"))
-    growth.plot(cube.chroma, human, "k--", marker="_", label="human region")
+
+    def by_chroma(log_size: xr.DataArray) -> pd.Series:
+        return np.exp(pd.Series(log_size.values.ravel()).groupby(cells.own_chroma.values.ravel()).mean())
+
+    formula = by_chroma(np.log(cube.human_size).where(cube.clipped_fraction == 0))
+    growth.plot(formula, "k--", marker="_", label=f"{protocol_of(cube).formula.upper()} region")
     for index, label in enumerate(cube.encoder.values):
-        sizes, style = np.exp(log_size[index].mean("hue")), series_style(index)
+        sizes, style = by_chroma(log_size[index]), series_style(index)
         if index < _DRAWN:
             draw(
                 cells.ellipse_angle[index],
@@ -126,9 +140,9 @@ def plot_ellipses(cube: xr.Dataset) -> Figure:
                 color=style["color"],
                 linewidth=1,
             )
-            growth.plot(cube.chroma, sizes, label=text(label), markersize=4, **style)
+            growth.plot(sizes, label=text(label), markersize=4, **style)
         else:
-            growth.plot(cube.chroma, sizes, color="#d0d0d0", linewidth=0.6, zorder=0, label="other encoders")
+            growth.plot(sizes, color="#d0d0d0", linewidth=0.6, zorder=0, label="other encoders")
     for axes, title in ((plane, f"magnified {_MAGNIFIED:g}×"), (centre, f"chroma {low:g}, at 0.6×")):
         axes.set(aspect="equal", xlabel="a*", ylabel="b*", title=title, visible=bool(axes.patches))
         axes.autoscale_view()

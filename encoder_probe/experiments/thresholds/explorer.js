@@ -1,5 +1,5 @@
 "use strict";
-// The field explorer. thresholds_section.py packs its data.
+// The field explorer. section.py packs its data.
 (() => {
   const element = (id) => document.getElementById(id);
   const data = JSON.parse(element("explorer-data").textContent);
@@ -56,7 +56,7 @@
     const [left, right] = [draw("left", cell), draw("right", cell)];
     element("swatch").style.background = `rgb(${data.swatch[cell]})`;
     element("cell-facts").textContent =
-      `chance ${score(data.chance[cell])}, ceiling ${score(data.ceiling[cell])}, disc radius ${data.radius[cell].toFixed(1)} in a*b*`;
+      `chance ${score(data.chance[cell])}, ceiling ${score(data.ceiling[cell])}, sampled radius ${data.radius[cell].toFixed(1)} in CIELAB`;
     const better = data.encoders[Math.min(left, right)];
     element("verdict").textContent = left === right || !data.tested ? ""
       : differs[left * data.encoders.length + right] ? `Over all cells, ${better} really scores higher.`

@@ -38,14 +38,14 @@ class Field:
 class Palette:
     """The distinct colours of the stimuli, in order of first use, references first."""
 
-    srgb: NDArray[np.float32]  # colour × 3
+    srgb: NDArray[np.float32]  # colour × 3, or × 4 with its picture
     reference: NDArray[np.intp]  # cell; indexes srgb
     sample: NDArray[np.intp]  # cell × sample; indexes srgb
 
     @classmethod
     def of(cls, stimuli: Stimuli) -> "Palette":
-        cells = len(stimuli.srgb)
-        shown = np.concatenate([stimuli.reference_srgb, stimuli.srgb.reshape(-1, 3)])
+        references, samples = stimuli.for_scene()
+        cells, shown = len(references), np.concatenate([references, *samples])
         _, first, inverse = np.unique(shown, axis=0, return_index=True, return_inverse=True)
         index = np.argsort(np.argsort(first))[inverse.ravel()]
         return cls(shown[np.sort(first)], index[:cells], index[cells:].reshape(cells, -1))

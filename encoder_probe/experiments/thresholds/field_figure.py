@@ -1,4 +1,4 @@
-"""An encoder's similarity fields around the references, in the a*b* plane."""
+"""An encoder's similarity fields around the references, in the a*b* plane and, for a ball, along L*."""
 
 from dataclasses import dataclass
 
@@ -15,23 +15,32 @@ from scipy.interpolate import griddata
 
 from encoder_probe.color.spaces import Floats, lab_to_srgb
 from encoder_probe.errors import ProbeError, did_you_mean
-from encoder_probe.experiments.thresholds.cube import protocol_of
+from encoder_probe.experiments.thresholds.cube import as_grid, protocol_of, unit_name
 from encoder_probe.experiments.thresholds.statistics import models_first
 from encoder_probe.plotting import new_figure, text
-from encoder_probe.stimuli.cells import region_boundary
+from encoder_probe.stimuli.cells import AB_PLANE, region_boundary, sampling_radius
 
 FIELD_RANGE = 3.0  # the colour scale ends at this multiple of the cut
 _MODEL, _GAMUT = "#D55E00", "#000000"
 _TILE = 64  # pixels a side
+_NAMED_COLUMNS = 10
+_MOST_NAMES = 200
 
 
 @dataclass(frozen=True)
 class _Disc:
-    centre: Floats  # a*b*
+    """A cell's disc, or a section through its ball."""
+
+    reference: Floats  # CIELAB
+    plane: Floats  # 2 × 3, the CIELAB directions of x and y
     radius: float
-    offsets: Floats  # sample × 2, in a*b*
+    offsets: Floats  # sample × 2 in a*b*, or sample × 3 in CIELAB
     values: Floats  # sample
-    outline: Floats  # offsets of the human region
+    outline: Floats  # points × 2 in the plane, of the formula's region
+
+    @property
+    def centre(self) -> Floats:
+        return self.reference[1:]
 
 
 def relative_to_cut(cube: xr.Dataset) -> Floats:
@@ -43,39 +52,44 @@ def relative_to_cut(cube: xr.Dataset) -> Floats:
     return np.divide(length, cut, out=np.where(length > 0, np.float32(np.inf), length + 1), where=cut > 0)
 
 
-def human_outlines(cube: xr.Dataset, points: int = 72) -> Floats:
-    """cell × points × 2 offsets in a*b*."""
-    protocol = protocol_of(cube)
-    references = cube.reference_lab.values.reshape(-1, 3)
-    return np.stack([region_boundary(lab, protocol.formula, protocol.threshold, points) for lab in references])
-
-
-def gamut_excess(lightness: float, ab: Floats) -> Floats:
+def _gamut_excess(lab: Floats) -> Floats:
     """Positive outside sRGB, negative inside."""
-    srgb = lab_to_srgb(np.concatenate([np.full((*ab.shape[:-1], 1), lightness), ab], axis=-1))
-    return np.abs(srgb - 0.5).max(axis=-1) - 0.5
+    return np.abs(lab_to_srgb(lab) - 0.5).max(axis=-1) - 0.5
 
 
-def _discs(cube: xr.Dataset) -> list[_Disc]:
-    centres = cube.reference_lab.values[..., 1:].reshape(-1, 2)
-    offsets = cube.lab.values[..., 1:].reshape(len(centres), -1, 2) - centres[:, None]
-    values = relative_to_cut(cube).reshape(len(centres), -1).clip(max=2 * FIELD_RANGE)
-    return [
-        _Disc(centre, 2 * float(np.hypot(*outline.T).max()), offset, value, outline)
-        for centre, offset, value, outline in zip(centres, offsets, values, human_outlines(cube), strict=True)
-    ]
+def _lightness_plane(reference: Floats) -> Floats:
+    """Chroma to the right and L* up."""
+    hue = np.arctan2(reference[2], reference[1])
+    return np.array([[0, np.cos(hue), np.sin(hue)], [1, 0, 0]])
+
+
+def _discs(cube: xr.Dataset, *, along_lightness: bool = False) -> list[_Disc]:
+    protocol, references = protocol_of(cube), cube.reference_lab.values.reshape(-1, 3)
+    offsets = (cube.lab.values.reshape(len(references), -1, 3) - references[:, None])[..., -len(protocol.space) :]
+    values = relative_to_cut(cube).reshape(len(references), -1).clip(max=2 * FIELD_RANGE)
+    discs = []
+    for reference, offset, value in zip(references, offsets, values, strict=True):
+        plane = _lightness_plane(reference) if along_lightness else AB_PLANE
+        outline = region_boundary(reference, protocol.formula, protocol.threshold, 72, plane)
+        discs.append(_Disc(reference, plane, sampling_radius(reference, protocol), offset, value, outline))
+    return discs
 
 
 def _sample_field(disc: _Disc, offsets: Floats) -> Floats:
-    """The field at a*b* offsets (..., 2): linear between samples, nearest beyond them, NaN off the disc."""
+    """The field and the gamut excess at offsets (..., 2) in the disc's plane, NaN off the disc.
+
+    The field is linear between samples, and the nearest one's beyond them.
+    """
     on_disc = np.hypot(offsets[..., 0], offsets[..., 1]) <= disc.radius
-    values = griddata(disc.offsets, disc.values, offsets[on_disc], "nearest")
+    steps = offsets[on_disc] @ disc.plane
+    places = steps[:, -disc.offsets.shape[1] :]
+    values = griddata(disc.offsets, disc.values, places, "nearest")
     if len(disc.values) >= 16:
-        linear = griddata(disc.offsets, disc.values, offsets[on_disc], "linear")
+        linear = griddata(disc.offsets, disc.values, places, "linear")
         values = np.where(np.isnan(linear), values, linear)
-    field = np.full(on_disc.shape, np.nan)
-    field[on_disc] = values
-    return field
+    both = np.full((2, *on_disc.shape), np.nan)
+    both[:, on_disc] = values, _gamut_excess(disc.reference + steps)
+    return both
 
 
 def _paint(
@@ -97,53 +111,68 @@ def _paint(
     return image
 
 
-def _draw_plane(axes: Axes, discs: list[_Disc], lightness: float, clips: bool) -> AxesImage:
-    """True to scale. A disc that would hide much of a more saturated one is left to the grid below."""
+def _draw_plane(axes: Axes, discs: list[_Disc], lightness: float | None, clips: bool) -> AxesImage:
+    """True to scale. A disc that would hide much of a more saturated one is left to the grid below.
+
+    `lightness` is None where each disc has its own, and so its own gamut boundary.
+    """
     shown: list[_Disc] = []
     for disc in sorted(discs, key=lambda each: -round(float(np.hypot(*each.centre)), 6)):
         if all(np.hypot(*(disc.centre - other.centre)) > 0.55 * (disc.radius + other.radius) for other in shown):
             shown.append(disc)
-    reach = max(100, *(1.03 * (np.abs(disc.centre).max() + disc.radius) for disc in shown))
+    reach = max(0 if lightness is None else 100, *(1.03 * (np.abs(disc.centre).max() + disc.radius) for disc in shown))
     axis = np.linspace(-reach, reach, 700)
     plane = np.stack(np.meshgrid(axis, axis), axis=-1)
-    field, nearest = np.full(plane.shape[:2], np.nan), np.full(plane.shape[:2], np.inf)
+    both, nearest = np.full((2, *plane.shape[:2]), np.nan), np.full(plane.shape[:2], np.inf)
     for disc in shown:
         x, y = (slice(*np.searchsorted(axis, [at - disc.radius, at + disc.radius])) for at in disc.centre)
         offsets = plane[y, x] - disc.centre
         away = np.hypot(offsets[..., 0], offsets[..., 1]) / disc.radius
         mine: NDArray[np.bool_] = (away < nearest[y, x]) & (away <= 1)
-        field[y, x][mine], nearest[y, x][mine] = _sample_field(disc, offsets[mine]), away[mine]
+        both[:, y, x][:, mine], nearest[y, x][mine] = _sample_field(disc, offsets[mine]), away[mine]
     axes.set(xlabel="a*", ylabel="b*")
-    outlines = [disc.centre + disc.outline for disc in shown]
-    return _paint(axes, axis, axis, field, gamut_excess(lightness, plane), outlines, clips)
+    excess = both[1] if lightness is None else _gamut_excess(plane @ AB_PLANE + (lightness, 0, 0))
+    return _paint(axes, axis, axis, both[0], excess, [disc.centre + disc.outline for disc in shown], clips)
 
 
-def _draw_grid(axes: Axes, discs: list[_Disc], cube: xr.Dataset, lightness: float, clips: bool) -> None:
-    """Every cell at the same size, with a* to the right and b* up."""
-    rows, columns = cube.chance.shape
-    tile = max(8, min(_TILE, int(1000 / np.sqrt(len(discs)))))
-    side = ((np.arange(tile) + 0.5) / tile - 0.5) * 2.1
+def _grid_shape(cube: xr.Dataset) -> tuple[int, int]:
+    if unit_name(cube) == "hue":
+        return cube.sizes["chroma"], cube.sizes["hue"]
+    columns = min(cube.chance.size, max(_NAMED_COLUMNS, int(np.sqrt(3 * cube.chance.size))))
+    return -(-cube.chance.size // columns), columns
+
+
+def _draw_grid(axes: Axes, discs: list[_Disc], cube: xr.Dataset, clips: bool) -> None:
+    """Every cell at the same size. Named references read like text, with room for a name above each."""
+    (rows, columns), named = _grid_shape(cube), unit_name(cube) == "reference"
+    tile, span = max(8, min(_TILE, int(1000 / np.sqrt(len(discs))))), 2.6 if named else 2.1
+    side = ((np.arange(tile) + 0.5) / tile - 0.5) * span
     unit = np.stack(np.meshgrid(side, side), axis=-1)
-    field, excess = np.empty((2, rows * tile, columns * tile))
-    outlines = []
+    both, outlines = np.full((2, rows * tile, columns * tile), np.nan), []
     for index, disc in enumerate(discs):
         row, column = divmod(index, columns)
-        place = np.s_[row * tile : (row + 1) * tile, column * tile : (column + 1) * tile]
-        field[place] = _sample_field(disc, unit * disc.radius)
-        excess[place] = np.where(
-            np.isnan(field[place]), np.nan, gamut_excess(lightness, disc.centre + unit * disc.radius)
-        )
-        outlines.append(disc.outline / (2.1 * disc.radius) + (column, row))
+        row = rows - 1 - row if named else row
+        place = np.s_[:, row * tile : (row + 1) * tile, column * tile : (column + 1) * tile]
+        both[place] = _sample_field(disc, unit * disc.radius)
+        outlines.append(disc.outline / (span * disc.radius) + (column, row))
+        if named and len(discs) <= _MOST_NAMES:
+            name = text(cube.reference_name.values[index], 18)
+            axes.text(column, row + 0.42, name, ha="center", fontsize=min(7, 70 / columns))
     x, y = (np.linspace(-0.5, count - 0.5, count * tile) for count in (columns, rows))
-    _paint(axes, x, y, field, excess, outlines, clips)
+    _paint(axes, x, y, both[0], both[1], outlines, clips)
+    directions = "a* to the right and b* up" if discs[0].plane is AB_PLANE else "chroma to the right and L* up"
+    scale = f"each disc is scaled to its own radius, with {directions}"
+    if named:
+        axes.set(xlabel=scale, xticks=[], yticks=[], frame_on=False)
+        return
     for set_ticks, values in ((axes.set_xticks, cube.hue.values), (axes.set_yticks, cube.chroma.values)):
         ticks = np.arange(0, len(values), -(-len(values) // 24))
         set_ticks(ticks, [f"{value:g}" for value in values[ticks]])
-    axes.set(xlabel="hue (°); each disc is scaled to its own radius", ylabel="chroma", frame_on=False)
+    axes.set(xlabel=f"hue (°); {scale}", ylabel="chroma", frame_on=False)
 
 
 def plot_fields(cube: xr.Dataset, encoder: str | None = None) -> Figure:
-    """Draws one encoder's similarity fields, in the a*b* plane and cell by cell.
+    """Draws one encoder's similarity fields, in the a*b* plane and cell by cell. A ball shows as two sections.
 
     Parameters
     ----------
@@ -173,20 +202,26 @@ def plot_fields(cube: xr.Dataset, encoder: str | None = None) -> Figure:
     encoder = labels[0] if encoder is None else encoder
     if encoder not in cube.indexes["encoder"]:
         raise ProbeError(f"The cube has no encoder {encoder!r}.{did_you_mean(encoder, labels)}")
-    own, protocol = cube.sel(encoder=[encoder]), protocol_of(cube)
+    own, protocol = as_grid(cube.sel(encoder=[encoder])), protocol_of(cube)
     discs, clips = _discs(own), protocol.gamut == "clip"
+    sections = [discs, _discs(own, along_lightness=True)] if protocol.space == "lab" else [discs]
+    lightness = None if protocol.references else protocol.lightness
 
-    figure = new_figure(11, 11.6)
-    plane, grid = figure.subplots(2, 1, height_ratios=(3.1, 1))
-    image = _draw_plane(plane, discs, protocol.lightness, clips)
-    _draw_grid(grid, discs, own, protocol.lightness, clips)
+    figure = new_figure(11, 8.8 + 2.8 * len(sections))
+    plane, *grids = figure.subplots(1 + len(sections), 1, height_ratios=(3.1, *[1] * len(sections)))
+    image = _draw_plane(plane, discs, lightness, clips)
+    for grid, each in zip(grids, sections, strict=True):
+        _draw_grid(grid, each, own, clips)
     bar = plane.inset_axes((1.03, 0.2, 0.025, 0.6))
     figure.colorbar(image, cax=bar, extend="max", label="length from the reference's embedding ÷ length at the cut")
     interpolated = 1 - float(own.measured.mean())
     note = f"; {interpolated:.0%} of samples interpolated" if interpolated else ""
-    plane.set_title(f"{text(encoder)} at L* = {protocol.lightness:g}{note}", fontsize=11)
+    where = "each reference's L*" if lightness is None else f"L* = {lightness:g}"
+    plane.set_title(f"{text(encoder)} at {where}{note}", fontsize=11)
     keys = [
-        Line2D([], [], color="black", linestyle=(0, (3, 1.5)), linewidth=0.8, label="human region"),
+        Line2D(
+            [], [], color="black", linestyle=(0, (3, 1.5)), linewidth=0.8, label=f"{protocol.formula.upper()} region"
+        ),
         Line2D([], [], color=_MODEL, label="encoder's region"),
         Line2D([], [], color=_GAMUT, linewidth=0.9, label="sRGB gamut boundary"),
         *([Patch(facecolor="#7c7b78", edgecolor="white", hatch="/////", label="clipped")] if clips else []),

@@ -1,6 +1,7 @@
 """Measures one loaded encoder's thresholds."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,11 +13,13 @@ from encoder_probe.experiments.thresholds.adaptive import FEWEST_PASSES, solve_a
 from encoder_probe.experiments.thresholds.config import ThresholdSettings
 from encoder_probe.experiments.thresholds.exact import solve_exact
 from encoder_probe.experiments.thresholds.field import Field
+from encoder_probe.experiments.thresholds.scoring import as_length
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.embedder import Colors
 from encoder_probe.models.encoders.guard import SPOTS
 from encoder_probe.stimuli.cells import Stimuli, build_stimuli
+from encoder_probe.stimuli.scenes import Scene
 from encoder_probe.store.result import Arrays, Result
 
 SOLVERS = {"adaptive": solve_adaptive, "exact": solve_exact}
@@ -26,19 +29,21 @@ class CellMeasurement(GuardedMeasurement):
     """On the protocol's cells. The anchor is the reference, and each pair is the reference and a sample."""
 
     def __init__(self, spec: ModelSpec, encoder: Encoder, settings: ThresholdSettings, stimuli: Stimuli | None) -> None:
-        self.stimuli = stimuli or build_stimuli(settings.protocol)
-        self.solver = "exact" if encoder.euclidean else settings.solver
-        super().__init__(
-            spec, encoder, settings, settings.protocol.scene, **settings.per_row() | {"solver": self.solver}
-        )
+        protocol = settings.protocol
+        self.stimuli = stimuli or build_stimuli(protocol)
+        self.solver = "exact" if spec.is_baseline else settings.solver
+        if spec.is_baseline:
+            self.stimuli = replace(self.stimuli, protocol=protocol.model_copy(update={"scene": "flat"}))
+        scene = Scene(protocol, clips=protocol.gamut == "clip")
+        super().__init__(spec, encoder, settings, scene, **settings.per_row() | {"solver": self.solver})
 
     def passes_left(self) -> int:
         per_cell = self.stimuli.protocol.samples if self.solver == "exact" else FEWEST_PASSES
         return int((~self.finished()).sum()) * per_cell
 
     def cell_colors(self, cell: int) -> tuple[Colors, Colors]:
-        reference = self.stimuli.reference_srgb[cell]
-        return reference, np.stack(np.broadcast_arrays(reference, self.stimuli.srgb[cell]), axis=1)
+        reference, samples = self.stimuli.for_scene(cell)
+        return reference, np.stack(np.broadcast_arrays(reference, samples), axis=1)
 
     def spot_samples(self, cell: int, measured: NDArray[np.bool_]) -> NDArray[np.intp]:
         """A sample that was clipped to the reference's own colour would check nothing."""
@@ -63,7 +68,7 @@ class ThresholdMeasurement(CellMeasurement):
     def spots(self, cell: int) -> tuple[Colors, Floats, int]:
         measured = self._field.measured[cell]
         samples = self.spot_samples(cell, measured)
-        chords = np.sqrt(2 * self._field.distance[cell, samples, None].astype(float))
+        chords = as_length(self._field.distance[cell, samples, None], self.provenance["metric"])
         return self.cell_colors(cell)[1][samples], chords, int(measured.sum())
 
     def forget(self, cells: NDArray[np.bool_]) -> None:
@@ -88,7 +93,8 @@ class ThresholdMeasurement(CellMeasurement):
             return False
         spread = np.linspace(0, len(cells) - 1, 16).astype(int)
         cells, samples = cells[spread], samples[spread]
-        colors = np.concatenate([stimuli.reference_srgb[cells], stimuli.srgb[cells, samples]])
+        reference, shown = stimuli.for_scene(cells)
+        colors = np.concatenate([reference, shown[np.arange(len(cells)), samples]])
         references, others = embedder.points(embedder.embed(torch.from_numpy(colors).to(embedder.device))).chunk(2)
         now = embedder.distance(torch.linalg.vector_norm(others - references, dim=1)).cpu().numpy()
         before = field.distance[cells, samples]

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from encoder_probe.experiments.thresholds.cube import color_space_iou
+from encoder_probe.experiments.thresholds.cube import as_grid, cell_dims, color_space_iou, unit_name
 from encoder_probe.experiments.thresholds.statistics import leaderboard, models_first, ranked
 from encoder_probe.plotting import (
     GREY,
@@ -18,6 +19,16 @@ from encoder_probe.plotting import (
 )
 
 _NAMED_LINES = 6
+_NAMED_TICKS = 60
+
+
+def _name_references(axes: Axes, cube: xr.Dataset) -> None:
+    """Replaces a panel's hue axis, where the cells are named references."""
+    if unit_name(cube) == "reference":
+        names = cube.reference_name.values
+        ticks = np.arange(0, len(names), -(-len(names) // _NAMED_TICKS))
+        axes.set_xticks(ticks, [text(name, 24) for name in names[ticks]], rotation=45, ha="right")
+        axes.set(xlabel="reference", title="")
 
 
 def plot_ranking(cube: xr.Dataset) -> Figure:
@@ -41,7 +52,7 @@ def plot_ranking(cube: xr.Dataset) -> Figure:
     'mean IoU, with 95% bootstrap interval'
     """
     table = leaderboard(cube).dropna(subset="miou")
-    spaces = color_space_iou(cube).mean(("chroma", "hue")).to_series().drop(table.encoder, errors="ignore")
+    spaces = color_space_iou(cube).mean(cell_dims(cube)).to_series().drop(table.encoder, errors="ignore")
     extra = pd.DataFrame({"encoder": spaces.index, "miou": spaces.values, "paradigm": "baseline"})
     table = pd.concat([table, extra]).sort_values("miou", ascending=False, kind="stable", ignore_index=True)
 
@@ -60,7 +71,7 @@ def plot_ranking(cube: xr.Dataset) -> Figure:
 
 
 def plot_by_hue(cube: xr.Dataset) -> Figure:
-    """Draws IoU against hue, in a panel for each chroma. Of many encoders, the best and worst three are named.
+    """Draws IoU against hue, in a panel for each chroma, or by named reference. Of many encoders, six are named.
 
     Parameters
     ----------
@@ -79,7 +90,7 @@ def plot_by_hue(cube: xr.Dataset) -> Figure:
     >>> [axes.get_title() for axes in report.plot_by_hue(cube).axes]
     ['chroma 5', 'chroma 20']
     """
-    cube = cube.sortby("hue")
+    cube, joined = as_grid(cube).sortby("hue"), unit_name(cube) == "hue"
     scores = models_first(cube).iou
     count, chromas = len(scores), cube.chroma.values
     half = _NAMED_LINES // 2
@@ -87,7 +98,7 @@ def plot_by_hue(cube: xr.Dataset) -> Figure:
     cielab = color_space_iou(cube).sel(encoder="baseline:cielab")
     columns = min(2, len(chromas))
     rows = -(-len(chromas) // columns)
-    figure = new_figure(10, 1 + min(2.7 * rows, 60))
+    figure = new_figure(10, (1 if joined else 2.2) + min(2.7 * rows, 60))
     for place, chroma in enumerate(chromas):
         axes = figure.add_subplot(rows, columns, place + 1)
         here, hue = cube.sel(chroma=chroma), cube.hue.values
@@ -99,7 +110,7 @@ def plot_by_hue(cube: xr.Dataset) -> Figure:
             axes.plot(
                 hue,
                 scores.values[index, place],
-                linewidth=1.1,
+                linewidth=1.1 if joined else 0,
                 markersize=3.5,
                 label=label,
                 **series_style(order),
@@ -111,6 +122,7 @@ def plot_by_hue(cube: xr.Dataset) -> Figure:
         if (outside := hue[~here.reference_in_gamut.values]).size:
             axes.plot(outside, np.full(outside.size, 0.02), "kx", markersize=4, label="reference outside sRGB")
         axes.set(ylim=(0, 1.03), xlabel="hue (°)", ylabel="IoU", title=f"chroma {chroma:g}")
+        _name_references(axes, cube)
     return finish_figure(axes, 3)
 
 
@@ -137,7 +149,7 @@ def plot_heatmap(cube: xr.Dataset) -> Figure:
     cube = ranked(cube).sortby("hue")
     rows = np.concatenate([cube.ceiling.values[None], cube.iou.values, cube.chance.values[None]])
     labels = ["ceiling", *map(text, cube.encoder.values), "chance"]
-    figure = new_figure(12, 1.3 + 0.19 * len(labels))
+    figure = new_figure(12, (1.3 if unit_name(cube) == "hue" else 2.3) + 0.19 * len(labels))
     hues = cube.hue.values
     ticks = np.arange(0, len(hues), -(-len(hues) // 6))
     panels = figure.subplots(1, cube.sizes["chroma"], squeeze=False)[0]
@@ -147,6 +159,7 @@ def plot_heatmap(cube: xr.Dataset) -> Figure:
         axes.set_yticks(*((range(len(labels)), labels) if place == 0 else ([],)))
         axes.set_title(f"chroma {cube.chroma.values[place]:g}", fontsize=10)
         axes.set_xlabel("hue (°)")
+        _name_references(axes, cube)
         axes.tick_params(labelsize=8)
     figure.colorbar(image, ax=panels, label="IoU", fraction=0.02, pad=0.01, aspect=min(40, 3 * len(labels)))
     return figure

@@ -1,9 +1,14 @@
-"""IoU between the human region and the samples nearest the reference."""
+"""IoU between the formula's region and the samples nearest the reference."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from encoder_probe.color.spaces import Floats
+
+
+def as_length(distance: NDArray[np.floating], metric: str) -> Floats:
+    """The chord for a cosine distance, which grows in proportion to a small step."""
+    return np.sqrt(2 * distance.astype(float)) if metric == "cosine" else distance.astype(float)
 
 
 def iou(distance: NDArray[np.floating], inside: NDArray[np.bool_]) -> Floats:

@@ -8,10 +8,14 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.color.spaces import in_gamut, lab_to_srgb
+from encoder_probe.experiments.encoder_base.controls import gain_table, paired_gain
 from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
+from encoder_probe.experiments.encoder_base.scene_figure import changed_settings, plot_scenes
 from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, score_figures, statistics
-from encoder_probe.experiments.thresholds.cube import color_space_iou, protocol_of
+from encoder_probe.experiments.thresholds.cube import as_grid, by_unit, color_space_iou, protocol_of, unit_name
 from encoder_probe.stage.experiment import Section
+from encoder_probe.stats import MIN_UNITS
+from encoder_probe.stimuli.cells import region_boundary, sampling_radius
 from encoder_probe.store.study import slug
 
 TITLE = "Colour thresholds"
@@ -20,6 +24,7 @@ _EXPLORER_BYTES = 9_000_000
 _PROVENANCE = [
     "revision",
     "readout",
+    "metric",
     "activation",
     "input_size",
     "solver",
@@ -40,7 +45,7 @@ def _rounded(array: Any) -> list[Any]:
 
 
 def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
-    """For thresholds.js. A sample takes one byte per encoder: its level (6 bits), predicted, measured."""
+    """For explorer.js. A sample takes one byte per encoder: its level (6 bits), predicted, measured."""
     encoders, cells, samples = cube.sizes["encoder"], cube.chance.size, cube.sizes["sample"]
     count = int(np.clip(_EXPLORER_BYTES // ((encoders + 5) * cells), 2, samples))
     shown = np.linspace(0, samples - 1, count).astype(int)
@@ -50,17 +55,18 @@ def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
         relative = field_figure.relative_to_cut(own)[..., shown]
         level = np.round(np.nan_to_num(relative / field_figure.FIELD_RANGE, nan=1).clip(0, 1) * 63)
         fields.append(_packed(level + 64 * (relative <= 1) + 128 * own.measured.values[..., shown], "u1"))
-    outlines = field_figure.human_outlines(cube, 48)
-    radius = 2 * np.linalg.norm(outlines, axis=-1).max(axis=1)
+    protocol, references = protocol_of(cube), cube.reference_lab.values.reshape(cells, 3)
+    outlines = np.stack([region_boundary(each, protocol.formula, protocol.threshold, 48) for each in references])
+    radius = np.array([sampling_radius(each, protocol) for each in references])
     lab = cube.lab.values[:, :, shown].reshape(cells, count, 3)
-    offsets = (lab - cube.reference_lab.values.reshape(cells, 1, 3))[..., 1:] / radius[:, None, None]
+    offsets = (lab - references[:, None])[..., 1:] / radius[:, None, None]
     differs = np.zeros((encoders, encoders), dtype=bool)
     differs[np.triu_indices(encoders, 1)] = pairs.differs
     return {
         "encoders": cube.encoder.values.tolist(),
         "firstModels": statistics.models_first(cube).encoder.values[:2].tolist(),
         "chromas": cube.chroma.values.tolist(),
-        "hues": cube.hue.values.tolist(),
+        "hues": cube.get("reference_name", cube.hue).values.tolist(),
         "samples": count,
         "allSamples": samples,
         "fields": fields,
@@ -73,7 +79,7 @@ def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
         "ceiling": _rounded(cube.ceiling.values.ravel()),
         "swatch": np.round(cube.reference_srgb.values.reshape(cells, 3).clip(0, 1) * 255).astype(int).tolist(),
         "differs": _packed(differs | differs.T, "u1"),
-        "tested": cube.sizes["hue"] >= statistics.MIN_HUES,
+        "tested": cube.sizes["hue"] >= MIN_UNITS,
     }
 
 
@@ -86,6 +92,7 @@ def yardsticks(cube: xr.Dataset) -> pd.DataFrame:
 
 def summary(cube: xr.Dataset) -> pd.DataFrame:
     """The yardsticks always stand among the encoders, unranked where not in the cube."""
+    cube = as_grid(cube)
     table = cube[["miou", "miou_in_gamut"]].reset_coords(drop=True).to_dataframe()
     table["passes"] = cube.forward_passes.values.mean(axis=(1, 2)).round().astype(int).astype(str)
     table["run"] = cube.solver.values + " " + cube.precision.values
@@ -98,8 +105,7 @@ def summary(cube: xr.Dataset) -> pd.DataFrame:
 
 def protocol_settings(cube: xr.Dataset) -> dict[str, object]:
     """Those that differ from the defaults."""
-    protocol = protocol_of(cube).model_dump(exclude_defaults=True, exclude={"sampling"})
-    return {"protocol": protocol_of(cube).sampling} | {f"protocol.{key}": value for key, value in protocol.items()}
+    return {"protocol": protocol_of(cube).sampling} | changed_settings(protocol_of(cube))
 
 
 def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
@@ -111,10 +117,12 @@ def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
         "paired_comparisons": statistics.paired_comparisons(cube),
         "rank_stability": statistics.rank_stability(cube),
         "provenance": pd.DataFrame({name: cube[name].values.tolist() for name in ["encoder", *_PROVENANCE]}),
+        **gain_table(cube, lambda *labels: [paired_gain(*by_unit(cube.iou.sel(encoder=list(labels))))]),
     }
     fields = {f"fields-{slug(label)}": label for label in statistics.models_first(cube).encoder.values[:_FIELD_FIGURES]}
     figures = {
         "ranking": score_figures.plot_ranking(cube),
+        "scenes": plot_scenes(experiment.study.out, [(protocol_of(cube), cube.reference_srgb.values.reshape(-1, 3))]),
         "by_hue": score_figures.plot_by_hue(cube),
         "heatmap": score_figures.plot_heatmap(cube),
         "by_group": score_figures.plot_by_group(cube),
@@ -123,7 +131,8 @@ def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
     if len(ellipses := ellipse_figures.ellipse_summary(cube)):
         tables["ellipses"], figures["ellipses"] = ellipses, ellipse_figures.plot_ellipses(cube)
     facts = {
-        "tested": cube.sizes["hue"] >= statistics.MIN_HUES,
+        "tested": cube.sizes["hue"] >= MIN_UNITS,
+        "unit": unit_name(cube),
         "resamples": statistics.RESAMPLES,
         "fields": fields,
         "explorer": _explorer_data(cube, tables["paired_comparisons"]),

@@ -1,6 +1,6 @@
 """Intervals, paired tests and rank stability for the threshold cube.
 
-The unit is the hue: the chromas of one hue are alike, so they are resampled and tested together.
+The unit is the hue, since the chromas of one hue are alike, or else the named reference.
 """
 
 import numpy as np
@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from encoder_probe.color.spaces import Floats
-from encoder_probe.stats import holm
+from encoder_probe.experiments.thresholds.cube import as_grid, by_unit, unit_name
+from encoder_probe.stats import ALPHA, MIN_UNITS, comparison_table, paired_t
 
 RESAMPLES = 2000
-ALPHA = 0.05
-MIN_HUES = 3
 _FACTS = ("paradigm", "architecture", "training_data", "parameters", "solver", "precision", "published_miou")
 
 
 def ranked(cube: xr.Dataset) -> xr.Dataset:
-    """Best first; an encoder with unfinished cells last."""
+    """As a grid, with the best first and an encoder with unfinished cells last."""
+    cube = as_grid(cube)
     return cube.isel(encoder=np.argsort(-cube.iou.values.mean(axis=(1, 2)), kind="stable"))
 
 
@@ -30,21 +30,17 @@ def models_first(cube: xr.Dataset) -> xr.Dataset:
     return cube.isel(encoder=is_model) if is_model.any() else cube
 
 
-def _by_hue(cube: xr.Dataset) -> Floats:
-    return cube.iou.values.mean(axis=1)  # encoder × hue
-
-
 def _bootstrap(by_hue: Floats) -> Floats:
     """95% percentile intervals, 2 × encoder. Every encoder gets the same resamples."""
     hues = by_hue.shape[1]
-    if hues < MIN_HUES:
+    if hues < MIN_UNITS:
         return np.full((2, len(by_hue)), np.nan)
     counts = np.random.default_rng(0).multinomial(hues, np.full(hues, 1 / hues), RESAMPLES)
     return np.quantile(counts @ by_hue.T / hues, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
 
 
 def paired_comparisons(cube: xr.Dataset) -> pd.DataFrame:
-    """Tests every pair of encoders, by a paired t-test over hues.
+    """Tests every pair of encoders, by a paired t-test over hues or named references.
 
     Parameters
     ----------
@@ -65,24 +61,9 @@ def paired_comparisons(cube: xr.Dataset) -> pd.DataFrame:
     ['first', 'second', 'difference', 'low', 'high', 'p_holm', 'differs']
     """
     cube = ranked(cube)
-    by_hue, labels = _by_hue(cube), cube.encoder.values.astype(object)
+    scores, labels = by_unit(cube.iou), cube.encoder.values.astype(object)
     first, second = np.triu_indices(len(labels), 1)
-    steps, hues = by_hue[first] - by_hue[second], by_hue.shape[1]
-    difference = steps.mean(axis=1)
-    error = steps.std(axis=1, ddof=1) / np.sqrt(hues) if hues >= MIN_HUES else np.full(len(steps), np.nan)
-    p = holm(2 * stats.t.sf(np.abs(difference) / np.maximum(error, 1e-12), hues - 1))
-    margin = error * stats.t.ppf(1 - ALPHA / 2, hues - 1)
-    return pd.DataFrame(
-        {
-            "first": labels[first],
-            "second": labels[second],
-            "difference": difference,
-            "low": difference - margin,
-            "high": difference + margin,
-            "p_holm": p,
-            "differs": p < ALPHA,
-        }
-    )
+    return comparison_table(labels[first], labels[second], paired_t(scores[first] - scores[second]))
 
 
 def leaderboard(cube: xr.Dataset) -> pd.DataFrame:
@@ -109,7 +90,7 @@ def leaderboard(cube: xr.Dataset) -> pd.DataFrame:
     cube = ranked(cube)
     labels = cube.encoder.values.astype(object)
     miou = pd.Series(cube.iou.values.mean(axis=(1, 2)))
-    low, high = _bootstrap(_by_hue(cube))
+    low, high = _bootstrap(by_unit(cube.iou))
     chance, ceiling = float(cube.chance.mean()), float(cube.ceiling.mean())
     differing = paired_comparisons(cube).query("differs")
 
@@ -157,10 +138,11 @@ def rank_stability(cube: xr.Dataset) -> pd.DataFrame:
     >>> list(report.rank_stability(cube))
     ['cells', 'kendall_tau', 'leader']
     """
+    cube, named = as_grid(cube), unit_name(cube) == "reference"
     scores = cube.iou.isel(encoder=cube.paradigm.values != "baseline").dropna("encoder")
     parts = {
-        f"{axis} {value:g}": (cube[axis] == value).broadcast_like(cube.chance)
-        for axis in ("chroma", "hue")
+        (f"reference {value}" if named else f"{axis} {value:g}"): (cube[axis] == value).broadcast_like(cube.chance)
+        for axis in (["reference_name"] if named else ["chroma", "hue"])
         for value in cube[axis].values
     } | {"in gamut": cube.reference_in_gamut}
     rows = []

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.encoders.flat import FlatMap
 from encoder_probe.models.hub import Snapshot
-from encoder_probe.stimuli.scenes import Scene, flat
+from encoder_probe.stimuli.scenes import FLAT, Scene, fill
 
 
 class Normalisation(nn.Module):
@@ -25,6 +25,7 @@ class Normalisation(nn.Module):
     def __init__(self, size: Sequence[int], matrix: Tensor, offset: Tensor) -> None:
         super().__init__()
         self.size = (int(size[0]), int(size[1]))
+        self._is_diagonal = torch.equal(matrix, matrix.diagonal().diag())
         self.register_buffer("matrix", matrix.double())
         self.register_buffer("offset", offset.double())
 
@@ -39,14 +40,23 @@ class Normalisation(nn.Module):
         # float64 is out of autocast's and TF32's reach.
         return (srgb.double() @ self.matrix + self.offset).float()
 
+    def _whole(self, images: Tensor) -> Tensor:
+        """In fp32, since whole images in float64 would cost a small model a tenth of its time."""
+        matrix, total = self.matrix.float()[..., None, None], self.offset.float()[:, None, None]
+        if self._is_diagonal:
+            return torch.addcmul(total, images.float(), matrix.sum(dim=0)).contiguous()
+        for channel, row in zip(images.float().split(1, dim=1), matrix, strict=True):
+            total = torch.addcmul(total, channel, row)
+        return total.contiguous()
+
     def forward(self, images: Tensor, flat_maps: bool = False) -> Tensor:
         """N×3×H×W sRGB in [0, 1] to the model's input. Images that store one pixel each may become a FlatMap."""
         if images.shape[1:] != (3, *self.size):
             raise ProbeError(f"The encoder takes images of shape {(3, *self.size)}, not {tuple(images.shape[1:])}.")
         if images.stride()[2:] != (0, 0):
-            return self._pixels(images.movedim(1, 3)).movedim(3, 1).contiguous()
+            return self._whole(images)
         pixel = self._pixels(images[:, :, 0, 0])
-        return FlatMap.filled(pixel, self.size) if flat_maps else flat(pixel, self.size).contiguous()
+        return FlatMap.filled(pixel, self.size) if flat_maps else fill(pixel, self.size).contiguous()
 
 
 @dataclass
@@ -55,11 +65,13 @@ class Encoder:
 
     model: nn.Module
     normalise: Normalisation
-    readout: str
+    readout: str  # the default one, in words
     readout_fn: Callable[[nn.Module, Tensor], Tensor] = nn.Module.__call__
+    # For the other readouts: to N×tokens×C, or to N×C×H×W.
+    last_layer: Callable[[nn.Module, Tensor], Tensor] = nn.Module.__call__
     revision: str = ""  # the hub's commit, where there is one
     sources: list[Path] = field(default_factory=list)  # files that change when the model does
-    euclidean: bool = False  # baselines compare raw coordinates; everything else, directions
+    euclidean: bool = False  # whether raw coordinates are compared, or directions
     flat_maps: bool | None = None  # whether flat patches go in as FlatMaps; None until an embedder has tried them
 
     def found_at(self, snapshot: Snapshot) -> "Encoder":
@@ -91,7 +103,7 @@ class Encoder:
             raise ProbeError(f"The model must return an N×D tensor, but for N={len(images)} it gave {got}.")
         return output
 
-    def embed_colors(self, srgb: Tensor, scene: Scene = flat) -> Tensor:
+    def embed_colors(self, srgb: Tensor, scene: Scene = FLAT) -> Tensor:
         """N×3 sRGB, each drawn as `scene`, to N×D."""
         return self(scene(srgb, self.size))
 

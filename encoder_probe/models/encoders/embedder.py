@@ -14,9 +14,9 @@ from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.centring import Centring, HalfUnusable
 from encoder_probe.models.encoders.shortcuts import Forward, compiled_if_it_pays, try_flat_maps
 from encoder_probe.models.options import CENTRED
-from encoder_probe.stimuli.scenes import Scene, flat
+from encoder_probe.stimuli.scenes import FLAT, Scene
 
-Colors = NDArray[np.float32]  # … × 3 sRGB, on the host
+Colors = NDArray[np.float32]  # … × 3 sRGB, on the host; a scene with several pictures takes a fourth column
 
 _GPU_BATCHES_PER_STEP = 8
 _SMALL_MODEL = 50_000_000  # parameters
@@ -47,7 +47,7 @@ class Embedder:
     """Embeds colours, which it draws as `scene`, or ready images."""
 
     def __init__(
-        self, encoder: Encoder, device: torch.device, precision: str, batch_size: int | None, scene: Scene = flat
+        self, encoder: Encoder, device: torch.device, precision: str, batch_size: int | None, scene: Scene = FLAT
     ) -> None:
         self.encoder = encoder.to(device)
         self.device = device
@@ -61,7 +61,8 @@ class Embedder:
         if not self.on_gpu:
             keep_freed_memory()
         if encoder.flat_maps is None:
-            encoder.flat_maps = try_flat_maps(encoder, device)
+            # Other scenes have no flat maps, and still gain from the layout that the trial leaves.
+            encoder.flat_maps = try_flat_maps(encoder, device) and scene.is_flat
 
     @property
     def precision(self) -> str:
@@ -86,6 +87,7 @@ class Embedder:
         self.forward = self.eager
         if self.on_gpu and passes > self.step and self.precision not in CENTRED:
             colors = torch.linspace(0.2, 0.8, 3 * self.batch_size, device=self.device).view(3, -1).T.contiguous()
+            colors = torch.nn.functional.pad(colors, (0, self.scene.columns - 3))
             self.forward = compiled_if_it_pays(
                 self.encoder, self.scene, colors, self.precision, passes / self.batch_size
             )
@@ -124,7 +126,7 @@ class Embedder:
         return torch.stack([known[key] for key in keys])
 
     def _colors(self, keys: list[bytes]) -> Tensor:
-        return torch.frombuffer(bytearray(b"".join(keys)), dtype=torch.float32).view(-1, 3).to(self.device)
+        return torch.frombuffer(bytearray(b"".join(keys)), dtype=torch.float32).view(len(keys), -1).to(self.device)
 
     def _centred(self) -> Centring:
         if self._centring is None:

@@ -44,9 +44,9 @@ def cell_error(chords: Floats, true: Floats) -> Floats:
 class Guard:
     """`true_chords` gives pair × readout fp32 chords for pair × 2 × 3 sRGB."""
 
-    def __init__(self, cells: int, readouts: int, true_chords: Callable[[Colors], Floats]) -> None:
+    def __init__(self, cells: int, readouts: int, true_chords: Callable[[Colors], Floats], columns: int = 3) -> None:
         self._true_chords = true_chords
-        self._pairs = np.zeros((cells, SPOTS, 2, 3), dtype=np.float32)
+        self._pairs = np.zeros((cells, SPOTS, 2, columns), dtype=np.float32)
         self._chords, self._errors = np.zeros((2, cells, SPOTS, readouts))
         self._kept, self._checked, self._passes = np.zeros((3, cells), dtype=int)  # pairs, pairs and colours
         self.in_half = np.zeros(cells, dtype=bool)  # finished in half, whether or not they then failed
@@ -59,6 +59,11 @@ class Guard:
 
     def to_arrays(self) -> Arrays:
         return {_PREFIX + name: getattr(self, name) for name in _SAVED}
+
+    @staticmethod
+    def fits(arrays: Arrays, cells: int) -> bool:
+        """Not where a later release has grouped the work into other cells."""
+        return len(arrays.get(_PREFIX + "in_half", range(cells))) == cells
 
     def restore(self, arrays: Arrays) -> None:
         """Takes its own entries out of `arrays`."""

@@ -1,6 +1,7 @@
 """`hf:ID_OR_FOLDER`: transformers vision models, and the vision towers of contrastive ones."""
 
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.models import hub
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.options import EncoderOptions
-from encoder_probe.stimuli.scenes import flat
+from encoder_probe.stimuli.scenes import fill
 
 Readout = Callable[[Any, Tensor], Tensor]
+_CONFIGS = [("config.json",), hub.PROCESSOR_CONFIGS]
 
 
 def locate(name: str) -> hub.Snapshot:
-    return hub.locate(name, hub.TRANSFORMERS_WEIGHTS, [("config.json",), hub.PROCESSOR_CONFIGS])
+    return hub.locate(name, hub.TRANSFORMERS_WEIGHTS, _CONFIGS)
 
 
 def _normalisation(processor: Any, config: Any) -> Normalisation:
@@ -31,7 +33,7 @@ def _normalisation(processor: Any, config: Any) -> Normalisation:
     if pixels.ndim == 4 and pixels.shape[:2] == (len(colors), 3):
         corner = pixels[:, :, 0, 0]
         normalise = Normalisation(pixels.shape[2:], corner[1:4] - corner[0], corner[0])
-        if torch.allclose(normalise(flat(torch.from_numpy(colors / 255), normalise.size)).double(), pixels, atol=1e-4):
+        if torch.allclose(normalise(fill(torch.from_numpy(colors / 255), normalise.size)).double(), pixels, atol=1e-4):
             return normalise
     raise ProbeError(
         f"{type(processor).__name__} pads, tiles or normalises each image by itself, so a stimulus "
@@ -55,6 +57,14 @@ def _image_features(model: Any, images: Tensor) -> Tensor:
 def _token_mean(model: Any, images: Tensor) -> Tensor:
     hidden = model(pixel_values=images).last_hidden_state
     return hidden.mean(dim=(2, 3) if hidden.ndim == 4 else 1)
+
+
+def _last_layer(model: Any, images: Tensor) -> Tensor:
+    output = getattr(model, "vision_model", model.base_model)(pixel_values=images)
+    hidden = output.last_hidden_state
+    if (order := output.get("ids_restore")) is not None:  # MAE shuffles its patches, even when it hides none
+        return torch.cat([hidden[:, :1], hidden[:, 1:].take_along_dim(order[..., None], dim=1)], dim=1)
+    return hidden
 
 
 def _choose_readout(model: Any, images: Tensor) -> tuple[str, Readout]:
@@ -82,7 +92,8 @@ def adapt(model: Any, processor: Any, missing: Collection[str] = ()) -> Encoder:
     unused = ("pooler.", "text_model.", "text_projection.", "classifier.weight", "classifier.bias")
     hub.refuse_random_weights(key for key in missing if not key.startswith(unused) and "mask_token" not in key)
     normalise = _normalisation(processor, model.config)
-    return Encoder(model, normalise, *_choose_readout(model.eval(), normalise(torch.zeros(1, 3, *normalise.size))))
+    readout, readout_fn = _choose_readout(model.eval(), normalise(torch.zeros(1, 3, *normalise.size)))
+    return Encoder(model, normalise, readout, readout_fn, _last_layer)
 
 
 def _model_class(config: Any) -> Any:
@@ -93,14 +104,36 @@ def _model_class(config: Any) -> Any:
     return transformers.AutoModel
 
 
-def load(name: str, options: EncoderOptions) -> Encoder:
-    snapshot = locate(name)
+def _load(name: str, snapshot: hub.Snapshot, options: EncoderOptions, *, trained: bool) -> Encoder:
+    missing: Collection[str] = ()
     with hub.transformers_loading(name, options.trust_remote_code) as trust:
         config = transformers.AutoConfig.from_pretrained(snapshot.folder, **trust)
         if hasattr(config, "mask_ratio"):
             config.mask_ratio = 0.0  # MAE hides random patches even in eval mode
-        model, info = _model_class(config).from_pretrained(
-            snapshot.folder, config=config, dtype=torch.float32, output_loading_info=True, **trust
-        )
+        kind = _model_class(config)
+        if snapshot.weights.name != "config.json":
+            with torch.random.fork_rng(devices=[], enabled=not trained):
+                model, info = kind.from_pretrained(
+                    snapshot.folder, config=config, dtype=torch.float32, output_loading_info=True, **trust
+                )
+            missing = [key for key in info["missing_keys"] if trained or key.startswith("pooler.")]
+        if not trained and kind is transformers.AutoModel:
+            model = kind.from_config(config, dtype=torch.float32, **trust)
+        elif not trained:
+            model = kind._from_config(config, dtype=torch.float32)
         processor = transformers.AutoImageProcessor.from_pretrained(snapshot.folder, **trust)
-    return adapt(model, processor, info["missing_keys"]).found_at(snapshot)
+    return adapt(model, processor, missing).found_at(snapshot)
+
+
+def load(name: str, options: EncoderOptions) -> Encoder:
+    return _load(name, locate(name), options, trained=True)
+
+
+def locate_untrained(name: str) -> hub.Snapshot:
+    """With the weights where there are any, since the readout depends on whether they have a pooler."""
+    folder = Path(name).expanduser()
+    return hub.locate(name, (*hub.TRANSFORMERS_WEIGHTS, "config.json"), _CONFIGS) if folder.is_dir() else locate(name)
+
+
+def load_untrained(name: str, options: EncoderOptions) -> Encoder:
+    return _load(name, locate_untrained(name), options, trained=False)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from encoder_probe.errors import ProbeError, WeightsUnavailable, did_you_mean
 from encoder_probe.models import hub
+from encoder_probe.models.encoders import timm_backend
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.options import EncoderOptions
 
@@ -56,11 +57,26 @@ def _image_embedding(tower: nn.Module, images: Tensor) -> Tensor:
     return output[0] if isinstance(output, tuple) else output  # CoCa adds its tokens
 
 
+def _last_layer(tower: Any, images: Tensor) -> Tensor:
+    if hasattr(tower, "trunk"):
+        return timm_backend.last_layer(tower.trunk, images)
+    seen: list[Tensor] = []
+    last = tower.transformer if hasattr(tower, "transformer") else tower.layer4
+    with last.register_forward_hook(lambda _, __, output: seen.append(output)):
+        tower(images)
+    # Under attentional pooling, the final norm belongs to the pooled tokens.
+    return tower.ln_post(seen[0]) if hasattr(tower, "ln_post") and tower.attn_pool is None else seen[0]
+
+
 def adapt(model: Any) -> Encoder:
     config = open_clip.get_model_preprocess_cfg(model)
     size = (config["size"],) * 2 if isinstance(config["size"], int) else config["size"]
     normalise = Normalisation.of(size, config["mean"], config["std"])
-    return Encoder(model.visual, normalise, "projected image embedding", _image_embedding)
+    return Encoder(model.visual, normalise, "projected image embedding", _image_embedding, _last_layer)
+
+
+def _mean_and_std(entry: dict[str, Any]) -> dict[str, Any]:
+    return {key: entry[key] for key in ("mean", "std") if key in entry}
 
 
 def load(name: str, options: EncoderOptions) -> Encoder:
@@ -72,7 +88,20 @@ def load(name: str, options: EncoderOptions) -> Encoder:
         model = open_clip.create_model(
             name.partition("/")[0],
             pretrained=str(snapshot.weights),
-            force_preprocess_cfg={key: entry[key] for key in ("mean", "std") if key in entry},
+            force_preprocess_cfg=_mean_and_std(entry),
             require_pretrained=True,
         )
     return adapt(model).found_at(snapshot)
+
+
+def locate_untrained(name: str) -> hub.Snapshot | None:
+    """None where open_clip itself has the architecture."""
+    return None if registry_entry(name) else hub.locate(name, ("open_clip_config.json",))
+
+
+def load_untrained(name: str, options: EncoderOptions) -> Encoder:
+    nothing_loaded = {"load_weights": False, "pretrained_image": False, "pretrained_text": False}
+    if snapshot := locate_untrained(name):
+        return adapt(open_clip.create_model(f"local-dir:{snapshot.folder}", **nothing_loaded)).found_at(snapshot)
+    preprocessing = _mean_and_std(registry_entry(name) or {})
+    return adapt(open_clip.create_model(name.partition("/")[0], force_preprocess_cfg=preprocessing, **nothing_loaded))

@@ -28,7 +28,7 @@ class Trial:
     ) -> None:
         self._runner, self._cells = embedder, len(cells)
         self._cell_of_pair = np.repeat(np.arange(len(cells)), [len(pairs) for _, pairs in cells])
-        self._ends = np.concatenate([pairs.reshape(-1, 3) for _, pairs in cells])
+        self._ends = np.concatenate([pairs.reshape(2 * len(pairs), -1) for _, pairs in cells])
         self._anchors = np.stack([anchor for anchor, _ in cells])[self._cell_of_pair.repeat(2)]
         self._chords, self._true = chords, np.empty(0)
         self._batch_size = min(embedder.batch_size, TRIAL_CELLS * TRIAL_PAIRS)

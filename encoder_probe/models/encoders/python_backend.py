@@ -1,18 +1,22 @@
 """`python:MODULE:FACTORY`: the user's own module, from N×3×H×W sRGB in [0, 1] to N×D."""
 
 import importlib
+import inspect
 from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
 import torch
 from torch import nn
 
-from encoder_probe.errors import ProbeError, describe, did_you_mean
+from encoder_probe.errors import NoUntrained, ProbeError, describe, did_you_mean
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.options import EncoderOptions
 
 _CHECKPOINTS = (".pt", ".pth", ".bin", ".ckpt", ".npy", ".npz", ".pkl")
+_INITIALISERS = ("reset_parameters", "_reset_parameters", "init_weights")  # torch's two, and timm's
 
 
 def locate(name: str) -> tuple[Callable[[], object], list[Path]]:
@@ -40,7 +44,7 @@ def adapt(model: object, input_size: int | None = None) -> Encoder:
     # A user's module is owed a plain tensor, and its weights stay as they are laid out.
     encoder = Encoder(model, normalise, "module output", flat_maps=False)
     if dtypes == {torch.float64}:
-        encoder.readout_fn = lambda module, images: module(images.double())
+        encoder.readout_fn = encoder.last_layer = lambda module, images: module(images.double())
     return encoder
 
 
@@ -56,3 +60,33 @@ def load(name: str, options: EncoderOptions) -> Encoder:
     opened = {str(call.args[0] if call.args else call.kwargs["file"]) for call in spy.call_args_list}
     encoder.sources = sources + sorted(Path(path).absolute() for path in opened if path.endswith(_CHECKPOINTS))
     return encoder
+
+
+def _initialise(module: nn.Module) -> None:
+    for method in filter(callable, (getattr(module, name, None) for name in _INITIALISERS)):
+        if all(each.default is not each.empty for each in inspect.signature(method).parameters.values()):
+            method()
+
+
+def untrained(encoder: Encoder) -> Encoder:
+    """A copy, with each layer initialised again by its own method. No trained number may be left."""
+    model = deepcopy(encoder.model).cpu()
+    if not encoder.parameters:
+        raise NoUntrained("It has no parameters, so it has no untrained form.")
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.fill_(torch.nan)
+        model.apply(_initialise)
+    if left := [name for name, parameter in model.named_parameters() if parameter.isnan().any()]:
+        raise NoUntrained(
+            f"It has no untrained form, since nothing initialises {', '.join(left[:3])}{', …' * (len(left) > 3)}. "
+            "Give the module that owns it a reset_parameters method."
+        )
+    return replace(encoder, model=model)
+
+
+locate_untrained = locate
+
+
+def load_untrained(name: str, options: EncoderOptions) -> Encoder:
+    return untrained(load(name, options))

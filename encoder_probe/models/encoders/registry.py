@@ -2,7 +2,9 @@
 
 import importlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from importlib import resources
 from types import ModuleType
@@ -47,9 +49,12 @@ def _described() -> dict[str, dict[str, Any]]:
 def facts(spec: ModelSpec) -> dict[str, Any]:
     """Paradigm, architecture, training data and published score, as far as they are known."""
     blank = "baseline" if spec.is_baseline else "unknown"
-    known = _described().get(spec.label, {})
+    known = _described().get(spec.source, {})
     labels = {key: known.get(key, blank) for key in ("paradigm", "architecture", "training_data")}
-    return labels | {"published_miou": known.get("published_miou", float("nan"))}
+    if spec.weights:
+        labels |= {"paradigm": "untrained", "training_data": "none"}
+    published = known.get("published_miou") if spec.label == spec.source else None
+    return labels | {"published_miou": float("nan") if published is None else published}
 
 
 def parse(text: object) -> ModelSpec:
@@ -74,9 +79,9 @@ def expand(items: Iterable[object]) -> list[ModelSpec]:
 def input_size(spec: ModelSpec, options: EncoderOptions) -> int | None:
     """The image size asked for, where the model leaves it open."""
     if spec.backend in OPEN_SIZES:
-        return options.input_size or _described().get(spec.label, {}).get("input_size", OPEN_SIZES[spec.backend])
+        return options.input_size or _described().get(spec.source, {}).get("input_size", OPEN_SIZES[spec.backend])
     if options.input_size and not spec.is_baseline:
-        raise ProbeError(f"{spec.label} has its own input size; input_size is for python: and diffusers: encoders.")
+        raise ProbeError(f"{spec.source} has its own input size; input_size is for python: and diffusers: encoders.")
     return None
 
 
@@ -85,13 +90,36 @@ def _backend(spec: ModelSpec) -> ModuleType:
 
 
 def fetch(spec: ModelSpec) -> None:
-    _backend(spec).locate(spec.name)
+    (_backend(spec).locate_untrained if spec.weights else _backend(spec).locate)(spec.name)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """torch's generator for the CPU, where models are built. The caller's state comes back."""
+    import torch
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def as_variant(encoder: "Encoder", spec: ModelSpec) -> "Encoder":
+    """With the readout and the metric that `spec` names."""
+    from encoder_probe.models.encoders.readouts import with_readout
+
+    if spec.readout:
+        encoder = with_readout(encoder, spec.readout, any_first_token=spec.backend in ("python", "module"))
+    return replace(encoder, euclidean=True) if spec.metric else encoder
 
 
 def load(spec: ModelSpec, options: EncoderOptions) -> "Encoder":
+    backend, options = _backend(spec), options.model_copy(update={"input_size": input_size(spec, options)})
     try:
-        return _backend(spec).load(spec.name, options.model_copy(update={"input_size": input_size(spec, options)}))
+        if (seed := spec.untrained_seed) is None:
+            return as_variant(backend.load(spec.name, options), spec)
+        with seeded(seed):
+            return as_variant(replace(backend.load_untrained(spec.name, options), revision=f"untrained:{seed}"), spec)
     except WeightsUnavailable as error:
-        if spec.label in _described() or spec.backend not in ("hf", "diffusers"):
+        if spec.source in _described() or spec.backend not in ("hf", "diffusers"):
             raise
-        raise WeightsUnavailable(f"{error}{did_you_mean(spec.label, _described())}") from error
+        raise WeightsUnavailable(f"{error}{did_you_mean(spec.source, _described())}") from error

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from toy_encoders import Toy
 
 from encoder_probe.color.spaces import srgb_to_lab
-from encoder_probe.experiments.confusions.neighbours import human_radius, lattice, nearest_by_embedding
+from encoder_probe.experiments.confusions.neighbours import formula_radius, lattice, nearest_by_embedding
 from encoder_probe.store.cubes import open_cube
 
 SETTINGS = ("stage=confusions", "confusions.steps=7", "input_size=1", "device=cpu")
@@ -26,7 +26,9 @@ def test_reranked_neighbours_equal_brute_force(on_gpu):
 
 def test_the_human_neighbourhood_equals_brute_force_with_colour_science():
     lab = srgb_to_lab(lattice(8))
-    np.testing.assert_allclose(human_radius(8, 5), np.sort(colour.delta_E(lab[:, None], lab), axis=1)[:, 5], atol=1e-7)
+    np.testing.assert_allclose(
+        formula_radius(8, 5), np.sort(colour.delta_E(lab[:, None], lab), axis=1)[:, 5], atol=1e-7
+    )
 
 
 def test_an_encoder_blind_along_a_star_confuses_along_a_star(command, tmp_path, browse):

@@ -1,10 +1,12 @@
 import colour
 import numpy as np
+import pandas as pd
 import pytest
+from scipy.stats import spearmanr
 
 from encoder_probe import ProbeError
 from encoder_probe.color.difference import ciede2000
-from encoder_probe.experiments.human.cube import stress
+from encoder_probe.experiments.human.scores import Jackknife, spearman, stress
 from encoder_probe.stimuli import pairs
 from encoder_probe.store.cubes import open_cube
 
@@ -44,6 +46,44 @@ def test_macadams_rims_lie_on_colour_sciences_ellipses():
         np.testing.assert_allclose(1e3 * (ends[:, 1] - ends[:, 0]), expected, atol=0.02)
 
 
+def test_luo_and_riggs_rims_are_about_one_ciede2000_unit_from_their_centres():
+    """CIEDE2000 was scaled to these ellipses, so a wrong column, factor or angle shows."""
+    srgb = pairs.all_pairs(None)["luo_rigg"].srgb
+    lab = colour.XYZ_to_Lab(colour.sRGB_to_XYZ(srgb))
+    steps = colour.delta_E(lab[:, 0], lab[:, 1], "CIE 2000")
+    assert len(steps) == 132 * 8
+    assert steps.mean() == pytest.approx(1, abs=0.05)
+    assert stress(steps, np.ones(len(steps))) < 25
+
+
+def test_spearman_is_scipys_with_ties():
+    predicted, judged = np.random.default_rng(0).integers(0, 5, (2, 40))
+    assert spearman(predicted, judged) == pytest.approx(spearmanr(predicted, judged).statistic)
+
+
+@pytest.mark.parametrize("score", ["stress", "spearman"])
+def test_intervals_cover_the_truth_when_a_centres_pairs_err_together(score):
+    random = np.random.default_rng(0)
+
+    def draw(centres):
+        centre, judged = np.arange(centres).repeat(12), random.uniform(0.5, 3, 12 * centres)
+        errors = random.normal(0, 0.3, (2, centres))[:, centre] + random.normal(0, 0.1, (2, len(centre)))
+        return judged * np.exp(errors), judged, centre
+
+    truth = {"stress": stress, "spearman": spearman}[score](*draw(20_000)[:2]).mean()
+    by_centre, by_pair, false_alarms = [], [], []
+    for predicted, judged, centre in (draw(25) for _ in range(150)):
+        found = Jackknife.of(score, predicted, judged, centre)
+        by_centre.append(found.test())
+        false_alarms.append(found.difference([0], [1]).test()["p"] < 0.05)
+    for predicted, judged, centre in (draw(25) for _ in range(30)):
+        by_pair.append(Jackknife.of(score, predicted, judged, np.arange(len(centre))).test())
+    coverage = [np.mean([(t["low"] < truth) & (truth < t["high"]) for t in tests]) for tests in (by_centre, by_pair)]
+    assert 0.9 < coverage[0] < 0.99
+    assert coverage[1] < 0.8
+    assert np.mean(false_alarms) < 0.09
+
+
 def test_the_stage_scores_encoders_beside_the_formulas(command, tmp_path, browse):
     (tmp_path / "own.csv").write_text(OWN)
     settings = ("stage=human", "encoder=python:toy_encoders:cielab,baseline:cielab,baseline:constant", "input_size=1")
@@ -60,6 +100,15 @@ def test_the_stage_scores_encoders_beside_the_formulas(command, tmp_path, browse
     assert (own.spearman.sel(encoder=alike) == 1).all()
     assert cube.stress.sel(encoder="baseline:constant").isnull().all()
     assert "formula: ciede2000" in browse(tmp_path).inner_text("#human_stress")
+    assert cube.stress.sel(encoder=alike, dataset="luo_rigg").notnull().all()
+    assert cube.centres.sel(dataset=["witt", "macadam", "own"]).values.tolist() == [5, 13, 2]
+    assert (combvd.stress_low < combvd.stress).sel(encoder=alike).all()
+    assert (combvd.spearman < combvd.spearman_high).sel(encoder=alike).all()
+    assert own.stress_low.isnull().all()  # two centres
+    tests = pd.read_csv(tmp_path / "report" / "tables" / "human_comparisons.csv")
+    tests = tests.query("dataset == 'combvd' and score == 'stress' and second == 'formula: ciede2000'")
+    assert tests.difference.values == pytest.approx([44.75 - 27.82] * 2, abs=0.1)
+    assert tests.differs.all()
     assert "3 of 3 already done" in command(*settings).text
 
 

@@ -12,15 +12,17 @@ import timm
 import torch
 import transformers as tf
 from diffusers.image_processor import VaeImageProcessor
+from drawn_scenes import draw
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from encoder_probe import ProbeError
+from encoder_probe import ProbeError, probe
 from encoder_probe.models import hub
 from encoder_probe.models.encoders import open_clip_backend, registry, timm_backend
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.options import EncoderOptions
-from encoder_probe.stimuli.scenes import flat
+from encoder_probe.stimuli.scene_settings import SCENES
+from encoder_probe.stimuli.scenes import fill
 
 COLORS = [(0, 0, 0), (201, 37, 118), (12, 250, 77)]
 PATCHES = [Image.new("RGB", (300, 300), color) for color in COLORS]
@@ -44,7 +46,7 @@ def load(spec, **options):
 def assert_matches(spec, pixels, embeddings):
     encoder = load(spec)
     ours = Embedder(encoder, torch.device("cpu"), "fp32", 2).embed(SRGB)
-    torch.testing.assert_close(encoder.normalise(flat(SRGB, encoder.size)), pixels, atol=1e-6, rtol=1e-6)
+    torch.testing.assert_close(encoder.normalise(fill(SRGB, encoder.size)), pixels, atol=1e-6, rtol=1e-6)
     torch.testing.assert_close(ours, embeddings, atol=1e-4, rtol=1e-3)
     return encoder
 
@@ -60,6 +62,33 @@ def assert_matches_on_pictures(spec, transform, embed):
         torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-3)
 
 
+def assert_matches_in_scenes(spec, embed, folder):
+    """`embed` is the library's own way from N×H×W×3 float sRGB to embeddings."""
+    size = load(spec).size
+    picture = np.random.default_rng(0).integers(0, 256, (*size, 3), dtype=np.uint8)
+    Image.fromarray(picture).save(folder / "picture.png")
+    cells = {"hues": [40], "chromas": [20], "samples": 4, "threshold": 3, "solver": "exact", "device": "cpu"}
+    for scene in SCENES:
+        own = {"image": folder / "picture.png"} if scene == "image" else {}
+        cell = probe(spec, scene=scene, precision="fp32", **own, **cells).squeeze()
+        points = embed(draw(scene, np.vstack([cell.reference_srgb, cell.srgb]), size, picture)).double()
+        np.testing.assert_allclose(cell.distance, 1 - torch.cosine_similarity(points[:1], points[1:]), rtol=0.01)
+
+
+def channels_first(images):
+    return torch.from_numpy(images).permute(0, 3, 1, 2).float()
+
+
+def timm_on_floats(model):
+    normalise = timm.data.create_transform(**timm.data.resolve_model_data_config(model)).transforms[-1]
+    return lambda images: model(normalise(channels_first(images)))
+
+
+def processed(processor, images):
+    as_drawn = {"do_resize": False, "do_center_crop": False, "do_rescale": False, "return_tensors": "pt"}
+    return processor(list(channels_first(images)), **as_drawn).pixel_values
+
+
 def timm_pixels(model):
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     return torch.stack([transform(patch) for patch in PATCHES])
@@ -72,6 +101,7 @@ def test_timm_folder(tmp_path):
     assert_matches(f"timm:{tmp_path}", timm_pixels(model), model(timm_pixels(model)))
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model) | {"crop_pct": 1})
     assert_matches_on_pictures(f"timm:{tmp_path}", lambda images: torch.stack(list(map(transform, images))), model)
+    assert_matches_in_scenes(f"timm:{tmp_path}", timm_on_floats(model), tmp_path)
 
 
 def test_timm_keeps_a_contrastive_projection_and_drops_a_classifier():
@@ -81,17 +111,20 @@ def test_timm_keeps_a_contrastive_projection_and_drops_a_classifier():
 
 
 @pytest.mark.hub
-def test_timm_resnet18_from_the_hub():
+def test_timm_resnet18_from_the_hub(tmp_path):
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     encoder = assert_matches("timm:resnet18.a1_in1k", timm_pixels(model), model(timm_pixels(model)))
     assert len(encoder.revision) == 40
+    assert_matches_in_scenes("timm:resnet18.a1_in1k", timm_on_floats(model), tmp_path)
 
 
 @pytest.mark.hub
-def test_dinov2_from_the_hub():
+def test_dinov2_from_the_hub(tmp_path):
     name = "facebook/dinov2-small"
-    pixels = tf.AutoImageProcessor.from_pretrained(name)(PATCHES, return_tensors="pt").pixel_values
-    assert_matches(f"hf:{name}", pixels, tf.AutoModel.from_pretrained(name)(pixels).last_hidden_state[:, 0])
+    processor, model = tf.AutoImageProcessor.from_pretrained(name), tf.AutoModel.from_pretrained(name)
+    pixels = processor(PATCHES, return_tensors="pt").pixel_values
+    assert_matches(f"hf:{name}", pixels, model(pixels).last_hidden_state[:, 0])
+    assert_matches_in_scenes(f"hf:{name}", lambda x: model(processed(processor, x)).last_hidden_state[:, 0], tmp_path)
 
 
 def _image_features(model, pixels):
@@ -154,6 +187,7 @@ def test_transformers_folder(kind, tmp_path):
         lambda images: processor(images, do_resize=False, return_tensors="pt").pixel_values,
         lambda pixels: HF_MODELS[kind][2](model, pixels),
     )
+    assert_matches_in_scenes(f"hf:{tmp_path}", lambda x: HF_MODELS[kind][2](model, processed(processor, x)), tmp_path)
 
 
 def drop_weight(path, part):
@@ -212,6 +246,10 @@ def test_open_clip(by_tag, tmp_path, monkeypatch):
         assert_matches_on_pictures(
             f"open_clip:{tmp_path}", lambda images: torch.stack(list(map(transform, images))), model.encode_image
         )
+        normalise = transform.transforms[-1]
+        assert_matches_in_scenes(
+            f"open_clip:{tmp_path}", lambda x: model.encode_image(normalise(channels_first(x))), tmp_path
+        )
 
 
 def test_open_clip_refuses_the_wrong_activation():
@@ -227,6 +265,11 @@ def test_diffusers_gives_the_latent_mean(place, tmp_path):
     assert_matches(f"diffusers:{tmp_path}", pixels, vae.encode(pixels).latent_dist.mode().flatten(1))
     assert_matches_on_pictures(
         f"diffusers:{tmp_path}", VaeImageProcessor().preprocess, lambda x: vae.encode(x).latent_dist.mode().flatten(1)
+    )
+    assert_matches_in_scenes(
+        f"diffusers:{tmp_path}",
+        lambda x: vae.encode(VaeImageProcessor().preprocess(x).float()).latent_dist.mode().flatten(1),
+        tmp_path,
     )
     drop_weight(tmp_path / place / "diffusion_pytorch_model.safetensors", "encoder.conv_in")
     with pytest.raises(ProbeError, match="would be random"):

@@ -11,7 +11,7 @@ from encoder_probe.models.encoders import python_backend, registry, timm_backend
 from encoder_probe.models.encoders.centring import HalfUnusable
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.options import EncoderOptions
-from encoder_probe.stimuli.scenes import flat
+from encoder_probe.stimuli.scenes import fill
 from jobs.half_kernels import HalfKernels
 
 CPU = torch.device("cpu")
@@ -33,7 +33,7 @@ def compare(encoder, precision, count=3, samples=4, batch_size=32):
 
     embedder = Embedder(encoder, CPU, precision, batch_size)
     with torch.no_grad():
-        true = chords(*(encoder(flat(torch.as_tensor(x), encoder.size).contiguous()) for x in (colors, anchors)))
+        true = chords(*(encoder(fill(torch.as_tensor(x), encoder.size).contiguous()) for x in (colors, anchors)))
     origins = embedder.embed(torch.from_numpy(anchors), anchors)
     with HalfKernels() as kernels:
         measured = chords(embedder.embed(colors, anchors), origins)

@@ -27,7 +27,7 @@ SRGB = torch.tensor([[0.9, 0.1, 0.4], [0.2, 0.7, 0.3], [0.5, 0.5, 0.6]])
 def both_ways(function, size=(40, 37)):
     normalise = Normalisation.of(size, mean=(0.4,) * 3)
     with torch.no_grad():
-        flat, full = (function(normalise(scenes.flat(SRGB, size), flat).double()) for flat in (True, False))
+        flat, full = (function(normalise(scenes.fill(SRGB, size), flat).double()) for flat in (True, False))
     torch.testing.assert_close(flat.full() if isinstance(flat, FlatMap) else flat, full)
     return flat
 
@@ -125,7 +125,7 @@ def test_a_library_model_gives_its_own_embeddings_from_flat_maps(name):
         parameter.data += 0.05 * torch.randn_like(parameter)
     encoder = timm_backend.adapt(model)
     with torch.no_grad():
-        expected, digest = model(encoder.normalise(scenes.flat(SRGB, encoder.size))), encoder.digest()
+        expected, digest = model(encoder.normalise(scenes.fill(SRGB, encoder.size))), encoder.digest()
     embedder = Embedder(encoder, CPU, "fp32", None)
     assert encoder.flat_maps
     assert encoder.digest() == digest

@@ -1,0 +1,40 @@
+"""Trained encoders against their untrained twins."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from encoder_probe.experiments.encoder_base.experiment import spec_of
+from encoder_probe.stats import paired_t
+from encoder_probe.store.cubes import provenance_by_encoder
+
+
+def twins(cube: xr.Dataset) -> list[tuple[str, str]]:
+    """The labels of each trained row and an untrained one with the same architecture, readout and metric."""
+    specs = {label: spec_of(row) for label, row in provenance_by_encoder(cube).items()}
+    return [
+        (label, control)
+        for label, trained in specs.items()
+        for control, spec in specs.items()
+        if spec.untrained_seed is not None and replace(spec, weights="") == trained
+    ]
+
+
+def paired_gain(trained: NDArray[Any], untrained: NDArray[Any]) -> dict[str, float]:
+    """From two scores by unit."""
+    test = {key: float(value) for key, value in paired_t(trained - untrained).items()}
+    return {"trained": trained.mean(), "untrained": untrained.mean(), "gain": test.pop("difference"), **test}
+
+
+def gain_table(cube: xr.Dataset, compare: Callable[[str, str], Iterable[Mapping[str, Any]]]) -> dict[str, pd.DataFrame]:
+    """A section's table `training_gain`, if the cube has twins. `compare` gives the rows for their two labels."""
+    rows = [
+        {"encoder": label, "control": cube.weights.sel(encoder=control).item(), **row}
+        for label, control in twins(cube)
+        for row in compare(label, control)
+    ]
+    return {"training_gain": pd.DataFrame(rows)} if rows else {}

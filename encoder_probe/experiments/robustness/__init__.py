@@ -1,0 +1,1 @@
+"""The threshold protocol over several stimuli and readouts, to see which conclusions survive."""

@@ -1,0 +1,64 @@
+"""The settings of `stage=robustness`."""
+
+from dataclasses import replace
+from itertools import product
+from typing import Annotated, Any
+
+from pydantic import Field, StrictBool
+
+from encoder_probe.errors import ProbeError
+from encoder_probe.experiments.thresholds.config import ThresholdSettings
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.options import READOUTS
+from encoder_probe.settings import Many, Seed, Settings, choice, number
+from encoder_probe.stimuli.protocol import Protocol
+from encoder_probe.stimuli.scene_settings import SCENES
+
+MAX_VARIANTS = 256
+# Each variant has its own. The pictures belong to the variants that show them, so that those can be added later.
+_VARIED = {"scene", "lightness", "seed", "image"}
+
+
+class RobustnessOptions(Settings):
+    scenes: Annotated[
+        Many[Annotated[str, choice(SCENES)]] | None, "null is all that need no picture, and image if you give one"
+    ] = None
+    lightnesses: Annotated[Many[Annotated[float, number(0, 100)]] | None, "null is protocol.lightness"] = None
+    seeds: Annotated[Many[Seed] | None, "null is protocol.seed"] = None
+    readouts: Annotated[Many[Annotated[str, choice(READOUTS)]] | None, "null is readout"] = None
+    untrained: Annotated[StrictBool, "add each encoder's untrained twin"] = True
+
+
+class RobustnessSettings(ThresholdSettings):
+    experiment = "encoder_probe.experiments.robustness.experiment:RobustnessExperiment"
+
+    robustness: RobustnessOptions = Field(default_factory=RobustnessOptions)
+
+    def shared(self) -> dict[str, Any]:
+        protocol = self.protocol.model_copy(update={"scene": "disc"}).in_effect()
+        return {key: value for key, value in protocol.to_json().items() if key not in _VARIED}
+
+    def models(self, key: str = "encoder") -> tuple[ModelSpec, ...]:
+        """The readout belongs to the variant here, and not to the row."""
+        named = [replace(model, readout="") for model in super().models(key)]
+        twins = [replace(model, weights="untrained") for model in named if not (model.is_baseline or model.weights)]
+        return (*named, *(twins if self.robustness.untrained else ()))
+
+    def readouts(self) -> list[str]:
+        return list(dict.fromkeys(self.robustness.readouts or [self.readout]))
+
+    def protocols(self) -> list[Protocol]:
+        options, protocol = self.robustness, self.protocol
+        scenes = options.scenes or [name for name in SCENES if name != "image" or protocol.image]
+        choices = product(scenes, options.lightnesses or [protocol.lightness], options.seeds or [protocol.seed])
+        updates = (dict(zip(("scene", "lightness", "seed"), each, strict=True)) for each in choices)
+        return list(dict.fromkeys(protocol.model_copy(update=update).in_effect() for update in updates))
+
+    def check(self) -> None:
+        scenes = {protocol.scene for protocol in self.protocols()}
+        if ("image" in scenes) != bool(self.protocol.image):
+            raise ProbeError("protocol.image, and image among robustness.scenes, each need the other.")
+        if self.protocol.references and self.robustness.lightnesses:
+            raise ProbeError("robustness.lightnesses cannot go with protocol.references, which have their own.")
+        if (count := len(self.protocols()) * len(self.readouts())) > MAX_VARIANTS:
+            raise ProbeError(f"The robustness lists make {count} variants; the limit is {MAX_VARIANTS}.")

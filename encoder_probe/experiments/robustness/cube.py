@@ -1,0 +1,127 @@
+"""The robustness cube: each encoder's IoU in each variant. docs/robustness.md describes its variables."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from encoder_probe.console import say
+from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment, spec_of
+from encoder_probe.experiments.thresholds.cube import cell_coordinates, protocol_of
+from encoder_probe.models.options import READOUTS
+from encoder_probe.stimuli.protocol import Protocol
+from encoder_probe.stimuli.scene_settings import SCENES
+from encoder_probe.store.cubes import column, encoder_cube, previous_cube, provenance_by_encoder, stable_order
+from encoder_probe.store.records import Record, recorded_labels
+from encoder_probe.store.result import Result
+from encoder_probe.store.study import Study
+
+CHOICES = ("scene", "lightness", "seed", "readout")
+_BY_VARIANT = {"solver": "", "precision": "", "precision_setting": "", "precision_error": np.nan, "device": ""}
+_IDENTITY = ("weights_sha256", "input_size")
+_FACTS = ("paradigm", "architecture", "training_data", "parameters")
+_BY_ENCODER = (*_IDENTITY, *_FACTS, "encoder_name", "weights", "metric", "revision", "versions")
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One encoder in one variant."""
+
+    label: str
+    folder: str
+    choices: dict[str, Any]
+    facts: dict[str, Any]
+    cells: dict[str, NDArray[Any]]  # iou, chance and ceiling
+
+    @property
+    def variant(self) -> str:
+        return f"{self.folder}+{self.choices['readout']}".removesuffix("+default")
+
+
+def _cells(cube: xr.Dataset) -> dict[str, NDArray[Any]]:
+    return {name: cube[name].values for name in ("iou", "chance", "ceiling")}
+
+
+def _measured(experiment: EncoderExperiment) -> Iterator[_Entry]:
+    if (cube := experiment.collect()) is None:
+        return
+    protocol = protocol_of(cube)
+    shown = {"scene": protocol.scene, "lightness": np.nan if protocol.references else protocol.lightness}
+    for label, row in provenance_by_encoder(cube).items():
+        spec = spec_of(row)
+        choices = shown | {"seed": protocol.seed, "readout": spec.readout or "default"}
+        cells = _cells(cube.sel(encoder=label))
+        yield _Entry(replace(spec, readout="").label, experiment.study.out.name, choices, row, cells)
+
+
+def _stored(cube: xr.Dataset) -> Iterator[_Entry]:
+    """So that a cube that was copied without its parts loses nothing."""
+    for label, row in provenance_by_encoder(cube).items():
+        for variant in cube.variant.values[cube.miou.sel(encoder=label).notnull().values]:
+            one = cube.sel(encoder=label, variant=variant)
+            choices, facts = ({key: one[key].item() for key in keys} for keys in (CHOICES, _BY_VARIANT))
+            yield _Entry(label, variant.removesuffix(f"+{choices['readout']}"), choices, row | facts, _cells(one))
+
+
+def _of_one_model(study: Study, entries: list[_Entry]) -> list[_Entry]:
+    """A row never mixes models: where they differ, that of the last command is kept."""
+    label = entries[0].label
+    asked = Record(study, label).read().get("parts") or []
+    latest = max(entries, key=lambda each: [each.folder, _part_label(each)] in asked)
+    same = [each for each in entries if all(each.facts[key] == latest.facts[key] for key in _IDENTITY)]
+    if left_out := sorted({each.variant for each in entries} - {each.variant for each in same}):
+        say(f"{label} had other weights or another input size in {', '.join(left_out)}. Left out.", error=True)
+    return same
+
+
+def _part_label(entry: _Entry) -> str:
+    return replace(spec_of(entry.facts), readout=entry.choices["readout"].removeprefix("default")).label
+
+
+def _place(entry: _Entry) -> tuple[Any, ...]:
+    scene, lightness, seed, readout = (entry.choices[key] for key in CHOICES)
+    return READOUTS.index(readout), seed, np.nan_to_num(lightness), list(SCENES).index(scene)
+
+
+def _variants(entries: list[_Entry]) -> list[_Entry]:
+    """An entry for each variant. A baseline has no readout, so it makes a variant only where no model does."""
+    models = [each for each in entries if each.facts["paradigm"] != "baseline"]
+    folders = {each.folder for each in models}
+    return sorted([*models, *(each for each in entries if each.folder not in folders)], key=_place)
+
+
+def build_cube(study: Study, experiments: Iterable[EncoderExperiment]) -> xr.Dataset | None:
+    previous = previous_cube(study.cube)
+    found: dict[str, dict[str, _Entry]] = {}
+    for entry in (*(_stored(previous) if previous else ()), *(x for each in experiments for x in _measured(each))):
+        found.setdefault(entry.label, {})[entry.variant] = entry
+    if not found:
+        return None
+    labels = stable_order(previous.encoder.values if previous else (), [*recorded_labels(study), *found])
+    rows = {label: _of_one_model(study, list(found[label].values())) for label in labels if label in found}
+    variants = {each.variant: each for each in _variants([each for row in rows.values() for each in row])}
+    variants = {name: variants[name] for name in stable_order(previous.variant.values if previous else (), variants)}
+
+    def entry_for(row: list[_Entry], variant: _Entry) -> _Entry | None:
+        key = "folder" if row[0].facts["paradigm"] == "baseline" else "variant"
+        return next((each for each in reversed(row) if getattr(each, key) == getattr(variant, key)), None)
+
+    table = [entry_for(row, variant) for row in rows.values() for variant in variants.values()]
+    protocol, shape = Protocol.parse(study.settings()), (len(rows), len(variants))
+    iou = np.stack([each.cells["iou"] if each else np.full(protocol.shape, np.nan) for each in table])
+    variables: dict[str, Any] = {
+        "iou": (("encoder", "variant", *protocol.axes), iou.reshape(shape + protocol.shape)),
+        "miou": (("encoder", "variant"), iou.reshape(*shape, -1).mean(axis=2)),
+    }
+    for name in ("chance", "ceiling"):
+        variables[name] = (("variant", *protocol.axes), np.stack([each.cells[name] for each in variants.values()]))
+    for name, blank in _BY_VARIANT.items():
+        values = column([each.facts[name] if each else blank for each in table])
+        variables[name] = (("encoder", "variant"), values.reshape(shape))
+    coords = {key: ("variant", column([each.choices[key] for each in variants.values()])) for key in CHOICES}
+    results = {label: Result({}, {key: row[-1].facts[key] for key in _BY_ENCODER}, {}) for label, row in rows.items()}
+    axes = {"variant": column(list(variants)), **cell_coordinates(protocol)}
+    return encoder_cube(variables, axes | coords, results, study.settings())

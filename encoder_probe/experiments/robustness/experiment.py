@@ -1,0 +1,136 @@
+"""`stage=robustness`. Each scene, lightness and seed is a threshold study of its own, in OUT/robustness/.
+
+A task is one encoder in all of them, so it keeps its GPU and its imported libraries.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from encoder_probe.errors import ModelChanged, NoUntrained, ProbeError, StopSweep
+from encoder_probe.experiments import open_experiment, part
+from encoder_probe.experiments.encoder_base import redo
+from encoder_probe.experiments.encoder_base.examples import keep_example
+from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
+from encoder_probe.experiments.robustness.config import RobustnessSettings
+from encoder_probe.experiments.thresholds.config import ThresholdSettings
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.stage.experiment import Experiment
+from encoder_probe.stage.monitor import Monitor, PartMonitor
+from encoder_probe.stimuli.protocol import Protocol
+from encoder_probe.store.records import Record
+from encoder_probe.store.result import RESULT, Result, array_hash
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def _thresholds(out: Path) -> EncoderExperiment:
+    return cast(EncoderExperiment, open_experiment(out, "thresholds"))
+
+
+def _folder_name(protocol: Protocol) -> str:
+    lightness = "" if protocol.references else f"-L{float(protocol.lightness)!r}".removesuffix(".0")
+    return f"{protocol.scene}{lightness}-seed{protocol.seed}"
+
+
+class RobustnessExperiment(Experiment):
+    settings: RobustnessSettings
+    model_key = row = "encoder"
+
+    @property
+    def folder(self) -> Path:
+        return self.study.out / "robustness"
+
+    def _configured(self, out: Path, protocol: Protocol) -> EncoderExperiment:
+        values = {key: getattr(self.settings, key) for key in ThresholdSettings.model_fields}
+        values |= {"stage": "thresholds", "out": out, "protocol": protocol}
+        return _thresholds(out).configure(ThresholdSettings.model_construct(**values))
+
+    def check(self) -> None:
+        self.settings.check()
+        self._studies = [self._configured(self.folder / _folder_name(each), each) for each in self.settings.protocols()]
+
+    def _parts(self, model: ModelSpec) -> list[tuple[EncoderExperiment, ModelSpec]]:
+        """A baseline has no readouts."""
+        readouts = ["default"] if model.is_baseline else self.settings.readouts()
+        specs = [replace(model, readout=readout.removeprefix("default")) for readout in readouts]
+        return [(study, spec) for study in self._studies for spec in specs]
+
+    def _record_parts(self, model: ModelSpec) -> None:
+        """So that status knows what was asked for."""
+        parts = [(each.study.out.name, spec.label) for each, spec in self._parts(model)]
+        Record(self.study, model.label).update(parts=parts)
+
+    def _pin(self) -> None:
+        for each in self._studies:
+            each.study.pin(each.shared)
+            each.study.pin_stimuli(each.stimuli_hash())
+            keep_example(self.study.out, each.settings.protocol)
+
+    def prepare(self) -> None:
+        self._pin()
+        if self.settings.redo:
+            rows = [(each.study, spec) for model in self.models for each, spec in self._parts(model)]
+            redo.mark_all(rows, self.settings)
+        for model in self.models:
+            for each, spec in self._parts(model):
+                self._reuse(each, spec)
+            self.is_done(model)  # a refusal must come before the record changes
+            self._record_parts(model)
+
+    def _reuse(self, variant: EncoderExperiment, model: ModelSpec) -> None:
+        """Copies what stage=thresholds has measured in this study with the same settings."""
+        main = _thresholds(self.study.out)
+        if self.settings.redo or variant.has_result(model.label) or not main.has_result(model.label):
+            return
+        with suppress(ProbeError):  # another protocol, solver or precision
+            main = self._configured(self.study.out, cast(Protocol, variant.settings.protocol))
+            if main.is_done(model) and (result := Result.read(main.study.file(model.label, RESULT))):
+                result.save(variant.study.file(model.label, RESULT))
+                Record(variant.study, model.label).update(state="ended")
+
+    def is_done(self, model: ModelSpec) -> bool:
+        return all([each.is_done(spec) for each, spec in self._parts(model)])  # noqa: C419 (any of them may refuse)
+
+    def run(self, model: ModelSpec, monitor: Monitor) -> None:
+        """A variant that fails, such as a readout that the model lacks, leaves the others to run."""
+        self._pin()
+        self._record_parts(model)
+        parts, faults = self._parts(model), {}
+        for place, (each, spec) in enumerate(parts):
+            self._reuse(each, spec)
+            if each.is_done(spec):
+                continue
+            try:
+                each.run(spec, PartMonitor(monitor, each.study.out.name, place, len(parts)))
+                Record(each.study, spec.label).update(state="ended")
+            except (StopSweep, ModelChanged):
+                raise
+            except NoUntrained as error:
+                if self.settings.weights:
+                    raise
+                monitor.note(f"left out. {error}")
+                Record(self.study, model.label).update(parts=[])
+                return
+            except ProbeError as error:
+                faults[str(error)] = error
+                Record(each.study, spec.label).update(state="failed", cause=str(error))
+        if faults:
+            raise ProbeError(" ".join(faults))
+
+    def has_result(self, label: str) -> bool:
+        parts = Record(self.study, label).read().get("parts")
+        return parts is not None and all(_thresholds(self.folder / name).has_result(each) for name, each in parts)
+
+    def stimuli_hash(self) -> str:
+        """Of the cells at the default lightness and seed. Each variant has a hash of its own, too."""
+        return array_hash(*part("thresholds", "cube").stimulus_arrays(self.study.settings()))
+
+    def variant_studies(self) -> Iterator[EncoderExperiment]:
+        return (each for each in map(_thresholds, sorted(self.folder.glob("*"))) if each.study.exists())
+
+    def collect(self) -> "xr.Dataset | None":
+        return part("robustness", "cube").build_cube(self.study, self.variant_studies())

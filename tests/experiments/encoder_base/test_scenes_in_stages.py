@@ -1,0 +1,59 @@
+"""The stages besides thresholds show their colours in the scene too."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import toy_encoders
+from PIL import Image
+
+from encoder_probe.store.cubes import open_cube
+
+TOYS = ["python:toy_encoders:centre_cielab", "baseline:cielab"]
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    (tmp_path / "pictures").mkdir()
+    for level in (0, 255):
+        Image.new("L", (8, 8), level).save(tmp_path / "pictures" / f"{level}.png")
+    return f"protocol.image={tmp_path / 'pictures'}"
+
+
+@pytest.mark.parametrize("stage", ["human", "confusions"])
+def test_the_colour_is_in_the_disc_and_a_pair_shares_its_picture(command, tmp_path, pictures, stage):
+    settings = (f"stage={stage}", "confusions.steps=4", "input_size=4", "device=cpu", "batch_size=512")
+    settings += (f"encoder={','.join(TOYS)},python:toy_encoders:smooth",)
+    assert command(*settings, f"out={tmp_path / 'flat'}").code == 0
+    assert command(*settings, "protocol.scene=image", pictures, f"out={tmp_path}", report=True).code == 0
+    flat, shown = (open_cube(folder / f"{stage}.zarr").length for folder in (tmp_path / "flat", tmp_path))
+    np.testing.assert_allclose(shown.sel(encoder=TOYS), flat.sel(encoder=TOYS), rtol=1e-5)
+    assert shown.sel(encoder="python:toy_encoders:smooth").max() < 1e-6 < flat[-1].median()  # it sees the corner
+    page = (tmp_path / "report" / "index.html").read_text()
+    assert "on a picture supplied for the study" in page
+    assert "protocol.scene=image" in page
+    assert "holds another protocol" in command(*settings, f"out={tmp_path}").text
+
+
+def test_the_last_layer_scores_as_the_threshold_stage_does_in_the_same_scene(command, tmp_path, pictures):
+    settings = ("encoder=python:toy_encoders:layered", *toy_encoders.SMALL, "solver=exact")
+    scores = {}
+    for scene, own in (("flat", ()), ("image", (pictures,))):
+        for stage in ("thresholds", "layers"):
+            assert (
+                command(*settings, f"stage={stage}", f"protocol.scene={scene}", *own, f"out={tmp_path / scene}").code
+                == 0
+            )
+        scores[scene] = open_cube(tmp_path / scene / "thresholds.zarr").iou.values
+        np.testing.assert_allclose(open_cube(tmp_path / scene / "layers.zarr").iou.values[:, -1], scores[scene])
+    assert (scores["flat"] != scores["image"]).any()
+
+
+@pytest.mark.parametrize("stage", ["human", "layers", "confusions"])
+def test_each_stage_reports_the_gain_from_training(command, tmp_path, stage):
+    settings = (f"stage={stage}", "encoder=python:toy_encoders:layered", *toy_encoders.SMALL, "confusions.steps=6")
+    settings += ("protocol.hues=[0,120,240]", "protocol.scene=disc", "batch_size=512", f"out={tmp_path}")
+    assert command(*settings).code == command(*settings, "weights=untrained:1", report=True).code == 0
+    table = pd.read_csv(tmp_path / "report" / "tables" / f"{stage}_training_gain.csv")
+    sign = -1 if stage == "human" else 1
+    np.testing.assert_allclose(table.gain, sign * (table.trained - table.untrained), atol=1e-4)
+    assert ((table.low < table.gain) & (table.gain < table.high)).all()
