@@ -13,7 +13,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/python -m encoder_probe +sweep=quick
+	$(BIN)/python -m encoder_probe +sweep=demo
 
 test: install
 	$(PYTEST) -m 'not slow'

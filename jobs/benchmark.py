@@ -18,11 +18,11 @@ from encoder_probe.stimuli.protocol import Protocol
 from jobs import check_roster
 from jobs.cached_embedder import DOWNLOADABLE
 from jobs.random_weights import saved_with_random_weights
-from jobs.speed import comparison, precision, profile, projection, scaling, start_up
+from jobs.speed import comparison, precision, profile, projection, scaling, scenes, start_up
 from jobs.speed.targets import Target, print_targets
 from jobs.speed.timings import Timer
 
-PARTS = ("comparison", "errors", "auto", "scaling", "start-up", "profile", "roster", "projection")
+PARTS = ("comparison", "scenes", "errors", "auto", "scaling", "start-up", "profile", "roster", "projection")
 
 
 def _positive(text: str) -> int:
@@ -80,6 +80,8 @@ def _measure(args: argparse.Namespace) -> list[Target]:
     targets = []
     if "comparison" in parts:
         targets += comparison.run(timer, specs, Protocol(), args.slow_cells, args.exact_cells)
+    if "scenes" in parts:
+        targets += scenes.run(timer, specs, scenes.UNTUNED, args.slow_cells)
     if "auto" in parts:
         targets += precision.speeds(timer, specs, Protocol(), args.auto_cells)
     if "scaling" in parts:

@@ -11,6 +11,8 @@ from encoder_probe.models.devices import choose_device
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.encoders.embedder import Colors, Embedder
 from encoder_probe.models.options import EncoderOptions
+from encoder_probe.stimuli.scenes import FLAT, Scene
+from encoder_probe.store.result import array_hash
 
 DOWNLOADABLE = (
     "timm:resnet18.a1_in1k",
@@ -24,11 +26,13 @@ DOWNLOADABLE = (
 class CachedEmbedder(Embedder):
     """Always fp32. The file is a run of float32 rows: a colour, then its embedding."""
 
-    def __init__(self, spec: str, folder: Path) -> None:
-        super().__init__(registry.load(registry.parse(spec), EncoderOptions()), choose_device("auto"), "fp32", None)
+    def __init__(self, spec: str, folder: Path, scene: Scene = FLAT) -> None:
+        encoder = registry.load(registry.parse(spec), EncoderOptions())
+        super().__init__(encoder, choose_device("auto"), "fp32", None, scene)
         self._width = 3 + super().embed(torch.zeros(1, 3, device=self.device)).shape[1]
         folder.mkdir(parents=True, exist_ok=True)
-        key = hashlib.sha256(f"{spec} {self.encoder.digest()}".encode()).hexdigest()[:16]
+        drawn = "" if scene.is_flat else array_hash(*scene.examples())
+        key = hashlib.sha256(f"{spec} {self.encoder.digest()}{drawn}".encode()).hexdigest()[:16]
         self._path = folder / f"{key}.f32"
         with self._path.open("ab") as file:  # drop the half row that a kill may leave
             file.truncate(file.tell() - file.tell() % (4 * self._width))

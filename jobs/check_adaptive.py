@@ -10,6 +10,7 @@ from encoder_probe.experiments.thresholds.field import Palette
 from encoder_probe.experiments.thresholds.scoring import iou
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
+from encoder_probe.stimuli.scenes import Scene
 from jobs.cached_embedder import DOWNLOADABLE, CachedEmbedder
 from jobs.solving import solve
 from jobs.speed.targets import CELL_TOLERANCE, MEAN_TOLERANCE
@@ -22,14 +23,17 @@ def main() -> int:
     parser.add_argument("--chromas", nargs="+", type=float, default=[5, 20, 60, 80])
     parser.add_argument("--lightness", type=float, default=50)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--scene", choices=("flat", "disc", "texture", "mondrian"), default="flat")
+    parser.add_argument("--space", choices=("ab", "lab"), default="ab")
     parser.add_argument("--cache", type=Path, default=Path("outputs/embeddings"))
     args = parser.parse_args()
-    stimuli = build_stimuli(Protocol(hues=args.hues, chromas=args.chromas, lightness=args.lightness, seed=args.seed))
+    protocol = Protocol.parse({key: value for key, value in vars(args).items() if key in Protocol.model_fields})
+    stimuli = build_stimuli(protocol)
 
     print("| encoder | cells | largest IoU error | mean absolute error | passes per cell |\n|---|---|---|---|---|")
     missed = False
     for spec in args.encoders:
-        embedder = CachedEmbedder(spec, args.cache)
+        embedder = CachedEmbedder(spec, args.cache, Scene(protocol))
         exact, adaptive = solve("exact", embedder, stimuli), solve("adaptive", embedder, stimuli)
         error = np.abs(iou(adaptive.distance, stimuli.inside) - iou(exact.distance, stimuli.inside))
         passes = Palette.of(stimuli).forward_passes(adaptive.measured).mean()

@@ -43,6 +43,16 @@ def plain(request: Request) -> Run:
     return _cell_by_cell(lambda srgb: plain_loop.distances(model, srgb))
 
 
+def plain_in_scene(request: Request) -> Run:
+    from encoder_probe.stimuli.protocol import Protocol
+    from encoder_probe.stimuli.scenes import Scene
+
+    model = _warm_model(request)
+    size = model.transform(plain_loop.patch(np.zeros(3, dtype=np.float32))).shape
+    gain, (background,) = (torch.tensor(x).float() for x in Scene(Protocol.parse(request["protocol"])).layers(size[1:]))
+    return _cell_by_cell(lambda srgb: plain_loop.distances_in_scene(model, srgb, gain, background))
+
+
 def thingsvision(request: Request) -> Run:
     from jobs.speed.peer import extractor_for
 
@@ -96,6 +106,23 @@ def bare_flat(request: Request) -> Run:
     return run
 
 
+def _clock_drawing(request: Request) -> list[float]:
+    """From now on the list gets the seconds of each batch that a scene draws. Waiting for them slows a GPU a little."""
+    from encoder_probe.models.devices import timed
+    from encoder_probe.stimuli.scenes import Scene
+
+    spent: list[float] = []
+    draw = Scene.__call__
+
+    def clocked(*arguments: Any) -> torch.Tensor:
+        images, seconds = timed(lambda: draw(*arguments), torch.device(request["device"]))
+        spent.append(seconds)
+        return images
+
+    Scene.__call__ = clocked  # type: ignore[method-assign,assignment]
+    return spent
+
+
 def ours(request: Request) -> Run:
     """Timed with all that the product does after loading: the stimuli, the weights' digest, the trials, the guard."""
     from encoder_probe.experiments.thresholds.field import Palette
@@ -106,6 +133,7 @@ def ours(request: Request) -> Run:
 
     encoder, settings = _our_encoder(request)
     settings = settings.model_copy(update={"solver": request["kind"].partition(",")[0]})
+    drawing = _clock_drawing(request) if request["protocol"]["scene"] != "flat" else []
 
     def run(_: NDArray[np.float32]) -> dict[str, Any]:
         stimuli = build_stimuli(Protocol.parse(request["protocol"])).take(request["cells"])
@@ -118,6 +146,7 @@ def ours(request: Request) -> Run:
             "distance": result.arrays["distance"],
             "passes": Palette.of(stimuli).forward_passes(result.arrays["measured"]).sum(),
             "guard": verdict and f"{result.provenance['precision']}: {verdict}",
+            "draw_seconds": sum(drawing),
             "check_seconds": measurement.guard.seconds if measurement.guard else 0,
         }
 
@@ -138,6 +167,7 @@ def ours_emulated(request: Request) -> Run:
 
 KINDS: dict[str, Callable[[Request], Run]] = {
     "plain loop": plain,
+    "plain loop in a scene": plain_in_scene,
     "thingsvision": thingsvision,
     "bare forward": bare,
     "bare forward, our way": bare_flat,

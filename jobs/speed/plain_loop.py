@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any, cast
 
 import numpy as np
@@ -18,6 +20,7 @@ BATCH_SIZE = 32
 class Model:
     module: Any
     transform: Callable[[Image.Image], Tensor]
+    normalise: Callable[[Tensor], Tensor]  # the transform's last step alone, for an image in float
     embed: Callable[[Any, Tensor], Tensor]
     device: str
     dtype: torch.dtype
@@ -32,7 +35,7 @@ def _load_timm(weights: str, architecture: str) -> tuple[Any, ...]:
 
     module = timm.create_model(architecture, pretrained=True, pretrained_cfg_overlay={"file": weights}, num_classes=0)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
-    return module, transform, lambda module, images: module(images)
+    return module, transform, transform.transforms[-1], lambda module, images: module(images)
 
 
 def _hf_embedding(module: Any, images: Tensor) -> Tensor:
@@ -47,16 +50,20 @@ def _load_hf(folder: str) -> tuple[Any, ...]:
     siglip = transformers.AutoConfig.from_pretrained(folder).model_type == "siglip"
     module = (transformers.SiglipVisionModel if siglip else transformers.AutoModel).from_pretrained(folder)
     processor = transformers.AutoImageProcessor.from_pretrained(folder)
-    return module, lambda image: processor(images=image, return_tensors="pt")["pixel_values"][0], _hf_embedding
+
+    def transform(image: object, **steps: bool) -> Tensor:
+        return processor(images=image, return_tensors="pt", **steps)["pixel_values"][0]
+
+    return module, transform, partial(transform, do_resize=False, do_center_crop=False, do_rescale=False), _hf_embedding
 
 
 def load(request: dict[str, Any]) -> Model:
     if request["architecture"]:
-        module, transform, embed = _load_timm(request["weights"], request["architecture"])
+        module, transform, normalise, embed = _load_timm(request["weights"], request["architecture"])
     else:
-        module, transform, embed = _load_hf(request["folder"])
+        module, transform, normalise, embed = _load_hf(request["folder"])
     dtype = torch.float16 if request["precision"] == "fp16" else torch.float32
-    return Model(module.eval().to(request["device"], dtype), transform, embed, request["device"], dtype)
+    return Model(module.eval().to(request["device"], dtype), transform, normalise, embed, request["device"], dtype)
 
 
 def patch(srgb: NDArray[np.float32]) -> Image.Image:
@@ -73,9 +80,20 @@ def batches(model: Model, srgb: NDArray[np.float32]) -> DataLoader[Any]:
 
 
 def from_the_first(embeddings: Tensor) -> NDArray[np.float32]:
-    return (1 - torch.cosine_similarity(embeddings[:1].float(), embeddings[1:].float())).cpu().numpy()
+    return (1 - torch.cosine_similarity(embeddings[:1].double(), embeddings[1:].double())).float().cpu().numpy()
 
 
 def distances(model: Model, srgb: NDArray[np.float32]) -> NDArray[np.float32]:
     """From the first of N×3 sRGB colours to each of the others."""
     return from_the_first(torch.cat([model(batch).clone() for batch in batches(model, srgb)]))
+
+
+def distances_in_scene(
+    model: Model, srgb: NDArray[np.float32], gain: Tensor, background: Tensor
+) -> NDArray[np.float32]:
+    """Each image is drawn by itself, in float, so these are the exact distances too."""
+    images = (model.normalise((background + gain * color[:, None, None]).clamp(0, 1)) for color in torch.tensor(srgb))
+    embeddings = []
+    while batch := list(islice(images, BATCH_SIZE)):
+        embeddings.append(model(torch.stack(batch)).clone())
+    return from_the_first(torch.cat(embeddings))

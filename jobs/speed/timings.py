@@ -39,6 +39,7 @@ class Timing:
     guard: str
     torch: str
     check_seconds: float = 0  # of `seconds`, in the guard's spot checks
+    draw_seconds: float = 0  # of `seconds`, in drawing a scene
 
     @property
     def seconds_per_cell(self) -> float:

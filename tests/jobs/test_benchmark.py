@@ -11,7 +11,7 @@ import transformers as tf
 from encoder_probe import probe
 from encoder_probe.stimuli.protocol import Protocol
 from jobs import benchmark
-from jobs.speed import comparison, plain_loop, precision, profile, projection
+from jobs.speed import comparison, contenders, plain_loop, precision, profile, projection, scenes
 from jobs.speed.timings import Timer, Timing, spread_cells, weights_of
 
 SMALL = {"hues": [40, 200], "chromas": [20], "samples": 40, "threshold": 5}
@@ -52,6 +52,27 @@ def test_a_timing_runs_in_its_own_process_and_resumes(tmp_path, capsys):
     assert timing.passes == cube.forward_passes.sum()
     assert timing.seconds == again.seconds
     assert capsys.readouterr().err.count("2 of 2 cells") == 1
+
+
+@pytest.mark.parametrize("kind", ["timm", "dinov2"])
+@pytest.mark.parametrize("scene", ["disc", "texture"])
+def test_the_plain_loop_in_a_scene_gives_our_exact_distances(tmp_path, kind, scene):
+    spec, request = saved(kind, tmp_path), {"precision": "fp32", "device": "cpu"}
+    cell = probe(spec, solver="exact", scene=scene, device="cpu", **SMALL).isel(encoder=0, chroma=0, hue=1)
+    run = contenders.plain_in_scene(weights_of(spec) | request | {"protocol": SMALL | {"scene": scene}})
+    theirs = run(np.vstack([cell.reference_srgb, cell.srgb])[None])["distance"][0]
+    np.testing.assert_allclose(theirs, cell.distance, rtol=1e-2)
+
+
+def test_the_scenes_targets_are_the_worst_encoders():
+    class Scripted:
+        def run(self, spec, kind, precision, protocol, count):
+            seconds, iou = (float(spec), 0.52) if kind == "adaptive" else (30, 0.5)
+            return Timing([0], seconds, 1, 0, 0, 0, np.array([iou]), "", "", draw_seconds=0.04)
+
+    targets = scenes.run(Scripted(), {"a": "1", "b": "3"}, scenes.UNTUNED, 1)
+    assert [each.figure for each in targets] == pytest.approx([10, 0.02, 4] * 2)
+    assert [each.met for each in targets] == [False, False, True] * 2
 
 
 def test_the_profile_names_the_operators(tmp_path, capsys):

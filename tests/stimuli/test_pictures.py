@@ -69,7 +69,7 @@ def test_a_colour_profile_is_applied(tmp_path, mode):
     image = Image.new("RGB", (4, 4), ORANGE).convert(mode, palette=Image.Palette.ADAPTIVE)
     image.save(tmp_path / "a.png", icc_profile=display_p3_profile())
     both = {"apply_cctf_decoding": True, "apply_cctf_encoding": True}
-    expected = 255 * colour.RGB_to_RGB(np.array(ORANGE) / 255, "Display P3", "sRGB", **both)
+    expected = 255 * colour.RGB_to_RGB(np.array(ORANGE) / 255, "Display P3", "sRGB", **both).clip(0, 1)
     assert np.abs(expected - ORANGE).max() > 10
     np.testing.assert_allclose(loaded(tmp_path)[0, 0], expected, atol=1.5)
 

@@ -12,7 +12,7 @@ from encoder_probe.color.difference import ciede2000
 from encoder_probe.color.spaces import Floats, srgb_to_lab
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.human.config import OWN_PAIRS_FILE
-from encoder_probe.experiments.human.scores import RANGES, SCORES, Jackknife
+from encoder_probe.experiments.human.scores import SCORES, Jackknife
 from encoder_probe.stimuli.pairs import COMBVD, all_pairs, colour_centres, shown_pairs
 from encoder_probe.stimuli.scene_settings import SceneSettings
 from encoder_probe.stimuli.scenes import hashed_layers
@@ -52,15 +52,15 @@ def jackknives(cube: xr.Dataset, dataset: str) -> dict[str, Jackknife]:
 
 
 def _with_scores(cube: xr.Dataset) -> xr.Dataset:
-    datasets, variables = cube.dataset.values, {}
+    datasets, encoders = cube.dataset.values, cube.encoder.size
     found = [jackknives(cube, dataset) for dataset in datasets]
+    variables: dict[str, Any] = {"centres": ("dataset", [_centres(cube, each)[1].max() + 1 for each in datasets])}
     for name in SCORES:
-        tests = [each[name].test() for each in found]
-        for suffix, key in (("", "difference"), ("_low", "low"), ("_high", "high")):
-            values = np.stack([test[key] for test in tests], axis=1).clip(*RANGES[name])
-            variables[f"{name}{suffix}"] = ("encoder", "dataset"), values[: cube.encoder.size]
-            variables[f"formula_{name}{suffix}"] = ("formula", "dataset"), values[cube.encoder.size :]
-    return cube.assign(variables, centres=("dataset", [_centres(cube, each)[1].max() + 1 for each in datasets]))
+        estimates = np.stack([(each[name].score, *each[name].interval(name)) for each in found], axis=-1)
+        for suffix, values in zip(("", "_low", "_high"), estimates, strict=True):
+            variables[f"{name}{suffix}"] = ("encoder", "dataset"), values[:encoders]
+            variables[f"formula_{name}{suffix}"] = ("formula", "dataset"), values[encoders:]
+    return cube.assign(variables)
 
 
 def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:

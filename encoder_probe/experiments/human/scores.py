@@ -30,7 +30,11 @@ def spearman(predicted: Floats, judged: Floats) -> Floats:
 
 
 SCORES: dict[str, Callable[[Floats, Floats], Floats]] = {"stress": stress, "spearman": spearman}
-RANGES = {"stress": (0, 100), "spearman": (-1, 1)}
+# To a scale on which the score is nearer to normal, and back. Intervals made there cover the truth more often.
+_SCALES: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]] = {
+    "stress": (lambda x: np.log(x + 1e-12), lambda x: np.exp(np.minimum(x, np.log(100)))),
+    "spearman": (lambda x: np.arctanh(x * (1 - 1e-12)), np.tanh),
+}
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,12 @@ class Jackknife:
     def test(self) -> dict[str, Floats]:
         units = self.without.shape[1]
         return t_test(self.score, np.sqrt((units - 1) * self.without.var(axis=1)), units)
+
+    def interval(self, name: str) -> tuple[Floats, Floats]:
+        """At 95%, for the score of this name."""
+        there, back = _SCALES[name]
+        test = Jackknife(there(self.score), there(self.without)).test()
+        return back(test["low"]), back(test["high"])
 
     def difference(self, first: NDArray[np.intp], second: NDArray[np.intp]) -> "Jackknife":
         """Between these rows and those, on the same centres."""

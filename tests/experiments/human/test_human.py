@@ -74,11 +74,11 @@ def test_intervals_cover_the_truth_when_a_centres_pairs_err_together(score):
     by_centre, by_pair, false_alarms = [], [], []
     for predicted, judged, centre in (draw(25) for _ in range(150)):
         found = Jackknife.of(score, predicted, judged, centre)
-        by_centre.append(found.test())
+        by_centre.append(found.interval(score))
         false_alarms.append(found.difference([0], [1]).test()["p"] < 0.05)
     for predicted, judged, centre in (draw(25) for _ in range(30)):
-        by_pair.append(Jackknife.of(score, predicted, judged, np.arange(len(centre))).test())
-    coverage = [np.mean([(t["low"] < truth) & (truth < t["high"]) for t in tests]) for tests in (by_centre, by_pair)]
+        by_pair.append(Jackknife.of(score, predicted, judged, np.arange(len(centre))).interval(score))
+    coverage = [np.mean([(low < truth) & (truth < high) for low, high in tests]) for tests in (by_centre, by_pair)]
     assert 0.9 < coverage[0] < 0.99
     assert coverage[1] < 0.8
     assert np.mean(false_alarms) < 0.09

@@ -39,8 +39,8 @@ def test_by_default_it_takes_four_scenes_and_untrained_twins(command, tmp_path):
     cube = xr.open_zarr(tmp_path / "robustness.zarr", chunks=None)
     assert cube.iou.dims == ("encoder", "variant", "chroma", "hue")
     assert cube.scene.values.tolist() == ["flat", "disc", "texture", "mondrian"]
-    assert cube.encoder.values.tolist() == [LAYERED, "baseline:cielab", f"{LAYERED}@untrained"]
-    assert np.ptp(cube.iou.values[1], axis=0).max() == 0
+    assert set(cube.encoder.values) == {LAYERED, "baseline:cielab", f"{LAYERED}@untrained"}
+    assert np.ptp(cube.iou.sel(encoder="baseline:cielab").values, axis=0).max() == 0
     np.testing.assert_allclose(cube.miou, cube.iou.mean(("chroma", "hue")))
 
 

@@ -1,0 +1,8 @@
+# @package _global_
+stage: robustness
+encoder: ["timm:resnet18.a1_in1k", "hf:facebook/dinov2-small", "baseline:cielab"]
+protocol:
+  chromas: [20]
+robustness:
+  scenes: [flat, disc]
+out: outputs/demo
