@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 from encoder_probe.color.difference import ciede2000
 from encoder_probe.color.spaces import D65, Floats, in_gamut, lab_to_srgb, srgb_to_lab, xyz_to_srgb
 from encoder_probe.errors import ProbeError
+from encoder_probe.stimuli.scene_settings import SceneSettings
+from encoder_probe.stimuli.scenes import with_picture
 from encoder_probe.tabular import NoSuchColumns, read_table
 
 COMBVD = {
@@ -115,6 +117,11 @@ def colour_centres(srgb: Floats) -> NDArray[np.intp]:
     while len(free := np.flatnonzero(centre < 0)):
         centre[free[ciede2000(middle[free[0]], middle[free]) <= _SAME_CENTRE]] = centre.max() + 1
     return centre
+
+
+def for_scene(srgb: Floats, scene: SceneSettings) -> NDArray[np.float32]:
+    """pair × 2 × 3 sRGB as a scene takes it. The pairs around one colour centre share a picture."""
+    return with_picture(srgb, colour_centres(srgb)[:, None] if scene.pictures > 1 else np.zeros(()), scene)
 
 
 def read_own_pairs(path: Path) -> list[list[float]]:

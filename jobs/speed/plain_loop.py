@@ -88,11 +88,9 @@ def distances(model: Model, srgb: NDArray[np.float32]) -> NDArray[np.float32]:
     return from_the_first(torch.cat([model(batch).clone() for batch in batches(model, srgb)]))
 
 
-def distances_in_scene(
-    model: Model, srgb: NDArray[np.float32], gain: Tensor, background: Tensor
-) -> NDArray[np.float32]:
+def distances_in_scene(model: Model, srgb: NDArray[np.float32], gain: Tensor, ground: Tensor) -> NDArray[np.float32]:
     """Each image is drawn by itself, in float, so these are the exact distances too."""
-    images = (model.normalise((background + gain * color[:, None, None]).clamp(0, 1)) for color in torch.tensor(srgb))
+    images = (model.normalise((ground + gain * color[:, None, None]).clamp(0, 1)) for color in torch.tensor(srgb))
     embeddings = []
     while batch := list(islice(images, BATCH_SIZE)):
         embeddings.append(model(torch.stack(batch)).clone())

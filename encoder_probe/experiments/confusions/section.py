@@ -80,6 +80,6 @@ def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
     pairs, scene = worst_pairs(cube.sel(encoder=list(table.encoder)), _PAIRS_SHOWN), SceneSettings.parse(stored)
     own = {f"confusions.{key}": stored[key] for key in ConfusionOptions.model_fields}
     shown = cube.srgb.values[np.random.default_rng(0).permutation(cube.sizes["color"])]
-    figures = {"confusions": plot_swatches(pairs), "scenes": plot_scenes(experiment.study.out, [(scene, shown)], 1)}
+    figures = {"confusions": plot_swatches(pairs), "scenes": plot_scenes(experiment.study.out, [(scene, shown)])}
     tables = {"confusions_summary": table, "confusions_worst_pairs": pairs, **gain_table(cube, partial(_gain, cube))}
     return Section(figures, tables, experiment.commands(cube, own | changed_settings(scene)))

@@ -17,12 +17,8 @@ _PICTURES_KEPT = 6
 
 
 def _file(out: Path, settings: SceneSettings) -> Path:
-    return (
-        out
-        / "parts"
-        / "pictures"
-        / f"{sha256(repr(settings.model_dump(include={'image', 'size', 'surround'})))[:16]}.png"
-    )
+    key = sha256(repr(settings.model_dump(include={"image", "size", "surround"})))
+    return out / "parts" / "pictures" / f"{key[:16]}.png"
 
 
 def keep_example(out: Path, settings: SceneSettings) -> None:
@@ -36,18 +32,18 @@ def keep_example(out: Path, settings: SceneSettings) -> None:
             file.write(png.getvalue())
 
 
-def examples(out: Path, settings: SceneSettings, colors: NDArray[Any], pictures: int) -> NDArray[Any]:
-    """N×H×W×3 sRGB in [0, 1]: the N×3 sRGB `colors` in the scene, on its first `pictures`. Empty if those are lost."""
+def examples(out: Path, settings: SceneSettings, colors: NDArray[Any], count: int) -> NDArray[Any]:
+    """Up to `count` × H × W × 3 sRGB in [0, 1], of `colors` as a scene takes them. None if the pictures are lost."""
     if settings.scene != "image":
         gain, backgrounds = Scene(settings).examples()
         backgrounds = np.moveaxis(backgrounds, 1, 3)
     elif (path := _file(out, settings)).exists():
-        gain, backgrounds = (
-            disc(settings, EXAMPLE_SIZE)[0],
-            np.asarray(Image.open(path)).reshape(-1, *EXAMPLE_SIZE, 3) / 255,
-        )
+        gain = disc(settings, EXAMPLE_SIZE)[0]
+        backgrounds = np.asarray(Image.open(path)).reshape(-1, *EXAMPLE_SIZE, 3) / 255
     else:
         return np.empty((0, *EXAMPLE_SIZE, 3))
-    return (
-        backgrounds[np.arange(len(colors)) % min(pictures, len(backgrounds))] + gain[..., None] * colors[:, None, None]
-    ).clip(0, 1)
+    picture = colors[:, 3].astype(int) if colors.shape[1] > 3 else np.zeros(len(colors), dtype=int)
+    kept = np.flatnonzero(picture < len(backgrounds))
+    kept = kept[np.argsort(picture[kept], kind="stable")]  # so that an even spread meets every picture
+    rows = kept[np.linspace(0, len(kept), min(count, len(kept)), endpoint=False).astype(int)]
+    return (backgrounds[picture[rows]] + gain[..., None] * colors[rows, None, None, :3]).clip(0, 1)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
@@ -15,12 +14,11 @@ from encoder_probe.stimuli.scene_settings import SceneSettings
 _SHOWN = 6
 
 
-def plot_scenes(out: Path, rows: Sequence[tuple[SceneSettings, NDArray[Any]]], pictures: int = _SHOWN) -> Figure:
-    """A row for each scene, with a few of its N×3 sRGB colours, on the first `pictures` by turns."""
+def plot_scenes(out: Path, rows: Sequence[tuple[SceneSettings, NDArray[Any]]]) -> Figure:
+    """A row for each scene, with a few of its colours, which are given as the scene takes them."""
     figure = new_figure(8.5, 0.15 + 1.35 * len(rows))
     for panels, (scene, colors) in zip(figure.subplots(len(rows), _SHOWN, squeeze=False), rows, strict=True):
-        some = colors[np.linspace(0, len(colors), min(_SHOWN, len(colors)), endpoint=False).astype(int)]
-        for axes, image in zip(panels, examples(out, scene, some, pictures), strict=False):
+        for axes, image in zip(panels, examples(out, scene, colors, _SHOWN), strict=False):
             axes.imshow(image, interpolation="none")
         for axes in panels:
             axes.set(xticks=[], yticks=[], frame_on=False)

@@ -6,8 +6,8 @@ from encoder_probe.experiments.encoder_base.pair_measurement import PairMeasurem
 from encoder_probe.experiments.human.config import OWN_PAIRS_FILE, HumanSettings
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder
-from encoder_probe.stimuli.pairs import all_pairs, colour_centres, shown_pairs
-from encoder_probe.stimuli.scenes import Scene, with_picture
+from encoder_probe.stimuli.pairs import all_pairs, for_scene, shown_pairs
+from encoder_probe.stimuli.scenes import Scene
 from encoder_probe.store.atomic import write_json
 from encoder_probe.store.result import Arrays
 
@@ -17,11 +17,9 @@ class HumanMeasurement(PairMeasurement):
 
     def __init__(self, spec: ModelSpec, encoder: Encoder, settings: HumanSettings) -> None:
         sets, scene = all_pairs(settings.human.pairs), settings.protocol
-        srgb = shown_pairs(sets).srgb
-        # The pairs around one colour centre share a picture.
-        shown = with_picture(srgb, colour_centres(srgb)[:, None] if scene.pictures > 1 else np.zeros(()), scene)
+        shown = for_scene(shown_pairs(sets).srgb, scene)
         # Luo and Rigg's colours sort last, which keeps the order of a checkpoint from before 0.4.
-        is_last = np.arange(2 * len(srgb)) >= 2 * (len(srgb) - sets["luo_rigg"].showable.sum())
+        is_last = np.arange(2 * len(shown)) >= 2 * (len(shown) - sets["luo_rigg"].showable.sum())
         rows = np.column_stack([is_last, shown.reshape(len(is_last), -1)])
         colors, ends = np.unique(rows, axis=0, return_inverse=True)
         super().__init__(spec, encoder, settings, Scene(scene), colors[:, 1:].copy(), ends.reshape(-1, 2))

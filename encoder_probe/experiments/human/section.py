@@ -17,6 +17,7 @@ from encoder_probe.experiments.human.scores import SCORES, Jackknife
 from encoder_probe.plotting import GREY, finish_figure, new_figure, paradigm_style, text
 from encoder_probe.stage.experiment import Section
 from encoder_probe.stats import comparison_table
+from encoder_probe.stimuli.pairs import for_scene
 from encoder_probe.stimuli.scene_settings import SceneSettings
 
 Jackknives = dict[tuple[str, str], Jackknife]  # by dataset and score
@@ -93,7 +94,7 @@ def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
     scene = SceneSettings.parse(cube.attrs["protocol"])
     figures = {
         "stress": plot_stress(cube),
-        "scenes": plot_scenes(experiment.study.out, [(scene, cube.srgb.values[:, 0])]),
+        "scenes": plot_scenes(experiment.study.out, [(scene, for_scene(cube.srgb.values, scene)[:, 0])]),
     }
     own = {"human.pairs": "YOUR_PAIRS.csv"} if cube.attrs["protocol"]["own_pairs"] else {}
     facts = {"unmeasured": cube.encoder.values[cube.length.isnull().any("pair")].tolist()}

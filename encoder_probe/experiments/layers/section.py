@@ -61,6 +61,6 @@ def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
         blocks = re.fullmatch(r"(\d+) blocks", layers := settings.pop("layers"))
         settings |= {"layers.count": blocks[1]} if blocks else {"layers.names": layers.split()}
     protocol = protocol_of(cube)
-    scenes = plot_scenes(experiment.study.out, [(protocol, build_stimuli(protocol).reference_srgb)])
+    scenes = plot_scenes(experiment.study.out, [(protocol, build_stimuli(protocol).for_scene()[0])])
     tables = {"layer_scores": layer_table(cube), **gain_table(cube, partial(_gains, cube))}
     return Section({"layers": plot_depth(cube), "scenes": scenes}, tables, commands, {"unit": unit_name(cube)})

@@ -12,7 +12,7 @@ from encoder_probe.experiments.robustness.cube import CHOICES
 from encoder_probe.experiments.thresholds.cube import by_unit
 from encoder_probe.stats import comparison_table, paired_t
 
-VERDICTS = ("holds", "vanishes", "reverses")
+VERDICTS = ("holds", "vanishes", "reverses", "incomplete")
 _NAMES = {"scene": "{}", "lightness": "L* {:g}", "seed": "seed {}", "readout": "{} readout"}
 
 
@@ -50,7 +50,8 @@ def claims(compared: pd.DataFrame) -> pd.DataFrame:
         if tests.differs.any():
             lead = int(signs[tests.differs.values].iloc[0])
             where = [list(signs.index[signs * lead == sign]) for sign in (1, 0, -1)]
-            verdict = "reverses" if where[2] else "vanishes" if where[1] else "holds"
+            unbroken = "incomplete" if signs.isna().any() else "holds"
+            verdict = "reverses" if where[2] else "vanishes" if where[1] else unbroken
             rows.append((*pair[::lead], verdict, *map("; ".join, (*where, signs.index[signs.isna()]))))
     columns = ["better", "worse", "verdict", "holds_in", "vanishes_in", "reverses_in", "not_measured_in"]
     table = pd.DataFrame(rows, columns=columns)

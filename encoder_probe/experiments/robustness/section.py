@@ -64,7 +64,7 @@ def section(experiment: RobustnessExperiment, cube: xr.Dataset) -> Section:
     scenes = [
         next((each for each in protocols if each.scene == name), None) for name in dict.fromkeys(cube.scene.values)
     ]
-    examples = [(each, build_stimuli(each).reference_srgb) for each in scenes if each]
+    examples = [(each, build_stimuli(each).for_scene()[0]) for each in scenes if each]
     commands, scores, cube = _commands(cube), summary(cube), analysis.with_short_names(cube)
     compared = analysis.comparisons(cube)
     tables = {

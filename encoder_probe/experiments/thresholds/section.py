@@ -15,7 +15,7 @@ from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, 
 from encoder_probe.experiments.thresholds.cube import as_grid, by_unit, color_space_iou, protocol_of, unit_name
 from encoder_probe.stage.experiment import Section
 from encoder_probe.stats import MIN_UNITS
-from encoder_probe.stimuli.cells import region_boundary, sampling_radius
+from encoder_probe.stimuli.cells import build_stimuli, region_boundary, sampling_radius
 from encoder_probe.store.study import slug
 
 TITLE = "Colour thresholds"
@@ -110,7 +110,7 @@ def protocol_settings(cube: xr.Dataset) -> dict[str, object]:
 
 def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
     commands = experiment.commands(cube, protocol_settings(cube))
-    cube = statistics.ranked(cube)
+    cube, protocol = statistics.ranked(cube), protocol_of(cube)
     tables = {
         "leaderboard": statistics.leaderboard(cube),
         "yardsticks": yardsticks(cube),
@@ -122,7 +122,7 @@ def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
     fields = {f"fields-{slug(label)}": label for label in statistics.models_first(cube).encoder.values[:_FIELD_FIGURES]}
     figures = {
         "ranking": score_figures.plot_ranking(cube),
-        "scenes": plot_scenes(experiment.study.out, [(protocol_of(cube), cube.reference_srgb.values.reshape(-1, 3))]),
+        "scenes": plot_scenes(experiment.study.out, [(protocol, build_stimuli(protocol).for_scene()[0])]),
         "by_hue": score_figures.plot_by_hue(cube),
         "heatmap": score_figures.plot_heatmap(cube),
         "by_group": score_figures.plot_by_group(cube),

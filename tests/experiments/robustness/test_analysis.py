@@ -32,7 +32,7 @@ def test_claims_hold_vanish_or_reverse_and_say_where():
     assert claims.loc["b", "c"].tolist() == ["holds", "flat; disc", "", "", ""]
     assert claims.loc["a", "b"].tolist() == ["reverses", "flat", "", "disc", ""]
     assert claims.loc["a", "c"].tolist() == ["vanishes", "flat", "disc", "", ""]
-    assert claims.loc["a", "d"].tolist() == ["holds", "flat", "", "", "disc"]
+    assert claims.loc["a", "d"].tolist() == ["incomplete", "flat", "", "", "disc"]
     assert len(claims) == 5  # c and d differ nowhere
 
 

@@ -62,7 +62,7 @@ def test_the_report_opens_with_the_claim_that_reverses_and_can_be_reproduced(com
     assert command(*TWO_SCENES, f"encoder={CORNER},{STRETCHED}", f"out={tmp_path}", report=True).code == 0
     page = browse(tmp_path)
     answer = " ".join(page.inner_text("#robustness-answer").split())
-    assert "in every variant measured: 0 of 1" in answer
+    assert "in every variant: 0 of 1" in answer
     assert f"{CORNER} beats {STRETCHED} in flat. It reverses in disc." in answer
     (line,) = (each for each in page.inner_text("body").splitlines() if "stage=robustness" in each)
     assert command(*shlex.split(line)[3:], "device=cpu", f"out={tmp_path / 'again'}").code == 0
