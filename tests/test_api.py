@@ -18,6 +18,7 @@ def test_the_cube_has_its_promised_variables(cielab):
     assert {name: variable.dims for name, variable in cielab.data_vars.items()} == {
         **dict.fromkeys(("iou", "forward_passes", "centred", "chord_error"), ("encoder", *cell)),
         **dict.fromkeys(("miou", "miou_in_gamut", "precision_setting", "precision_error"), ("encoder",)),
+        **dict.fromkeys(("encoder_name", "weights"), ("encoder",)),
         **dict.fromkeys(("distance", "measured"), ("encoder", *sample)),
         **dict.fromkeys(("lab", "srgb"), (*sample, "channel")),
         **dict.fromkeys(("reference_lab", "reference_srgb"), (*cell, "channel")),

@@ -83,7 +83,7 @@ def test_any_value_of_any_setting_is_parsed_or_refused_by_its_key(stage):
                 settings.parse({group: {name: value}} if group else {name: value})
             except ProbeError as error:
                 refused += 1
-                assert name in str(error) or (name, "Cannot read" in str(error)) == ("pairs", True), (key, value)
+                assert name in str(error) or f"Cannot read {value}" in str(error), (key, value)
     assert refused > 7 * len(settings.dotted_fields())
 
 

@@ -35,7 +35,7 @@ def test_sixty_encoders_make_a_small_page_with_its_exports(built, cube):
     folder = built / "report"
     assert (folder / "index.html").stat().st_size < 25e6
     for suffix, magic in (("png", b"\x89PNG"), ("pdf", b"%PDF")):
-        assert [path.read_bytes()[:4] for path in folder.glob(f"figures/*.{suffix}")] == [magic] * 7
+        assert [path.read_bytes()[:4] for path in folder.glob(f"figures/*.{suffix}")] == [magic] * 8
     exported = pd.read_csv(folder / "tables" / "leaderboard.csv", index_col="encoder").miou
     np.testing.assert_allclose(exported[cube.encoder.values], cube.miou)
 

@@ -40,9 +40,9 @@ def test_a_setting_that_the_study_lacks_takes_its_default(run, tmp_path):
 
 
 def test_a_setting_from_a_newer_release_is_not_passed_over(run, tmp_path):
-    change_protocol(tmp_path, lambda protocol: protocol.update(space="lab"))
-    assert "space is lab there" in run().text
-    assert "space is an unknown setting" in run("stage=collect").text
+    change_protocol(tmp_path, lambda protocol: protocol.update(flicker="fast"))
+    assert "flicker is fast there" in run().text
+    assert "flicker is an unknown setting" in run("stage=collect").text
 
 
 def test_rows_with_different_fields_make_one_cube_and_a_missing_row_setting_is_its_default(run, tmp_path, monkeypatch):
@@ -70,11 +70,11 @@ def test_other_stimuli_are_never_matched_with_stored_distances(run, tmp_path, mo
         shutil.rmtree(tmp_path / "parts")
     shown = cells.shown_srgb
     monkeypatch.setattr(cells, "shown_srgb", lambda lab, protocol: shown(lab + 0.01, protocol))
-    cells.build_stimuli.cache_clear()
+    cells._draw.cache_clear()
     try:
         for settings in (("stage=collect",), ("array_task=0",), ()):
             outcome = run(*settings, encoder=OTHER)
             assert (outcome.code, "stimuli of stage=thresholds are not those" in outcome.text) == (2, True)
     finally:
-        cells.build_stimuli.cache_clear()
+        cells._draw.cache_clear()
     assert open_cube(tmp_path / "thresholds.zarr").identical(before)

@@ -51,7 +51,11 @@ def jackknives(cube: xr.Dataset, dataset: str) -> dict[str, Jackknife]:
     return {name: Jackknife.of(name, lengths[:, own], cube.judged.values[own], centre) for name in SCORES}
 
 
-def _with_scores(cube: xr.Dataset) -> xr.Dataset:
+def with_scores(cube: xr.Dataset) -> xr.Dataset:
+    """With intervals. A cube from before 0.4 has none, and lacks the formulas' lengths."""
+    if "formula_length" not in cube:
+        lengths = _formulas(cube.srgb.values.astype(float))
+        cube = cube.assign(formula_length=(("formula", "pair"), [lengths[name] for name in cube.formula.values]))
     datasets, encoders = cube.dataset.values, cube.encoder.size
     found = [jackknives(cube, dataset) for dataset in datasets]
     variables: dict[str, Any] = {"centres": ("dataset", [_centres(cube, each)[1].max() + 1 for each in datasets])}
@@ -82,4 +86,4 @@ def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:
         "srgb": (("pair", "end", "channel"), shown.srgb.astype(np.float32)),
     }
     coords = {"dataset": column(datasets), "formula": column(list(formulas)), "source": ("pair", source)}
-    return _with_scores(encoder_cube(variables, coords, results, settings))
+    return with_scores(encoder_cube(variables, coords, results, settings))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from encoder_probe.experiments.encoder_base.controls import gain_table
 from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
 from encoder_probe.experiments.encoder_base.scene_figure import changed_settings, plot_scenes
-from encoder_probe.experiments.human.cube import jackknives
+from encoder_probe.experiments.human.cube import jackknives, with_scores
 from encoder_probe.experiments.human.scores import SCORES, Jackknife
 from encoder_probe.plotting import GREY, finish_figure, new_figure, paradigm_style, text
 from encoder_probe.stage.experiment import Section
@@ -84,6 +84,7 @@ def _gains(cube: xr.Dataset, found: Jackknives, *labels: str) -> Iterator[dict[s
 
 
 def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
+    cube = cube if "centres" in cube else with_scores(cube)
     found = {(name, score): each for name in cube.dataset.values for score, each in jackknives(cube, name).items()}
     tables = {score: score_table(cube, score) for score in SCORES} | {
         "intervals": _intervals(cube),

@@ -22,10 +22,10 @@ class Normalisation(nn.Module):
     matrix: Tensor
     offset: Tensor
 
-    def __init__(self, size: Sequence[int], matrix: Tensor, offset: Tensor) -> None:
+    def __init__(self, size: Sequence[int], matrix: Tensor, offset: Tensor, *, is_diagonal: bool = False) -> None:
         super().__init__()
         self.size = (int(size[0]), int(size[1]))
-        self._is_diagonal = torch.equal(matrix, matrix.diagonal().diag())
+        self._is_diagonal = is_diagonal
         self.register_buffer("matrix", matrix.double())
         self.register_buffer("offset", offset.double())
 
@@ -34,7 +34,7 @@ class Normalisation(nn.Module):
         cls, size: Sequence[int], mean: Sequence[float] = (0, 0, 0), std: Sequence[float] = (1, 1, 1)
     ) -> "Normalisation":
         scale = 1 / torch.tensor(std, dtype=torch.float64)
-        return cls(size, torch.diag(scale), -scale * torch.tensor(mean, dtype=torch.float64))
+        return cls(size, torch.diag(scale), -scale * torch.tensor(mean, dtype=torch.float64), is_diagonal=True)
 
     def _pixels(self, srgb: Tensor) -> Tensor:
         # float64 is out of autocast's and TF32's reach.

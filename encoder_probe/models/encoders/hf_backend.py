@@ -32,7 +32,8 @@ def _normalisation(processor: Any, config: Any) -> Normalisation:
     pixels = processor(images=patches, return_tensors="pt")["pixel_values"].double()
     if pixels.ndim == 4 and pixels.shape[:2] == (len(colors), 3):
         corner = pixels[:, :, 0, 0]
-        normalise = Normalisation(pixels.shape[2:], corner[1:4] - corner[0], corner[0])
+        matrix = corner[1:4] - corner[0]
+        normalise = Normalisation(pixels.shape[2:], matrix, corner[0], is_diagonal=matrix.equal(matrix.diag().diag()))
         if torch.allclose(normalise(fill(torch.from_numpy(colors / 255), normalise.size)).double(), pixels, atol=1e-4):
             return normalise
     raise ProbeError(

@@ -11,13 +11,14 @@ from toy_encoders import SMALL, Fragile
 
 from encoder_probe import ProbeError, probe
 from encoder_probe.experiments.encoder_base import guarded
-from encoder_probe.experiments.human.measure import HumanMeasurement
+from encoder_probe.experiments.human import measure
+from encoder_probe.experiments.human.config import HumanSettings
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models import devices
 from encoder_probe.models.encoders import guard, precision_trial, python_backend, timm_backend
 from encoder_probe.models.encoders.centring import Centring
 from encoder_probe.models.encoders.embedder import Embedder
-from encoder_probe.models.options import EncoderOptions
+from encoder_probe.stimuli.pairs import Pairs
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.result import Result
 from jobs.half_kernels import HalfKernels
@@ -188,32 +189,40 @@ def test_on_a_gpu_auto_times_a_long_batch_and_keeps_flat_maps_only_where_they_pa
     assert (embedder.precision, encoder.flat_maps) == ("fp16", flat)
 
 
-def test_a_pair_that_is_short_and_far_from_its_anchor_keeps_its_length():
+def pair_measurement(monkeypatch, colors, last=0, **settings):
+    """Of these pairs alone. The `last` stand for Luo and Rigg's."""
+    sets = [Pairs(part, np.ones(len(part))) for part in np.split(colors, [len(colors) - last])]
+    monkeypatch.setattr(measure, "all_pairs", lambda own: dict(zip(("own", "luo_rigg"), sets, strict=True)))
+    return measure.HumanMeasurement(TOY, python_backend.adapt(Fragile(), 2), HumanSettings(device="cpu", **settings))
+
+
+def test_a_pair_that_is_short_and_far_from_its_anchor_keeps_its_length(monkeypatch):
     colors = np.random.default_rng(0).uniform(0.3, 0.7, (40, 2, 3))
     colors[17] = [[0.3, 0.3, 0.3], [0.3, 0.3, 0.301]]
     lengths = {}
     for name in ("fp32", "fp16"):
-        pairs = HumanMeasurement(
-            TOY, python_backend.adapt(Fragile(), 2), EncoderOptions(device="cpu", precision=name), colors
-        )
+        pairs = pair_measurement(monkeypatch, colors, precision=name)
         list(pairs.run())
         lengths[pairs.provenance["precision"]] = pairs.result().arrays["length"]
     np.testing.assert_allclose(lengths["fp16"], lengths["fp32"], rtol=2e-3)
 
 
-def test_a_checkpoint_of_pairs_from_0_2_goes_on():
-    def start():
-        colors = np.random.default_rng(0).random((20, 2, 3))
-        return HumanMeasurement(
-            TOY, python_backend.adapt(Fragile(), 2), EncoderOptions(device="cpu", batch_size=8), colors
-        )
-
-    whole, resumed = start(), start()
-    list(whole.run())
-    embeddings = whole.progress_arrays()["embeddings"]
-    assert resumed.resume(Result({"embeddings": embeddings[:16]}, whole.provenance, {}))
-    assert len(list(resumed.run())) == 3
+def test_a_checkpoint_of_pairs_from_0_2_goes_on_with_the_pairs_that_came_later(monkeypatch):
+    colors = np.random.default_rng(0).random((24, 2, 3))
+    then = pair_measurement(monkeypatch, colors[:20], batch_size=8)
+    whole, resumed = (pair_measurement(monkeypatch, colors, last=4, batch_size=8) for _ in range(2))
+    list(then.run()), list(whole.run())
+    assert resumed.resume(Result({"embeddings": then.progress_arrays()["embeddings"][:16]}, then.provenance, {}))
+    assert len(list(resumed.run())) == 4
     np.testing.assert_array_equal(resumed.result().arrays["length"], whole.result().arrays["length"])
+
+
+def test_a_checkpoint_in_half_precision_with_other_cells_starts_again(monkeypatch):
+    colors = np.random.default_rng(0).random((200, 2, 3))
+    then = pair_measurement(monkeypatch, colors[:90], precision="fp16")
+    next(then.run())
+    assert pair_measurement(monkeypatch, colors[:90], precision="fp16").resume(then.checkpoint())
+    assert not pair_measurement(monkeypatch, colors, last=110, precision="fp16").resume(then.checkpoint())
 
 
 def test_auto_tries_nothing_on_a_device_without_half_instructions(monkeypatch):
