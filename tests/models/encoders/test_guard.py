@@ -252,8 +252,8 @@ def test_every_stage_is_centred_redoes_what_fails_and_resumes(command, tmp_path,
             if sum(map(len, model.batches)) >= stop_after:
                 raise KeyboardInterrupt
 
-        # A lattice's chords are long, and need a larger fault. It takes in a third of the pairs of two cells.
-        model = Fragile(lambda c: (c[:, 0] > 0.8) & (c[:, 1] < 0.2), 200) if stage == "confusions" else Fragile(red)
+        # A lattice's chords are long, and need a larger fault. It takes in most pairs of two cells.
+        model = Fragile(lambda c: (c[:, 0] > 0.6) & (c[:, 1] < 0.4), 200) if stage == "confusions" else Fragile(red)
         model.register_forward_pre_hook(watch)
         monkeypatch.setattr(toy_encoders, "smooth", lambda: model)
         settings = (f"stage={stage}", "encoder=python:toy_encoders:smooth", *SMALL, *extra, "batch_size=16")
