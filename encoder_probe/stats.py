@@ -40,33 +40,23 @@ def comparison_table(first: ArrayLike, second: ArrayLike, test: dict[str, NDArra
     return table.assign(p_holm=p, differs=p < ALPHA)
 
 
-def _clustered(values: pd.Series, groups: pd.Series) -> tuple[float, float, int]:
-    """The mean, its variance with groups as the units, and the number of groups."""
-    mean = float(values.mean())
-    residuals = (values - mean).groupby(groups).sum()
-    count = len(residuals)
-    return mean, count / max(count - 1, 1) * float((residuals**2).sum()) / len(values) ** 2, count
-
-
 def accuracy_interval(correct: pd.Series, groups: pd.Series) -> tuple[float, float]:
-    """Wilson's 95% interval on the effective sample size, with Student's t for the number of groups.
+    """Wilson's 95% interval, with each group as one observation. Uneven groups count as Kish's effective number.
 
-    Unlike a bootstrap, it does not shrink to a point when every answer is right. One group gives NaN.
+    The size does not depend on the answers, so one more right answer never lowers a bound. One group gives NaN.
     """
-    share, variance, count = _clustered(correct, groups)
-    if count < 2:
+    if len(sizes := groups.value_counts()) < 2:
         return np.nan, np.nan
-    if share in (0, 1):  # nothing shows how alike a group's answers are, so each group counts once
-        size, alpha = float(count), 0.05
-    else:
-        size = min(len(correct), share * (1 - share) / max(variance, 1e-12))
-        alpha = 2 * stats.norm.sf(stats.t.ppf(0.975, count - 1))
-    return tuple(np.round(proportion_confint(share * size, size, alpha, "wilson"), 12).clip(0, 1))
+    size = sizes.sum() ** 2 / (sizes**2).sum()
+    return tuple(np.round(proportion_confint(correct.mean() * size, size, ALPHA, "wilson"), 12).clip(0, 1))
 
 
 def change_interval(changes: pd.Series, groups: pd.Series) -> tuple[float, float]:
     """A 95% t-interval for the mean of paired differences; NaN where the groups show no spread."""
-    mean, variance, count = _clustered(changes, groups)
+    mean = float(changes.mean())
+    residuals = (changes - mean).groupby(groups).sum()
+    count = len(residuals)
+    variance = count / max(count - 1, 1) * float((residuals**2).sum()) / len(changes) ** 2
     if count < 2 or variance < 1e-20:
         return np.nan, np.nan
     return tuple(np.clip(stats.t.interval(0.95, count - 1, mean, np.sqrt(variance)), -1, 1))

@@ -9,7 +9,7 @@ from encoder_probe.stats import accuracy_interval, change_interval
 def test_independent_questions_give_wilsons_interval():
     correct = pd.Series([1.0] * 300 + [0.0] * 100)
     expected = stats.binomtest(300, 400).proportion_ci(method="wilson")
-    assert accuracy_interval(correct, pd.Series(range(400))) == pytest.approx(expected, abs=5e-4)
+    assert accuracy_interval(correct, pd.Series(range(400))) == pytest.approx(expected, abs=1e-9)
 
 
 def test_copies_of_a_question_add_no_certainty():
@@ -22,6 +22,14 @@ def test_a_perfect_score_is_uncertain_and_one_group_gives_no_interval():
     perfect = pd.Series([1.0] * 16)
     assert accuracy_interval(perfect, pd.Series(range(16)) // 4) == pytest.approx((4 / (4 + 1.96**2), 1), abs=1e-4)
     assert np.isnan(accuracy_interval(perfect, perfect)).all()
+
+
+@pytest.mark.parametrize("sizes", [[4] * 16, [1] * 64, [1, 2, 30, 3, 8]])
+def test_one_more_right_answer_never_lowers_a_bound(sizes):
+    groups = pd.Series(np.arange(len(sizes)).repeat(sizes))
+    for order in (np.arange(len(groups)), np.random.default_rng(0).permutation(len(groups))):
+        bounds = [accuracy_interval(pd.Series(1.0 * (order < right)), groups) for right in range(len(groups) + 1)]
+        assert (np.diff(bounds, axis=0) > 0).all()
 
 
 def test_a_change_is_a_t_interval_over_groups():
