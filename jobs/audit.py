@@ -22,7 +22,7 @@ from encoder_probe.models.encoders import registry
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import open_cube
-from encoder_probe.tabular import read_table
+from encoder_probe.tabular.table import Table
 from jobs.cached_embedder import DOWNLOADABLE, CachedEmbedder
 from jobs.markdown import print_table
 from jobs.solving import solve
@@ -78,7 +78,8 @@ def effects(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def read_published(path: Path) -> xr.DataArray:
-    table = read_table(path, text=["model"], numbers=["chroma", "hue_deg", "iou"])
+    found = Table(path, ["model", "chroma", "hue_deg", "iou"])
+    table = found.numbers("chroma", "hue_deg", "iou").assign(model=found.text("model"))
     return table.groupby(["chroma", "hue_deg"]).iou.mean().to_xarray().rename(hue_deg="hue")
 
 

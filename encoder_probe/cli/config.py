@@ -18,6 +18,13 @@ from encoder_probe.errors import ProbeError, check_keys, did_you_mean
 from encoder_probe.runner.cluster import Launcher
 
 _MODEL_KEYS = ("encoder", "vlm")
+# Hydra would read 1.10 and 2025_12_25 as numbers.
+_TEXT_KEYS = re.compile(
+    r"out|layers\.names|protocol\.(image|references)|human\.pairs|colorbench\.manifest|plates\.(sheet|ratings|benchmarks)"
+    r"|(api|judge)\.key_env|hydra\.launcher\.(name|partition|account|qos|comment|constraint|exclude)"
+)
+# A whole item of a list or a sweep, outside quotes, calls and interpolations.
+_WORD = re.compile(r"""'.*?'|".*?"|\(.*\)|\{.*?\}|(?<![^\[,]) *(?!null *(?:[],]|$))([\w.+-]+) *(?![^],])""")
 _LAUNCHERS = {"BasicLauncher": "", "SlurmLauncher": "slurm", "LocalLauncher": "local"}
 
 
@@ -86,9 +93,17 @@ def _check_against_defaults(given: Mapping[str, Any]) -> None:
             check_keys(f"{group} setting", values, known[group])
 
 
+def _as_typed(override: str) -> str:
+    """Quotes each bare word in the value of a key that takes text. `null` keeps its meaning."""
+    key, equals, value = override.partition("=")
+    if not _TEXT_KEYS.fullmatch(key.lstrip("+")):
+        return override
+    return key + equals + _WORD.sub(lambda found: f"'{found[1]}'" if found[1] else found[0], value)
+
+
 def compose_variants(overrides: list[str]) -> list[DictConfig]:
     """One config for each combination of comma-separated values. Models stay together, as a list."""
-    choices = []
+    choices, overrides = [], list(map(_as_typed, overrides))
     for text, override in zip(overrides, OverridesParser.create().parse_overrides(overrides), strict=True):
         key = override.get_key_element()
         if not override.is_discrete_sweep():

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from encoder_probe.console import show
 from encoder_probe.plotting import data_uri
 from encoder_probe.store.atomic import replacing
-from encoder_probe.tabular import to_csv
+from encoder_probe.tabular.writing import to_csv
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -52,5 +52,5 @@ def export_figure(folder: Path, name: str, figure: Figure) -> dict[str, str]:
 
 def export_table(folder: Path, name: str, frame: pd.DataFrame) -> dict[str, object]:
     write(folder / f"tables/{name}.csv", to_csv(frame).encode())
-    write(folder / f"tables/{name}.tex", to_latex(frame).encode())
+    write(folder / f"tables/{name}.tex", to_latex(frame).encode(errors="replace"))
     return {"name": name, "frame": frame}

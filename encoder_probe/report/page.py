@@ -12,9 +12,10 @@ from encoder_probe.experiments import experiments_in, part
 from encoder_probe.report.commands import command_line
 from encoder_probe.report.exports import export_figure, export_table, write
 from encoder_probe.stage.experiment import Experiment
-from encoder_probe.store.atomic import clear_scratch
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.locks import locked
+from encoder_probe.store.ownership import check_report, check_writable
+from encoder_probe.store.scratch import clear_scratch
 
 _FILES = resources.files("encoder_probe")
 _IN_SEVERAL_SECTIONS = ("scenes", "training_gain")
@@ -54,6 +55,8 @@ def _section(experiment: Experiment, folder: Path) -> dict[str, Any]:
 
 def build_report(out: Path) -> Path:
     folder = out / "report"
+    check_report(folder)
+    check_writable(folder)
     folder.mkdir(exist_ok=True)
     templates = jinja2.Environment(
         loader=jinja2.FunctionLoader(_asset), autoescape=True, undefined=jinja2.StrictUndefined
@@ -61,10 +64,10 @@ def build_report(out: Path) -> Path:
     templates.filters["show"] = show
     with locked(folder / ".lock"):
         for each in (folder, folder / "figures", folder / "tables"):
-            clear_scratch(each, "")
+            clear_scratch(each)
         sections = [_section(each, folder) for each in experiments_in(out) if each.study.cube.exists()]
         page = templates.get_template("report/assets/page.html").render(
             study=out.resolve().name, sections=sections, asset=_asset
         )
-        write(folder / "index.html", page.encode())
+        write(folder / "index.html", page.encode(errors="replace"))
     return folder / "index.html"

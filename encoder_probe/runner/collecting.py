@@ -14,19 +14,29 @@ def print_statuses(statuses: Mapping[str, Status], *, error: bool = False) -> No
         say(f"  {status.state:8} {label}" + (f": {status.detail}" if status.detail else ""), error=error)
 
 
+def _done(experiment: Experiment) -> set[str]:
+    return {label for label, each in experiment.statuses().items() if each.state == "done"}
+
+
 def collect(experiment: Experiment) -> bool:
     """False where there was nothing to collect."""
     from encoder_probe.store.cubes import write_cube
 
     study = experiment.study
+    study.check_writable()
     study.parts.mkdir(parents=True, exist_ok=True)
     with locked(study.parts / "cube.lock"):
-        if (cube := experiment.collect()) is not None:
-            cube.attrs["stimuli_sha256"] = experiment.stimuli_hash()
-            study.pin_stimuli(cube.attrs["stimuli_sha256"])
-            write_cube(cube, study.cube)
-            print_frame(part(study.stage, "section").summary(cube))
-            say(f"Cube: {study.cube}")
+        # Without locks, this cube may have replaced a later one, so it goes on until no model has finished meanwhile.
+        collected, cube = None, None
+        while (done := _done(experiment)) != collected:
+            collected, cube = done, experiment.collect()
+            if cube is not None:
+                cube.attrs["stimuli_sha256"] = experiment.stimuli_hash()
+                study.pin_stimuli(cube.attrs["stimuli_sha256"])
+                write_cube(cube, study.cube)
+    if cube is not None:
+        print_frame(part(study.stage, "section").summary(cube))
+        say(f"Cube: {study.cube}")
     if unfinished := {label: each for label, each in experiment.statuses().items() if each.state != "done"}:
         say(f"Not finished in {study.out} ({study.stage}):", error=True)
         print_statuses(unfinished, error=True)

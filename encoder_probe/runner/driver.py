@@ -13,6 +13,7 @@ from encoder_probe.runner.local import LocalPool
 from encoder_probe.runner.task import Task
 from encoder_probe.stage.config import StageSettings
 from encoder_probe.stage.experiment import Experiment
+from encoder_probe.store.ownership import check_report
 from encoder_probe.store.study import Study
 
 
@@ -76,6 +77,8 @@ def run_sweep(
 
     if launcher:
         launcher.check()
+    for experiment in experiments:
+        check_report(experiment.study.out / "report")  # now, and not after hours of measuring
     for experiment in experiments:
         experiment.study.pin(experiment.shared)
         experiment.prepare()

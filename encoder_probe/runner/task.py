@@ -12,9 +12,9 @@ from encoder_probe.errors import ModelChanged, ProbeError, StopSweep, describe
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.stage.experiment import Experiment
 from encoder_probe.stage.monitor import Monitor
-from encoder_probe.store.atomic import clear_scratch
 from encoder_probe.store.locks import locked
 from encoder_probe.store.records import Record, Status
+from encoder_probe.store.scratch import clear_scratch
 from encoder_probe.store.study import slug
 
 

@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from encoder_probe.color.difference import ciede2000
-from encoder_probe.color.spaces import D65, Floats, in_gamut, lab_to_srgb, srgb_to_lab, xyz_to_srgb
+from encoder_probe.color.spaces import D65, Floats, in_gamut, srgb_to_lab, xyz_to_srgb
 from encoder_probe.errors import ProbeError
+from encoder_probe.stimuli.color_columns import layouts, read_colors
 from encoder_probe.stimuli.scene_settings import SceneSettings
 from encoder_probe.stimuli.scenes import with_picture
-from encoder_probe.tabular import NoSuchColumns, read_table
+from encoder_probe.tabular.table import Table
 
 COMBVD = {
     "bfd_p": ("bfd_p/bfd-c", "bfd_p/bfd-d65", "bfd_p/bfd-m"),
@@ -125,26 +126,11 @@ def for_scene(srgb: Floats, scene: SceneSettings) -> NDArray[np.float32]:
 
 
 def read_own_pairs(path: Path) -> list[list[float]]:
-    """A CSV with `difference`, and two colours as CIELAB (L1 … b2, D65) or as sRGB from 0 to 255 (r1 … b2)."""
-    table: Any = None
-    for channels in ("Lab", "rgb"):
-        try:
-            table = read_table(path, numbers=[*(f"{c}{end}" for end in "12" for c in channels), "difference"])
-            break
-        except NoSuchColumns:
-            continue
-    if table is None:
-        raise ProbeError(f"{path} needs the columns L1, a1, b1, L2, a2, b2 (or r1, g1, b1, r2, g2, b2) and difference.")
-    colors = table.values[:, :6].reshape(-1, 2, 3)
-    bounded, top = (colors[..., :1], 100) if channels == "Lab" else (colors, 255)
-    wrong = ((bounded < 0) | (bounded > top)).any(axis=(1, 2)) | (table.difference.values < 0)
-    if wrong.any():
-        raise ProbeError(
-            f"{path}, line {table.index[wrong][0]}: a colour is outside 0 to {top}, or the difference is negative."
-        )
-    if bounded.max() <= 1:
-        raise ProbeError(f"{path} seems to have colours from 0 to 1. Give them from 0 to {top}.")
-    pairs = Pairs(lab_to_srgb(colors) if channels == "Lab" else colors / 255, table.difference.values)
+    """Rows of two sRGB colours and a judgement, from a table with `difference` and the two colours."""
+    needs = "difference, and one of: hex1, hex2; r1, g1, b1, r2, g2, b2; L1, a1, b1, L2, a2, b2"
+    table = Table(path, *([*each, "difference"] for each in layouts("12").values()), needs=needs)
+    pairs = Pairs(read_colors(table, "12")[0].srgb, table.numbers("difference").to_numpy()[:, 0])
+    table.refuse(pairs.judged < 0, "the difference is negative")
     if not _MIN_OWN_PAIRS <= pairs.showable.sum() <= _MAX_OWN_PAIRS:
         raise ProbeError(
             f"{path} has {pairs.showable.sum()} pairs inside sRGB; it needs {_MIN_OWN_PAIRS} to {_MAX_OWN_PAIRS:,}."

@@ -1,35 +1,23 @@
 """Writes that a reader sees whole or not at all."""
 
 import ctypes
+import errno
 import json
 import os
-import shutil
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from encoder_probe.store.scratch import clear_scratch, remove, scratch_name
+
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-
-
-def _scratch_name(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.tmp")
-
-
-def clear_scratch(folder: Path, prefix: str) -> None:
-    """Removes what killed writers left. Only for the holder of the lock on those names."""
-    for path in folder.glob(f".{prefix}*.tmp"):
-        if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            path.unlink(missing_ok=True)
 
 
 @contextmanager
 def replacing(path: Path, *, keep_existing: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete and on disk."""
-    scratch = _scratch_name(path)
+    scratch = scratch_name(path)
     try:
         with scratch.open("wb") as file:
             yield file
@@ -66,20 +54,33 @@ def _exchange(first: Path, second: Path) -> bool:
     return renameat2 is not None and renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0
 
 
-@contextmanager
-def replacing_folder(path: Path) -> Iterator[Path]:
-    """A folder that takes the place of `path` once it is complete. The caller holds the lock on that name.
+def _move_in(scratch: Path, path: Path) -> bool:
+    """False where `path` is a folder with something in it."""
+    try:
+        scratch.rename(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+        return False
+    return True
 
-    Without an atomic swap (NFS, macOS), `path` is absent between two renames, but never half-written.
+
+@contextmanager
+def replacing_folder(path: Path, *, keep_existing: bool = False) -> Iterator[Path]:
+    """A folder that takes the place of `path` once it is complete. Several writers may race, with no lock.
+
+    Without an atomic swap (NFS, Lustre, macOS), `path` is absent between two renames, but never half-written.
     """
+    path = path.resolve()  # a link to another disk stays one
     clear_scratch(path.parent, path.name)
-    scratch = _scratch_name(path)
+    scratch, earlier = scratch_name(path), []
     scratch.mkdir()
     try:
         yield scratch
-        if not _exchange(scratch, path):
-            if path.exists():
-                path.rename(_scratch_name(path))
-            scratch.rename(path)
+        while not (_move_in(scratch, path) or keep_existing or _exchange(scratch, path)):
+            earlier.append(scratch_name(path))
+            with suppress(FileNotFoundError):  # another writer has moved it
+                path.rename(earlier[-1])
     finally:
-        clear_scratch(path.parent, path.name)
+        for each in (scratch, *earlier):
+            remove(each)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
+from tenacity import Retrying, stop_after_attempt, wait_random_exponential
 
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.store.atomic import replacing_folder
@@ -18,10 +19,25 @@ from encoder_probe.store.study import FORMAT_VERSION, check_format
 _AS_VARIABLES = ("precision_setting", "precision_error", "encoder_name", "weights")
 
 
+def _read_whole(path: Path) -> xr.Dataset:
+    """A collect elsewhere may swap the folder in mid-read, and zarr would fill the chunks that it misses."""
+
+    def identity() -> tuple[int, int]:
+        stat = (path / "zarr.json").stat()
+        return stat.st_ino, stat.st_mtime_ns
+
+    for attempt in Retrying(stop=stop_after_attempt(8), wait=wait_random_exponential(0.02), reraise=True):
+        with attempt:
+            before, cube = identity(), xr.open_zarr(path, chunks=None).load()
+            if identity() != before:
+                raise OSError("other runs keep replacing it")
+    return cube
+
+
 def open_cube(path: Path) -> xr.Dataset:
     """The whole cube, in memory."""
     try:
-        cube = xr.open_zarr(path, chunks=None).load()
+        cube = _read_whole(path)
     except Exception as error:
         raise ProbeError(f"{path} cannot be read ({describe(error)}). stage=collect builds it again.") from error
     check_format(cube.attrs.get("format_version"), path)

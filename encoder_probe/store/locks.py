@@ -1,7 +1,7 @@
 """Locks that die with their process.
 
-They spare duplicate work. Results are safe without them, since every file is replaced whole, so a
-file system that has no locks (Lustre without the flock option) is simply not locked.
+They spare duplicate work. Results are safe without them, since every file and folder is replaced whole,
+so a file system that has no locks (Lustre without the flock option) is simply not locked.
 """
 
 from collections.abc import Callable, Iterator

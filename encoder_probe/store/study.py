@@ -13,6 +13,7 @@ from typing import Any
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.hashing import sha256
+from encoder_probe.store import ownership
 from encoder_probe.store.atomic import read_json, write_json
 
 FORMAT_VERSION = 1
@@ -53,7 +54,8 @@ class Study:
         return self.parts.is_dir() or self.cube.exists()
 
     def _cube_attributes(self) -> dict[str, Any]:
-        return (read_json(self.cube / "zarr.json") or {}).get("attributes", {})
+        described = read_json(self.cube / "zarr.json") if self.cube.is_dir() else None
+        return (described or {}).get("attributes", {})
 
     def file(self, label: str, suffix: str) -> Path:
         return self.parts / f"{slug(label)}{suffix}"
@@ -81,9 +83,19 @@ class Study:
         if changes := [_change(key, stored.get(key), settings.get(key)) for key in differing]:
             raise ProbeError(f"{self.out} holds another protocol: {'; '.join(changes)}. Choose another out.")
 
+    def check_free(self, name: str) -> None:
+        """Refuses a file in `out` that the stage would write, if it was there before the study."""
+        if not self.exists() and (self.out / name).exists():
+            raise ownership.not_ours(self.out / name)
+
+    def check_writable(self) -> None:
+        ownership.check_cube(self.cube)
+        ownership.check_writable(self.out, self.parts)
+
     def pin(self, settings: dict[str, Any]) -> None:
         """Creates the study with these settings, or checks that it has them."""
         self.check(settings)
+        self.check_writable()
         self.parts.mkdir(parents=True, exist_ok=True)
         path = self.parts / "settings.json"
         if read_json(path) is None:

@@ -104,7 +104,7 @@ class Trainer:
             str(Path(base).resolve()) if Path(base).is_dir() else base
         )
         folder.parent.mkdir(exist_ok=True)
-        with replacing_folder(folder) as scratch:
+        with replacing_folder(folder, keep_existing=True) as scratch:
             self.model.save_pretrained(str(scratch), save_embedding_layers=False)
             notes = {"base_revision": self._chat.revision, "processor": processor_options, **self._recipe.to_json()}
             plates = sorted({example.group for example in self._examples})

@@ -31,6 +31,7 @@ def read(tmp_path, content):
         table("R G B", SRGB),
         table("red green blue", SRGB / 255, sep="\t"),
         table("L* a* b*", LAB, sep=";", decimal=","),
+        table("L a b R G B", np.hstack([LAB, SRGB])),
         table("L C h", colour.Lab_to_LCHab(LAB)),
         table("hex L a b", [["#c68642", *LAB[0]], ["#88ccee", *LAB[1]], ["#110033", *LAB[2]]]),
     ],

@@ -8,10 +8,13 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from subprocess import PIPE
 
+import numpy as np
 import pytest
+import xarray as xr
 
 from encoder_probe import ProbeError
-from encoder_probe.store import atomic
+from encoder_probe.store import atomic, scratch
+from encoder_probe.store.cubes import open_cube, write_cube
 from encoder_probe.store.locks import is_locked, locked
 from encoder_probe.store.records import Record
 from encoder_probe.store.study import Study, slug
@@ -30,6 +33,35 @@ def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch, can_swa
         (folder / "half").touch()
         raise OSError("full")
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["cube", "new"]
+
+
+@pytest.mark.parametrize("can_swap", [True, False])
+def test_writers_with_no_lock_leave_a_whole_cube_and_readers_see_only_whole_ones(tmp_path, monkeypatch, can_swap):
+    if not can_swap:
+        monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
+
+    def write_and_read(number):
+        cube = xr.Dataset({name: ("x", np.full(4, number)) for name in "abcd"}, attrs={"format_version": 1})
+        write_cube(cube, tmp_path / "cube")
+        return open_cube(tmp_path / "cube").to_array().values
+
+    with ThreadPoolExecutor(4) as pool:
+        seen = list(pool.map(write_and_read, range(1, 25)))
+    assert all(each.shape == (4, 4) and each.min() == each.max() > 0 for each in seen)
+    assert [path.name for path in tmp_path.iterdir()] == ["cube"]
+
+
+def test_scratch_is_cleared_only_once_its_writer_is_gone(tmp_path, monkeypatch):
+    script = "from pathlib import Path; from encoder_probe.store.scratch import *; scratch_name(Path('a')).mkdir()"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    kept = {scratch.scratch_name(tmp_path / "a"), tmp_path / ".a.0123abcd-1-0123456789ab.tmp", tmp_path / ".a.own.tmp"}
+    for path in kept:
+        path.touch()
+    scratch.clear_scratch(tmp_path)
+    assert set(tmp_path.iterdir()) == kept
+    monkeypatch.setattr(scratch, "_ABANDONED_SECONDS", -1)
+    scratch.clear_scratch(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == [".a.own.tmp"]
 
 
 def test_of_two_runs_that_create_a_study_at_once_one_wins_and_the_other_is_refused(tmp_path, monkeypatch):

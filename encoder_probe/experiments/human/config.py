@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field
 from encoder_probe.experiments.encoder_base.config import EncoderSettings
 from encoder_probe.hashing import sha256
 from encoder_probe.settings import Settings, as_path
+from encoder_probe.store.study import Study
 
 OWN_PAIRS_FILE = "human-own-pairs.json"  # in `out`
 
@@ -20,12 +21,16 @@ def _read_pairs(path: object) -> list[list[float]]:
 class HumanOptions(Settings):
     # The file is read here and once, since it may change while the tasks wait.
     pairs: Annotated[
-        Annotated[Any, AfterValidator(_read_pairs)] | None, "a CSV of your own colour pairs and judgements"
+        Annotated[Any, AfterValidator(_read_pairs)] | None, "a table of your own colour pairs and judgements"
     ] = None
 
 
 class HumanSettings(EncoderSettings):
     human: HumanOptions = Field(default_factory=HumanOptions)
+
+    def check(self) -> None:
+        super().check()
+        Study(self.out, "human").check_free(OWN_PAIRS_FILE)
 
     def shared(self) -> dict[str, Any]:
         return {"own_pairs": self.human.pairs and sha256(repr(self.human.pairs))[:16]} | super().shared()

@@ -26,7 +26,7 @@ class PlateOptions(Settings):
     repeats: Annotated[int, whole(1, MAX_REPEATS), "the paper averages 3"] = 1
     sheet: Annotated[UserPath | None, "write a rating sheet to this CSV"] = None
     ratings: Annotated[Many[UserPath] | None, "take in these filled sheets, one for each rater"] = None
-    benchmarks: Annotated[UserPath | None, "a CSV of other benchmarks' scores, to correlate with"] = None
+    benchmarks: Annotated[UserPath | None, "a table of other benchmarks' scores, to correlate with"] = None
 
     @property
     def plate_set(self) -> dict[str, int]:

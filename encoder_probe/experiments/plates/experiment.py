@@ -28,17 +28,19 @@ class PlatesExperiment(PlateQuestionExperiment):
 
     def check(self) -> None:
         super().check()
+        self.study.check_free(benchmarks_file(self.study).name)
         if (self.settings.plates.sheet or self.settings.plates.ratings) and not self.questions_folder().exists():
             raise ProbeError(f"{self.study.out} has no replies to rate. Ask a model first.")
 
     def prepare(self) -> None:
         from encoder_probe.experiments.plates import ratings
-        from encoder_probe.tabular import read_table
+        from encoder_probe.tabular.table import Table
 
         uses_synonyms()  # a missing extra should show now, not after the asking
         own = self.settings.plates
         if own.benchmarks:
-            table = read_table(own.benchmarks, text=["model"], other_numbers=True)
+            found = Table(own.benchmarks, ["model"])
+            table = found.text("model").to_frame("model").join(found.other_numbers("model"))
             if len(table.columns) < 2 or table.model.str.lower().duplicated().any():
                 raise ProbeError(f"{own.benchmarks} needs a column for each benchmark, and one row for each model.")
             write_json(benchmarks_file(self.study), table.to_dict("list"))

@@ -1,19 +1,23 @@
 """People's ratings of replies: the sheet that goes out, the files that come back, and how far raters agree."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from encoder_probe.console import say
 from encoder_probe.errors import ProbeError
 from encoder_probe.stimuli.plates.questions import answer_text
 from encoder_probe.stimuli.question import Question, stable_hash
 from encoder_probe.store.atomic import read_json, replacing, write_json
 from encoder_probe.store.replies import all_replies
 from encoder_probe.store.study import Study, slug
-from encoder_probe.tabular import read_table, to_csv
+from encoder_probe.tabular.table import Table
+from encoder_probe.tabular.writing import to_csv
 
 MIN_AGREEMENT = 0.5
 _RATINGS = {
@@ -51,15 +55,18 @@ def write_sheet(table: pd.DataFrame, path: Path) -> None:
 def read_ratings(path: Path, items: Collection[str]) -> dict[str, int]:
     """A blank rating is no rating."""
     ratings: dict[str, int] = {}
-    for line, (item, rating) in read_table(path, text=["item", "rating"]).map(str.lower).iterrows():
+    table = Table(path, ["item", "rating"])
+    for (line, item), rating in zip(
+        table.text("item").str.lower().items(), table.text("rating").str.lower(), strict=True
+    ):
         if not rating:
             continue
         if item not in items:
-            raise ProbeError(f"{path}, line {line}: {item!r} is not an item of this study.")
+            raise table.error(line, f"{item!r} is not an item of this study")
         if rating not in _RATINGS:
-            raise ProbeError(f"{path}, line {line}: the rating {rating!r} is not 1, 0, yes or no.")
+            raise table.error(line, f"the rating {rating!r} is not 1, 0, yes or no")
         if ratings.setdefault(item, _RATINGS[rating]) != _RATINGS[rating]:
-            raise ProbeError(f"{path}, line {line}: {item} is rated both 1 and 0.")
+            raise table.error(line, f"{item} is rated both 1 and 0")
     if not ratings:
         raise ProbeError(f"{path} holds no ratings.")
     return ratings
@@ -69,21 +76,56 @@ def _folder(study: Study) -> Path:
     return study.out / f"{study.stage}-ratings"
 
 
+def _raters(study: Study) -> dict[Path, dict[str, Any]]:
+    files = {path: read_json(path) for path in sorted(_folder(study).glob("*.json"))}
+    return {path: each for path, each in files.items() if isinstance(each, dict) and {"rater", "ratings"} <= set(each)}
+
+
+def _changed(rater: dict[str, Any], ratings: dict[str, int]) -> dict[str, int]:
+    """The stored ratings that these would replace."""
+    return {item: old for item, old in rater["ratings"].items() if ratings.get(item, old) != old}
+
+
+def _file_of_rater(study: Study, raters: dict[Path, Any], path: Path, source: str, ratings: dict[str, int]) -> Path:
+    """A sheet that is new here may be one that has moved, if a rater of its name has lost theirs."""
+    if same := [file for file, rater in raters.items() if rater.get("source") == source]:
+        return same[0]
+    lost = [
+        file
+        for file, rater in raters.items()
+        if rater["rater"] == path.stem and not ("source" in rater and (study.out / rater["source"]).exists())
+    ]
+    if moved := [file for file in lost if not _changed(raters[file], ratings)]:
+        say(f"{path} is taken as the sheet of the earlier rater {path.stem}, with whose ratings it agrees.", error=True)
+        return moved[0]
+    if lost:
+        raise ProbeError(
+            f"{path} has the name of an earlier rater's sheet, and other ratings. If it is another rater's, rename it. "
+            f"If it corrects theirs, delete {lost[0]} first."
+        )
+    return _folder(study) / f"{slug(source)}.json"
+
+
 def import_ratings(study: Study, paths: Sequence[Path], items: Collection[str]) -> None:
-    """A file is a rater, named by its stem. A later file of that name adds to the earlier ratings, or corrects them."""
-    raters = {path.stem: read_ratings(path, items) for path in paths}
-    if len(raters) < len(paths):
-        raise ProbeError("Two of plates.ratings have the same name. Name each file after its rater.")
-    for rater, ratings in raters.items():
-        _folder(study).mkdir(exist_ok=True)
-        stored = _folder(study) / f"{slug(rater)}.json"
-        write_json(stored, {"rater": rater, "ratings": (read_json(stored) or {"ratings": {}})["ratings"] | ratings})
+    """A file is a rater. The same file again adds to their ratings or corrects them, and what it replaces is kept."""
+    raters, changes = _raters(study), {}
+    for path in paths:
+        ratings, source = read_ratings(path, items), os.path.relpath(path.resolve(), study.out.resolve())
+        file = _file_of_rater(study, raters, path, source, ratings)
+        rater = raters.get(file, {"rater": path.stem, "ratings": {}})
+        if replaced := _changed(rater, ratings):
+            say(f"{path} corrects {len(replaced)} of the ratings that it had before.", error=True)
+            rater["replaced"] = [*rater.get("replaced", ()), replaced]
+        changes[file] = raters[file] = rater | {"source": source, "ratings": rater["ratings"] | ratings}
+    for file, rater in changes.items():
+        file.parent.mkdir(exist_ok=True)
+        write_json(file, rater)
 
 
 def votes_by_item(study: Study) -> dict[str, list[int]]:
     votes = defaultdict(list)
-    for path in _folder(study).glob("*.json"):
-        for item, rating in read_json(path)["ratings"].items():
+    for rater in _raters(study).values():
+        for item, rating in rater["ratings"].items():
             votes[item].append(rating)
     return votes
 

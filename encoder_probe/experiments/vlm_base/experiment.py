@@ -16,6 +16,7 @@ from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question, select_evenly
 from encoder_probe.store.atomic import read_json, replacing_folder, write_json
 from encoder_probe.store.locks import locked
+from encoder_probe.store.ownership import holds_something
 from encoder_probe.store.records import Record, Status, recorded_labels
 from encoder_probe.store.replies import Line, all_replies, read_replies, replies_file
 from encoder_probe.store.study import FORMAT_VERSION
@@ -42,7 +43,11 @@ class VlmExperiment(Experiment):
             raise ProbeError("One price cannot stand for several hosted models. Run each with its own, into one out.")
         # The folder and the replies can outlive the study's record of its settings.
         folder = self.questions_folder()
-        if (folder / "manifest.json").exists():
+        if holds_something(folder):
+            if not (folder / "manifest.json").exists():
+                raise ProbeError(
+                    f"{folder} has no manifest.json, so it may be your own. Move it, or choose another out."
+                )
             if not self.has_own_questions(folder):
                 raise ProbeError(f"{folder} has the questions of another seed, size or manifest. Choose another out.")
         elif not self.study.settings() and all_replies(self.study):
@@ -86,7 +91,7 @@ class VlmExperiment(Experiment):
         folder = self.questions_folder()
         with locked(self.study.parts.parent / f"{folder.name}.lock"):
             if not (folder / "manifest.json").exists():
-                with replacing_folder(folder) as scratch:
+                with replacing_folder(folder, keep_existing=True) as scratch:
                     self.write_questions(scratch)
         if not (selected := self.select(self.read_questions())):
             raise ProbeError(f"No question in {folder} fits the selection.")

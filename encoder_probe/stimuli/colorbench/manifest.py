@@ -8,7 +8,7 @@ from encoder_probe.errors import ProbeError, one_of
 from encoder_probe.hashing import sha256
 from encoder_probe.stimuli.colorbench.families import FAMILIES, check_truth, schema
 from encoder_probe.stimuli.question import Question
-from encoder_probe.tabular import read_text
+from encoder_probe.tabular.rows import read_text
 
 Entry = dict[str, Any]
 

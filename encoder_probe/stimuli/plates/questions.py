@@ -42,9 +42,9 @@ def right_reply(entry: dict[str, Any]) -> str:
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     manifest = read_json(folder / "manifest.json")
-    if manifest is None:
+    if not isinstance(manifest, dict) or not {"seed", "plates"} <= set(manifest):
         raise ProbeError(
-            f"{folder}/manifest.json is damaged or gone. Delete {folder}, and stage=plates makes it again."
+            f"{folder}/manifest.json is damaged, gone or not ours. Move {folder}, and stage=plates makes it again."
         )
     return manifest
 

@@ -10,6 +10,7 @@ from encoder_probe.experiments.human.scores import Jackknife, spearman, stress
 from encoder_probe.stimuli import pairs
 from encoder_probe.store.cubes import open_cube
 
+RGB = "r1,g1,b1,r2,g2,b2,difference\n"
 OWN = "L1,a1,b1,L2,a2,b2,difference\n50,0,0,51,0,0,2\n50,0,0,50,2,0,4\n60,5,5,60,5,8,6\n50,-90,0,50,-91,0,1\n"
 
 
@@ -122,9 +123,11 @@ def test_own_pairs_read_alike_as_srgb_from_a_spreadsheet(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("x,y\n1,2", "needs the columns"),
-        (OWN + "101,0,0,50,0,0,1", "line 6: a colour is outside"),
-        ("r1,g1,b1,r2,g2,b2,difference\n" + "0.5,0.5,0.5,0.6,0.5,0.5,1\n" * 3, "from 0 to 1"),
+        ("x,y\n1,2", "needs a header row"),
+        (OWN + "101,0,0,50,0,0,1", r"line 6: L\* must be from 0 to 100"),
+        (RGB + "0.5,0.5,0.5,0.6,0.5,0.5,1\n" * 3 + "1.3,0,0,1,0,0,1", "line 5: sRGB must be from 0 to 1"),
+        (RGB + "200,0,0,190,0,0,1\n" * 3 + "0.5,0.5,0.5,0.6,0.5,0.5,1", "line 5: this colour seems to run from 0 to 1"),
+        (OWN + "50,0,0,50,0,1,-1", "line 6: the difference is negative"),
         (OWN.rsplit("\n", 3)[0], "has 2 pairs inside sRGB"),
     ],
 )
@@ -132,3 +135,26 @@ def test_unclear_pairs_are_refused(tmp_path, content, message):
     (tmp_path / "a.csv").write_text(content)
     with pytest.raises(ProbeError, match=message):
         pairs.read_own_pairs(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "hex1,Hex 2,difference\n" + "#f03,006600,1.5\n" * 3,
+        RGB + "1.0002,0,0.2,0,0.4,-0.0001,1.5\n" * 3,
+        "id," + RGB + "a,255,0,51,0,102,0,1.5\n" * 3 + "Mean,255,0,51,0,102,0,1.5\n",
+    ],
+)
+def test_other_ways_to_write_own_pairs(tmp_path, content):
+    (tmp_path / "a.csv").write_text(content)
+    assert pairs.read_own_pairs(tmp_path / "a.csv") == [[1, 0, 0.2, 0, 0.4, 0, 1.5]] * 3
+
+
+def test_pairs_with_both_cielab_and_srgb_say_which_was_used(tmp_path, capsys):
+    srgb = np.random.default_rng(0).integers(20, 230, (4, 2, 3))
+    lab = colour.XYZ_to_Lab(colour.sRGB_to_XYZ(srgb / 255))
+    rows = np.hstack([srgb.reshape(4, 6), lab.reshape(4, 6), np.ones((4, 1))])
+    headings = ["r1", "g1", "b1", "r2", "g2", "b2", "L1", "a1", "b1", "L2", "a2", "b2", "difference"]
+    pd.DataFrame(rows, columns=headings).to_csv(tmp_path / "a.csv")
+    np.testing.assert_allclose(np.array(pairs.read_own_pairs(tmp_path / "a.csv"))[:, :6], rows[:, :6] / 255, atol=1e-3)
+    assert "from the columns L1, a1, b1, L2" in capsys.readouterr().err

@@ -135,3 +135,49 @@ def test_with_no_model_the_stage_only_makes_the_plates(command, tmp_path):
     manifest = json.loads((tmp_path / "plates-questions" / "manifest.json").read_text())
     assert [(tmp_path / "plates-questions" / plate["image"]).exists() for plate in manifest["plates"]] == [True] * 5
     assert "another protocol" in command("stage=plates", "plates.size=6", f"out={tmp_path}").text
+
+
+@pytest.fixture
+def rate(run, graded, plate_study, tmp_path):
+    """Saves one rating of the only reply under each name, imports them, and gives the outcome and the votes."""
+    run("vlm=baseline:always_a", "limit=1", "array_task=0")
+    run(f"plates.sheet={tmp_path / 'blank.csv'}")
+
+    def save_and_import(ratings):
+        for name, rating in ratings.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            pd.read_csv(tmp_path / "blank.csv").assign(rating=rating).to_csv(tmp_path / name)
+        outcome = run(f"plates.ratings=[{','.join(str(tmp_path / name) for name in ratings)}]")
+        cube = graded(plate_study, "plates")
+        return outcome, (cube.raters_saying_correct.item(), cube.raters.item())
+
+    return save_and_import
+
+
+def test_sheets_with_one_name_are_different_raters_and_the_same_sheet_is_a_correction(rate, plate_study):
+    assert rate({"a/sheet.csv": 1})[1] == (1, 1)
+    assert rate({"b/sheet.csv": 0})[1] == (1, 2)
+    assert rate({"c/sheet.csv": 1, "d/sheet.csv": 1, "a/sheet.csv": 1})[1] == (3, 4)
+    outcome, votes = rate({"a/sheet.csv": 0})
+    assert ("corrects 1 of" in outcome.text, votes) == (True, (2, 4))
+    assert sum("replaced" in path.read_text() for path in plate_study.glob("plates-ratings/*")) == 1
+
+
+def test_a_sheet_that_has_moved_neither_counts_twice_nor_replaces_a_rater(rate, tmp_path):
+    rate({"a/sheet.csv": 1})
+    (tmp_path / "a" / "sheet.csv").unlink()
+    outcome, votes = rate({"b/sheet.csv": 0})
+    assert (outcome.code, "rename it" in outcome.text, votes) == (2, True, (1, 1))
+    assert rate({"b/sheet.csv": 1})[1] == (1, 1)
+
+
+def test_odd_replies_go_out_in_the_sheet_and_come_back_rated(run, graded, plate_study, tmp_path):
+    texts = ["a\rb", "half \ud83d", 'x", ' * 50_000]
+    replies = iter(texts)
+    with serving(lambda _: completion(next(replies))) as api:
+        settings = (f"api.base_url={api.url}", "api.key_env=NO_KEY", "api.concurrency=1", "array_task=0")
+        assert run("vlm=openai:odd", "limit=3", *settings).code == 0
+    assert run(f"plates.sheet={tmp_path / 'sheet.csv'}").code == 0
+    pd.read_csv(tmp_path / "sheet.csv").assign(rating=0).to_csv(tmp_path / "sheet.csv", index=False)
+    assert run(f"plates.ratings={tmp_path / 'sheet.csv'}", report=True).code == 0
+    assert graded(plate_study, "plates").raters.values.tolist() == [[1, 1, 1]]
