@@ -67,15 +67,11 @@ class SceneSettings(Settings, extra="ignore"):
         return self.model_copy(update={key: getattr(defaults, key) for key in self.unused()})
 
     def check(self) -> None:
-        """Refuses a scene that cannot be drawn, and tells of settings without effect."""
+        """Refuses pictures that no scene shows, and tells of other settings without effect."""
         if "image" in self.unused():
             raise ProbeError(f"protocol.image needs protocol.scene=image; the scene is {self.scene}.")
         for key in self.unused():
             say(f"protocol.{key} has no effect with the other settings of this run.", error=True)
-        if self.scene != "flat":
-            from encoder_probe.stimuli.scenes import Scene
-
-            Scene(self).examples()
 
     @model_validator(mode="after")
     def _check_pictures(self) -> Self:

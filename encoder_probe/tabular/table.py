@@ -129,7 +129,7 @@ class Table:
 
     def other_numbers(self, *besides: str) -> pd.DataFrame:
         """Every other headed column, with NaN for blanks. One that is mostly text is left out."""
-        columns = {}
+        columns: dict[str, pd.Series] = {}
         for place, name in enumerate(self.header):
             if not _key(name) or _has(besides, [name]) or name.startswith("Unnamed: "):  # pandas' index
                 continue

@@ -48,8 +48,9 @@ def plain_in_scene(request: Request) -> Run:
     from encoder_probe.stimuli.scenes import Scene
 
     model = _warm_model(request)
-    size = model.transform(plain_loop.patch(np.zeros(3, dtype=np.float32))).shape
-    gain, (background,) = (torch.tensor(x).float() for x in Scene(Protocol.parse(request["protocol"])).layers(size[1:]))
+    _, height, width = model.transform(plain_loop.patch(np.zeros(3, dtype=np.float32))).shape
+    layers = Scene(Protocol.parse(request["protocol"])).layers((height, width))
+    gain, (background,) = (torch.tensor(x).float() for x in layers)
     return _cell_by_cell(lambda srgb: plain_loop.distances_in_scene(model, srgb, gain, background))
 
 

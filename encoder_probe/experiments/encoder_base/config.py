@@ -39,3 +39,7 @@ class EncoderSettings(EncoderOptions, StageSettings):
     def check(self) -> None:
         """Refuses a run that its settings alone do not rule out, before anything is written."""
         self.protocol.check()
+        if self.protocol.scene != "flat":
+            from encoder_probe.stimuli.scenes import Scene
+
+            Scene(self.protocol).examples()  # refuses one that cannot be drawn
