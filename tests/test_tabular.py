@@ -27,6 +27,7 @@ def read(tmp_path, content):
         "My results\n\n HUE_DEG \tnote\tmodel\n50%\tx\té\n".encode("utf-16"),
         'sep=,\rmodel, hue_deg\r"é" , "0,5"\r'.encode("cp1252"),
         '"Mine" 2\nmodel,hue_deg (°),note\né,5e-1,"two\nlines"\nSource: our lab\n',
+        "model,hue_deg\n-,(deg)\ne\u0301,0.5\n",
         "```\n| model | hue_deg |\n|---|--:|\n| é | .5 |\n```\n",
     ],
 )

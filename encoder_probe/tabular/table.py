@@ -16,7 +16,7 @@ from encoder_probe.tabular.rows import read_rows
 
 _STATISTICS = r"means?|averages?|avg|totals?|sum|median|overall|sd|std|(st|std|standard)\W*dev(iation)?"
 _SUMMARY = re.compile(rf"(grand |overall |sub-?)?({_STATISTICS})\W*", re.IGNORECASE)
-_RULE = re.compile(r"[-:=]{3,}|```.*")  # of Markdown
+_NO_DATA = re.compile(r"[-–:=%]+|```.*|\(\D*\)|\[\D*\]")  # Markdown's rules, and units
 
 
 def _key(heading: str) -> str:
@@ -45,7 +45,7 @@ class Table:
             if cells is None:
                 raise self.error(line, 'a quote (") is not closed, or has text after it')
             filled = list(filter(None, cells))
-            if cells == self.header or all(map(_RULE.fullmatch, filled)):
+            if cells == self.header or all(map(_NO_DATA.fullmatch, filled)):
                 continue
             if any(cells[len(self.header) :]):
                 raise self.error(line, "it has more cells than the header. Is a decimal comma unquoted?")
@@ -81,7 +81,7 @@ class Table:
         return nearest[0]
 
     def text(self, name: str) -> "pd.Series[str]":
-        return self._cells[self._place(name)]
+        return self._cells[self._place(name)].str.normalize("NFC")
 
     @cached_property
     def _mark_elsewhere(self) -> str | None:
