@@ -16,7 +16,8 @@ _ENVIRONMENT = {"USE_HUB_KERNELS": "NO"} | {
     f"{name}_VERBOSITY": "error" for name in ("HF_HUB", "TRANSFORMERS", "DIFFUSERS")
 }
 _EXAMPLES = """examples:
-  python -m encoder_probe +sweep=quick
+  python -m encoder_probe +sweep=demo
+  python -m encoder_probe +sweep=quick protocol.scene=disc
   python -m encoder_probe +sweep=all +cluster=slurm hydra.launcher.partition=gpu
   python -m encoder_probe encoder=timm:resnet18.a1_in1k,baseline:srgb 'protocol.chromas=[5,20]' out=outputs/mine
   python -m encoder_probe stage=status out=outputs/mine

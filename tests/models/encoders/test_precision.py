@@ -12,7 +12,10 @@ from toy_encoders import Fragile, Toy
 from encoder_probe import ProbeError, probe
 from encoder_probe.experiments.thresholds import surrogate
 from encoder_probe.models.encoders import python_backend
+from encoder_probe.models.encoders.base import Normalisation
 from encoder_probe.models.encoders.embedder import Embedder
+from encoder_probe.stimuli.scene_settings import SceneSettings
+from encoder_probe.stimuli.scenes import Scene
 
 CELLS = {"hues": [40, 320], "chromas": [20, 40, 60], "input_size": 2, "solver": "exact"}
 
@@ -104,12 +107,21 @@ def test_rendering_distances_and_ranking_stay_on_a_fake_cuda_device():
     assert {tensor.device for tensor in (points, chords, doubt, picks, distance)} == {cuda}
 
 
+@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
+@pytest.mark.parametrize("scene", ["disc", "texture", "mondrian"])
+def test_a_scene_is_drawn_on_a_fake_cuda_device(scene):
+    cuda, draw = torch.device("cuda", 0), Scene(SceneSettings(scene=scene))
+    with FakeTensorMode():
+        images = Normalisation.of((8, 8)).to(cuda)(draw(torch.rand(5, 3, device=cuda), (8, 8)))
+    assert (images.device, images.shape) == (cuda, (5, 3, 8, 8))
+
+
 @pytest.mark.gpu
 @pytest.mark.hub
-@pytest.mark.parametrize("solver", ["exact", "adaptive"])
+@pytest.mark.parametrize(("solver", "scene"), [("exact", "flat"), ("adaptive", "flat"), ("adaptive", "disc")])
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "auto"])
-def test_a_gpu_scores_as_the_cpu_does(solver, precision):
-    settings = {"hues": [80, 280], "chromas": [5, 20, 60, 80], "solver": solver}
+def test_a_gpu_scores_as_the_cpu_does(solver, scene, precision):
+    settings = {"hues": [80, 280], "chromas": [5, 20, 60, 80], "solver": solver, "scene": scene}
     gpu = probe("timm:resnet18.a1_in1k", device="cuda", precision=precision, **settings)
     cpu = probe("timm:resnet18.a1_in1k", device="cpu", precision="fp32", **settings)
     assert gpu.device.item().startswith("cuda")
