@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from encoder_probe.cli import main, maintenance
 from encoder_probe.experiments import EXPERIMENTS
+from encoder_probe.runner.local import LocalPool
 
 pytest_plugins = ["cube_fixtures", "vlm_fixtures"]
 ROOT = Path(__file__).parents[1]
@@ -58,6 +59,12 @@ def reference():
 def toy_experiment(monkeypatch):
     """Registered for this test alone."""
     monkeypatch.setitem(EXPERIMENTS, "greys", "toy_experiment:GreySettings")
+
+
+@pytest.fixture
+def no_workers(monkeypatch):
+    """Runs a sweep's tasks in this process. Each worker would spend seconds on importing torch."""
+    monkeypatch.setattr(LocalPool, "run", lambda pool: [task.run_in_array() for task in pool._queue])
 
 
 @dataclass

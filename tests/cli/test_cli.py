@@ -108,6 +108,7 @@ def test_baselines_are_measured_before_an_array_and_get_no_task(command, tmp_pat
     assert "done     baseline:srgb" in command("stage=status", f"out={tmp_path}").text
 
 
+@pytest.mark.slow
 def test_a_failing_or_crashing_encoder_does_not_stop_the_others(command, tmp_path):
     names = ",".join(f"python:toy_encoders:{name}" for name in ("broken", "smooth", "crashing"))
     outcome = command("-m", f"encoder={names},baseline:constant", *SMALL, f"out={tmp_path}", report=True)

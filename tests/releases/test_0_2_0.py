@@ -43,6 +43,7 @@ def leaves(value, path=""):
     return {name: leaf for key, item in items for name, leaf in leaves(item, f"{path}.{key}").items()}
 
 
+@pytest.mark.slow
 def test_a_study_with_every_stage_opens_resumes_and_reports(command, study, monkeypatch, browse):
     stored = {path: open_cube(path) for path in study.glob("*.zarr")}
     assert len(stored) == 7

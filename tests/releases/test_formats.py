@@ -13,6 +13,7 @@ from encoder_probe.store.cubes import open_cube
 @pytest.mark.parametrize(
     "archive", sorted((Path(__file__).parent / "formats").glob("*.zip")), ids=lambda path: path.stem
 )
+@pytest.mark.slow
 def test_a_stored_study_opens_and_its_parts_give_the_same_numbers(command, tmp_path, archive):
     shutil.unpack_archive(archive, tmp_path)
     stored = {path: open_cube(path) for path in tmp_path.glob("*.zarr")}
@@ -29,6 +30,7 @@ def test_a_stored_study_opens_and_its_parts_give_the_same_numbers(command, tmp_p
         xr.testing.assert_allclose(open_cube(path).isel(as_before)[list(before.variables)], before, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_plain_half_precision_from_0_2_is_kept_told_apart_and_never_mixed_with_centred(command, tmp_path):
     """That release left `smooth` finished and `other` 40% done, both with precision=fp16."""
     shutil.unpack_archive(Path(__file__).parent / "0.2.0-half.zip", tmp_path)

@@ -31,6 +31,7 @@ def built(study):
     return study
 
 
+@pytest.mark.slow
 def test_sixty_encoders_make_a_small_page_with_its_exports(built, cube):
     folder = built / "report"
     assert (folder / "index.html").stat().st_size < 25e6
@@ -40,6 +41,7 @@ def test_sixty_encoders_make_a_small_page_with_its_exports(built, cube):
     np.testing.assert_allclose(exported[cube.encoder.values], cube.miou)
 
 
+@pytest.mark.slow
 def test_the_leaderboard_sorts_and_filters_and_names_stay_text(built, cube, browse):
     page = browse(built)
     names = page.locator("#leaderboard td.name:visible")
@@ -55,6 +57,7 @@ def test_the_leaderboard_sorts_and_filters_and_names_stay_text(built, cube, brow
     assert sorted(names.all_text_contents()) == ["timm:vgg11.tv_in1k", "timm:vgg16.tv_in1k"]
 
 
+@pytest.mark.slow
 def test_the_explorer_shows_the_chosen_cell_of_two_encoders(built, cube, browse):
     page = browse(built)
     before = page.locator("#left-field").screenshot()

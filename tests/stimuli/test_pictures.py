@@ -8,6 +8,7 @@ from PIL import Image, ImageCms
 from encoder_probe import ProbeError
 from encoder_probe.stimuli.pictures import find_pictures, load_picture
 
+pytestmark = pytest.mark.usefixtures("no_workers")
 ORANGE = (200, 120, 40)
 
 

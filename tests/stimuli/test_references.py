@@ -9,6 +9,7 @@ from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import open_cube
 
+pytestmark = pytest.mark.usefixtures("no_workers")
 NAMES, SRGB = ["tan", "sky, pale", "007"], np.array([[198, 134, 66], [136, 204, 238], [17, 0, 51]])
 LAB = colour.XYZ_to_Lab(colour.sRGB_to_XYZ(SRGB / 255))
 HEX = 'name,hex\ntan,#C68642\n"sky, pale",#8ce\n007,110033\n'

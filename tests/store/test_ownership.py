@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 import yaml
 
+pytestmark = pytest.mark.usefixtures("no_workers")
 BASELINE = ("encoder=baseline:srgb", "protocol.hues=0", "protocol.chromas=5", "protocol.samples=20")
 PLATES = ("stage=plates", "plates.size=5")
 

@@ -97,6 +97,7 @@ def test_gradients_differ_only_in_order(published):
         assert [strip == strips[0] for strip in strips[1:]] == [c == entry["groundTruth"]["choice"] for c in "ABCD"]
 
 
+@pytest.mark.slow
 def test_another_seed_and_size_are_fresh_as_balanced_and_as_released(published, tmp_path):
     def balance(folder):
         keys = ("axis", "intendedSeparation", "condition", "direction")
@@ -113,6 +114,7 @@ def test_another_seed_and_size_are_fresh_as_balanced_and_as_released(published, 
     assert not {e["imageSha256"] for e in entries(tmp_path)} & {e["imageSha256"] for e in entries(published)}
 
 
+@pytest.mark.slow
 def test_baselines_score_as_they_must_and_the_report_shows_them(command, graded, out, browse):
     assert command("stage=colorbench", "vlm=baselines", f"out={out}", report=True).code == 0
     answers = answered(graded(out))

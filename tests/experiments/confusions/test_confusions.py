@@ -10,6 +10,7 @@ from encoder_probe.color.spaces import srgb_to_lab
 from encoder_probe.experiments.confusions.neighbours import formula_radius, lattice, nearest_by_embedding
 from encoder_probe.store.cubes import open_cube
 
+pytestmark = pytest.mark.usefixtures("no_workers")
 SETTINGS = ("stage=confusions", "confusions.steps=7", "input_size=1", "device=cpu")
 
 

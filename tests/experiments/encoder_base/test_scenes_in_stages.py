@@ -8,6 +8,7 @@ from PIL import Image
 
 from encoder_probe.store.cubes import open_cube
 
+pytestmark = pytest.mark.usefixtures("no_workers")
 TOYS = ["python:toy_encoders:centre_cielab", "baseline:cielab"]
 
 
@@ -20,6 +21,7 @@ def pictures(tmp_path):
 
 
 @pytest.mark.parametrize("stage", ["human", "confusions"])
+@pytest.mark.slow
 def test_the_colour_is_in_the_disc_and_a_pair_shares_its_picture(command, tmp_path, pictures, stage):
     settings = (f"stage={stage}", "confusions.steps=4", "input_size=4", "device=cpu", "batch_size=512")
     settings += (f"encoder={','.join(TOYS)},python:toy_encoders:smooth",)
@@ -49,6 +51,7 @@ def test_the_last_layer_scores_as_the_threshold_stage_does_in_the_same_scene(com
 
 
 @pytest.mark.parametrize("stage", ["human", "layers", "confusions"])
+@pytest.mark.slow
 def test_each_stage_reports_the_gain_from_training(command, tmp_path, stage):
     settings = (f"stage={stage}", "encoder=python:toy_encoders:layered", *toy_encoders.SMALL, "confusions.steps=6")
     settings += ("protocol.hues=[0,120,240]", "protocol.scene=disc", "batch_size=512", f"out={tmp_path}")

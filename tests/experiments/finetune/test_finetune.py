@@ -78,6 +78,7 @@ def test_the_loss_falls_only_the_adapter_changes_and_it_reloads(tiny_vlm, questi
     assert not torch.allclose(base, reloaded)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_ends_in_the_same_adapter_which_loads_as_a_vlm(
     command, graded, tiny_vlm, plate_study, tmp_path, monkeypatch, browse
 ):

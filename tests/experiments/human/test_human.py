@@ -10,6 +10,7 @@ from encoder_probe.experiments.human.scores import Jackknife, spearman, stress
 from encoder_probe.stimuli import pairs
 from encoder_probe.store.cubes import open_cube
 
+pytestmark = pytest.mark.usefixtures("no_workers")
 RGB = "r1,g1,b1,r2,g2,b2,difference\n"
 OWN = "L1,a1,b1,L2,a2,b2,difference\n50,0,0,51,0,0,2\n50,0,0,50,2,0,4\n60,5,5,60,5,8,6\n50,-90,0,50,-91,0,1\n"
 

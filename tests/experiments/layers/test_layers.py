@@ -14,6 +14,7 @@ from encoder_probe.models.encoders import timm_backend
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.store.cubes import open_cube
 
+pytestmark = pytest.mark.usefixtures("no_workers")
 LAYERED = ("encoder=python:toy_encoders:layered", *SMALL)
 
 

@@ -22,6 +22,7 @@ def table(out, name):
     return pd.read_csv(out / "report" / "tables" / f"plates_{name}.csv")
 
 
+@pytest.mark.slow
 def test_scores_ratings_and_correlations_reach_the_report(run, graded, plate_study, tmp_path, browse):
     assert run("vlm=baselines", "plates.repeats=2").code == 0
     cube = graded(plate_study, "plates")

@@ -10,6 +10,7 @@ from encoder_probe import probe
 from encoder_probe.experiments.thresholds import measure
 from encoder_probe.store.cubes import open_cube
 
+pytestmark = pytest.mark.usefixtures("no_workers")
 LAYERED, CORNER, STRETCHED = (f"python:toy_encoders:{name}" for name in ("layered", "cielab", "centre_stretched"))
 CELLS = (
     "protocol.hues=[0,60,120,180,240,300]",
@@ -23,7 +24,7 @@ TWO_SCENES = ("stage=robustness", "robustness.scenes=[flat,disc]", *CELLS)
 
 @pytest.fixture
 def measured(monkeypatch):
-    """The label and scene of each measurement that starts. Only `array_task` runs in this process."""
+    """The label and scene of each measurement that starts."""
     seen, start = [], measure.start
 
     def noting(model, encoder, settings):

@@ -119,6 +119,7 @@ def test_timm_resnet18_from_the_hub(tmp_path):
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_dinov2_from_the_hub(tmp_path):
     name = "facebook/dinov2-small"
     processor, model = tf.AutoImageProcessor.from_pretrained(name), tf.AutoModel.from_pretrained(name)

@@ -170,6 +170,7 @@ def test_padding_for_a_gpu_changes_nothing():
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_a_real_transformer_is_within_the_tolerance_even_in_bf16():
     error, share = compare(
         registry.load(registry.parse("hf:facebook/dinov2-small"), EncoderOptions()), "bf16", count=2, samples=3

@@ -170,6 +170,7 @@ def test_a_users_module_gets_plain_tensors():
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_a_real_resnet_scores_alike_as_a_plain_module_and_at_any_batch_size():
     class Plain(nn.Module):
         def __init__(self):

@@ -243,6 +243,7 @@ STAGES = {
 
 
 @pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.slow
 def test_every_stage_is_centred_redoes_what_fails_and_resumes(command, tmp_path, monkeypatch, ample_time, stage):
     variable, extra = STAGES[stage]
     ends = []

@@ -20,6 +20,7 @@ from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.store.cubes import open_cube
 
+pytestmark = pytest.mark.usefixtures("no_workers")
 TINY = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 VISION = TINY | {"image_size": 32, "patch_size": 16}
 CELLS = {"hues": [40], "chromas": [20], "samples": 20, "solver": "exact", "device": "cpu", "input_size": 4}

@@ -63,6 +63,7 @@ def test_changed_weights_and_unknown_options_are_refused(ask, command, tiny_vlm,
 
 
 @pytest.mark.hub
+@pytest.mark.slow
 def test_smolvlm_answers_in_a_batch_as_the_librarys_own_recipe_does_singly(ask, out):
     options = ("processor.do_image_splitting=false", "generation.max_tokens=6", "batch_size=2")
     lines = ask(f"vlm=hf:{SMOLVLM}", "colorbench.families=[lightness,rgb]", "limit=2", *options)
