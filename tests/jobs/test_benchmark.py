@@ -46,8 +46,8 @@ def test_the_plain_loop_measures_what_we_do_at_8_bits(tmp_path, kind):
 
 def test_a_timing_runs_in_its_own_process_and_resumes(tmp_path, capsys):
     spec, timer = saved("timm", tmp_path / "model"), Timer(tmp_path, "cpu", threads=1, resume=True)
-    timing, again = (timer.run(spec, "adaptive", "fp32", Protocol(**SMALL), 2) for _ in range(2))
-    cube = probe(spec, device="cpu", **SMALL)
+    timing, again = (timer.run(spec, "adaptive", "fp32", Protocol(scene="disc", **SMALL), 2) for _ in range(2))
+    cube = probe(spec, device="cpu", scene="disc", **SMALL)
     np.testing.assert_allclose(timing.iou, cube.iou.values.ravel())
     assert timing.passes == cube.forward_passes.sum()
     assert timing.seconds == again.seconds

@@ -29,8 +29,8 @@ class CellMeasurement(GuardedMeasurement):
     """On the protocol's cells. The anchor is the reference, and each pair is the reference and a sample."""
 
     def __init__(self, spec: ModelSpec, encoder: Encoder, settings: ThresholdSettings, stimuli: Stimuli | None) -> None:
-        protocol = settings.protocol
-        self.stimuli = stimuli or build_stimuli(protocol)
+        self.stimuli = stimuli or build_stimuli(settings.protocol)
+        protocol = self.stimuli.protocol
         self.solver = "exact" if spec.is_baseline else settings.solver
         if spec.is_baseline:
             self.stimuli = replace(self.stimuli, protocol=protocol.model_copy(update={"scene": "flat"}))
