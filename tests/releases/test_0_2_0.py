@@ -6,7 +6,6 @@ third encoder. third.npy has the distances that it gave for that encoder when le
 
 import json
 import runpy
-import shutil
 import sys
 from pathlib import Path
 
@@ -14,34 +13,19 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
+from stored_releases import HERE, commands, leaves, unpack
 from vlm_fixtures import as_graded_now
 
 from encoder_probe.experiments.encoder_base import measurement
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.result import Result
 
-HERE = Path(__file__).parent
 THIRD = "python:own_encoders:third"
 
 
 @pytest.fixture
 def study(tmp_path, monkeypatch):
-    shutil.unpack_archive(HERE / "0.2.0.zip", tmp_path)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "own_encoders", raising=False)
-    return tmp_path / "study"
-
-
-def commands():
-    return [[*line.split(), "device=cpu", "out=study"] for line in Path("commands.txt").read_text().splitlines()]
-
-
-def leaves(value, path=""):
-    if not isinstance(value, dict | list):
-        return {path: value}
-    items = value.items() if isinstance(value, dict) else enumerate(value)
-    return {name: leaf for key, item in items for name, leaf in leaves(item, f"{path}.{key}").items()}
+    return unpack("0.2.0", tmp_path, monkeypatch)
 
 
 @pytest.mark.slow

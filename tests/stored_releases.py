@@ -1,0 +1,27 @@
+"""What the tests of releases share."""
+
+import shutil
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent / "releases"
+
+
+def unpack(release, folder, monkeypatch):
+    """Works in a copy of the release's archive, whose encoders can then be imported. Returns its study."""
+    shutil.unpack_archive(HERE / f"{release}.zip", folder)
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, "own_encoders", raising=False)
+    return folder / "study"
+
+
+def commands():
+    return [[*line.split(), "device=cpu", "out=study"] for line in Path("commands.txt").read_text().splitlines()]
+
+
+def leaves(value, path=""):
+    if not isinstance(value, dict | list):
+        return {path: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {name: leaf for key, item in items for name, leaf in leaves(item, f"{path}.{key}").items()}
