@@ -1,28 +1,44 @@
 """The user's own pictures, as backgrounds in sRGB."""
 
-import io
-from collections.abc import Iterable, Mapping
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.hashing import sha256
 from encoder_probe.settings import as_path
+from encoder_probe.stimuli.picture_colors import Reading, in_8_bits, reading_of, white_level
 
 MAX_PICTURES = 256  # all of them stay on the device
+MAX_PIXELS = 250_000_000  # decoded, that is 1 GB
+_HALVED_ABOVE = 180_000_000  # pixels; a JPEG of more is decoded at half its size
+_STRIP_PIXELS = 2_000_000
+_HEADER_BYTES = 16 << 20
 _READABLE = "png jpg jpeg jfif webp avif tif tiff bmp gif ppm pgm jp2"
 _UNREADABLE = "heic heif jxl"  # listed so that these are refused, and not passed over
 _SUFFIXES = {f".{each}" for each in f"{_READABLE} {_UNREADABLE}".split()}
+# By EXIF orientation: how to turn it upright, and whether its top is then at the far end of the stored axis.
+_TURNS = {
+    2: (Image.Transpose.FLIP_LEFT_RIGHT, False),
+    3: (Image.Transpose.ROTATE_180, True),
+    4: (Image.Transpose.FLIP_TOP_BOTTOM, True),
+    5: (Image.Transpose.TRANSPOSE, False),
+    6: (Image.Transpose.ROTATE_270, False),
+    7: (Image.Transpose.TRANSVERSE, True),
+    8: (Image.Transpose.ROTATE_90, True),
+}
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A study knows a picture by its bytes alone, so the file may move."""
+    """A study knows a picture by its bytes and how they are read, so the file may move."""
 
     sha256: str
     path: Path | None = field(default=None, compare=False)
@@ -51,30 +67,44 @@ def find_pictures(items: Iterable[object]) -> tuple[Picture, ...]:
                 raise ProbeError(f"protocol.image: there is no file or folder {as_path(item)}.")
             if len(files := picture_files(as_path(item))) > MAX_PICTURES:
                 raise ProbeError(f"{item} has {len(files)} pictures; protocol.image takes 1 to {MAX_PICTURES}.")
-            found += [Picture(sha256(path.read_bytes()), path.absolute()) for path in files]
+            found += [Picture(_identity(path), path.absolute()) for path in files]
     return tuple(found)
 
 
-def _in_srgb(image: Image.Image) -> Image.Image:
-    """RGBA. A picture without a colour profile is taken as sRGB."""
-    profile = image.info.get("icc_profile")
-    if image.mode == "F" or image.mode.startswith("I"):  # Pillow's own conversion would clip these at 255
-        levels = np.asarray(image) / (1 if image.mode == "F" else 65535)
-        if not 0 <= levels.min() <= levels.max() <= 1:
-            raise ValueError("its values are outside 0 to 1, or outside 16 bits")
-        image = Image.fromarray(np.round(255 * levels).astype(np.uint8))
-    if image.mode == "LAB":
-        source = ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB"))
-        alpha = Image.new("L", image.size, 255)
-    elif profile:
-        source, alpha = ImageCms.ImageCmsProfile(io.BytesIO(profile)), image.convert("RGBA").getchannel("A")
-        image = image.convert({"GRAY": "L", "CMYK": "CMYK"}.get(source.profile.xcolor_space.strip(), "RGB"))
-    else:
-        return image.convert("RGBA")
-    intent = ImageCms.Intent.RELATIVE_COLORIMETRIC
-    converted = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), image.mode, "RGB", intent).apply(image)
-    converted.putalpha(alpha)
-    return converted
+@contextmanager
+def _opened(source: Path | Image.Image) -> Iterator[tuple[Image.Image, Reading]]:
+    """Open a picture without decoding it. Whatever goes wrong with it inside is put down to the picture."""
+    pillows_limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    image = None
+    try:
+        image = Image.open(source) if isinstance(source, Path) else source
+        if (pixels := image.width * image.height) > MAX_PIXELS:
+            raise ProbeError(f"{source} has {pixels / 1e6:.0f} megapixels, and the limit is {MAX_PIXELS / 1e6:.0f}.")
+        header = b""
+        if (path := Path(getattr(image, "filename", ""))).is_file():
+            with path.open("rb") as file:
+                header = file.read(_HEADER_BYTES)
+        yield image, reading_of(image, header)
+    except (ProbeError, MemoryError):
+        raise
+    except Exception as error:  # each format's decoder has errors of its own
+        why = "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else describe(error)
+        why = why.removeprefix("ValueError: ")
+        raise ProbeError(f"{source} cannot be read as a picture: {why}. Save it as an sRGB PNG or JPEG.") from error
+    finally:
+        Image.MAX_IMAGE_PIXELS = pillows_limit
+        if image is not None and image is not source:
+            image.close()
+
+
+def _identity(path: Path) -> str:
+    """Hash the file, with any reading of it that its profile does not give. One study never mixes two readings."""
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    with _opened(path) as (image, reading):
+        white = white_level(image)
+        basis = reading.basis + ("" if white in (None, 1, 65535) else f" white {white}")
+    return sha256(digest + basis) if basis else digest
 
 
 def fitted(planes: Iterable[NDArray[np.floating]], size: tuple[int, int]) -> NDArray[np.float32]:
@@ -85,23 +115,54 @@ def fitted(planes: Iterable[NDArray[np.floating]], size: tuple[int, int]) -> NDA
     )
 
 
+def _upright_strips(image: Image.Image, orientation: int) -> Iterator[Image.Image]:
+    """Cut the picture into strips, from its top down, so that it is never copied whole."""
+    turn, is_reversed = _TURNS.get(orientation, (None, False))
+    is_sideways = orientation in (5, 6, 7, 8)
+    width, height = image.size[::-1] if is_sideways else image.size
+    rows = max(_STRIP_PIXELS // width, 1)
+    for top in range(0, height, rows):
+        start, end = top, min(top + rows, height)
+        if is_reversed:
+            start, end = height - end, height - start
+        strip = image.crop((start, 0, end, width) if is_sideways else (0, start, width, end))
+        yield strip if turn is None else strip.transpose(turn)
+
+
+def _resized(plane: NDArray[np.float32], size: tuple[int, int], box: tuple[float, float, float, float]) -> Image.Image:
+    return Image.fromarray(plane).resize(size, Image.Resampling.BICUBIC, box)
+
+
 def read_picture(source: Path | Image.Image, size: tuple[int, int], behind: tuple[float, ...]) -> NDArray[np.float32]:
-    """3×H×W sRGB in [0, 1]: upright and fitted to `size`, with the sRGB `behind` showing through."""
-    try:
-        image = Image.open(io.BytesIO(source.read_bytes())) if isinstance(source, Path) else source
-        *channels, alpha = _in_srgb(ImageOps.exif_transpose(image)).split()
-    except Exception as error:  # each format's decoder has errors of its own
-        why = "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else describe(error)
-        raise ProbeError(f"{source} cannot be read as a picture: {why}. Save it as PNG or JPEG.") from error
-    cover = np.asarray(alpha, dtype=np.float32) / 255
-    levels = (np.asarray(channel, dtype=np.float32) / 255 for channel in channels)
-    return fitted((own * cover + level * (1 - cover) for own, level in zip(levels, behind, strict=True)), size)
+    """Return 3×H×W sRGB in [0, 1]: upright and fitted to `size`, with the sRGB `behind` showing through.
+
+    It resizes each strip across and then the whole downwards, which gives what `fitted` gives.
+    """
+    narrowed = []
+    with _opened(source) as (image, reading):
+        if image is not source and image.width * image.height > _HALVED_ABOVE:
+            image.draft(None, (image.width // 2, image.height // 2))
+        image.load()  # which turns a TIFF upright by itself
+        white, orientation = white_level(image), image.getexif().get(ExifTags.Base.Orientation, 1)
+        width, height = image.size[::-1] if orientation in (5, 6, 7, 8) else image.size
+        scale = min(width / size[1], height / size[0])
+        left, top = (max(whole - scale * side, 0) / 2 for whole, side in zip((width, height), size[::-1], strict=True))
+        for strip in _upright_strips(image, orientation):
+            converted = reading.convert(strip if white is None else in_8_bits(strip, white))
+            *channels, cover = (np.asarray(each, dtype=np.float32) / 255 for each in converted.split())
+            planes = (
+                own * cover + np.float32(level) * (1 - cover) for own, level in zip(channels, behind, strict=True)
+            )
+            box = (left, 0, width - left, strip.height)
+            narrowed.append([np.asarray(_resized(plane, (size[1], strip.height), box)) for plane in planes])
+    box = (0, top, size[1], height - top)
+    return np.stack([_resized(plane, size[::-1], box) for plane in np.concatenate(narrowed, axis=1)]).clip(0, 1)
 
 
 @lru_cache(maxsize=MAX_PICTURES)
 def load_picture(picture: Picture, size: tuple[int, int], behind: tuple[float, ...]) -> NDArray[np.float32]:
     if picture.path is None:
         raise ProbeError("protocol.image must name the pictures' files.")
-    if sha256(picture.path.read_bytes()) != picture.sha256:
+    if _identity(picture.path) != picture.sha256:
         raise ProbeError(f"{picture.path} has changed since this run began.")
     return read_picture(picture.path, size, behind)
