@@ -1,7 +1,7 @@
 """The terminal. Markup is off, so that a name with brackets in it stays as it is."""
 
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:  # rich is imported where it is used, which keeps --help quick
     import pandas as pd
@@ -15,13 +15,17 @@ def _console() -> "Console":
     return Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200)
 
 
+def _printable(text: str, stream: TextIO) -> str:
+    """Drop control characters, which a model or server may send, and escape what the stream's encoding lacks."""
+    encoding = stream.encoding or "utf-8"
+    kept = "".join(each for each in text if each.isprintable() or each == "\n")
+    return kept.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def say(text: str = "", *, error: bool = False) -> None:
-    """One unwrapped line, so that paths can be copied. Control characters from a model or server are dropped."""
-    print(
-        "".join(c for c in text if c.isprintable() or c == "\n"),
-        file=sys.stderr if error else sys.stdout,
-        flush=True,
-    )
+    """Print one unwrapped line, so that paths can be copied."""
+    stream = sys.stderr if error else sys.stdout
+    print(_printable(text, stream), file=stream, flush=True)
 
 
 def progress_bars() -> "Progress":
@@ -52,6 +56,7 @@ def print_frame(frame: "pd.DataFrame") -> None:
     if frame.empty:
         return
     table = Table(*(Column(title, overflow="fold") for title in frame.columns), box=box.SIMPLE_HEAD)
+    dash = "–" if _printable("–", sys.stdout) == "–" else "-"
     for row in frame.itertuples(index=False):
-        table.add_row(*map(show, row))
+        table.add_row(*(_printable(show(cell).replace("–", dash), sys.stdout) for cell in row))
     _console().print(table)

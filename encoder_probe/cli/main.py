@@ -1,9 +1,11 @@
 """Parses the command line into typed settings, and hands them to a sweep or a maintenance command."""
 
 import argparse
+import io
 import json
 import os
 import signal
+import sys
 
 from pydantic.fields import FieldInfo
 
@@ -87,6 +89,9 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def main(argv: list[str]) -> int:
     """Returns 0, 1 where a model failed, 2 for bad input, or 130 when interrupted."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a terminal may lack Δ, or a character of a label
+            stream.reconfigure(errors="backslashreplace")
     arguments = _parser().parse_intermixed_args(argv)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Workers and jobs inherit these, so they cover a user's factory too.

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -163,3 +164,11 @@ def test_help_status_collect_and_report_never_import_torch(command, tmp_path):
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert (tmp_path / "report" / "index.html").exists()
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "ascii"])
+def test_a_terminal_without_unicode_gets_all_the_output(tmp_path, encoding):
+    run = [sys.executable, "-m", "encoder_probe", SRGB, *SMALL, "label='色 Δ'", "report=false", f"out={tmp_path}"]
+    outcome = subprocess.run(run, capture_output=True, env=os.environ | {"PYTHONIOENCODING": encoding})
+    assert (outcome.returncode, outcome.stderr) == (0, b"")
+    assert rb"\u8272 \u0394" in outcome.stdout
