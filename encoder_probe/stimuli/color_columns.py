@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from encoder_probe.color.difference import ciede2000
-from encoder_probe.color.spaces import Floats, from_polar, lab_to_srgb, srgb_to_lab
+from encoder_probe.color.spaces import Floats, from_polar, lab_to_srgb, linear_to_srgb, srgb_to_lab
 from encoder_probe.console import say
 from encoder_probe.errors import ProbeError
+from encoder_probe.stimuli import color_units
+from encoder_probe.stimuli.color_units import CIELAB, HEX, HUE, LIGHTNESS, RGB, Units, Vocabulary
 from encoder_probe.tabular.table import Table
 
 _SAME_COLOUR = 1.0  # ΔE00; more than rounding to 8 bits makes
@@ -39,14 +41,29 @@ def _numbers(table: Table, ends: Ends) -> Floats:
     return np.stack([table.numbers(*headings) for headings in ends], axis=1)
 
 
+def _units(table: Table, ends: Ends, *vocabularies: Vocabulary) -> list[Units]:
+    """Read each end's units. What one end states holds for an end that states nothing."""
+    found = [color_units.units_of(table, headings, vocabularies) for headings in ends]
+    stated = next((units for units in found if units != Units()), Units())
+    color_units.refuse_other_space(table, stated, is_rgb=vocabularies[0] is not LIGHTNESS)
+    return [stated if units == Units() else units for units in found]
+
+
 def _lab(table: Table, ends: Ends, *, polar: bool = False) -> Colors:
     values = _numbers(table, ends)
+    units = _units(table, ends, LIGHTNESS, CIELAB, HUE if polar else CIELAB)
     lightness = values[..., 0]
     table.refuse((lightness < 0) | (lightness > 100), "L* must be from 0 to 100")
     table.refuse(polar & (values[..., 1] < 0), "chroma cannot be negative")
     if 0 < lightness.max() < _SURELY_NOT_UNIT:
         raise ProbeError(f"{table.path} seems to have lightness from 0 to 1. Give CIELAB's L*, from 0 to 100.")
-    lab = from_polar(values) if polar else values
+    if any(any(table.has_percent_signs(*headings)) for headings in ends):
+        raise ProbeError(f"{table.path} has CIELAB values in %. Give them as plain numbers.")
+    if polar:
+        values[..., 2] *= [360 / (each.full_scale or 360) for each in units]
+        values = from_polar(values)
+    adapted = [color_units.adapted_to_d65(values[:, end], each.illuminant) for end, each in enumerate(units)]
+    lab = np.stack(adapted, axis=1)
     return Colors(lab, lab_to_srgb(lab))
 
 
@@ -54,20 +71,45 @@ def _lch(table: Table, ends: Ends) -> Colors:
     return _lab(table, ends, polar=True)
 
 
-def _srgb(table: Table, ends: Ends) -> Colors:
-    levels = _numbers(table, ends)
+def _evident_scale(table: Table, levels: Floats) -> int:
+    """Find the value of white in a table that does not state it."""
     if levels.any() and np.isin(levels, (0, 1)).all():
         raise ProbeError(f"{table.path} has only 0 and 1, so its scale is ambiguous. Give sRGB from 0 to 255.")
     top = 1 if levels.max() < _SURELY_NOT_UNIT else 255
-    table.refuse((levels < -_ROUNDING) | (levels > top + _ROUNDING), f"sRGB must be from 0 to {top} in this table")
     on_unit_scale = (levels <= 1 + _ROUNDING).all(axis=2) & (levels % 1 > 0).any(axis=2)
     table.refuse(on_unit_scale & (top > 1), "this colour seems to run from 0 to 1, and others from 0 to 255")
-    return Colors.from_srgb((levels / top).clip(0, 1))
+    return top
+
+
+def _srgb(table: Table, ends: Ends) -> Colors:
+    units = _units(table, ends, RGB, RGB, RGB)
+    in_percent = np.array([table.has_percent_signs(*headings) for headings in ends])
+    levels = _numbers(table, ends) * np.where(in_percent, 100, 1)
+    scales = {each.full_scale for each in units if each.full_scale}
+    if in_percent.any() and scales != {100}:
+        if scales or not in_percent.all():
+            raise ProbeError(f"{table.path} has sRGB both in % and on another scale. Write it all alike.")
+        scales = {100}
+    if len(scales) > 1:
+        raise ProbeError(f"{table.path} has sRGB on two scales. Write it all alike.")
+    top = scales.pop() if scales else _evident_scale(table, levels)
+    if top > 1 and not in_percent.all() and 0 < levels.max() <= 1:  # a workbook keeps 50% as 0.5
+        raise ProbeError(f"{table.path} has no sRGB value above 1, though its headings say 0 to {top} or %.")
+    table.refuse((levels < -_ROUNDING) | (levels > top + _ROUNDING), f"sRGB must be from 0 to {top} in this table")
+    values = (levels / top).clip(0, 1)
+    is_linear = np.array([[each.is_linear] for each in units])
+    return Colors.from_srgb(np.where(is_linear, linear_to_srgb(values), values))
 
 
 def _hex(table: Table, ends: Ends) -> Colors:
+    _units(table, ends, HEX)
     levels = []
-    for codes in (table.text(heading) for (heading,) in ends):
+    for (heading,) in ends:
+        codes = table.text(heading)
+        # Six digits can come of an exponent only if they end in 00, as 800000 does of 0080E4.
+        changed = table.holds_numbers(heading) & ~codes.str.fullmatch(r"\d{4}(?!00)\d\d")
+        why = f"the workbook holds the number {codes[changed.idxmax()]}, which may not be the hex code that was typed"
+        table.refuse(changed, f"{why}. Type it again with a # before it")
         # Three digits need their #: a spreadsheet makes 123 of 000123.
         valid = codes.str.fullmatch(r"(#|0x)?[0-9a-f]{6}|#[0-9a-f]{3}", case=False)
         table.refuse(~valid, f"{codes[valid.idxmin()]!r} is not a hex colour such as #c68642")

@@ -1,6 +1,7 @@
 """Pairs of colours with the difference that observers saw: COMBVD, two sets of ellipses, and the user's own."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -131,6 +132,8 @@ def read_own_pairs(path: Path) -> list[list[float]]:
     needs = "difference, and one of: hex1, hex2; r1, g1, b1, r2, g2, b2; L1, a1, b1, L2, a2, b2"
     table = Table(path, *([*each, "difference"] for each in layouts("12").values()), needs=needs)
     pairs = Pairs(read_colors(table, "12")[0].srgb, table.numbers("difference").to_numpy()[:, 0])
+    if re.search(r"(?i)\b(log\d*|ln|db|squared?|rank)\b|²", unit := table.units("difference")[0]):
+        raise ProbeError(f"{path} gives the difference in {unit!r}. Give it in proportion to what observers saw.")
     table.refuse(pairs.judged < 0, "the difference is negative")
     if not _MIN_OWN_PAIRS <= pairs.showable.sum() <= _MAX_OWN_PAIRS:
         raise ProbeError(

@@ -14,7 +14,7 @@ MAX_STIMULI = 5_000_000
 _GRID = ("hues", "chromas", "lightness")
 
 
-def _distinct(axis: tuple[float, ...]) -> tuple[float, ...]:
+def distinct(axis: tuple[float, ...]) -> tuple[float, ...]:
     # Modulo 360 makes hues 0 and 360 the same, and leaves every allowed chroma as it is.
     if len({value % 360 for value in axis}) < len(axis):
         raise ValueError(" holds the same value twice, which would count its cells twice.")
@@ -24,7 +24,7 @@ def _distinct(axis: tuple[float, ...]) -> tuple[float, ...]:
 def _read_references(value: object) -> object:
     from encoder_probe.stimuli.references import references_from
 
-    return references_from(value)
+    return references_from(value, MAX_CELLS)
 
 
 class Protocol(SceneSettings, extra="forbid"):
@@ -33,8 +33,8 @@ class Protocol(SceneSettings, extra="forbid"):
     sampling: Annotated[
         str, choice(("balanced", "uniform")), "half inside the region, or uniform over the disc; also protocol=NAME"
     ] = "balanced"
-    hues: Annotated[Many[Annotated[float, number(0, 360)]], AfterValidator(_distinct)] = tuple(range(0, 360, 20))
-    chromas: Annotated[Many[Annotated[float, number(0, 200)]], AfterValidator(_distinct)] = (5, 20, 60, 80)
+    hues: Annotated[Many[Annotated[float, number(0, 360)]], AfterValidator(distinct)] = tuple(range(0, 360, 20))
+    chromas: Annotated[Many[Annotated[float, number(0, 200)]], AfterValidator(distinct)] = (5, 20, 60, 80)
     lightness: Annotated[float, number(0, 100)] = 50
     threshold: Annotated[float, number(0.01, 10)] = 1
     formula: Annotated[str, choice(("ciede2000", "cie94")), "or cie94"] = "ciede2000"

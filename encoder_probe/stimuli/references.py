@@ -15,18 +15,20 @@ _NAME_COLUMNS = ("name", "label", "reference", "colour name", "color name", "id"
 _FURTHEST = 200  # in a* and b*
 
 
-def _read(path: Path) -> list[tuple[str, Floats]]:
+def _read(path: Path, most: int) -> list[tuple[str, Floats]]:
     table = Table(path, *layouts().values(), needs="`name` and one of: hex; r, g, b; L, a, b; L, C, h")
+    if len(table) > most:
+        raise ValueError(f" has {len(table):,} colours, past the limit of {most:,} cells.")
     colors, used = read_colors(table)
     heading = next((each for each in _NAME_COLUMNS if table.has(each) and each not in used), None)
     names = table.text(heading) if heading else [""] * len(colors.lab)
     return [(" ".join(name.split()), lab) for name, (lab,) in zip(names, colors.lab, strict=True)]
 
 
-def references_from(value: object) -> References:
+def references_from(value: object, most: int) -> References:
     """From a file, or from rows of a name and L*, a*, b*, as a study stores them."""
     if not isinstance(value, list | tuple):
-        rows = _read(as_path(value))
+        rows = _read(as_path(value), most)
     else:
         try:
             rows = [(str(name), np.array([lightness, a, b], dtype=float)) for name, lightness, a, b in value]
@@ -35,6 +37,7 @@ def references_from(value: object) -> References:
         if not rows:
             raise ValueError(" must name one file, or list rows of a name and L*, a*, b*.")
     found: dict[tuple[float, ...], str] = {}
+    names: set[str] = set()
     for given, lab in rows:
         name = given or "L{:.1f} a{:.1f} b{:.1f}".format(*lab)
         color = tuple((lab.round(9) + 0.0).tolist())  # hides the last bits, in which machines differ
@@ -42,7 +45,8 @@ def references_from(value: object) -> References:
             raise ValueError(f": {name} needs L* from 0 to 100, and a* and b* within ±{_FURTHEST}.")
         if color in found:
             raise ValueError(f": {found[color]} and {name} are the same colour, which would count twice.")
-        if name in found.values():
+        if name in names:
             raise ValueError(f" has two colours called {name}.")
         found[color] = name
+        names.add(name)
     return tuple((name, lightness, a, b) for (lightness, a, b), name in found.items())

@@ -19,6 +19,7 @@ _LONGEST_CELL = 2**31 - 1
 class Row(NamedTuple):
     line: int  # its first
     cells: list[str] | None  # None where its quotes do not match
+    numeric: frozenset[int] = frozenset()  # the places of a workbook's cells that hold numbers, and not text
 
 
 def read_text(path: Path) -> str:
@@ -29,7 +30,6 @@ def read_text(path: Path) -> str:
 
 
 def _split(text: str, delimiter: str) -> Iterator[Row]:
-    csv.field_size_limit(_LONGEST_CELL)
     unpadded = re.sub(rf'" +(?=[{delimiter}\r\n]|$)', '"', text)
     reader = csv.reader(io.StringIO(unpadded, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
@@ -42,28 +42,42 @@ def _split(text: str, delimiter: str) -> Iterator[Row]:
             return
 
 
-def _from_header(rows: Iterable[Row], is_header: Callable[[list[str]], bool]) -> list[Row]:
+def _at_header(rows: Iterable[Row], is_header: Callable[[list[str]], bool]) -> tuple[list[Row], list[Row]] | None:
+    """Split the rows that are not empty into those above the header and the rest."""
     kept = [row for row in rows if row.cells is None or any(row.cells)]
-    return next((kept[place:] for place, row in enumerate(kept) if row.cells and is_header(row.cells)), [])
+    place = next((place for place, row in enumerate(kept) if row.cells and is_header(row.cells)), None)
+    return None if place is None else (kept[:place], kept[place:])
+
+
+def _sheet_row(line: int, cells: list[object]) -> Row:
+    numeric = frozenset(place for place, cell in enumerate(cells) if isinstance(cell, int | float))
+    return Row(line, [str(cell).strip() for cell in cells], numeric)
 
 
 def _sheets(path: Path) -> dict[str, list[Row]]:
     try:
-        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="calamine")
+        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
     except Exception as error:  # each format has errors of its own
         raise ProbeError(f"{path} cannot be read as a workbook ({describe(error)}).") from error
     return {
-        name: [Row(line, [cell.strip() for cell in cells]) for line, cells in enumerate(sheet.values.tolist(), 1)]
+        name: [_sheet_row(line, cells) for line, cells in enumerate(sheet.values.tolist(), 1)]
         for name, sheet in sheets.items()
     }
 
 
-def read_rows(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[str, list[Row]]:
-    """The delimiter, which is empty for a workbook, and the rows from the header on. Without a header, no rows."""
+def read_rows(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[str, list[Row], list[Row]]:
+    """Return the delimiter (empty for a workbook), the rows above the header, and the rows from the header on."""
     if path.suffix.lower() in _WORKBOOKS:
-        found = {name: table for name, rows in _sheets(path).items() if (table := _from_header(rows, is_header))}
+        found = {name: parts for name, rows in _sheets(path).items() if (parts := _at_header(rows, is_header))}
         if len(found) > 1:
             raise ProbeError(f"{path} has such a table in several sheets: {', '.join(found)}. Keep one.")
-        return "", next(iter(found.values()), [])
+        return "", *next(iter(found.values()), ([], []))
     text = read_text(path)
-    return next(((each, rows) for each in ",;\t|" if (rows := _from_header(_split(text, each), is_header))), ("", []))
+    callers_limit = csv.field_size_limit(_LONGEST_CELL)
+    try:
+        for delimiter in ",;\t|":
+            if parts := _at_header(_split(text, delimiter), is_header):
+                return delimiter, *parts
+    finally:
+        csv.field_size_limit(callers_limit)
+    return "", [], []

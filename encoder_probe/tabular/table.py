@@ -16,12 +16,19 @@ from encoder_probe.tabular.rows import read_rows
 
 _STATISTICS = r"means?|averages?|avg|totals?|sum|median|overall|sd|std|(st|std|standard)\W*dev(iation)?"
 _SUMMARY = re.compile(rf"(grand |overall |sub-?)?({_STATISTICS})\W*", re.IGNORECASE)
-_NO_DATA = re.compile(r"[-–:=%]+|```.*|\(\D*\)|\[\D*\]")  # Markdown's rules, and units
+_RULE = re.compile(r"[-–:=]+|```.*")  # Markdown's
+_BRACKETED = r"[(\[].*[)\]]"
+_UNIT_CELL = re.compile(rf"[%°]|(?!.[-+\d.,]+.$){_BRACKETED}|.0[-–]\d+.")  # (12.5) is an accountant's number
 
 
 def _key(heading: str) -> str:
-    """Without case, punctuation, or a unit in brackets."""
-    return re.sub(r"(?<=.)[(\[].*[)\]]$|[\W_]", "", heading.casefold())
+    """Strip a heading of case, punctuation, and a unit in brackets."""
+    return re.sub(rf"(?<=.){_BRACKETED}$|[\W_]", "", heading.casefold())
+
+
+def _unit(heading: str) -> str:
+    found = re.search(rf"(?<=.){_BRACKETED}$|[%°]", heading)
+    return found[0] if found else ""
 
 
 def _has(header: Iterable[str], names: Iterable[str]) -> bool:
@@ -37,15 +44,24 @@ class Table:
     def __init__(self, path: Path, *layouts: Sequence[str], needs: str = "") -> None:
         self.path = path
         wanted = [set(map(_key, layout)) for layout in layouts]
-        self._delimiter, rows = read_rows(path, lambda row: any(map(set(map(_key, row)).issuperset, wanted)))
+        self._delimiter, titles, rows = read_rows(path, lambda row: any(map(set(map(_key, row)).issuperset, wanted)))
         if not rows:
             raise ProbeError(f"{path} needs a header row with {needs or 'the columns ' + ', '.join(layouts[0])}.")
-        self.header, kept, left_out = rows[0].cells or [], {}, {}
-        for line, cells in rows[1:]:
+        self.titles = [" ".join(row.cells or ()) for row in titles]
+        self.header = rows[0].cells or []
+        self._units = list(map(_unit, self.header))
+        self._numeric = {row.line: row.numeric for row in rows}
+        kept, left_out = {}, {}
+        for line, cells, _ in rows[1:]:
             if cells is None:
                 raise self.error(line, 'a quote (") is not closed, or has text after it')
             filled = list(filter(None, cells))
-            if cells == self.header or all(map(_NO_DATA.fullmatch, filled)):
+            if cells == self.header:
+                continue
+            if all(_RULE.fullmatch(cell) or _UNIT_CELL.fullmatch(cell) for cell in filled):
+                for place, cell in enumerate(cells[: len(self.header)]):
+                    if _UNIT_CELL.fullmatch(cell) and cell not in self._units[place]:
+                        self._units[place] += f" {cell}"
                 continue
             if any(cells[len(self.header) :]):
                 raise self.error(line, "it has more cells than the header. Is a decimal comma unquoted?")
@@ -59,6 +75,9 @@ class Table:
         if not kept:
             raise ProbeError(f"{path} has a header but no rows.")
         self._cells = pd.DataFrame.from_dict(kept, orient="index")
+
+    def __len__(self) -> int:
+        return len(self._cells)
 
     def error(self, line: object, why: str) -> ProbeError:
         return ProbeError(f"{self.path}, line {line}: {why}" + "." * (not why.endswith("?")))
@@ -79,6 +98,24 @@ class Table:
         if len(nearest) > 1:
             raise ProbeError(f"{self.path} has two columns called {name}.")
         return nearest[0]
+
+    def _places(self, names: Sequence[str]) -> list[int]:
+        places: list[int] = []
+        for name in names:
+            places.append(self._place(name, places[-1] if places else None))
+        return places
+
+    def units(self, *names: str) -> list[str]:
+        """Return what the headings of these columns, or a row of units, state. Each may be empty."""
+        return [re.sub(r"^[(\[]|[)\]]$", "", self._units[place].strip()) for place in self._places(names)]
+
+    def has_percent_signs(self, *names: str) -> list[bool]:
+        return [bool(self._cells[place].str.endswith("%").any()) for place in self._places(names)]
+
+    def holds_numbers(self, name: str) -> "pd.Series[bool]":
+        """Tell which cells of a workbook's column are numbers, whatever was typed into them."""
+        place = self._place(name)
+        return pd.Series([place in self._numeric[line] for line in self._cells.index], self._cells.index)
 
     def text(self, name: str) -> "pd.Series[str]":
         return self._cells[self._place(name)].str.normalize("NFC")
@@ -122,10 +159,8 @@ class Table:
 
     def numbers(self, *names: str) -> pd.DataFrame:
         """Columns that belong together, such as a colour's three."""
-        place, columns = None, {}
-        for name in names:
-            columns[name] = self._column(place := self._place(name, place), blanks=False)
-        return pd.DataFrame(columns)
+        places = zip(names, self._places(names), strict=True)
+        return pd.DataFrame({name: self._column(place, blanks=False) for name, place in places})
 
     def other_numbers(self, *besides: str) -> pd.DataFrame:
         """Every other headed column, with NaN for blanks. One that is mostly text is left out."""

@@ -15,8 +15,14 @@ LAB = colour.XYZ_to_Lab(colour.sRGB_to_XYZ(SRGB / 255))
 HEX = 'name,hex\ntan,#C68642\n"sky, pale",#8ce\n007,110033\n'
 
 
+def under(illuminant):
+    white = colour.CCS_ILLUMINANTS["CIE 1931 2 Degree Standard Observer"][illuminant]
+    return colour.XYZ_to_Lab(colour.sRGB_to_XYZ(SRGB / 255, white, "Bradford"), white)
+
+
 def table(headings, values, **options):
-    return pd.DataFrame(values, pd.Index(NAMES, name="Name"), headings.split()).to_csv(**options)
+    columns = headings.split("|" if "|" in headings else None)
+    return pd.DataFrame(values, pd.Index(NAMES, name="Name"), columns).to_csv(**options)
 
 
 def read(tmp_path, content):
@@ -35,6 +41,19 @@ def read(tmp_path, content):
         table("L a b R G B", np.hstack([LAB, SRGB])),
         table("L C h", colour.Lab_to_LCHab(LAB)),
         table("hex L a b", [["#c68642", *LAB[0]], ["#88ccee", *LAB[1]], ["#110033", *LAB[2]]]),
+        table("L* (D50)|a* (D50)|b* (D50)", under("D50")),
+        table("L* [D50/2°]|a*|b*", under("D50")),
+        table("L*(D75)|a*(D75)|b*(D75)", under("D75")),
+        table("L* (D65, 10°)|a*|b*", LAB),
+        table("L* (D50)|C* (D50)|h (°)", colour.Lab_to_LCHab(under("D50"))),
+        table("L|C|h (rad)", colour.Lab_to_LCHab(LAB) * [1, 1, np.pi / 180]),
+        table("L C h", colour.Lab_to_LCHab(LAB) * [1, 1, np.pi / 180]).replace("h\n", "h\n,,,(rad)\n", 1),
+        table("R (%)|G (%)|B (%)", SRGB / 2.55),
+        table("R%|G%|B%", SRGB / 2.55),
+        table("R G B", np.char.add((SRGB / 2.55).round(4).astype(str), "%")),
+        table("R (0-255)|G (0-255)|B (0-255)", SRGB),
+        table("R (16 bit)|G (16 bit)|B (16 bit)", SRGB * 257),
+        table("r (linear)|g (linear)|b (linear)", colour.cctf_decoding(SRGB / 255)),
     ],
 )
 def test_each_way_to_write_the_colours_gives_colour_sciences_cielab(tmp_path, content):
@@ -54,11 +73,40 @@ def test_each_way_to_write_the_colours_gives_colour_sciences_cielab(tmp_path, co
         ("name,r,g,b\na,1,0,0\n", "ambiguous"),
         ("name,L,a,b\na,0.6,0.1,0.1\n", "lightness from 0 to 1"),
         ("name,hex,L,a,b\na,#ff0000,50,0,0\n", "give different colours"),
+        (table("L* (A)|a*|b*", LAB), "L in 'A', which we cannot convert"),
+        (table("L* (F11)|a*|b*", LAB), "'F11'"),
+        (table("L (Hunter)|a|b", LAB), "'Hunter'"),
+        (table("L* (D50)|a* (D65)|b*", LAB), "other columns otherwise"),
+        (table("L|C|h (grad)", LAB), "'grad'"),
+        (table("R (Adobe RGB)|G|B", SRGB), "'Adobe RGB'"),
+        (table("R (cd/m2)|G|B", SRGB), "'cd/m2'"),
+        (table("R (%)|G|B", SRGB), "from 0 to 100"),
+        (table("R (%)|G|B", SRGB / 255), "no sRGB value above 1"),
+        ("name,hex (P3)\na,#ff0000\n", "'P3'"),
+        ("Measured under D50\n" + table("L a b", LAB), "mentions D50"),
+        ("name,L,a,b,illuminant\na,50,1,2,A\n", "mentions illuminant: A"),
     ],
 )
 def test_unclear_colours_are_refused(tmp_path, content, message):
     with pytest.raises(ProbeError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("number", [1e5, 12e34, 123, 800000])
+def test_a_hex_code_that_a_workbook_may_have_changed_is_refused(tmp_path, number):
+    pd.DataFrame({"name": ["a", "b"], "hex": ["c68642", number]}).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(ProbeError, match="line 3: the workbook holds the number"):
+        Protocol.parse({"references": str(tmp_path / "a.xlsx")})
+
+
+def test_six_digits_that_no_exponent_gives_are_a_hex_code(tmp_path):
+    pd.DataFrame({"name": NAMES, "hex": ["c68642", "#8ce", 110033]}).to_excel(tmp_path / "a.xlsx", index=False)
+    assert Protocol.parse({"references": str(tmp_path / "a.xlsx")}).references == read(tmp_path, HEX)
+
+
+def test_too_many_references_are_refused_before_any_colour_is_read(tmp_path):
+    with pytest.raises(ProbeError, match="has 60,000 colours, past the limit"):
+        read(tmp_path, "name,hex\n" + "a,no colour\n" * 60000)
 
 
 def test_a_reference_has_the_score_of_the_same_cell_on_the_grid():

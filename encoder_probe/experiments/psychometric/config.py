@@ -7,22 +7,17 @@ from pydantic import AfterValidator, Field, StrictBool, model_validator
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.vlm_base.config import VlmSettings
 from encoder_probe.settings import Many, Seed, Settings, choice, number, whole
+from encoder_probe.stimuli.protocol import distinct
 
 _MOST_THRESHOLDS = 2000
-
-
-def _distinct(values: tuple[float, ...]) -> tuple[float, ...]:
-    if len(set(values)) < len(values):
-        raise ValueError(" has a value twice.")
-    return values
 
 
 class Design(Settings):
     """What all the models of a study share."""
 
     task: Annotated[str, choice(("disc", "dots")), "or dots, which hides the disc in noise"] = "disc"
-    hues: Annotated[Many[Annotated[float, number(0, 360)]], AfterValidator(_distinct)] = (0, 90, 180, 270)
-    chromas: Annotated[Many[Annotated[float, number(0, 200)]], AfterValidator(_distinct)] = (20,)
+    hues: Annotated[Many[Annotated[float, number(0, 360)]], AfterValidator(distinct)] = (0, 90, 180, 270)
+    chromas: Annotated[Many[Annotated[float, number(0, 200)]], AfterValidator(distinct)] = (20,)
     lightness: Annotated[float, number(15, 85)] = 50
     directions: Annotated[int, whole(1, 72), "in a*b*, evenly spaced from +a*"] = 8
     lines: Annotated[StrictBool, "with dots, the protan, deutan and tritan lines too"] = True
