@@ -1,5 +1,6 @@
 """What the tests of releases share."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -25,3 +26,12 @@ def leaves(value, path=""):
         return {path: value}
     items = value.items() if isinstance(value, dict) else enumerate(value)
     return {name: leaf for key, item in items for name, leaf in leaves(item, f"{path}.{key}").items()}
+
+
+def is_interval(name):
+    """Intervals up to 0.6 were too narrow, so a later release gives others."""
+    return re.search(r"[._](low|high)(\.\d+)*$", str(name)) is not None
+
+
+def without_intervals(cube):
+    return cube.drop_vars([name for name in cube if is_interval(name) and "threshold" not in name])

@@ -3,12 +3,12 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from encoder_probe.stats import accuracy_interval, change_interval
+from encoder_probe.stats import accuracy_interval, change_interval, mean_interval, skewed_interval
 
 
-def test_independent_questions_give_wilsons_interval():
+def test_independent_questions_give_the_exact_binomial_interval():
     correct = pd.Series([1.0] * 300 + [0.0] * 100)
-    expected = stats.binomtest(300, 400).proportion_ci(method="wilson")
+    expected = stats.binomtest(300, 400).proportion_ci()
     assert accuracy_interval(correct, pd.Series(range(400))) == pytest.approx(expected, abs=1e-9)
 
 
@@ -20,7 +20,7 @@ def test_copies_of_a_question_add_no_certainty():
 
 def test_a_perfect_score_is_uncertain_and_one_group_gives_no_interval():
     perfect = pd.Series([1.0] * 16)
-    assert accuracy_interval(perfect, pd.Series(range(16)) // 4) == pytest.approx((4 / (4 + 1.96**2), 1), abs=1e-4)
+    assert accuracy_interval(perfect, pd.Series(range(16)) // 4) == pytest.approx((0.025 ** (1 / 4), 1), abs=1e-4)
     assert np.isnan(accuracy_interval(perfect, perfect)).all()
 
 
@@ -29,10 +29,23 @@ def test_one_more_right_answer_never_lowers_a_bound(sizes):
     groups = pd.Series(np.arange(len(sizes)).repeat(sizes))
     for order in (np.arange(len(groups)), np.random.default_rng(0).permutation(len(groups))):
         bounds = [accuracy_interval(pd.Series(1.0 * (order < right)), groups) for right in range(len(groups) + 1)]
-        assert (np.diff(bounds, axis=0) > 0).all()
+        assert (np.diff(bounds, axis=0) >= 0).all()
 
 
-def test_a_change_is_a_t_interval_over_groups():
+def test_a_change_is_a_t_interval_over_groups_with_a_gain_and_a_loss_added():
     changes, groups = pd.Series([1.0, 0, 0, 0, 1, 0, 0, 0, 0, -1]), pd.Series(range(10)) // 2
-    expected = stats.ttest_1samp(changes.groupby(groups).mean(), 0).confidence_interval()
-    assert change_interval(changes, groups) == pytest.approx(expected)
+    padded = [0.5, 0, 0.5, 0, -0.5, 1, -1]
+    assert change_interval(changes, groups) == pytest.approx(stats.t.interval(0.95, 5, 1 / 14, stats.sem(padded)))
+
+
+def test_a_symmetric_sample_gets_the_t_interval_and_a_skewed_one_a_longer_tail():
+    even, skewed = np.array([0.4, 0.45, 0.5, 0.55, 0.6]), np.array([0.4, 0.41, 0.42, 0.43, 0.7])
+    assert mean_interval(even)[1:] == pytest.approx(stats.ttest_1samp(even, 0).confidence_interval())
+    low, high = stats.ttest_1samp(skewed, 0).confidence_interval()
+    longer = stats.skew(skewed, bias=False) * (2 * 2.7764**2 + 1) / (6 * 5**0.5) * stats.sem(skewed)
+    assert skewed_interval(skewed) == pytest.approx((low, high + longer), abs=1e-4)
+
+
+@pytest.mark.parametrize("score", [0, 1 / 3, 1])
+def test_equal_scores_have_no_spread(score):
+    assert mean_interval(np.full(4, score)) == pytest.approx([score] * 3, abs=1e-6)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from stored_releases import HERE, commands, leaves, unpack
+from stored_releases import HERE, commands, is_interval, leaves, unpack, without_intervals
 from vlm_fixtures import as_graded_now
 
 from encoder_probe.experiments.encoder_base import measurement
@@ -30,7 +30,7 @@ def study(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_study_with_every_stage_opens_resumes_and_reports(command, study, monkeypatch, browse):
-    stored = {path: open_cube(path) for path in study.glob("*.zarr")}
+    stored = {path: without_intervals(open_cube(path)) for path in study.glob("*.zarr")}
     assert len(stored) == 7
     assert f"{THIRD}: interrupted; 53% saved" in command("stage=status", "out=study").text
     assert command("stage=report", "out=study", report=True).code == 0
@@ -74,6 +74,8 @@ def test_a_program_with_every_public_name_gets_what_it_got(study, monkeypatch, c
     now, then = (json.loads(text) for text in (capsys.readouterr().out, Path("printed.json").read_text()))
     assert set(now.pop("names")) >= set(then.pop("names"))
     now, then = leaves(now), leaves(then)
+    assert now.keys() >= then.keys()
+    then = {name: value for name, value in then.items() if not is_interval(name)}
     assert {name: now[name] for name in then} == pytest.approx(then, abs=1e-6)
 
 
@@ -90,7 +92,7 @@ def test_a_study_with_every_stage_is_merged_and_renamed_whole(command, study):
     base = open_cube(study / "finetune.zarr").model.values[0]
     assert command("stage=rename", f"vlm={base}", "label=tuned", "out=copy", "report=false").code == 0
     for path in study.glob("*.zarr"):
-        before, after = as_graded_now(open_cube(path)), open_cube(Path("copy", path.name))
+        before, after = as_graded_now(without_intervals(open_cube(path))), open_cube(Path("copy", path.name))
         if "model" in before.dims:
             before["model"] = [label.replace(base, "tuned") for label in before.model.values]
         rows = {

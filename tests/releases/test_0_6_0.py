@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from stored_releases import HERE, commands, leaves, unpack
+from stored_releases import HERE, commands, is_interval, leaves, unpack, without_intervals
 
 from encoder_probe.experiments.encoder_base import measurement
 from encoder_probe.store.cubes import open_cube
@@ -28,7 +28,7 @@ def study(tmp_path, monkeypatch):
 
 
 def cubes_of(study):
-    cubes = {path.name: open_cube(path) for path in study.glob("*.zarr")}
+    cubes = {path.name: without_intervals(open_cube(path)) for path in study.glob("*.zarr")}
     assert len(cubes) == 10
     return cubes
 
@@ -79,6 +79,8 @@ def test_a_program_with_every_documented_name_gets_what_it_got(study, capsys):
     now, then = (json.loads(text) for text in (capsys.readouterr().out, Path("printed.json").read_text()))
     assert set(now.pop("names")) >= set(then.pop("names"))
     now, then = leaves(now), leaves(then)
+    assert now.keys() >= then.keys()
+    then = {name: value for name, value in then.items() if not is_interval(name)}
     assert {name: now[name] for name in then} == pytest.approx(then, abs=1e-5)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import xarray as xr
+from stored_releases import without_intervals
 from toy_encoders import SMALL
 from vlm_fixtures import as_graded_now
 
@@ -17,7 +18,7 @@ from encoder_probe.store.cubes import open_cube
 @pytest.mark.slow
 def test_a_stored_study_opens_and_its_parts_give_the_same_numbers(command, tmp_path, archive):
     shutil.unpack_archive(archive, tmp_path)
-    stored = {path: open_cube(path) for path in tmp_path.glob("*.zarr")}
+    stored = {path: without_intervals(open_cube(path)) for path in tmp_path.glob("*.zarr")}
     assert (
         command("stage=status", f"out={tmp_path}").text.count("1 done, 0 running, 0 failed, 0 missing")
         == len(stored)

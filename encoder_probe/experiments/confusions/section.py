@@ -19,7 +19,7 @@ from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
 from encoder_probe.experiments.encoder_base.scene_figure import changed_settings, scene_rows, scene_warning
 from encoder_probe.plotting import PAGE, Labels, finish_figure, new_axes, styled, text
 from encoder_probe.stage.experiment import Printed, Section
-from encoder_probe.stats import change_interval
+from encoder_probe.stats import as_units, mean_interval, skewed_interval
 from encoder_probe.stimuli.scene_settings import SceneSettings
 from encoder_probe.wording import best_of, count, with_interval
 
@@ -87,14 +87,12 @@ def _blocks(cube: xr.Dataset) -> pd.Series:
 
 def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
     by_color = agreement_by_color(cube.delta_e.values, cube.attrs["protocol"])
-    return {
-        "agreement": np.array([(each.mean(), *change_interval(pd.Series(each), _blocks(cube))) for each in by_color]).T
-    }
+    return {"agreement": mean_interval(np.array([as_units(pd.Series(each), _blocks(cube)) for each in by_color]))}
 
 
 def _gain(cube: xr.Dataset, *labels: str) -> list[dict[str, float]]:
     trained, untrained = agreement_by_color(cube.delta_e.sel(encoder=list(labels)).values, cube.attrs["protocol"])
-    low, high = change_interval(pd.Series(trained - untrained), _blocks(cube))
+    low, high = skewed_interval(as_units(pd.Series(trained - untrained), _blocks(cube)))
     scores = {"trained": trained.mean(), "untrained": untrained.mean()}
     return [{**scores, "gain": trained.mean() - untrained.mean(), "low": low, "high": high}]
 

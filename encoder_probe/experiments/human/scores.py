@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from encoder_probe.color.spaces import Floats
-from encoder_probe.stats import MIN_UNITS, t_test
+from encoder_probe.stats import ALPHA, MIN_UNITS, skewed_interval, t_test
 
 _MOST_UNITS = 200  # more centres than this are left out several at a time
 
@@ -35,6 +35,8 @@ _SCALES: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]
     "stress": (lambda x: np.log(x + 1e-12), lambda x: np.exp(np.minimum(x, np.log(100)))),
     "spearman": (lambda x: np.arctanh(x * (1 - 1e-12)), np.tanh),
 }
+# A few centres make most of STRESS, and a sample may lack them. At ALPHA its interval would cover about 90%.
+_ALPHAS = {"stress": ALPHA / 2, "spearman": ALPHA}
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,11 @@ class Jackknife:
     def interval(self, name: str) -> tuple[Floats, Floats]:
         """At 95%, for the score of this name."""
         there, back = _SCALES[name]
-        test = Jackknife(there(self.score), there(self.without)).test()
-        return back(test["low"]), back(test["high"])
+        score, units = there(self.score), self.without.shape[1]
+        pseudovalues = units * score[:, None] - (units - 1) * there(self.without)
+        corrected = skewed_interval(pseudovalues, _ALPHAS[name])
+        plain = corrected + score - pseudovalues.mean(axis=1)  # the correction of the bias is itself noisy
+        return back(np.minimum(corrected[0], plain[0])), back(np.maximum(corrected[1], plain[1]))
 
     def difference(self, first: NDArray[np.intp], second: NDArray[np.intp]) -> "Jackknife":
         """Between these rows and those, on the same centres."""

@@ -17,7 +17,6 @@ from encoder_probe.experiments.encoder_base.scene_figure import scene_rows, scen
 from encoder_probe.experiments.layers.cube import SHAPE
 from encoder_probe.experiments.thresholds.cube import by_unit, protocol_of, restored, unit_name
 from encoder_probe.experiments.thresholds.section import cell_warnings, protocol_settings
-from encoder_probe.experiments.thresholds.statistics import mean_interval
 from encoder_probe.plotting import (
     COLUMN,
     PALE,
@@ -30,6 +29,7 @@ from encoder_probe.plotting import (
     text,
 )
 from encoder_probe.stage.experiment import Printed, Section
+from encoder_probe.stats import mean_interval
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.wording import count, with_interval
 

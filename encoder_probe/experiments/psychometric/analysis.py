@@ -57,7 +57,7 @@ def reply_habits(cube: xr.Dataset) -> pd.DataFrame:
     for row in (cube.sel(model=label) for label in cube.model.values):
         valid = int(row.asked - row.invalid - row.truncated - row.filtered - row.reasoning_only)
         test = stats.binomtest(round(valid * float(row.says_left)), valid) if valid else None
-        low, high = test.proportion_ci(method="wilson") if test else (np.nan, np.nan)
+        low, high = test.proportion_ci() if test else (np.nan, np.nan)
         habits = (float(row.says_left), low, high, bool(test and test.pvalue < _BIAS), float(row.cost))
         rows.append((row.model.item(), int(row.asked), int(row.invalid), *habits))
     return pd.DataFrame(rows, columns=["model", "asked", "invalid", "says_left", "low", "high", "biased", "cost"])

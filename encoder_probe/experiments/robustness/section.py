@@ -19,9 +19,8 @@ from encoder_probe.experiments.robustness.experiment import RobustnessExperiment
 from encoder_probe.experiments.robustness.figures import plot_robustness
 from encoder_probe.experiments.thresholds.cube import by_unit, unit_name
 from encoder_probe.experiments.thresholds.section import protocol_settings
-from encoder_probe.experiments.thresholds.statistics import mean_interval
 from encoder_probe.stage.experiment import Printed, Section
-from encoder_probe.stats import MIN_UNITS
+from encoder_probe.stats import MIN_UNITS, mean_interval
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import provenance_by_encoder

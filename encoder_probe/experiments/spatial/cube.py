@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.human.scores import Jackknife
 from encoder_probe.model_spec import PIXELS
-from encoder_probe.stats import paired_t
+from encoder_probe.stats import skewed_interval
 from encoder_probe.stimuli.spatial.conditions import FACTORS, PIXELS_PER_DEGREE, PUBLISHED_SIZE, conditions
 from encoder_probe.stimuli.spatial.display import example
 from encoder_probe.store.cubes import column, encoder_cube
@@ -50,10 +50,11 @@ def _alignment(distance: Floats) -> tuple[float, float, float]:
 
 
 def _matching_error(contrast: Floats, human: Floats, frequency: Floats) -> tuple[float, float, float]:
-    """The mean over frequencies of each one's RMS error in log10 contrast, and its t-interval."""
+    """The mean over frequencies of each one's RMS error in log10 contrast, and its interval."""
     errors = np.array([np.log10(contrast / human)[frequency == each] for each in np.unique(frequency)])
-    found = paired_t(np.sqrt(np.square(errors).mean(axis=1)))
-    return float(found["difference"]), max(float(found["low"]), 0), float(found["high"])
+    by_frequency = np.sqrt(np.square(errors).mean(axis=1))
+    low, high = skewed_interval(by_frequency)
+    return float(by_frequency.mean()), max(float(low), 0), float(high)
 
 
 def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:

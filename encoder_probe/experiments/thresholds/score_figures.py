@@ -48,7 +48,7 @@ def plot_ranking(cube: Cube, *, labels: Labels = None, ax: Axes | None = None) -
     >>> from encoder_probe import probe, report
     >>> cube = probe("baseline:oklab", hues=[0, 120, 240], chromas=[5, 20])
     >>> report.plot_ranking(cube).axes[0].get_xlabel()
-    'mean IoU, with 95% bootstrap interval'
+    'mean IoU, with 95% interval'
     """
     scores = Scores.of(cube)
     table = scores.leaderboard.dropna(subset="miou")
@@ -64,7 +64,7 @@ def plot_ranking(cube: Cube, *, labels: Labels = None, ax: Axes | None = None) -
         axes.plot(rows.miou, rows.index, **style)
     chance_and_ceiling(axes, scores.cube, vertical=True)
     axes.set_yticks(table.index, names)
-    axes.set(xlim=(0, 1.02), ylim=(len(table) - 0.4, -0.6), xlabel="mean IoU, with 95% bootstrap interval")
+    axes.set(xlim=(0, 1.02), ylim=(len(table) - 0.4, -0.6), xlabel="mean IoU, with 95% interval")
     axes.grid(True)
     axes.tick_params(labeltop=len(table) > 30)
     return finish_figure(axes, 5, ax)

@@ -15,7 +15,7 @@ from encoder_probe.experiments.encoder_base.scene_figure import changed_settings
 from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, score_figures, statistics
 from encoder_probe.experiments.thresholds.cube import as_grid, by_unit, color_space_iou, protocol_of, thinned, unit_name
 from encoder_probe.stage.experiment import Printed, Section
-from encoder_probe.stats import MIN_UNITS
+from encoder_probe.stats import MIN_UNITS, mean_interval
 from encoder_probe.stimuli.cells import region_outline, sampling_radius
 from encoder_probe.stimuli.scenes import with_picture
 from encoder_probe.store.study import slug
@@ -178,7 +178,6 @@ def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
     facts = {
         "tested": cube.sizes["hue"] >= MIN_UNITS,
         "unit": unit_name(cube),
-        "resamples": statistics.RESAMPLES,
         "fields": fields,
         "is_thinned": cube.chance.size > field_figure.MOST_CELLS or cube.sizes["chroma"] > score_figures.MOST_PANELS,
         "explorer": _explorer_data(thinned(cube, _EXPLORER_CELLS), tables["paired_comparisons"]),
@@ -204,4 +203,4 @@ def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
 
 
 def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
-    return {"mIoU": statistics.mean_interval(by_unit(cube.iou))}
+    return {"mIoU": mean_interval(by_unit(cube.iou))}

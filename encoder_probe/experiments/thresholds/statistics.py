@@ -13,9 +13,8 @@ from scipy import stats
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.thresholds.cube import as_grid, by_unit, color_space_iou, restored, unit_name
-from encoder_probe.stats import ALPHA, MIN_UNITS, comparison_table, paired_t
+from encoder_probe.stats import comparison_table, mean_interval, paired_t
 
-RESAMPLES = 2000
 _FACTS = ("paradigm", "architecture", "training_data", "parameters", "solver", "precision", "published_miou")
 
 
@@ -30,20 +29,6 @@ def models_first(cube: xr.Dataset) -> xr.Dataset:
     cube = ranked(cube)
     is_model = cube.paradigm.values != "baseline"
     return cube.isel(encoder=is_model) if is_model.any() else cube
-
-
-def _bootstrap(by_hue: Floats) -> Floats:
-    """95% percentile intervals, 2 × encoder. Every encoder gets the same resamples."""
-    hues = by_hue.shape[1]
-    if hues < MIN_UNITS:
-        return np.full((2, len(by_hue)), np.nan)
-    counts = np.random.default_rng(0).multinomial(hues, np.full(hues, 1 / hues), RESAMPLES)
-    return np.quantile(counts @ by_hue.T / hues, [ALPHA / 2, 1 - ALPHA / 2], axis=0)
-
-
-def mean_interval(by_hue: Floats) -> Floats:
-    """3 × encoder: the mean, and its interval."""
-    return np.vstack([by_hue.mean(axis=1), _bootstrap(by_hue)])
 
 
 class Scores:
@@ -117,7 +102,7 @@ def leaderboard(cube: Cube) -> pd.DataFrame:
     Returns
     -------
     pandas.DataFrame
-        A row for each encoder, best first. `low` and `high` are a 95% bootstrap interval over hues.
+        A row for each encoder, best first. `low` and `high` are a 95% interval over hues.
         `best_rank` to `worst_rank` is what the paired tests leave open.
 
     Examples

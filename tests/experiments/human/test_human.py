@@ -6,7 +6,7 @@ from scipy.stats import spearmanr
 
 from encoder_probe import ProbeError
 from encoder_probe.color.difference import ciede2000
-from encoder_probe.experiments.human.scores import Jackknife, spearman, stress
+from encoder_probe.experiments.human.scores import spearman, stress
 from encoder_probe.stimuli import pairs
 from encoder_probe.store.cubes import open_cube
 
@@ -61,29 +61,6 @@ def test_luo_and_riggs_rims_are_about_one_ciede2000_unit_from_their_centres():
 def test_spearman_is_scipys_with_ties():
     predicted, judged = np.random.default_rng(0).integers(0, 5, (2, 40))
     assert spearman(predicted, judged) == pytest.approx(spearmanr(predicted, judged).statistic)
-
-
-@pytest.mark.parametrize("score", ["stress", "spearman"])
-def test_intervals_cover_the_truth_when_a_centres_pairs_err_together(score):
-    random = np.random.default_rng(0)
-
-    def draw(centres):
-        centre, judged = np.arange(centres).repeat(12), random.uniform(0.5, 3, 12 * centres)
-        errors = random.normal(0, 0.3, (2, centres))[:, centre] + random.normal(0, 0.1, (2, len(centre)))
-        return judged * np.exp(errors), judged, centre
-
-    truth = {"stress": stress, "spearman": spearman}[score](*draw(20_000)[:2]).mean()
-    by_centre, by_pair, false_alarms = [], [], []
-    for predicted, judged, centre in (draw(25) for _ in range(150)):
-        found = Jackknife.of(score, predicted, judged, centre)
-        by_centre.append(found.interval(score))
-        false_alarms.append(found.difference([0], [1]).test()["p"] < 0.05)
-    for predicted, judged, centre in (draw(25) for _ in range(30)):
-        by_pair.append(Jackknife.of(score, predicted, judged, np.arange(len(centre))).interval(score))
-    coverage = [np.mean([(low < truth) & (truth < high) for low, high in tests]) for tests in (by_centre, by_pair)]
-    assert 0.9 < coverage[0] < 0.99
-    assert coverage[1] < 0.8
-    assert np.mean(false_alarms) < 0.09
 
 
 def test_the_stage_scores_encoders_beside_the_formulas(command, tmp_path, browse):

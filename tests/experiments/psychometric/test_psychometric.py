@@ -101,7 +101,8 @@ def test_a_local_model_gets_a_mirror_threshold_and_a_trace_which_move_with_its_r
     [
         ("psychometric.chromas=[90]", "outside sRGB"),
         ("psychometric.trace=true", "needs psychometric.task=dots"),
-        ("psychometric.hues=[0,0]", "a value twice"),
+        ("psychometric.hues=[0,0]", "value twice"),
+        ("psychometric.hues=[0,360]", "value twice"),
         ("limit=5", "psychometric.trials"),
     ],
 )

@@ -30,7 +30,7 @@ def test_thresholds_from_1_to_20_are_recovered_and_covered():
     curves = [*CURVES.values()] * 50
     found = [estimate(lambda x, t=t, f=f: random.random() < f(x / t)) for t, f in zip(truths, curves, strict=True)]
     assert np.nanmean(np.abs(np.log([each.threshold for each in found] / truths))) < np.log(1.15)
-    assert np.mean([each.low <= truth <= each.high for each, truth in zip(found, truths, strict=True)]) >= 0.9
+    assert np.mean([each.low <= truth <= each.high for each, truth in zip(found, truths, strict=True)]) >= 0.93
 
 
 def test_guessing_or_staying_under_75_percent_gives_no_number():

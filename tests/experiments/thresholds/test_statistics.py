@@ -14,10 +14,11 @@ def test_holm_on_paper():
     np.testing.assert_allclose(holm(np.array([0.04, 0.01, np.nan, 0.03, 0.6])), [0.09, 0.04, np.nan, 0.09, 0.6])
 
 
-def test_intervals_agree_with_scipys_bootstrap_of_hues(cube):
+def test_an_interval_is_a_little_wider_than_scipys_t_interval_over_hues(cube):
     row = leaderboard(cube).iloc[7]
-    expected = stats.bootstrap((by_hue(cube, row.encoder),), np.mean, method="percentile", rng=0).confidence_interval
-    assert (row.low, row.high) == pytest.approx(expected, abs=0.002)
+    low, high = stats.ttest_1samp(by_hue(cube, row.encoder), 0).confidence_interval()
+    assert row.low - 1e-6 <= low < high <= row.high + 1e-6
+    assert row.high - row.low < 1.2 * (high - low)
     assert row.normalised == pytest.approx((row.miou - 1 / 3) / (float(cube.ceiling.mean()) - 1 / 3))
 
 
