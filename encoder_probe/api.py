@@ -1,10 +1,8 @@
 """The library's entry points. They need no Hydra."""
 
-import random
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,21 +12,6 @@ if TYPE_CHECKING:
     import xarray
 
     from encoder_probe.experiments.encoder_base.config import EncoderSettings
-
-
-@contextmanager
-def _keeping_random_state() -> Iterator[None]:
-    """So that a training loop goes on as it would have without the call."""
-    import numpy as np
-    import torch
-
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(range(torch.cuda.device_count() * torch.cuda.is_initialized())):
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
 
 
 def _entries(models: Any) -> list[Any]:
@@ -49,47 +32,60 @@ def _stages() -> "dict[str, type[EncoderSettings]]":
     return {name: kind for name in EXPERIMENTS if issubclass(kind := settings_class(name), EncoderSettings)}
 
 
-def _parse(kind: "type[EncoderSettings]", models: Any, settings: Mapping[str, Any]) -> "EncoderSettings":
-    """A setting of a group may be given in a mapping, by its dotted key, or by its own name alone.
+def _by_dotted_key(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Take a group's setting from a mapping, by its dotted key, or by its own name alone."""
+    from encoder_probe.experiments import EXPERIMENTS, settings_class
 
-    As on the command line, those of other stages are passed over, so that one set serves for all.
-    """
-    fields = [
-        key for each in _stages().values() for key in each.dotted_fields() if key not in ("encoder", "array_task")
-    ]
-    keys = {key.rpartition(".")[2]: key for key in fields} | {key: key for key in fields}
-    given: dict[str, Any] = {}
+    fields = [key for stage in EXPERIMENTS for key in settings_class(stage).dotted_fields()]
+    keys = {key.rpartition(".")[2]: key for kind in _stages().values() for key in kind.dotted_fields()}
+    keys |= {key: key for key in fields}
+    del keys["encoder"], keys["array_task"]
+    given: list[tuple[str, Any]] = []
     for key, value in settings.items():
         if key == "protocol" and not isinstance(value, Mapping):
-            given["protocol.sampling"] = value
+            given.append(("protocol.sampling", value))
         elif isinstance(value, Mapping) and any(each.startswith(f"{key}.") for each in fields):
-            given = {f"{key}.{name}": each for name, each in value.items()} | given
+            given += [(f"{key}.{name}", each) for name, each in value.items()]
         else:
-            given[key] = value
-    check_keys("setting", given, keys)
+            given.append((key, value))
+    check_keys("setting", (key for key, _ in given), keys)
+    for key, times in Counter(keys[key] for key, _ in given).items():
+        if times > 1:
+            raise ProbeError(f"{key} is given twice.")
+    return {keys[key]: value for key, value in given}
+
+
+def _parse(kind: "type[EncoderSettings]", models: Any, settings: Mapping[str, Any]) -> "EncoderSettings":
+    from encoder_probe.experiments.unused import refuse_unused
+
+    given = _by_dotted_key(settings)
     values: dict[str, Any] = {}
-    for key, value in given.items():
-        group, dot, name = keys[key].rpartition(".")
-        if keys[key] in kind.dotted_fields():
-            (values.setdefault(group, {}) if dot else values)[name] = value
+    for key in filter(kind.used_keys().__contains__, given):
+        group, dot, name = key.rpartition(".")
+        (values.setdefault(group, {}) if dot else values)[name] = given[key]
     if isinstance(models, list | tuple | Mapping):
         if values.get("models") is not None:
             raise ProbeError("Give the models either as the first argument or as models=, and not both.")
-        return kind.parse(values | {"models": _entries(models)})
-    return kind.parse(values | {"encoder": models})
+        parsed = kind.parse(values | {"models": _entries(models)})
+    else:
+        parsed = kind.parse(values | {"encoder": models})
+    refuse_unused((key for key, value in given.items() if value is not None), [parsed])
+    return parsed
 
 
 def _measure(settings: "EncoderSettings", *, stores: bool) -> "xarray.Dataset":
     """A study that is stored gets all that can be measured, before the first error is raised."""
     from encoder_probe.models.devices import choose_device
     from encoder_probe.runner import collecting, driver
-    from encoder_probe.stage.monitor import QuietMonitor
+    from encoder_probe.stage.monitor import CallMonitor
 
     choose_device(settings.device)
     experiment, errors = driver.configured(settings), []
-    for task in driver.prepare([experiment]):
+    left = driver.prepare([experiment])
+    driver.tell_of_finished([experiment], left, error=True)
+    for task in left:
         try:
-            task.attempt(QuietMonitor(task.record, settings.checkpoint_seconds))
+            task.attempt(CallMonitor(task.record, settings.checkpoint_seconds))
         except Exception as error:
             error.add_note(f"The encoder was {task.model.label}.")
             errors.append(error)
@@ -147,9 +143,11 @@ def probe(
     >>> round(cube.miou.sel(encoder="baseline:constant").item(), 3)  # chance
     0.333
     """
+    from encoder_probe.models import caller
+
     kind = _stages()[settings.setdefault("stage", one_of("stage", stage, _stages()))]
     models = settings.pop("model", None) if spec_or_module is None else spec_or_module
-    with _keeping_random_state():
+    with caller.as_guest():
         if out is not None:
             return _measure(_parse(kind, models, settings | {"out": out}), stores=True)
         with tempfile.TemporaryDirectory() as folder:
@@ -188,8 +186,9 @@ def embed(model: Any, images_or_srgb: Any, **settings: Any) -> "xarray.DataArray
     >>> embed("baseline:cielab", ["#ffffff", "#777777"]).sel(color="#777777").round().values.tolist()[0]
     50.0
     """
-    from encoder_probe.experiments.encoder_base.config import EncoderSettings
+    from encoder_probe.experiments.encoder_base.config import EmbedSettings
     from encoder_probe.experiments.encoder_base.embedding import embed_labelled
+    from encoder_probe.models import caller
 
-    with _keeping_random_state():
-        return embed_labelled(_parse(EncoderSettings, model, settings), images_or_srgb)
+    with caller.as_guest():
+        return embed_labelled(_parse(EmbedSettings, model, settings), images_or_srgb)

@@ -20,7 +20,7 @@ class ModelSpec:
     given_label: str = ""
     input_size: int | None = None
     series: str = field(default="", compare=False)  # the training run that a checkpoint belongs to
-    from_pattern: bool = field(default=False, compare=False)
+    pattern: str = field(default="", compare=False)  # that matched its checkpoint
     is_optional: bool = field(default=False, compare=False)  # a control that we added, which the model may not have
     module: Any = field(default=None, repr=False)  # one that was handed over in Python
 
@@ -48,10 +48,10 @@ class ModelSpec:
     def checkpoint(self) -> str:
         return self.weights if self.untrained_seed is None else ""
 
-    def control(self) -> "ModelSpec":
-        """Its untrained twin. Rows share one, unless a label may be all that tells their input sizes apart."""
-        label = f"{self.given_label}@untrained" if self.given_label and self.input_size else ""
-        return replace(self, weights="untrained", given_label=label, series="", is_optional=True)
+    def control(self, *, is_shared: bool = False) -> "ModelSpec":
+        """Make its untrained twin, which is named after its label unless rows of its architecture share it."""
+        label = f"{self.given_label}@untrained" if self.given_label and not is_shared else ""
+        return replace(self, weights="untrained", given_label=label, series="", pattern="", is_optional=True)
 
     def with_readout(self, readout: str) -> "ModelSpec":
         """The readout shows in a given label too."""

@@ -113,7 +113,8 @@ def test_several_models_keep_their_order_and_labels():
     ],
 )
 def test_a_stage_from_python_is_the_command_lines_study(command, no_workers, tmp_path, stage, own):
-    name, cells = "python:toy_encoders:layered", {"protocol.hues": [0], "protocol.samples": 20}
+    name = "python:toy_encoders:layered"
+    cells = {} if stage == "confusions" else {"protocol.hues": [0], "protocol.samples": 20}
     settings = {"input_size": 4, "device": "cpu", "report": False, **own, **cells}
     line = shlex.split(command_line({"encoder": name, "stage": stage, **settings}))[3:]
     cube = probe(name, stage, tmp_path / "python", **settings)

@@ -123,3 +123,21 @@ def compose_variants(overrides: list[str]) -> list[DictConfig]:
         raise ProbeError("A range in this command is empty.")
     _check_against_defaults(plain(configs[0]))
     return configs
+
+
+def _dotted(key: str, value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _dotted(f"{key}.{name}", inner)
+    elif value is not None:
+        yield key
+
+
+def typed_settings(overrides: list[str], known: Collection[str]) -> list[str]:
+    """List those of the `known` dotted keys that the overrides give a value. A preset's are not among them."""
+    typed: list[str] = []
+    for override in OverridesParser.create().parse_overrides(list(map(_as_typed, overrides))):
+        if not override.is_delete():
+            typed += _dotted(override.key_or_group, override.value())
+    typed = ["protocol.sampling" if key == "protocol" else key for key in typed]
+    return [key for key in known if any(f"{each}.".startswith(f"{key}.") for each in typed)]

@@ -13,6 +13,7 @@ from encoder_probe.cli import rows
 from encoder_probe.console import say
 from encoder_probe.errors import ProbeError, describe, one_of
 from encoder_probe.experiments import EXPERIMENTS, settings_class
+from encoder_probe.experiments.unused import refuse_unused
 
 MAINTENANCE_COMMANDS = ("doctor", "status", "fetch", "collect", "report", "list_layers")  # in cli.maintenance
 _COMMANDS = (*MAINTENANCE_COMMANDS, *rows.COMMANDS)
@@ -77,6 +78,7 @@ def _run(arguments: argparse.Namespace) -> int:
         variants.append(kind.parse({key: values[key] for key in kind.model_fields if key in values} | {"stage": stage}))
     commands = [settings for settings in variants if settings.stage in _COMMANDS]
     if not commands:
+        refuse_unused(config.typed_settings(arguments.overrides, all_fields()), variants)
         return run_sweep(
             variants, launcher, maintenance.finish, plan_only=arguments.plan, baselines_here=arguments.baselines_here
         )

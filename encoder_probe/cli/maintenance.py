@@ -12,9 +12,10 @@ from encoder_probe.errors import ProbeError, describe
 from encoder_probe.experiments import experiments_in, open_experiment
 from encoder_probe.experiments.plates.config import JudgeOptions
 from encoder_probe.experiments.thresholds.config import ThresholdSettings
-from encoder_probe.experiments.vlm_base.config import Vlms
+from encoder_probe.experiments.vlm_base.config import Vlms, VlmSettings
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders import registry
-from encoder_probe.models.vlm import hf_model
+from encoder_probe.models.vlm import hf_files
 from encoder_probe.runner import collecting
 from encoder_probe.runner.cluster import Launcher
 from encoder_probe.stage.experiment import Experiment
@@ -28,11 +29,16 @@ class CommandSettings(ThresholdSettings):
     vlm: Vlms | None = None
     judge: JudgeOptions = Field(default_factory=JudgeOptions)
 
+    def named(self, key: str = "encoder") -> tuple[ModelSpec, ...]:
+        if key == "encoder" or not self.vlm:
+            return super().named(key)
+        return VlmSettings.model_construct(vlm=self.vlm, weights=self.weights, label=self.label).named()
+
     def fetchers(self) -> dict[str, Callable[[], object]]:
         """For each model that is named, what finds or downloads its files."""
         vlms = filter(None, [*(self.vlm or ()), self.judge.model])
         encoders = {model.label: partial(registry.fetch, model) for model in self.named()}
-        return {**encoders, **{model.label: partial(hf_model.fetch, model) for model in vlms}}
+        return {**encoders, **{model.label: partial(hf_files.fetch, model) for model in vlms}}
 
 
 def _existing(out: Path) -> list[Experiment]:

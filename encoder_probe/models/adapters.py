@@ -16,10 +16,11 @@ from encoder_probe.console import say
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.models import files, hub
 from encoder_probe.models.checkpoint_files import read_checkpoint
+from encoder_probe.models.tensor_loading import Leftovers, shapes_of
 from encoder_probe.models.tensor_names import namings, tails, unwrapped
 
 _TEXT = re.compile(r"(^|\.)(language_model|text_model|text_projection|lm_head|text)\.|^model\.layers\.")
-_HEAD = re.compile(r"(^|\.)(\w*classifier|\w*head|fc|score)\.")
+_NUMBERED = re.compile(r"(^|\.)\d+\.")
 
 
 def is_adapter(folder: Path) -> bool:
@@ -64,10 +65,13 @@ def attach_adapter(model: nn.Module, folder: Path) -> nn.Module:
     return wrapped
 
 
-def _places(model: nn.Module, wanted: set[str]) -> dict[str, str]:
-    """The model's own names for those of `wanted` that it has, under the prefixes that fit the most of them."""
+def _places(model: nn.Module, wanted: set[str]) -> tuple[dict[str, str], tuple[str, str], dict[str, Tensor]]:
+    """Find the model's own names for those of `wanted` that it has.
+
+    With them come the adapter's prefix and the model's that fit the most, and the naming in which they do.
+    """
     own_name = {id(each): name for name, each in model.state_dict(keep_vars=True).items()}
-    best: dict[str, str] = {}
+    fits = []
     for names in namings(model):
         by_tail: dict[str, list[str]] = {}
         for name in names:
@@ -80,17 +84,18 @@ def _places(model: nn.Module, wanted: set[str]) -> dict[str, str]:
             for name in by_tail.get(tail, ())
         ]
         # A prefix that leaves out a layer's number would put one layer's adapter on another.
-        votes = Counter(prefixes for prefixes, *_ in pairs if not re.search(r"(^|\.)\d+\.", ".".join(prefixes)))
-        chosen = max(votes, key=lambda each: (votes[each], -len("".join(each))), default=None)
+        votes = Counter(prefixes for prefixes, *_ in pairs if not _NUMBERED.search(".".join(prefixes)))
+        chosen = max(votes, key=lambda each: (votes[each], -len("".join(each))), default=("", ""))
         found = {key: own_name[id(names[name])] for prefixes, key, name in pairs if prefixes == chosen}
-        best = max(best, found, key=len)
-    return best
+        fits.append((found, chosen, names))
+    return max(fits, key=lambda fit: len(fit[0]))
 
 
 @torch.no_grad()
-def merge_adapter(model: nn.Module, folder: Path) -> None:
-    """In place. What it has for a language model, or for a head that the model lacks, is left out."""
+def merge_adapter(model: nn.Module, folder: Path) -> Leftovers:
+    """Merge in place. What it has for a language model is left out."""
     peft, snapshot = _peft(), hub.locate(str(folder), files.ADAPTER_WEIGHTS, [(files.ADAPTER_CONFIG,)])
+    snapshot.refuse_rivals()
     config = peft.PeftConfig.from_pretrained(str(folder))
     mark = peft.mapping.PEFT_TYPE_TO_PREFIX_MAPPING.get(config.peft_type, "(none)")
     parts: dict[str, dict[str, Tensor]] = {}  # by the weight of the layer that they adapt
@@ -106,19 +111,28 @@ def merge_adapter(model: nn.Module, folder: Path) -> None:
             parts.setdefault(f"{layer}.weight", {})[mark + rest] = tensor
         elif not _TEXT.search(key):
             whole[key] = tensor
-    places, own = _places(model, {*parts, *whole}), model.state_dict()
-    if stray := sorted(key for key in (*parts, *whole) if key not in places and not _HEAD.search(key)):
+    places, (saved_prefix, own_prefix), names = _places(model, {*parts, *whole})
+    own = model.state_dict(keep_vars=True)
+    if stray := sorted(key for key in parts if key not in places and _NUMBERED.search(key)):
         raise ProbeError(f"The adapter {folder} changes {stray[0]}, which this model does not have.")
-    for key, tensor in whole.items():
-        if key in places and own[places[key]].shape == tensor.shape:
-            own[places[key]].copy_(tensor)
-        elif not _HEAD.search(key):
-            raise ProbeError(f"The adapter {folder} has {key} in another shape than this model.")
+    misshapen = {}
+    for key in whole.keys() & places:
+        if own[places[key]].shape == whole[key].shape:
+            own[places[key]].copy_(whole[key])
+        else:
+            misshapen[places[key]] = whole[key].shape
+    unplaced = {key: each for key, each in whole.items() if key not in places}
+    for key in parts.keys() - places:
+        unplaced |= {key.removesuffix("weight") + rest: each for rest, each in parts[key].items()}
+    shapes = shapes_of(unplaced)
+    spare = {own_prefix + key.removeprefix(saved_prefix): shapes[key] for key in shapes if key.startswith(saved_prefix)}
+    beside = {key: shape for key, shape in shapes.items() if not key.startswith(saved_prefix)}
     layers = {places[key].removesuffix(".weight"): key.removesuffix(".weight") for key in parts if key in places}
     if layers:
         _merge(peft, model, config, layers, parts, folder)
     elif not places:
         say(f"The adapter {folder} changes nothing in the image encoder.", error=True)
+    return Leftovers(f"The adapter {folder}", model, names | own, list(misshapen), misshapen, spare, beside)
 
 
 def _merge(

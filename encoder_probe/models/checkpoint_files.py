@@ -13,22 +13,26 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from encoder_probe.errors import ProbeError, describe
-from encoder_probe.models import checkpoint_paths, files
+from encoder_probe.models import files
+from encoder_probe.models.checkpoint_names import read_name
 
-# What training scripts save beside their weights. We need none of it, so each is read as an object that does nothing.
+# What training scripts save beside their weights. Each is read as an object that holds its state and does nothing.
 _BYSTANDERS = re.compile(
     r"(argparse|numpy|omegaconf|typing|collections|datetime|easydict|yacs|ml_collections|(pytorch_)?lightning\w*|torch\.optim)\..*"
     r"|pathlib\..*Path|functools\.partial|builtins\.(dict|list|tuple|int|float|str|bool|slice|range)"
 )
+_SETTINGS = ("args", "hyper_parameters", "hparams", "config", "cfg")
 _COUNTERS = {"step": ("global_step", "step", "steps", "iteration", "iter"), "epoch": ("epoch",)}
 
 
 class _Ignored:
+    state: object = None
+
     def __new__(cls, *_: object) -> "_Ignored":
         return super().__new__(cls)
 
-    def __setstate__(self, _: object) -> None:
-        pass
+    def __setstate__(self, state: object) -> None:
+        self.state = state
 
 
 class _IgnoredMapping:
@@ -41,6 +45,7 @@ class Checkpoint:
     path: Path
     tensors: dict[str, Tensor]  # by their dotted paths in the file
     counters: dict[str, float]  # step and epoch; NaN where unknown
+    settings: dict[str, dict[str, Any]]  # what training saved of its own, by the key that it is under
 
 
 def _unpickled(path: Path, trusted: bool) -> Any:
@@ -94,23 +99,44 @@ def _tensors(value: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
 
 def _counters(contents: Any, path: Path) -> dict[str, float]:
     """What the file says comes before what its name says. A bare number in the name is taken as a step."""
-    found = checkpoint_paths.numbers_in_name(path)
+    name = read_name(path)
+    found = {"step": name.step, "epoch": name.epoch}
     for counter, keys in _COUNTERS.items():
         values = (contents.get(key) for key in keys) if isinstance(contents, Mapping) else ()
         texts = (str(each.tolist() if isinstance(each, Tensor) else each) for each in values)
         if (value := next((text for text in texts if re.fullmatch(r"\d+(\.0)?", text)), None)) is not None:
             found[counter] = int(float(value))
-    if found.keys() == {"number"}:
-        found["step"] = found["number"]
-    return {counter: float(found.get(counter, "nan")) for counter in _COUNTERS}
+    if found["step"] is None and found["epoch"] is None:
+        found["step"] = name.number
+    return {counter: float("nan" if value is None else value) for counter, value in found.items()}
+
+
+def _plain(value: Any) -> Any:
+    """Turn argparse's and OmegaConf's objects, or their stand-ins, into mappings and lists."""
+    value = value.state if isinstance(value, _Ignored) else value
+    value = vars(value) if type(value).__module__.startswith(("argparse", "omegaconf")) else value
+    if isinstance(value, Mapping):
+        if "_metadata" in value:
+            return _plain(value.get("_content", value.get("_val")))
+        return {str(key): _plain(item) for key, item in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
+
+
+def _settings(contents: Any) -> dict[str, dict[str, Any]]:
+    found = {key: _plain(contents.get(key)) for key in _SETTINGS} if isinstance(contents, Mapping) else {}
+    return {key: value for key, value in found.items() if isinstance(value, dict)}
+
+
+def weights_file(path: Path) -> Path:
+    if (file := files.find_weights(path, files.IN_A_FOLDER) if path.is_dir() else path) is None:
+        raise ProbeError(f"{path} lacks model.safetensors. Name a file in it, or all of them: weights='{path}/*'.")
+    return file
 
 
 def read_checkpoint(path: Path, *, trusted: bool = False) -> Checkpoint:
-    """`path` is a file, an index of shards, or a folder with one of those."""
-    file = files.find_weights(path, checkpoint_paths.IN_A_FOLDER) if path.is_dir() else path
-    if file is None:
-        raise ProbeError(f"{path} lacks model.safetensors. Name a file in it, or all of them: weights='{path}/*'.")
+    """Read a file, an index of shards, or a folder with one of those."""
+    file = weights_file(path)
     contents = _contents(file, trusted)
     if not (tensors := dict(_tensors(contents))):
         raise ProbeError(f"{file} holds no named tensors.")
-    return Checkpoint(file, tensors, _counters(contents, path))
+    return Checkpoint(file, tensors, _counters(contents, path), _settings(contents))

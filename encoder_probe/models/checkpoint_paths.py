@@ -1,20 +1,16 @@
-"""`weights=PATH`: which checkpoints it names, the run that each belongs to, and what its name says of its step."""
+"""`weights=PATH`: which checkpoints it names, and the run that each belongs to."""
 
 import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from encoder_probe.console import say
 from encoder_probe.errors import ProbeError, did_you_mean
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models import files, hub
-
-IN_A_FOLDER = (
-    *files.ADAPTER_WEIGHTS,
-    *hub.TRANSFORMERS_WEIGHTS,
-    *files.weights_names("diffusion_pytorch_model.safetensors"),
-)
+from encoder_probe.models.checkpoint_kinds import holds_weights
+from encoder_probe.models.checkpoint_names import read_name
 
 
 def split(weights: str) -> tuple[Path, str]:
@@ -29,37 +25,28 @@ def is_pattern(weights: str) -> bool:
     return not path.exists() and glob.escape(str(path)) != str(path)
 
 
-def _is_checkpoint(path: Path) -> bool:
-    return bool(files.find_weights(path, IN_A_FOLDER)) if path.is_dir() else files.holds_weights(path.name)
-
-
-def numbers_in_name(path: Path) -> dict[str, int]:
-    """`step` and `epoch` as far as the name gives them, and its last `number`."""
-    name = path.parent.name if path.name in IN_A_FOLDER else path.name
-    words = {
-        "step": r"(?:step|iter(?:ation)?)s?[=_-]?",
-        "epoch": r"(?:epoch|(?<![a-z])ep)[=_-]?",
-        "number": r"(?<![a-z\d.])",
-    }
-    found = {key: re.findall(rf"{word}(\d+)(?![.]?\d)", name.lower()) for key, word in words.items()}
-    return {key: int(each[-1]) for key, each in found.items() if each}
-
-
 def _order(path: Path) -> list[tuple[str, float]]:
     return [(text, int(digits or 0)) for text, digits in re.findall(r"(\D*)(\d*)", str(path))]
 
 
 def _matches(pattern: Path) -> list[Path]:
-    found = sorted(filter(_is_checkpoint, map(Path, glob.glob(str(pattern), recursive=True))), key=_order)  # noqa: PTH207
-    if not found:
-        raise ProbeError(f"weights={pattern} matches no checkpoint.")
-    return found
+    return sorted(map(Path, glob.glob(str(pattern), recursive=True)), key=_order)  # noqa: PTH207
+
+
+def tell_of_skipped(models: Iterable[ModelSpec]) -> None:
+    for pattern in dict.fromkeys(model.pattern for model in models if model.pattern):
+        if skipped := [str(path) for path in _matches(Path(pattern)) if not holds_weights(path)]:
+            say(f"weights={pattern} skips what holds no model's weights: {', '.join(skipped)}.", error=True)
 
 
 def _run_of(path: Path, pattern: Path) -> Path:
     """The pattern's last wildcard tells a run's checkpoints apart, and those before it tell runs apart."""
     last = max(place for place, part in enumerate(pattern.parts) if glob.escape(part) != part) - len(pattern.parts)
     return Path(*path.parts[:last], *pattern.parts[last:])
+
+
+def _in_run(series: str, path: Path) -> str:
+    return f"{series} ({run})" if (run := read_name(path).run) else series
 
 
 def expand(model: ModelSpec) -> Iterator[ModelSpec]:
@@ -77,16 +64,20 @@ def expand(model: ModelSpec) -> Iterator[ModelSpec]:
         if not pattern.exists():
             hint = did_you_mean(model.weights, ["untrained", "pretrained", *map(str, pattern.parent.glob("*"))])
             raise ProbeError(f"weights={model.weights} is no file or folder, nor untrained or untrained:SEED.{hint}")
-        yield replace(model, series=series(pattern.parent / f"*{pattern.suffix}"))
+        yield replace(model, series=_in_run(series(pattern.parent / f"*{pattern.suffix}"), pattern))
         return
-    yield model.control()
+    if not (paths := list(filter(holds_weights, _matches(pattern)))):
+        raise ProbeError(f"weights={pattern} matches no checkpoint.")
+    yield model.control(is_shared=model.module is None and not model.input_size)
     fixed = next(each for each in pattern.parents if glob.escape(str(each)) == str(each))
-    for path in _matches(pattern):
+    has_named_runs = len({read_name(path).run for path in paths}) > 1
+    for path in paths:
         run, label = _run_of(path, pattern), model.given_label
+        name = series(run) if not label else label if run == pattern else f"{label}@{run.relative_to(fixed)}"
         yield replace(
             model,
             weights=f"{path}{suffix}",
-            from_pattern=True,
+            pattern=str(pattern),
             given_label=label and f"{label}@{path.relative_to(fixed)}",
-            series=series(run) if not label else label if run == pattern else f"{label}@{run.relative_to(fixed)}",
+            series=_in_run(name, path) if has_named_runs else name,
         )

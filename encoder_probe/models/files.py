@@ -11,7 +11,6 @@ from encoder_probe.errors import ProbeError, describe
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 _WEIGHTS = re.compile(r".*\.(safetensors|bin|pt|pth|ckpt|pth\.tar|pt\.tar)", re.IGNORECASE)
-_TRAINING_STATE = re.compile(r"optim|scheduler|scaler|rng_state|random_states|training_args|\.")
 
 
 def weights_names(*plain: str) -> tuple[str, ...]:
@@ -26,13 +25,22 @@ def weights_names(*plain: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+TRANSFORMERS_WEIGHTS = weights_names("model.safetensors", "pytorch_model.bin")
+DIFFUSERS_WEIGHTS = weights_names("diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.bin")
+OPEN_CLIP_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+IN_A_FOLDER = (*ADAPTER_WEIGHTS, *TRANSFORMERS_WEIGHTS, *DIFFUSERS_WEIGHTS, *OPEN_CLIP_WEIGHTS)
+
+
 def variant(weights: Path) -> str | None:
     return found[1] if (found := re.search(r"\.(fp32|fp16|bf16)\.", weights.name)) else None
 
 
-def holds_weights(name: str) -> bool:
-    """By a file's name."""
-    return bool(_WEIGHTS.fullmatch(name)) and not _TRAINING_STATE.match(name)
+def is_half(name: str) -> bool:
+    return variant(Path(name)) in ("fp16", "bf16")
+
+
+def named_as_weights(name: str) -> bool:
+    return bool(_WEIGHTS.fullmatch(name))
 
 
 def check_usable(path: Path) -> None:
@@ -63,8 +71,9 @@ def shards(weights: Path) -> list[Path]:
 
 
 def find_weights(folder: Path, names: Sequence[str]) -> Path | None:
-    """The first that is there with all its shards, or else the first that is there."""
+    """Find the first that is there with all its shards, or else the first. Half precision is no stand-in."""
     present = [folder / name for name in names if (folder / name).is_file()]
+    present = [path for path in present if not is_half(path.name)] or present
     return min(present, key=lambda path: not all(map(Path.is_file, shards(path))), default=None)
 
 
@@ -74,9 +83,3 @@ def lacking(folder: Path, names: Sequence[str], needs: Sequence[Sequence[str]]) 
     if weights := find_weights(folder, names):
         return missing + [shard.name for shard in shards(weights) if not shard.is_file()]
     return [*missing, f"{names[0]} (or another form of it)" if len(names) > 1 else names[0]]
-
-
-def passed_over(weights: Path) -> list[str]:
-    """The other weights files beside these."""
-    own = {weights.name, *(shard.name for shard in shards(weights)), *ADAPTER_WEIGHTS}
-    return sorted(each.name for each in weights.parent.iterdir() if holds_weights(each.name) and each.name not in own)

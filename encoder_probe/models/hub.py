@@ -11,12 +11,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
-from encoder_probe.console import say
 from encoder_probe.errors import ProbeError, UnknownModel, WeightsUnavailable, describe
 from encoder_probe.models import files
+from encoder_probe.models.checkpoint_kinds import holds_weights
 
 _SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".py", ".tiktoken")
-TRANSFORMERS_WEIGHTS = files.weights_names("model.safetensors", "pytorch_model.bin")
 PROCESSOR_CONFIGS = ("preprocessor_config.json", "processor_config.json")
 _may_download = ContextVar("may_download", default=True)
 
@@ -32,9 +31,11 @@ class Snapshot:
     revision: str  # empty for a local folder
     sources: list[Path]  # of a local folder: its weights and configs
 
-    def tell_of_other_weights(self) -> None:
-        if not self.revision and self.weights.name != "config.json" and (others := files.passed_over(self.weights)):
-            say(f"Using {self.weights}, and not {', '.join(others[:5])}{', …' * (len(others) > 5)}.", error=True)
+    def refuse_rivals(self) -> None:
+        if not self.revision:
+            from encoder_probe.models.rival_weights import refuse_rivals
+
+            refuse_rivals(self.weights)
 
 
 @contextmanager
@@ -65,6 +66,7 @@ def _download(repo: str, names: Sequence[str]) -> Path:
         raise NotCached(repo)
     check_reachable(repo)
     listed = list_repo_files(repo)
+    names = sorted(names, key=files.is_half)
     name = next((name for name in names if name in listed), None)
     if name is None:
         raise WeightsUnavailable(f"Weights missing: {repo} on the hub has none of {', '.join(names[:3])}.")
@@ -73,7 +75,12 @@ def _download(repo: str, names: Sequence[str]) -> Path:
     *_, weights = (Path(hf_hub_download(repo, each)) for each in (*beside, name))
     for shard in files.shards(weights):
         hf_hub_download(repo, (Path(name).parent / shard.name).as_posix())
-    return weights.parents[len(Path(name).parts) - 1]
+    folder = weights.parents[len(Path(name).parts) - 1]
+    for absent in names[: names.index(name)] if files.is_half(name) else ():
+        marker = folder.parents[1] / ".no_exist" / folder.name / absent  # the cache's record of what a revision lacks
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+    return folder
 
 
 def _unavailable(repo: str, error: Exception) -> ProbeError:
@@ -95,7 +102,7 @@ def _unavailable(repo: str, error: Exception) -> ProbeError:
 
 
 def refuse_file(name: str) -> None:
-    if Path(name).expanduser().is_file() or files.holds_weights(Path(name).name):
+    if Path(name).expanduser().is_file() or files.named_as_weights(Path(name).name):
         raise ProbeError(f"{name} is a file's name. Name the architecture as the encoder, and add weights={name}.")
 
 
@@ -107,7 +114,7 @@ def locate(name: str, weights: Sequence[str], needs: Sequence[Sequence[str]] = (
         revision = folder.name
     found, missing = files.find_weights(folder, weights), files.lacking(folder, weights, needs)
     if missing or found is None:
-        others = [] if found else sorted(each.name for each in folder.iterdir() if files.holds_weights(each.name))
+        others = [] if found else sorted(each.name for each in folder.glob("*.*") if holds_weights(each))
         hint = f" To load {others[0]}, name the architecture as the encoder, and add weights=." if others else ""
         raise ProbeError(f"{name} lacks {' and '.join(missing)}.{hint}")
     configs = [folder / name for options in needs for name in options if (folder / name).is_file()]
@@ -135,12 +142,14 @@ def _from_hub(repo: str, weights: Sequence[str], needs: Sequence[Sequence[str]],
     if repo.startswith(("/", ".", "~")) or repo.endswith("/") or repo.count("/") > 1:
         raise UnknownModel(f"There is no folder {repo}.")
     try:
-        for name in weights:
+        hub_may_have_full = False  # which a copy in half precision must not stand in for
+        for name in sorted(weights, key=files.is_half):
             cached = try_to_load_from_cache(repo, name)
-            if isinstance(cached, str):
+            if isinstance(cached, str) and not (files.is_half(name) and hub_may_have_full):
                 folder = Path(cached).parents[len(Path(name).parts) - 1]
                 if not files.lacking(folder, weights, needs):
                     return folder
+            hub_may_have_full |= cached is None and not files.is_half(name)
         if not is_id and "/" in repo and (parent := Path(repo).parent).is_dir():  # a path of the user's stays here
             raise UnknownModel(f"There is no folder {repo}. The hub is not asked for it, since {parent} is a folder.")
         return _download(repo, weights)

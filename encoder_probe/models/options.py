@@ -12,6 +12,7 @@ CENTRED = ("fp16", "bf16")
 PLAIN = ("fp16_plain", "bf16_plain")
 READOUTS = ("default", "cls", "mean", "flatten")
 OWN_MODULE_READOUT, OWN_MODULE_SIZE = "module output", 224
+EXPORTED_READOUT = "exported module output"
 VAE_READOUT = "latent mean, flattened"
 _AUTO = BeforeValidator(lambda value: None if value == "auto" else value)
 
@@ -30,15 +31,15 @@ class ModelOptions(Settings):
     ] = "auto"
     batch_size: Annotated[int | None, whole(1, 65_536), _AUTO] = "auto"  # type: ignore[assignment]
     trust_remote_code: Annotated[StrictBool, "run a model's own code, and unpickle a checkpoint in full"] = False
-
-
-class EncoderOptions(ModelOptions):
-    input_size: Annotated[int | None, whole(1, 4096), _AUTO, "for python: and diffusers:"] = "auto"  # type: ignore[assignment]
     weights: Annotated[
         tuple[str, ...] | None,
         BeforeValidator(_weights),
         "null is pretrained; or untrained, untrained:SEED, a checkpoint, or a quoted pattern of them",
     ] = None
+
+
+class EncoderOptions(ModelOptions):
+    input_size: Annotated[int | None, whole(1, 4096), _AUTO, "for python:, diffusers: and your own weights"] = "auto"  # type: ignore[assignment]
     readout: Annotated[str, choice(READOUTS), "or cls, mean, flatten"] = "default"
     metric: Annotated[str, choice(("cosine", "euclidean")), "or euclidean"] = "cosine"
 

@@ -9,6 +9,7 @@ from importlib import import_module
 from encoder_probe.console import say
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments import open_experiment, part
+from encoder_probe.models.checkpoint_paths import tell_of_skipped
 from encoder_probe.runner.cluster import Launcher
 from encoder_probe.runner.collecting import print_statuses
 from encoder_probe.runner.local import LocalPool
@@ -58,6 +59,7 @@ def _tasks(experiments: Sequence[Experiment]) -> list[Task]:
 def prepare(experiments: Sequence[Experiment]) -> list[Task]:
     """Sets up the studies, and returns the tasks that are left."""
     tasks = _tasks(experiments)
+    tell_of_skipped(task.model for task in tasks)
     for experiment in experiments:
         if experiment.settings.report:
             check_report(experiment.study.out / "report")  # now, and not after hours of measuring
@@ -75,6 +77,14 @@ def _record_tasks(tasks: list[Task]) -> list[Task]:
         if task.record.status().state != "running":
             task.record.update(**{"state": "waiting"} if task in left else {"state": "ended", "outdated": False})
     return left
+
+
+def tell_of_finished(experiments: Sequence[Experiment], left: list[Task], *, error: bool = False) -> None:
+    count = len(_tasks(experiments))
+    to_check = sum(task.experiment.has_finished(task.model) for task in left)
+    if finished := count - len(left) + to_check:
+        checking = f" Loading {to_check} of them, to see that they have not changed." if to_check else ""
+        say(f"{finished} of {count} already done.{checking}", error=error)
 
 
 def _run_light(tasks: list[Task]) -> None:
@@ -124,10 +134,7 @@ def run_sweep(
         for task in queued:
             say(f"{numbering.number(task)} {task.model.label}")
         return 0
-    to_check = sum(task.experiment.has_finished(task.model) for task in left)
-    if finished := len(tasks) - len(left) + to_check:
-        checking = f" Loading {to_check} of them, to see that they have not changed." if to_check else ""
-        say(f"{finished} of {len(tasks)} already done.{checking}")
+    tell_of_finished(experiments, left)
     studies = list({experiment.study: experiment for experiment in experiments}.values())
     finish_all = partial(finish, studies, variants[0].report)
     if queued and launcher:

@@ -22,15 +22,20 @@ Label = Annotated[str, AfterValidator(_check_label)]
 
 
 def labelled(models: Sequence[ModelSpec], label: str | None) -> tuple[ModelSpec, ...]:
-    """Baselines beside one model keep their names."""
-    takers = [model for model in models if not model.is_baseline] or models
-    if label and len(takers) > 1:
-        raise ProbeError(f"label={label} names one row, and there are {len(takers)} models. Use models=FILE.yaml.")
-    return tuple(replace(model, given_label=label) if label and model in takers else model for model in models)
+    """Label the one model, and its untrained controls after it. Baselines beside it keep their names."""
+    if not label:
+        return tuple(models)
+    rows = [model for model in models if not model.is_baseline] or models
+    takers = [model for model in rows if model.untrained_seed is None] or rows
+    if len(takers) > 1 or len({replace(model, weights="") for model in rows}) > 1:
+        raise ProbeError(f"label={label} names one row, and there are {len(rows)} models. Use models=FILE.yaml.")
+    labels = {model: label if model in takers else f"{label}@{model.weights}" for model in rows}
+    return tuple(replace(model, given_label=labels[model]) if model in labels else model for model in models)
 
 
 class StageSettings(Settings):
     experiment: ClassVar[str]  # MODULE:CLASS of the Experiment that runs it
+    passed_over: ClassVar[tuple[str, ...]] = ()  # the beginnings of keys that it inherits and has no use for
 
     stage: Annotated[str, "an experiment or a command, as listed above"] = "thresholds"
     out: Annotated[UserPath, "the study's folder; the same command again resumes"] = Path("outputs/study")
@@ -39,6 +44,14 @@ class StageSettings(Settings):
     report: Annotated[StrictBool, "false skips the page after a run"] = True
     checkpoint_seconds: Annotated[float, number(0, 3600)] = 20
     array_task: Annotated[int | None, whole(0, 10**6), "run only this task of the sweep, as numbered by --plan"] = None
+
+    @classmethod
+    def used_keys(cls) -> list[str]:
+        return [key for key in cls.dotted_fields() if not key.startswith(cls.passed_over)]
+
+    def why_no_effect(self, key: str) -> str:
+        """Say why the other settings leave one of `used_keys` without effect, if they do."""
+        return ""
 
     def named(self, key: str) -> tuple[ModelSpec, ...]:
         """Those that the setting `key` names."""

@@ -41,9 +41,11 @@ class Monitor:
         self._record.update(saved=share)
 
 
-class QuietMonitor(Monitor):
+class CallMonitor(Monitor):
+    """For a call from Python, whose standard output is the caller's."""
+
     def note(self, text: str) -> None:
-        pass
+        say(f"{self._record.label}: {text}", error=True)
 
 
 class PartMonitor(Monitor):

@@ -119,7 +119,7 @@ def _from_tags(image: Image.Image, header: bytes) -> Reading:
     """For a picture with no profile that fits it."""
     info = image.info
     if image.format == "AVIF" and (found := re.search(rb"colrnclx(..)(..)", header, re.DOTALL)):
-        return _from_code_points(*map(int.from_bytes, found.groups()))
+        return _from_code_points(int.from_bytes(found[1]), int.from_bytes(found[2]))
     if "srgb" not in info and ("gamma" in info or "chromaticity" in info):
         gamma, chromaticities = 1 / (info.get("gamma") or 1 / 2.2), info.get("chromaticity", _SRGB)
         if abs(gamma - 2.2) > 0.03 or not np.allclose(chromaticities, _SRGB, atol=0.002):  # which is written for sRGB

@@ -129,8 +129,10 @@ def _upright_strips(image: Image.Image, orientation: int) -> Iterator[Image.Imag
         yield strip if turn is None else strip.transpose(turn)
 
 
-def _resized(plane: NDArray[np.float32], size: tuple[int, int], box: tuple[float, float, float, float]) -> Image.Image:
-    return Image.fromarray(plane).resize(size, Image.Resampling.BICUBIC, box)
+def _resized(
+    plane: NDArray[np.floating], size: tuple[int, int], box: tuple[float, float, float, float]
+) -> NDArray[np.float32]:
+    return np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BICUBIC, box))
 
 
 def read_picture(source: Path | Image.Image, size: tuple[int, int], behind: tuple[float, ...]) -> NDArray[np.float32]:
@@ -154,9 +156,9 @@ def read_picture(source: Path | Image.Image, size: tuple[int, int], behind: tupl
                 own * cover + np.float32(level) * (1 - cover) for own, level in zip(channels, behind, strict=True)
             )
             box = (left, 0, width - left, strip.height)
-            narrowed.append([np.asarray(_resized(plane, (size[1], strip.height), box)) for plane in planes])
-    box = (0, top, size[1], height - top)
-    return np.stack([_resized(plane, size[::-1], box) for plane in np.concatenate(narrowed, axis=1)]).clip(0, 1)
+            narrowed.append([_resized(plane, (size[1], strip.height), box) for plane in planes])
+    kept = (0, top, size[1], height - top)
+    return np.stack([_resized(plane, size[::-1], kept) for plane in np.concatenate(narrowed, axis=1)]).clip(0, 1)
 
 
 @lru_cache(maxsize=MAX_PICTURES)

@@ -61,6 +61,11 @@ class Protocol(SceneSettings, extra="forbid"):
     def _uses(self, key: str) -> bool:
         return not self.references if key in _GRID else super()._uses(key)
 
+    def why_unused(self, key: str) -> str:
+        if key in _GRID:
+            return f"protocol.{key} cannot go with protocol.references, which give the colours."
+        return super().why_unused(key)
+
     @property
     def cells(self) -> int:
         return math.prod(self.shape)

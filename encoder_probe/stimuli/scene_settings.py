@@ -4,7 +4,6 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer, model_validator
 
-from encoder_probe.console import say
 from encoder_probe.errors import ProbeError
 from encoder_probe.settings import Seed, Settings, as_list, choice, number
 
@@ -61,17 +60,15 @@ class SceneSettings(Settings, extra="ignore"):
     def _uses(self, key: str) -> bool:
         return key in SCENES[self.scene]
 
+    def why_unused(self, key: str) -> str:
+        """Say why one of `unused` has no effect."""
+        scenes = " or ".join(name for name, keys in SCENES.items() if key in keys)
+        return f"protocol.{key} needs protocol.scene={scenes}; the scene is {self.scene}."
+
     def in_effect(self) -> Self:
         """With the unused settings at their defaults, so that equal stimuli have equal settings."""
         defaults = type(self)()
         return self.model_copy(update={key: getattr(defaults, key) for key in self.unused()})
-
-    def check(self) -> None:
-        """Refuses pictures that no scene shows, and tells of other settings without effect."""
-        if "image" in self.unused():
-            raise ProbeError(f"protocol.image needs protocol.scene=image; the scene is {self.scene}.")
-        for key in self.unused():
-            say(f"protocol.{key} has no effect with the other settings of this run.", error=True)
 
     @model_validator(mode="after")
     def _check_pictures(self) -> Self:

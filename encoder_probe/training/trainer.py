@@ -9,7 +9,9 @@ import peft
 import torch
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.models.vlm.hf_model import ChatModel, is_folder
+from encoder_probe.models.hf_folders import TRAINING_NOTES
+from encoder_probe.models.vlm.hf_files import is_folder
+from encoder_probe.models.vlm.hf_model import ChatModel
 from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question
 from encoder_probe.store.atomic import replacing, replacing_folder, write_json
@@ -98,14 +100,14 @@ class Trainer:
                 self.save_checkpoint(checkpoint)
                 monitor.saved(len(self.losses) / self.steps)
 
-    def save_adapter(self, folder: Path, base: str, processor_options: dict[str, object]) -> None:
-        """`base` is the name that finds the base model again: a hub id, or a folder."""
+    def save_adapter(self, folder: Path, base: str, notes: dict[str, object]) -> None:
+        """`base` is the name that finds the base model again: a hub id, or a folder. `notes` are saved with it."""
         self.model.peft_config["default"].base_model_name_or_path = (
             str(Path(base).expanduser().resolve()) if is_folder(base) else base
         )
         folder.parent.mkdir(exist_ok=True)
         with replacing_folder(folder, keep_existing=True) as scratch:
             self.model.save_pretrained(str(scratch), save_embedding_layers=False)
-            notes = {"base_revision": self._chat.revision, "processor": processor_options, **self._recipe.to_json()}
+            notes = {"base_revision": self._chat.revision, **notes, **self._recipe.to_json()}
             plates = sorted({example.group for example in self._examples})
-            write_json(scratch / "training.json", notes | {"trained_on": plates, "losses": self.losses})
+            write_json(scratch / TRAINING_NOTES, notes | {"trained_on": plates, "losses": self.losses})

@@ -80,3 +80,26 @@ def test_fetch_reports_each_model_and_then_the_sweep_needs_no_network(tmp_path):
     text = run("encoder=timm:lab/tiny,timm:lab/gated", "protocol.hues=[0]", "protocol.chromas=[5]", "out=o")
     assert "lab/gated: Weights unreachable" in text
     assert xr.open_zarr(tmp_path / "o" / "thresholds.zarr").revision.values.tolist() == [COMMIT]
+
+
+def test_a_cached_half_precision_file_stands_only_where_the_hub_has_no_other(tmp_path):
+    (tmp_path / "hub").mkdir()
+    for name in ("config.json", "pytorch_model.bin", "pytorch_model.fp16.bin"):
+        (tmp_path / "hub" / name).write_text(json.dumps(name))
+    server = serve(tmp_path / "hub")
+    environment = {key: value for key, value in os.environ.items() if key not in ("HF_TOKEN", "HF_HUB_OFFLINE")}
+    environment["HF_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
+    locate = "from encoder_probe.models import files, hub\n"
+    locate += "print(hub.locate('lab/tiny', files.TRANSFORMERS_WEIGHTS).weights.name)"
+
+    def run(program, cache, **variables):
+        variables = environment | {"HF_HOME": str(tmp_path / cache)} | variables
+        return subprocess.run([sys.executable, "-c", program], env=variables, capture_output=True, text=True).stdout
+
+    run("import huggingface_hub; huggingface_hub.hf_hub_download('lab/tiny', 'pytorch_model.fp16.bin')", "first")
+    assert list(tmp_path.glob("first/**/pytorch_model.fp16.bin"))
+    assert run(locate, "first") == "pytorch_model.bin\n"
+    (tmp_path / "hub" / "pytorch_model.bin").unlink()
+    assert run(locate, "second") == run(locate, "second", HF_HUB_OFFLINE="1") == "pytorch_model.fp16.bin\n"
+    server.shutdown()
+    server.server_close()

@@ -152,8 +152,8 @@ def test_only_the_view_whose_cube_changed_is_drawn_again(tmp_path, command):
     def drawn():
         return {path.name: path.stat().st_mtime_ns for path in tmp_path.glob("report/figures/*.pdf")}
 
-    settings = {"out": tmp_path, "hues": [0], "chromas": [20], "samples": 20, "steps": 3}
-    probe("baseline:srgb", stage="layers", report=False, **settings)
+    settings = {"out": tmp_path, "steps": 3}
+    probe("baseline:srgb", stage="layers", report=False, out=tmp_path, hues=[0], chromas=[20], samples=20)
     probe("baseline:srgb", stage="confusions", **settings)
     before = drawn()
     assert command("stage=collect", f"out={tmp_path}", report=True).code == 0

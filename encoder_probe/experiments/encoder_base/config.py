@@ -56,6 +56,10 @@ class EncoderSettings(EncoderOptions, StageSettings):
                 raise ProbeError(f"{where}: {error}") from None
         return list(labelled(models, self.label))
 
+    def why_no_effect(self, key: str) -> str:
+        name = key.removeprefix("protocol.")
+        return self.protocol.why_unused(name) if name in self.protocol.unused() else ""
+
     def shared(self) -> dict[str, Any]:
         return self.protocol.in_effect().to_json()
 
@@ -69,8 +73,13 @@ class EncoderSettings(EncoderOptions, StageSettings):
             list(checkpoint_paths.expand(ModelSpec("", "", "", weights)))
         if any(model.source == PIXELS for model in self.as_given()):
             raise ProbeError(f"{PIXELS} is for stage=spatial. For colours, use baseline:srgb.")
-        self.protocol.check()
         if self.protocol.scene != "flat":
             from encoder_probe.stimuli.scenes import Scene
 
             Scene(self.protocol).examples()  # refuses one that cannot be drawn
+
+
+class EmbedSettings(EncoderSettings):
+    passed_over = ("out", "redo", "report", "checkpoint_seconds", "precision", "metric")
+
+    stage: str = "embed"

@@ -9,27 +9,37 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from encoder_probe.experiments.encoder_base.provenance import spec_of
+from encoder_probe.experiments.encoder_base.provenance import Row, spec_of
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.stats import paired_t
 from encoder_probe.store.cubes import provenance_by_encoder
 from encoder_probe.wording import some_of
 
 
+def _kind(spec: ModelSpec, row: Row) -> tuple[Any, ...]:
+    """Collect what a control must share. Modules of one class may be of different sizes."""
+    size = row.get("parameters") if spec.backend == "module" else None
+    return replace(spec, weights="", given_label=""), row.get("input_size"), row.get("readout"), size
+
+
 def twins(cube: xr.Dataset) -> list[tuple[str, str]]:
-    """The labels of each trained row and an untrained one with the same architecture, readout and metric."""
+    """Pair the label of each trained row with that of one untrained row for each seed, its own if it has one."""
     rows = provenance_by_encoder(cube)
     specs = {label: spec_of(label, row) for label, row in rows.items()}
-    kinds = {
-        label: (replace(spec, weights="", given_label=""), rows[label].get("input_size"))
-        for label, spec in specs.items()
+    kinds = {label: _kind(spec, rows[label]) for label, spec in specs.items()}
+    owners = {
+        label: label.replace(f"@{spec.weights}", "") for label, spec in specs.items() if spec.untrained_seed is not None
     }
-    controls = [label for label, spec in specs.items() if spec.untrained_seed is not None]
-    return [
-        (label, control)
-        for label in specs
-        for control in controls
-        if label not in controls and kinds[label] == kinds[control]
-    ]
+    pairs = []
+    for label in (label for label in specs if label not in owners):
+        by_seed: dict[int | None, str] = {}
+        is_own = {each: label == owner or label.startswith(f"{owner}@") for each, owner in owners.items()}
+        for control in sorted(owners, key=lambda each: not is_own[each]):
+            is_anothers = specs[label].backend == "module" and not is_own[control] and owners[control] in specs
+            if kinds[control] == kinds[label] and not is_anothers:
+                by_seed.setdefault(specs[control].untrained_seed, control)
+        pairs += [(label, control) for control in owners if control in by_seed.values()]
+    return pairs
 
 
 def paired_gain(trained: NDArray[Any], untrained: NDArray[Any]) -> dict[str, float]:

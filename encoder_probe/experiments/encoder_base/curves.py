@@ -11,6 +11,8 @@ from matplotlib.ticker import MaxNLocator
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.encoder_base.controls import twins
+from encoder_probe.models.checkpoint_names import read_name
+from encoder_probe.models.checkpoint_paths import split
 from encoder_probe.plotting import Labels, finish_figure, new_panels, series_style, styled, text
 from encoder_probe.stage.experiment import Section
 
@@ -22,7 +24,7 @@ def _runs(cube: xr.Dataset) -> pd.DataFrame:
     rows = pd.DataFrame({name: cube[name].values for name in ("encoder", "series", "weights", "step", "epoch")})
     rows = rows[rows.series != ""]
     # Files such as plain-100 and jitter-100 in one folder are of two runs.
-    stem = rows.weights.str.replace(r"\d+(\.\d+)?", "*", regex=True)
+    stem = rows.weights.map(lambda weights: read_name(split(weights)[0]).stem).astype(str)
     stem = stem.where(rows.groupby(["series", stem]).series.transform("size") > 1)
     is_split = stem.groupby(rows.series).transform("nunique") > 1
     rows = rows.assign(series=rows.series.mask(is_split & stem.notna(), rows.series + " (" + stem + ")"))

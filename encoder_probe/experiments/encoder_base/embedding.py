@@ -12,6 +12,7 @@ from encoder_probe.models.devices import choose_device
 from encoder_probe.models.encoders import loading
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.encoders.vetting import vetted_fingerprint
+from encoder_probe.models.module_state import restoring
 from encoder_probe.stimuli.given import Colors, colors_or_images
 from encoder_probe.stimuli.scenes import FLAT, Scene, with_picture
 
@@ -23,8 +24,10 @@ def embed_labelled(settings: EncoderSettings, given: Any) -> xr.DataArray:
     model, inputs, protocol = models[0], colors_or_images(given), settings.protocol
     if model.is_baseline and not isinstance(inputs, Colors):
         raise ProbeError(f"{model.label} takes colours, and no images.")
+    if protocol.scene != "flat" and not isinstance(inputs, Colors):
+        raise ProbeError(f"scene={protocol.scene} draws colours, and these are images already.")
     device, encoder = choose_device(settings.device), loading.load(model, settings)
-    with encoder.restoring_state():
+    with restoring(encoder.model):
         embedder = Embedder(
             encoder, device, "fp32", settings.batch_size, FLAT if model.is_baseline else Scene(protocol)
         )

@@ -114,11 +114,12 @@ class EncoderExperiment(Experiment):
     def run(self, model: ModelSpec, monitor: Monitor) -> None:
         from encoder_probe.models.devices import choose_device
         from encoder_probe.models.encoders import loading
+        from encoder_probe.models.module_state import restoring
 
         choose_device(self.settings.device)  # before a long download, not after
         keep_example(self.study.out, self.settings.protocol)
         encoder = loading.load(model, self.settings)
-        with encoder.restoring_state() if model.module is not None else nullcontext():
+        with restoring(encoder.model) if model.module is not None else nullcontext():
             self._complete(model, part(self.study.stage, "measure").start(model, encoder, self.settings), monitor)
 
     def _refusal(self, model: ModelSpec, earlier: Result, now: Mapping[str, Any]) -> ProbeError:
@@ -132,7 +133,7 @@ class EncoderExperiment(Experiment):
     def _complete(self, model: ModelSpec, measurement: "Measurement", monitor: Monitor) -> None:
         earlier, finished = self._stored_work(model)
         same = earlier is not None and measurement.same_model_as(earlier)
-        if earlier and same is False and model.from_pattern and is_later(measurement.provenance, earlier.provenance):
+        if earlier and same is False and model.pattern and is_later(measurement.provenance, earlier.provenance):
             monitor.note("training has replaced this file with a later one, so it is measured again")
             redo.mark(self.study, model)
             earlier = None
@@ -145,7 +146,7 @@ class EncoderExperiment(Experiment):
         if earlier and finished:
             monitor.note("already measured, and the same model" if same else _WEIGHTS_ONLY)
             news = {"fingerprint": earlier.provenance.get("fingerprint") or measurement.provenance["fingerprint"]}
-            news |= {"series": model.series} if model.from_pattern else {}
+            news |= {"series": model.series} if model.pattern else {}
             if not same or news.items() <= earlier.provenance.items():
                 return
             result = Result(earlier.arrays, earlier.provenance | news)

@@ -44,6 +44,7 @@ class Measurement(ABC):
         precision = (
             options.precision if options.precision in (PLAIN + CENTRED if self.can_centre else PLAIN) else "fp32"
         )
+        is_resized = spec.input_size and spec.backend not in registry.OPEN_SIZES
         self.spec = spec
         self.embedder = Embedder(encoder, device, "fp32", options.batch_size, scene)
         self.provenance: dict[str, Any] = registry.facts(spec) | {
@@ -64,6 +65,7 @@ class Measurement(ABC):
             "device": device_name(device),
             "versions": _versions(spec),
             **({"series": spec.series} | encoder.facts if spec.checkpoint else {}),
+            **({"input_size_setting": spec.input_size} if is_resized else {}),
             **per_row,
         }
         self.embedder.precision = precision

@@ -28,7 +28,8 @@ def own_settings(label: str, row: Row) -> dict[str, Any]:
     """Those that name this row on the command line, besides `encoder`."""
     model = spec_of(label, row)
     own = {"weights": model.weights, "readout": model.readout, "metric": model.metric, "label": model.given_label}
-    own["input_size"] = row["input_size"] if model.backend in registry.OPEN_SIZES else ""
+    is_given = model.backend in registry.OPEN_SIZES or row.get("input_size_setting") == row["input_size"]
+    own["input_size"] = row["input_size"] if is_given else ""
     return {key: value for key, value in own.items() if value}
 
 

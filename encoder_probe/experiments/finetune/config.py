@@ -10,6 +10,7 @@ from encoder_probe.training.recipe import Recipe
 
 class FinetuneSettings(PlateQuestionSettings):
     experiment = "encoder_probe.experiments.finetune.experiment:FinetuneExperiment"
+    passed_over = ("plates.sheet", "plates.ratings", "plates.benchmarks", "api.")
 
     finetune: Recipe = Field(default_factory=Recipe)
 

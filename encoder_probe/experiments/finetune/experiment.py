@@ -7,10 +7,10 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.finetune.config import FinetuneSettings
 from encoder_probe.experiments.plates.asking import PlateQuestionExperiment
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models.vlm import hf_model
+from encoder_probe.models.hf_folders import training_notes
+from encoder_probe.models.vlm import hf_files, hf_model
 from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question
-from encoder_probe.store.atomic import read_json
 from encoder_probe.store.study import Study, slug
 
 TUNED = " + LoRA"  # follows the base model's label in the cube
@@ -28,10 +28,10 @@ class FinetuneExperiment(PlateQuestionExperiment):
         Study(self.study.out, "plates").check(self.settings.plates.plate_set)
         super().check()
         for model in self.models:
-            if model.backend != "hf" or (Path(model.name).expanduser() / "adapter_config.json").exists():
+            if model.backend != "hf" or hf_files.adapter_folders(model):
                 raise ProbeError(f"Only an hf: base model can be fine-tuned, not {model.label}.")
             # An adapter of another seed's split has been trained on the plates that this one holds out.
-            trained = read_json(adapter_folder(self.study, model.label) / "training.json") or {}
+            trained = training_notes(adapter_folder(self.study, model.label))
             if any(trained.get(key, value) != value for key, value in self.settings.finetune):
                 raise ProbeError(
                     f"{self.study.out} has an adapter for {model.label} from another recipe. Choose another out."
@@ -62,21 +62,21 @@ class FinetuneExperiment(PlateQuestionExperiment):
         adapter = adapter_folder(self.study, model.label)
         if not adapter.exists():
             self._train(model, adapter, monitor)
-        tuned = ModelSpec(
-            model.source + TUNED, "hf", str(adapter), given_label=model.given_label and model.label + TUNED
-        )
+        tuned = ModelSpec(model.source + TUNED, "hf", str(adapter), given_label=model.label + TUNED)
         self.asker(tuned).ask(self.questions(), monitor.progress)
 
     def _train(self, model: ModelSpec, adapter: Path, monitor: Monitor) -> None:
         from encoder_probe.training.trainer import Trainer
 
-        chat, recipe = hf_model.load(model.name, self.settings), self.settings.finetune
+        chat, recipe = hf_model.load(model.name, self.settings, model.weights), self.settings.finetune
         self.asker(model).check_identity(revision=chat.revision, precision=chat.precision)
         trainer = Trainer(chat, self._training(), recipe)
         monitor.note(f"training for {trainer.steps} steps")
         checkpoint = self.study.file(model.label, CHECKPOINT)
         trainer.train(checkpoint, monitor)
-        trainer.save_adapter(adapter, model.name, self.settings.processor)
+        notes: dict[str, object] = {"processor": self.settings.processor, "plates_seed": self.settings.plates.seed}
+        notes |= {"base_weights": str(Path(model.weights).expanduser().absolute())} if model.weights else {}
+        trainer.save_adapter(adapter, model.name, notes)
         checkpoint.unlink(missing_ok=True)
 
     def rows_of(self, label: str) -> list[str]:

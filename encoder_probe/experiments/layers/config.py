@@ -20,6 +20,11 @@ class LayerOptions(Settings):
 class LayerSettings(ThresholdSettings):
     layers: LayerOptions = Field(default_factory=LayerOptions)
 
+    def why_no_effect(self, key: str) -> str:
+        if key == "layers.count" and self.layers.names:
+            return "layers.count cannot go with layers.names, which give the layers."
+        return super().why_no_effect(key)
+
     def per_row(self) -> dict[str, Any]:
         names = " ".join(sorted(set(self.layers.names or ())))
         return super().per_row() | {"layers": names or f"{self.layers.count} blocks"}

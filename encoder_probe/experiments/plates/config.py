@@ -67,6 +67,10 @@ class PlatesSettings(PlateQuestionSettings):
 
     judge: JudgeOptions = Field(default_factory=JudgeOptions)
 
+    def why_no_effect(self, key: str) -> str:
+        is_for_a_judge = key.startswith("judge.") and key != "judge.model"
+        return f"{key} needs judge.model." if is_for_a_judge and not self.judge.model else ""
+
     def shared(self) -> dict[str, Any]:
         return self.plates.plate_set
 

@@ -10,10 +10,12 @@ from encoder_probe.experiments.plates.asking import PlateQuestionExperiment
 from encoder_probe.experiments.plates.config import PlatesSettings
 from encoder_probe.experiments.plates.meteor import uses_synonyms
 from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.hf_folders import training_notes
 from encoder_probe.models.vlm.asker import Asker, unanswered
+from encoder_probe.models.vlm.hf_files import adapter_folders
 from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question
-from encoder_probe.store.atomic import write_json
+from encoder_probe.store.atomic import read_json, write_json
 from encoder_probe.store.changes import copy_new
 from encoder_probe.store.replies import Line, read_replies, source_of
 from encoder_probe.store.study import Study, slug
@@ -53,6 +55,16 @@ class PlatesExperiment(PlateQuestionExperiment):
             if own.sheet:
                 ratings.write_sheet(ratings.sheet(self.study, questions), own.sheet)
                 say(f"Rating sheet: {own.sheet}", error=True)
+
+    def trained_groups(self, model: ModelSpec) -> list[str]:
+        seed, groups = self.settings.plates.seed, set[str]()
+        for folder in adapter_folders(model):
+            notes = training_notes(folder)
+            # An adapter from up to 0.6 records no seed. Where its study does not tell either, the seed may be this one.
+            manifest = None if "plates_seed" in notes else read_json(folder / "../../plates-questions/manifest.json")
+            if notes.get("plates_seed", (manifest or {}).get("seed", seed)) == seed:
+                groups.update(notes.get("trained_on", ()))
+        return sorted(groups)
 
     def _unjudged(self, label: str, judge_label: str) -> list[Question]:
         cases = llm_judge.cases(self.read_questions(), self.replies(label))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import product
+from operator import attrgetter
 from typing import Annotated, Any
 
 from pydantic import Field, StrictBool
@@ -17,6 +18,7 @@ from encoder_probe.stimuli.scene_settings import SCENES
 MAX_VARIANTS = 256
 # Each variant has its own. The pictures belong to the variants that show them, so that those can be added later.
 _VARIED = {"scene", "lightness", "seed", "image"}
+_GRID = ("protocol.hues", "protocol.chromas", "protocol.lightness")
 
 
 class RobustnessOptions(Settings):
@@ -31,8 +33,16 @@ class RobustnessOptions(Settings):
 
 class RobustnessSettings(ThresholdSettings):
     experiment = "encoder_probe.experiments.robustness.experiment:RobustnessExperiment"
+    passed_over = ("protocol.scene",)
 
     robustness: RobustnessOptions = Field(default_factory=RobustnessOptions)
+
+    def why_no_effect(self, key: str) -> str:
+        """Take the scenes' settings as used, since a later run may add the scenes that use them."""
+        lists = {"protocol.lightness": "lightnesses", "protocol.seed": "seeds", "readout": "readouts"}
+        if key in lists and (listed := getattr(self.robustness, lists[key])) and attrgetter(key)(self) not in listed:
+            return f"{key} cannot go with robustness.{lists[key]}. Add its value to that list."
+        return super().why_no_effect(key) if key in _GRID else ""
 
     def shared(self) -> dict[str, Any]:
         protocol = self.protocol.model_copy(update={"scene": "disc"}).in_effect()
@@ -41,7 +51,8 @@ class RobustnessSettings(ThresholdSettings):
     def named(self, key: str = "encoder") -> tuple[ModelSpec, ...]:
         """The readout belongs to the variant here, and not to the row."""
         models = [replace(model, readout="") for model in super().named(key)]
-        twins = [model.control() for model in models if not model.is_baseline and model.untrained_seed is None]
+        trained = (model for model in models if not model.is_baseline and model.untrained_seed is None)
+        twins = [model.control() for model in trained if not model.pattern]  # a pattern has brought its own
         found: dict[str, ModelSpec] = {}
         for model in (*models, *twins):
             if self.robustness.untrained or not model.is_optional:

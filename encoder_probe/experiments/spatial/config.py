@@ -32,6 +32,8 @@ class SpatialOptions(Settings):
 
 
 class SpatialSettings(EncoderSettings):
+    passed_over = ("protocol.",)  # it draws its own patterns
+
     spatial: SpatialOptions = Field(default_factory=SpatialOptions)
 
     def shared(self) -> dict[str, Any]:
@@ -50,5 +52,3 @@ class SpatialSettings(EncoderSettings):
     def check(self) -> None:
         if not any(not model.is_baseline or model.source == PIXELS for model in super().named()):
             raise ProbeError(f"The colour spaces see one colour, and no pattern. Use encoder={PIXELS}.")
-        if self.protocol.scene != "flat":
-            raise ProbeError("stage=spatial draws its own patterns, so protocol.scene and its settings do not apply.")

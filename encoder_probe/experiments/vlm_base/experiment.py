@@ -1,9 +1,11 @@
 """What the experiments on a fixed set of questions share: selecting, asking, resuming, and grading into a cube."""
 
 from abc import abstractmethod
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from encoder_probe.console import say
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.vlm_base.reply_experiment import ReplyExperiment
 from encoder_probe.hashing import sha256
@@ -80,6 +82,10 @@ class VlmExperiment(ReplyExperiment):
         """With their images on disk, for a set that draws them only when they are asked."""
         return questions
 
+    def trained_groups(self, model: ModelSpec) -> list[str]:
+        """List the groups of questions that it was trained on, and so is not scored on."""
+        return []
+
     def describe_model(self, label: str) -> dict[str, Any]:
         """Further coordinates along `model`."""
         return {}
@@ -87,8 +93,8 @@ class VlmExperiment(ReplyExperiment):
     def attributes(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "protocol": self.study.settings()}
 
-    def questions(self) -> list[Question]:
-        """The set is written once and then read, so that every model is shown the same bytes."""
+    def questions(self, left_out: Collection[str] = ()) -> list[Question]:
+        """Select those outside the groups `left_out`. The set is written once, so all models see the same bytes."""
         folder = self.questions_folder()
         with locked(self.questions_lock()):
             if not (folder / "manifest.json").exists():
@@ -96,29 +102,37 @@ class VlmExperiment(ReplyExperiment):
                     self.write_questions(scratch)
         if not (selected := self.select(self.read_questions())):
             raise ProbeError(f"No question in {folder} fits the selection.")
+        if not (selected := [question for question in selected if question.group not in left_out]):
+            raise ProbeError("The adapter was trained on all of these plates. Use another plates.seed, in another out.")
         return self.drawn(select_evenly(selected, self.settings.limit))
 
-    def _wanted_now(self) -> dict[str, Any]:
+    def _questions_for(self, model: ModelSpec) -> list[Question]:
+        return self.questions(set(self.trained_groups(model)))
+
+    def _wanted_now(self, model: ModelSpec) -> dict[str, Any]:
         selection = {key: value for key, value in self.settings.selection().items() if value is not None}
-        return {"ids": [question.id for question in self.questions()], "selection": selection}
+        ids, trained = [question.id for question in self._questions_for(model)], self.trained_groups(model)
+        return {"ids": ids, "selection": selection} | ({"trained_on": trained} if trained else {})
 
     def is_complete(self, label: str, ids: list[str], selection: dict[str, Any]) -> bool:
         return bool(ids) and self.replies(label).keys() >= set(ids)
 
     def prepare(self) -> None:
-        wanted = self._wanted_now()
+        self.questions()
         for model in self.models:  # a refusal must come before any model's status changes
             self.is_done(model)
         for model in self.models:
-            self._want(model.label, wanted)
+            self._want(model.label, self._wanted_now(model))
+            if self.trained_groups(model):
+                say(f"{model.label}: the plates that it was trained on are left out.", error=True)
 
     def is_done(self, model: ModelSpec) -> bool:
-        missing = unanswered(self.questions(), self.asker(model).replies)
-        return not missing and self.is_complete(model.label, **self._wanted_now())
+        missing, wanted = unanswered(self._questions_for(model), self.asker(model).replies), self._wanted_now(model)
+        return not missing and self.is_complete(model.label, wanted["ids"], wanted["selection"])
 
     def run(self, model: ModelSpec, monitor: Monitor) -> None:
-        self._want(model.label, self._wanted_now())
-        self.asker(model).ask(self.questions(), monitor.progress)
+        self._want(model.label, self._wanted_now(model))
+        self.asker(model).ask(self._questions_for(model), monitor.progress)
 
     def stimuli_hash(self) -> str:
         return sha256("".join(sorted({each.sha256 for each in self.read_questions()})))
@@ -142,7 +156,9 @@ class VlmExperiment(ReplyExperiment):
     def _rows(self, model: str, lines: dict[str, Line], questions: dict[str, Question]) -> dict[str, dict[str, Any]]:
         """One model's cube variables, by question."""
         unanswered(list(questions.values()), lines)
-        causes = {key: why_unscored(lines[key]) for key in questions if key in lines}
+        trained = set(self._wanted(model).get("trained_on", ()))  # which a release up to 0.6 has asked
+        keys = [key for key, question in questions.items() if key in lines and question.group not in trained]
+        causes = {key: why_unscored(lines[key]) for key in keys}
         rows = {}
         for is_answer in (True, False):  # apart, since one reply's grade may depend on the others
             keys = [key for key, cause in causes.items() if bool(cause) != is_answer]

@@ -1,10 +1,8 @@
 """The interface that every backend fills."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any
 
 import torch
@@ -13,6 +11,9 @@ from torch import Tensor, nn
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.encoders.flat import FlatMap
 from encoder_probe.models.hub import Snapshot
+from encoder_probe.models.module_state import set_mode
+from encoder_probe.models.options import EXPORTED_READOUT, OWN_MODULE_READOUT
+from encoder_probe.models.tensor_loading import Leftovers
 from encoder_probe.stimuli.scenes import FLAT, Scene, fill
 
 
@@ -25,7 +26,7 @@ class Normalisation(nn.Module):
     def __init__(self, size: Sequence[int], matrix: Tensor, offset: Tensor, *, is_diagonal: bool = False) -> None:
         super().__init__()
         self.size = (int(size[0]), int(size[1]))
-        self._is_diagonal = is_diagonal
+        self.is_diagonal = is_diagonal
         self.register_buffer("matrix", matrix.double())
         self.register_buffer("offset", offset.double())
 
@@ -36,6 +37,9 @@ class Normalisation(nn.Module):
         scale = 1 / torch.tensor(std, dtype=torch.float64)
         return cls(size, torch.diag(scale), -scale * torch.tensor(mean, dtype=torch.float64), is_diagonal=True)
 
+    def resized(self, size: Sequence[int]) -> "Normalisation":
+        return Normalisation(size, self.matrix, self.offset, is_diagonal=self.is_diagonal)
+
     def _pixels(self, srgb: Tensor) -> Tensor:
         # float64 is out of autocast's and TF32's reach.
         return (srgb.double() @ self.matrix + self.offset).float()
@@ -43,7 +47,7 @@ class Normalisation(nn.Module):
     def _whole(self, images: Tensor) -> Tensor:
         """In fp32, since whole images in float64 would cost a small model a tenth of its time."""
         matrix, total = self.matrix.float()[..., None, None], self.offset.float()[:, None, None]
-        if self._is_diagonal:
+        if self.is_diagonal:
             return torch.addcmul(total, images.float(), matrix.sum(dim=0)).contiguous()
         for channel, row in zip(images.float().split(1, dim=1), matrix, strict=True):
             total = torch.addcmul(total, channel, row)
@@ -70,36 +74,27 @@ class Encoder:
     # For the other readouts: to N×tokens×C, or to N×C×H×W.
     last_layer: Callable[[nn.Module, Tensor], Tensor] = nn.Module.__call__
     revision: str = ""  # the hub's commit, where there is one
-    lacking: dict[str, Tensor] = field(default_factory=dict)  # the model's tensors that its weights file did not have
+    leftovers: list[Leftovers] = field(default_factory=list)  # of its weights and adapters, until they are judged
     facts: dict[str, Any] = field(default_factory=dict)  # of its checkpoint, for the provenance
     euclidean: bool = False  # whether raw coordinates are compared, or directions
     flat_maps: bool | None = None  # whether flat patches go in as FlatMaps; None until an embedder has tried them
 
     def found_at(self, snapshot: Snapshot) -> "Encoder":
-        snapshot.tell_of_other_weights()
+        snapshot.refuse_rivals()
         return replace(self, revision=snapshot.revision)
 
+    def at_size(self, size: Sequence[int] | None) -> "Encoder":
+        return replace(self, normalise=self.normalise.resized(size)) if size else self
+
+    @property
+    def is_users_own(self) -> bool:
+        """Tell a module that does its own preprocessing from a library's."""
+        return self.readout in (OWN_MODULE_READOUT, EXPORTED_READOUT)
+
     def to(self, device: torch.device) -> "Encoder":
-        self.model.eval().to(device)
+        set_mode(self.model, training=False).to(device)
         self.normalise.to(device)
         return self
-
-    @contextmanager
-    def restoring_state(self) -> Iterator[None]:
-        """Hands the caller's module back on its own device and in its own train or eval mode, with its buffers."""
-        buffers = {name: buffer.clone() for name, buffer in self.model.named_buffers()}
-        modes = {module: module.training for module in self.model.modules()}
-        tensor = next(chain(self.model.parameters(), self.model.buffers()), None)
-        device = None if tensor is None else tensor.device
-        try:
-            yield
-        finally:
-            self.model.to(device)
-            for module, training in modes.items():
-                module.training = training
-            for name, buffer in self.model.named_buffers():  # a quantisation observer learns in eval mode too
-                if name in buffers and not buffer.equal(buffers[name]):
-                    buffer.data = buffers[name]
 
     def __call__(self, images: Tensor) -> Tensor:
         """N×3×H×W sRGB in [0, 1], at the encoder's own `size`, to N×D on the same device."""

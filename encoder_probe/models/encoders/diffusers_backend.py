@@ -1,6 +1,7 @@
 """`diffusers:ID_OR_FOLDER`: an image VAE, by itself or in a pipeline's `vae` folder."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,22 @@ from torch import Tensor
 from encoder_probe.errors import ProbeError
 from encoder_probe.models import files, hub
 from encoder_probe.models.encoders.base import Encoder, Normalisation
+from encoder_probe.models.encoders.stated import Stated
 from encoder_probe.models.options import VAE_READOUT, EncoderOptions
+from encoder_probe.models.tensor_loading import after_from_pretrained
 
 _CONFIGS = ("vae/config.json", "config.json")
-_NAMES = files.weights_names("diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.bin")
-_WEIGHTS = [place + name for place in ("vae/", "") for name in _NAMES]
+_WEIGHTS = [place + name for place in ("vae/", "") for name in files.DIFFUSERS_WEIGHTS]
+_FROM_0_TO_1, _FROM_MINUS_1_TO_1 = ((0,) * 3, (1,) * 3), ((0.5,) * 3, (0.5,) * 3)
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# The mean and deviation of the classes that do not take pixels from -1 to 1.
+_INPUTS = {
+    "AutoencoderRAE": _FROM_0_TO_1,
+    "PaellaVQModel": _FROM_0_TO_1,
+    "AutoencoderKLMiniMaxH3": _IMAGENET,
+    "AutoencoderKLMiniMaxH3Image": _IMAGENET,
+    "AutoencoderKLPH3Image": _IMAGENET,
+}
 
 
 def locate(name: str) -> hub.Snapshot:
@@ -33,12 +45,20 @@ def _of_one_frame(model: Any, images: Tensor) -> Tensor:
     return _latent_mean(model, images[:, :, None])[:, :, 0]
 
 
+def _mean_and_std(model: Any) -> tuple[Sequence[float], Sequence[float]]:
+    if model.config.get("lookup_from_codebook"):  # aMUSEd's VQModel
+        return _FROM_0_TO_1
+    return next(
+        (_INPUTS[kind.__name__] for kind in type(model).__mro__ if kind.__name__ in _INPUTS), _FROM_MINUS_1_TO_1
+    )
+
+
 def adapt(model: Any, input_size: int | None = None) -> Encoder:
     is_video = any(isinstance(module, torch.nn.Conv3d) for module in getattr(model, "encoder", model).modules())
     latent = _of_one_frame if is_video else _latent_mean
     model.decoder = torch.nn.Identity()
-    size = input_size or model.config.get("sample_size") or 224
-    normalise = Normalisation.of((size, size) if isinstance(size, int) else size, (0.5,) * 3, (0.5,) * 3)
+    size = input_size or model.config.get("encoder_input_size") or model.config.get("sample_size") or 224
+    normalise = Normalisation.of((size, size) if isinstance(size, int) else size, *_mean_and_std(model))
     return Encoder(model, normalise, VAE_READOUT, lambda m, x: latent(m, x).flatten(1), latent)
 
 
@@ -62,16 +82,17 @@ def load(name: str, options: EncoderOptions) -> Encoder:
         output_loading_info=True,
         low_cpu_mem_usage=False,
     )
-    own = model.float().state_dict(keep_vars=True)
-    lacking = {key: own[key] for key in sorted(info["missing_keys"])}
-    return replace(adapt(model, options.input_size), lacking=lacking).found_at(snapshot)
+    left = after_from_pretrained(model.float(), snapshot.weights, info)
+    return replace(adapt(model, options.input_size), leftovers=[left]).found_at(snapshot)
 
 
 def locate_untrained(name: str) -> hub.Snapshot:
     return hub.locate(name, _CONFIGS)
 
 
-def load_untrained(name: str, options: EncoderOptions) -> Encoder:
-    snapshot = locate_untrained(name)
-    model_class, config = _class_and_config(name, snapshot.weights.parent)
-    return adapt(model_class.from_config(config), options.input_size).found_at(snapshot)
+def load_untrained(name: str, options: EncoderOptions, stated: Stated | None = None) -> Encoder:
+    folder = locate_untrained(name).weights.parent
+    if stated and stated.checkpoint.path.name in files.DIFFUSERS_WEIGHTS:
+        folder = own if ((own := stated.checkpoint.path.parent) / "config.json").is_file() else folder
+    model_class, config = _class_and_config(name, folder)
+    return adapt(model_class.from_config(config), options.input_size)

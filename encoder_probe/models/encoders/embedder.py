@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from encoder_probe.errors import ProbeError
+from encoder_probe.models.caller import is_guest
 from encoder_probe.models.devices import DTYPES, computing_in, is_out_of_memory, keep_freed_memory
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.centring import Centring, HalfUnusable
@@ -58,7 +59,7 @@ class Embedder:
         self.eager: Forward = partial(encoder.embed_colors, scene=scene)
         self.forward: Forward = self.eager  # or its compiled graph
         self._anchor_embeddings: dict[bytes, Tensor] = {}  # in fp32, by colour
-        if not self.on_gpu:
+        if not self.on_gpu and not is_guest.get():
             keep_freed_memory()
         if encoder.flat_maps is None:
             # Other scenes have no flat maps, and still gain from the layout that the trial leaves.
@@ -85,7 +86,7 @@ class Embedder:
     def prepare_for(self, passes: int) -> None:
         """On a GPU, compiles the model at the present precision if about this many passes repay that."""
         self.forward = self.eager
-        if self.on_gpu and passes > self.step and self.precision not in CENTRED:
+        if self.on_gpu and passes > self.step and self.precision not in CENTRED and not is_guest.get():
             colors = torch.linspace(0.2, 0.8, 3 * self.batch_size, device=self.device).view(3, -1).T.contiguous()
             colors = torch.nn.functional.pad(colors, (0, self.scene.columns - 3))
             self.forward = compiled_if_it_pays(

@@ -76,8 +76,8 @@ def _choose_readout(model: Any, images: Tensor) -> tuple[str, Readout]:
     return "mean of the last hidden state", _token_mean
 
 
-def adapt(model: Any, processor: Any) -> Encoder:
-    """A timm model in transformers' wrapper has its preprocessing in its config, and needs no `processor`."""
+def adapt(model: Any, processor: Any, side: int | None = None) -> Encoder:
+    """Adapt it, at `side` if that is not the processor's. A timm model in transformers' wrapper needs no processor."""
     if hasattr(model, "timm_model"):
         from encoder_probe.models.encoders import timm_backend
 
@@ -88,5 +88,6 @@ def adapt(model: Any, processor: Any) -> Encoder:
     if hasattr(model, "get_image_features") and hasattr(model, "text_model"):
         model.text_model = None
     normalise = _normalisation(processor, model.config)
+    normalise = normalise.resized((side, side)) if side else normalise
     readout, readout_fn = _choose_readout(model.eval(), normalise(torch.zeros(1, 3, *normalise.size)))
     return Encoder(model, normalise, readout, readout_fn, _last_layer)

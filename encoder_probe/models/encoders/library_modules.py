@@ -1,16 +1,16 @@
 """A model straight from a library expects normalised pixels and gives logits. It is read as its name would be."""
 
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any
 
 from torch import nn
 
 from encoder_probe.console import say
 from encoder_probe.errors import ProbeError
-from encoder_probe.models.encoders.base import Encoder, Normalisation
+from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.options import EncoderOptions
 
+_LIBRARIES = ("timm", "torchvision", "transformers", "open_clip", "diffusers")
 _OWN_WRAPPER = "To have it run as it is, wrap it in a module of your own."
 
 
@@ -25,21 +25,28 @@ def _inner(model: Any) -> Any:
     return _inner(model._orig_mod) if hasattr(model, "_orig_mod") else model
 
 
-def _timm(model: Any, options: EncoderOptions) -> Encoder:
-    from encoder_probe.models.encoders import timm_backend
+def _is_whole(library: str, model: Any) -> bool:
+    if library == "torchvision":
+        from encoder_probe.models.encoders import torchvision_models
 
-    if not (hasattr(model, "forward_features") and getattr(model, "pretrained_cfg", None)):
-        raise ProbeError(f"This timm module is not a whole model from timm.create_model. {_OWN_WRAPPER}")
-    encoder = timm_backend.adapt(model)
-    size = (options.input_size,) * 2 if options.input_size else None
-    size = size or getattr(getattr(model, "patch_embed", None), "img_size", None) or encoder.size
-    own = encoder.normalise
-    return replace(encoder, normalise=Normalisation(size, own.matrix, own.offset, is_diagonal=True))
+        return torchvision_models.is_classifier(model)
+    if library == "open_clip":
+        return hasattr(model, "visual") or hasattr(model, "preprocess_cfg")
+    if library == "timm":
+        return hasattr(model, "forward_features") and bool(getattr(model, "pretrained_cfg", None))
+    return hasattr(model, "encode" if library == "diffusers" else "name_or_path")
 
 
 def _adapt(library: str, model: Any, options: EncoderOptions) -> Encoder:
     if library == "timm":
-        return _timm(model, options)
+        from encoder_probe.models.encoders import timm_backend
+
+        side = options.input_size
+        return timm_backend.adapt(model).at_size((side, side) if side else None)
+    if library == "torchvision":
+        from encoder_probe.models.encoders import torchvision_models
+
+        return torchvision_models.adapt(model, options.input_size)
     if library == "open_clip":
         from encoder_probe.models.encoders import open_clip_backend
 
@@ -59,11 +66,13 @@ def recognise(module: nn.Module, options: EncoderOptions) -> Encoder | None:
     has_adapter = _library(model) == "peft"
     base = model.get_base_model() if has_adapter else model
     library, kind = _library(base), type(base).__name__
-    marks = {"timm": "forward", "transformers": "name_or_path", "open_clip": "visual", "diffusers": "encode"}
-    if library not in marks or not hasattr(base, marks[library]):
-        if library in (*marks, "torchvision"):
-            say(f"This {kind} from {library} is given unnormalised sRGB, and its output is the embedding.", error=True)
+    if library not in _LIBRARIES:
         return None
+    if not _is_whole(library, base):
+        raise ProbeError(
+            f"This {kind} is not a whole image model of {library}'s, so its preprocessing is unknown. "
+            "Give the whole model, or wrap this in a module of your own that normalises sRGB for it."
+        )
     copy = deepcopy(model).float().cpu()
     encoder = _adapt(library, copy.merge_and_unload() if has_adapter else copy, options)
     if options.input_size not in (None, max(encoder.size)):

@@ -8,12 +8,15 @@ import open_clip
 from torch import Tensor, nn
 
 from encoder_probe.errors import ProbeError, UnknownModel, WeightsUnavailable, did_you_mean
-from encoder_probe.models import hub
+from encoder_probe.models import files, hub
+from encoder_probe.models.checkpoint_files import read_checkpoint
 from encoder_probe.models.encoders import timm_backend
 from encoder_probe.models.encoders.base import Encoder, Normalisation
+from encoder_probe.models.encoders.checkpoints import load_checkpoint
+from encoder_probe.models.encoders.stated import Stated
 from encoder_probe.models.options import EncoderOptions
 
-_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+_WEIGHTS = files.OPEN_CLIP_WEIGHTS
 
 
 def registry_entry(name: str) -> dict[str, Any] | None:
@@ -73,7 +76,9 @@ def adapt(model: Any) -> Encoder:
     config = open_clip.get_model_preprocess_cfg(model)
     size = (config["size"],) * 2 if isinstance(config["size"], int) else config["size"]
     normalise = Normalisation.of(size, config["mean"], config["std"])
-    return Encoder(model.visual, normalise, "projected image embedding", _image_embedding, _last_layer)
+    return Encoder(
+        getattr(model, "visual", model), normalise, "projected image embedding", _image_embedding, _last_layer
+    )
 
 
 def _mean_and_std(entry: dict[str, Any]) -> dict[str, Any]:
@@ -83,7 +88,10 @@ def _mean_and_std(entry: dict[str, Any]) -> dict[str, Any]:
 def load(name: str, options: EncoderOptions) -> Encoder:
     snapshot, entry = locate(name), registry_entry(name)
     if entry is None:
-        model = open_clip.create_model(f"local-dir:{snapshot.folder}", require_pretrained=True)
+        try:
+            model = open_clip.create_model(f"local-dir:{snapshot.folder}", require_pretrained=True)
+        except RuntimeError:  # as for a model that was saved compiled or wrapped
+            return load_checkpoint(load_untrained(name, options), read_checkpoint(snapshot.weights)).found_at(snapshot)
     else:
         # Given a file rather than a tag, open_clip forgets the tag's normalisation.
         model = open_clip.create_model(
@@ -116,8 +124,26 @@ def _fresh(name: str, **options: Any) -> Any:
         logging.disable(before)
 
 
-def load_untrained(name: str, options: EncoderOptions) -> Encoder:
-    if snapshot := locate_untrained(name):
-        return adapt(_fresh(f"local-dir:{snapshot.folder}")).found_at(snapshot)
-    preprocessing = {} if _is_architecture(name) else _mean_and_std(registry_entry(name) or {})
-    return adapt(_fresh(name.partition("/")[0], force_preprocess_cfg=preprocessing))
+def _stated_options(name: str, stated: Stated) -> dict[str, Any]:
+    """Follow the settings of open_clip's training script."""
+    settings, options = stated.settings, dict[str, Any]()
+    if (trained_as := str(settings.get("model")).replace("/", "-")) in open_clip.list_models():
+        if (_is_architecture(name) or registry_entry(name)) and trained_as != name.partition("/")[0]:
+            raise ProbeError(
+                f"{stated.checkpoint.path} was trained as {trained_as}. Use encoder=open_clip:{trained_as}."
+            )
+        if entry := open_clip.get_pretrained_cfg(trained_as, str(settings.get("pretrained"))):
+            options["force_preprocess_cfg"] = _mean_and_std(entry)
+    if settings.get("force_quick_gelu") is True or settings.get("quick_gelu") is True:
+        options["force_quick_gelu"] = True
+    return options
+
+
+def load_untrained(name: str, options: EncoderOptions, stated: Stated | None = None) -> Encoder:
+    snapshot = locate_untrained(name)
+    source = f"local-dir:{snapshot.folder}" if snapshot else name.partition("/")[0]
+    entry = None if snapshot or _is_architecture(name) else registry_entry(name)
+    arguments = {"force_preprocess_cfg": _mean_and_std(entry or {})} | (_stated_options(name, stated) if stated else {})
+    encoder = adapt(_fresh(source, **arguments))
+    size = options.input_size or (stated and (stated.size or stated.size_of_positions(encoder.model, encoder.size[0])))
+    return adapt(_fresh(source, **arguments, force_image_size=size)) if size else encoder

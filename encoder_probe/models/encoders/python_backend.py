@@ -10,8 +10,10 @@ import torch
 from torch import nn
 
 from encoder_probe.errors import NoUntrained, ProbeError, UnknownModel, describe, did_you_mean
+from encoder_probe.models.encoders import exported
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.encoders.library_modules import recognise
+from encoder_probe.models.module_state import set_mode
 from encoder_probe.models.options import OWN_MODULE_READOUT, OWN_MODULE_SIZE, EncoderOptions
 
 _INITIALISERS = ("reset_parameters", "_reset_parameters", "init_weights")  # torch's two, and timm's
@@ -45,9 +47,10 @@ def adapt(model: nn.Module, input_size: int | None = None) -> Encoder:
 
 
 def from_module(model: object, options: EncoderOptions) -> Encoder:
+    model = model.module() if type(model).__name__ == "ExportedProgram" else model  # type: ignore[attr-defined]
     if not isinstance(model, nn.Module):
         raise ProbeError(f"An encoder must be a torch.nn.Module, not {type(model).__name__}.")
-    return recognise(model, options) or adapt(model, options.input_size)
+    return recognise(model, options) or exported.fitted(adapt(model, options.input_size), options.input_size)
 
 
 def load(name: str, options: EncoderOptions) -> Encoder:
@@ -67,7 +70,7 @@ def _initialise(module: nn.Module) -> None:
 
 def untrained(encoder: Encoder) -> Encoder:
     """A copy, with each layer initialised again by its own method. No trained number may be left."""
-    model = deepcopy(encoder.model).cpu()
+    model = set_mode(deepcopy(encoder.model).cpu(), training=True)
     if not encoder.parameters:
         raise NoUntrained("It has no parameters, so it has no untrained form.")
     with torch.no_grad():
@@ -79,4 +82,4 @@ def untrained(encoder: Encoder) -> Encoder:
             f"It has no untrained form, since nothing initialises {', '.join(left[:3])}{', …' * (len(left) > 3)}. "
             "Give the module that owns it a reset_parameters method."
         )
-    return replace(encoder, model=model)
+    return replace(encoder, model=model, leftovers=[])

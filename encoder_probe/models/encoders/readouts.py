@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.models.encoders.base import Encoder
+from encoder_probe.models.module_state import set_mode
 
 _CLASS_TOKEN = r"cls_token\d*|class_token|class_embedding"
 _LEADING_TOKENS = rf"{_CLASS_TOKEN}|(reg|register|dist|distillation|storage)_tokens?"
@@ -25,7 +26,8 @@ def with_readout(encoder: Encoder, readout: str, *, any_first_token: bool = Fals
     try:
         with torch.no_grad():
             device = next(encoder.model.parameters(), torch.empty(0)).device
-            trial = last_layer(encoder.model.eval(), encoder.normalise(torch.zeros(1, 3, *encoder.size)).to(device))
+            pixels = encoder.normalise(torch.zeros(1, 3, *encoder.size)).to(device)
+            trial = last_layer(set_mode(encoder.model, training=False), pixels)
     except Exception as error:
         raise ProbeError(f"{lacks}: its last layer cannot be read ({describe(error)}).") from error
     if not isinstance(trial, Tensor) or trial.ndim not in (3, 4) or len(trial) != 1:

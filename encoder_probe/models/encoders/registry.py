@@ -89,10 +89,11 @@ def expand(items: Iterable[object]) -> list[ModelSpec]:
 
 def input_size(spec: ModelSpec) -> int | None:
     """The image size asked for, where the model leaves it open."""
-    if spec.backend in OPEN_SIZES:
+    if spec.backend in OPEN_SIZES or spec.weights:
         return spec.input_size or described().get(spec.source, {}).get("input_size")
     if spec.input_size and not spec.is_baseline:
-        raise ProbeError(f"{spec.source} has its own input size; input_size is for python: and diffusers: encoders.")
+        takers = "python: and diffusers: encoders, and for your own weights"
+        raise ProbeError(f"{spec.source} has its own input size; input_size is for {takers}.")
     return None
 
 

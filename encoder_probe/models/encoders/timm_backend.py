@@ -1,6 +1,7 @@
 """`timm:NAME.TAG`, `timm:OWNER/REPO` or `timm:FOLDER`."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,12 @@ from torch import Tensor
 
 from encoder_probe.errors import ProbeError, UnknownModel, describe, did_you_mean
 from encoder_probe.models import files, hub
+from encoder_probe.models.checkpoint_files import read_checkpoint
+from encoder_probe.models.encoders import timm_loading
 from encoder_probe.models.encoders.base import Encoder, Normalisation
+from encoder_probe.models.encoders.stated import Stated
 from encoder_probe.models.options import EncoderOptions
+from encoder_probe.models.tensor_loading import all_of, copy_tensors
 
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _PROJECTED = "projected image embedding"
@@ -78,26 +83,36 @@ def _head_is_projection(model: Any, is_published: bool) -> bool:
 
 def adapt(model: Any, *, projects: bool | None = None, is_published: bool = False) -> Encoder:
     data = resolve_model_data_config(model)
-    normalise = Normalisation.of(data["input_size"][1:], data["mean"], data["std"])
+    size = getattr(getattr(model, "patch_embed", None), "img_size", None) if not is_published else None
+    normalise = Normalisation.of(size if isinstance(size, tuple) else data["input_size"][1:], data["mean"], data["std"])
     if _head_is_projection(model, is_published) if projects is None else projects:
         return Encoder(model, normalise, _PROJECTED, last_layer=last_layer)
     return Encoder(model, normalise, "pooled pre-classifier features", _pre_logits, last_layer)
 
 
+def _from_folder(snapshot: hub.Snapshot, *, is_published: bool) -> Encoder:
+    source, stated = f"local-dir:{snapshot.folder}", Stated.by(read_checkpoint(snapshot.weights))
+    try:
+        # timm would resample the positions of a model that was built at another size than its config says.
+        bare, size = (None, {}) if is_published else timm_loading.for_checkpoint(source, {}, stated, None)
+        try:
+            model, left = timm_loading.pretrained(source, snapshot.weights, **size)
+        except RuntimeError:  # as for a model that was saved compiled or wrapped
+            model = bare or timm.create_model(source)
+            left = copy_tensors(model, stated.checkpoint, all_of(model))
+    except (RuntimeError, KeyError) as error:
+        raise ProbeError(f"timm cannot load {snapshot.weights} as its config.json says ({describe(error)}).") from error
+    encoder = adapt(model, is_published=is_published)
+    return replace(encoder.at_size(size.get("img_size") or (None if is_published else stated.size)), leftovers=[left])
+
+
 def load(name: str, options: EncoderOptions) -> Encoder:
     snapshot = locate(name)
-    # The classifier stays on: without it timm loads leniently, and a missing layer would stay random.
-    if _is_registry_name(name):
-        overlay = {"file": str(snapshot.weights), "custom_load": snapshot.weights.suffix == ".npz"}
-        model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
-    else:
-        try:
-            model = timm.create_model(f"local-dir:{snapshot.folder}", pretrained=True)
-        except (RuntimeError, KeyError) as error:
-            raise ProbeError(
-                f"timm cannot load {snapshot.weights} as its config.json says ({describe(error)})."
-            ) from error
-    return adapt(model, is_published=_is_registry_name(name) or name.startswith("timm/")).found_at(snapshot)
+    if not _is_registry_name(name):
+        return _from_folder(snapshot, is_published=name.startswith("timm/")).found_at(snapshot)
+    overlay = {"file": str(snapshot.weights), "custom_load": snapshot.weights.suffix == ".npz"}
+    model, left = timm_loading.pretrained(name, snapshot.weights, pretrained_cfg_overlay=overlay)
+    return replace(adapt(model, is_published=True), leftovers=[left]).found_at(snapshot)
 
 
 def locate_untrained(name: str) -> hub.Snapshot | None:
@@ -109,15 +124,14 @@ def locate_untrained(name: str) -> hub.Snapshot | None:
     return None
 
 
-def load_untrained(name: str, options: EncoderOptions) -> Encoder:
-    if snapshot := locate_untrained(name):
-        model = timm.create_model(f"local-dir:{snapshot.folder}")
-        # A fresh head's bias says nothing of what the head was.
-        if _CONTRASTIVE.search(str(model.pretrained_cfg)) and (
-            snapshot.revision or files.find_weights(snapshot.folder, _WEIGHTS)
-        ):
-            return adapt(model, projects=load(name, options).readout == _PROJECTED).found_at(snapshot)
-        return adapt(model).found_at(snapshot)
-    # The tag's head may be a projection, which is part of the readout.
-    config = timm.get_pretrained_cfg(name)
-    return adapt(timm.create_model(name, num_classes=config and config.num_classes), is_published=True)
+def load_untrained(name: str, options: EncoderOptions, stated: Stated | None = None) -> Encoder:
+    snapshot = locate_untrained(name)
+    source, arguments = f"local-dir:{snapshot.folder}" if snapshot else name, {}
+    if not snapshot and (config := timm.get_pretrained_cfg(name)):
+        arguments["num_classes"] = config.num_classes  # the tag's head may be a projection, and so part of the readout
+    model, size = timm_loading.for_checkpoint(source, arguments, stated, options.input_size)
+    projects = None
+    has_weights = snapshot and (snapshot.revision or files.find_weights(snapshot.folder, _WEIGHTS))
+    if has_weights and _CONTRASTIVE.search(str(model.pretrained_cfg)):  # a fresh head's bias says nothing of the head
+        projects = _from_folder(locate(name), is_published=name.startswith("timm/")).readout == _PROJECTED
+    return adapt(model, projects=projects, is_published=not snapshot).at_size(size.get("img_size"))

@@ -1,8 +1,6 @@
 """Which of a model's tensors reach its embedding. A head may even be run, and still not be among them."""
 
-import sys
 from collections import defaultdict
-from contextlib import nullcontext
 from itertools import chain
 from typing import Any
 
@@ -11,8 +9,10 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from encoder_probe.models.caller import uncompiled
 from encoder_probe.models.devices import computing_in
 from encoder_probe.models.encoders.base import Encoder
+from encoder_probe.models.module_state import set_mode
 
 
 def _memory(tensor: Tensor) -> int:
@@ -46,13 +46,12 @@ class _Flow(TorchDispatchMode):
 
 def used_tensors(encoder: Encoder) -> list[Tensor]:
     """Parameters and buffers, from one pass of a grey image."""
-    own = list(chain(encoder.model.eval().parameters(), encoder.model.buffers()))
+    own = list(chain(set_mode(encoder.model, training=False).parameters(), encoder.model.buffers()))
     if not own:
         return []
     image = torch.full((1, 3, *encoder.size), 0.5, device=encoder.normalise.offset.device)
     pixels = encoder.normalise(image).to(own[0].device)
-    uncompiled = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
-    with computing_in("fp32", pixels.device), uncompiled, _Flow([*own, pixels]) as flow:
+    with computing_in("fp32", pixels.device), uncompiled(), _Flow([*own, pixels]) as flow:
         output = encoder.readout_fn(encoder.model, pixels)
     bits = flow.reaching[_memory(output)] | flow.read_by_python if isinstance(output, Tensor) else 0
     if not bits >> len(own):  # the image's own trail was lost, as in a detour through numpy

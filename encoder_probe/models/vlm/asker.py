@@ -8,8 +8,8 @@ from pathlib import Path
 
 from encoder_probe.errors import ProbeError, require
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models import hub
-from encoder_probe.models.vlm import hf_model
+from encoder_probe.models import hf_folders, hub
+from encoder_probe.models.vlm import hf_files, hf_model
 from encoder_probe.models.vlm.backend import Backend, Failure, Reply, Save
 from encoder_probe.models.vlm.budget import Budget
 from encoder_probe.models.vlm.options import OPENAI_URL, ApiOptions, AskOptions
@@ -40,22 +40,30 @@ def unanswered(questions: Sequence[Question], replies: Mapping[str, Line]) -> li
     return [question for question in questions if question.id not in replies]
 
 
+def with_trained_options(model: ModelSpec, options: AskOptions) -> AskOptions:
+    """Add the processor options that its adapter was trained with, so that the replies record them."""
+    trained = hf_folders.trained_options(hf_files.adapter_folders(model))
+    return options.model_copy(update={"processor": trained | options.processor})
+
+
 class Asker:
     """Opens the model when a question first needs it, and keeps it open: the next may depend on the last reply."""
 
     def __init__(self, model: ModelSpec, options: AskOptions, path: Path, baselines: Baselines | None = None) -> None:
         """Refuses to add to replies at `path` that were made with other weights or settings, as far as files tell."""
+        options = with_trained_options(model, options)
         self._model, self._options, self._path, self._baselines = model, options, path, baselines or {}
         self._backend: Backend | None = None
         # Askers of one local model can share this, and so its weights.
-        self.load = cache(partial(hf_model.load, model.name, options))
+        self.load = cache(partial(hf_model.load, model.name, options, model.weights))
         self.replies, self._settings = read_replies(path), options.affecting(model)
         self.first = next(iter(self.replies.values()), {})
         if not self.first:
             return
         if not (model.backend == "hf" and self._has_same_weights()):
             self._check({"vlm": source_of(self.first)}, {"vlm": model.source})
-        defaults, mode = AskOptions(api=ApiOptions(base_url=OPENAI_URL)).affecting(model), {"generation.mode": "text"}
+        plain = ModelSpec(model.source, model.backend, "")
+        defaults, mode = AskOptions(api=ApiOptions(base_url=OPENAI_URL)).affecting(plain), {"generation.mode": "text"}
         self._check(mode | defaults | self.first["settings"], mode | self._settings)
         if model.backend == "hf" and options.precision != "auto":
             self.check_identity(precision=options.precision)
@@ -63,9 +71,10 @@ class Asker:
     def _has_same_weights(self) -> bool:
         """Whether its files prove it, under any spelling of their path. Files that prove otherwise are refused."""
         revision = self.first["identity"].get("revision", "")
-        if not revision or not (hf_model.is_folder(self._model.name) or hub.has_moved_on(revision)):
+        is_local = self._model.weights or hf_files.is_folder(self._model.name)
+        if not revision or not (is_local or hub.has_moved_on(revision)):
             return False
-        self.check_identity(revision=hf_model.revision(hf_model.locate(self._model.name)))
+        self.check_identity(revision=hf_files.revision(hf_files.locate(self._model.name, self._model.weights)))
         return True
 
     def _check(self, before: Mapping[str, object], now: Mapping[str, object]) -> None:
@@ -114,7 +123,7 @@ class Asker:
                     "the library's top_k changed. They cannot be mixed with new ones. Choose another out, or a label."
                 )
             shared = {"model": self._model.label, "settings": self._settings, "identity": self._backend.identity}
-            shared |= {"source": self._model.source} if self._model.given_label else {}
+            shared |= {"source": self._model.source} if self._model.label != self._model.source else {}
             in_the_end = len(self.replies) + len(missing)
 
             def save(question: Question, reply: Reply | Failure) -> None:

@@ -1,18 +1,16 @@
 """Loads a transformers chat model, with or without a LoRA adapter, and turns questions into its inputs."""
 
-import hashlib
 import io
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from encoder_probe.errors import ProbeError, check_keys
-from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models import files, hub
-from encoder_probe.models.vlm import reasoning
+from encoder_probe.errors import ProbeError
+from encoder_probe.models import files, hf_folders, hub
+from encoder_probe.models.vlm import hf_files, reasoning
+from encoder_probe.models.vlm.hf_files import Tuned
 from encoder_probe.models.vlm.options import AskOptions
 from encoder_probe.stimuli.question import Question
 
@@ -21,43 +19,6 @@ if TYPE_CHECKING:
 
 
 _SHAPES_GREEDY = "penalty|ngram|words_ids|suppress|bias|forced|min_(length|new_tokens)|stop_strings"
-
-
-def is_folder(name: str) -> bool:
-    return Path(name).expanduser().is_dir()
-
-
-def locate(name: str) -> list[hub.Snapshot]:
-    """The base model's files, and then its adapter's if it has one."""
-    found = hub.locate(name, (*hub.TRANSFORMERS_WEIGHTS, *files.ADAPTER_WEIGHTS))
-    own = [("config.json",), ("tokenizer_config.json",)]
-    if not any((found.folder / each).exists() for each in (files.ADAPTER_CONFIG, *files.ADAPTER_WEIGHTS)):
-        return [hub.locate(name, hub.TRANSFORMERS_WEIGHTS, own)]
-    adapter = hub.locate(name, files.ADAPTER_WEIGHTS, [(files.ADAPTER_CONFIG,)])
-    if found.weights.name not in files.ADAPTER_WEIGHTS:
-        return [hub.locate(name, hub.TRANSFORMERS_WEIGHTS, own), adapter]
-    base = json.loads((found.folder / files.ADAPTER_CONFIG).read_bytes()).get("base_model_name_or_path")
-    if not base or Path(base).expanduser().resolve() == found.folder.resolve():
-        raise ProbeError(f"The adapter {name} names no base model in its {files.ADAPTER_CONFIG}.")
-    return [*locate(base), adapter]
-
-
-def fetch(model: ModelSpec) -> None:
-    if model.backend == "hf":
-        locate(model.name)
-
-
-def revision(snapshots: Sequence[hub.Snapshot]) -> str:
-    """The hub's commit, or a hash of a local folder's weights and configs."""
-
-    def of(snapshot: hub.Snapshot) -> str:
-        digest = hashlib.sha256()
-        for path in snapshot.sources:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return f"sha256:{digest.hexdigest()[:16]}"
-
-    return " + ".join(snapshot.revision or of(snapshot) for snapshot in snapshots)
 
 
 @dataclass
@@ -124,17 +85,6 @@ class ChatModel:
         return batch.to(self.model.dtype) if images else batch
 
 
-def _set_options(processor: Any, options: dict[str, Any]) -> None:
-    """By hand, because `from_pretrained` passes over a misspelt option in silence."""
-    from transformers.image_utils import SizeDict
-
-    owners = {key: owner for owner in (processor, processor.image_processor) for key in owner.to_dict()}
-    check_keys("processor option", options, owners)
-    for key, value in options.items():
-        is_size = isinstance(value, dict) and isinstance(getattr(owners[key], key), SizeDict)
-        setattr(owners[key], key, SizeDict(**value) if is_size else value)
-
-
 def _set_decoding_aside(model: Any) -> bool:
     """Keeps only the token ids of the checkpoint's generation_config. Whether it had changed greedy decoding."""
     own = model.generation_config.to_diff_dict()
@@ -143,28 +93,59 @@ def _set_decoding_aside(model: Any) -> bool:
     return any(value not in (None, 0, 1, []) for key, value in own.items() if re.search(_SHAPES_GREEDY, key))
 
 
-def load(name: str, options: AskOptions, *, needs_images: bool = True) -> ChatModel:
-    import torch
+def _processor(name: str, folders: list[Path], options: AskOptions, trust: dict[str, bool]) -> Any:
+    """Load the last whole processor among `folders`, with the last image processor and the options of training."""
     import transformers
 
-    from encoder_probe.models import adapters
+    whole = [folder for folder in folders if (folder / "tokenizer_config.json").is_file()]
+    whole = list(filter(hf_folders.has_processor, whole)) or whole
+    processor = transformers.AutoProcessor.from_pretrained(whole[-1], **trust)
+    if not getattr(processor, "chat_template", None):
+        raise ProbeError(f"{name} is not a chat model.")
+    if hasattr(processor, "image_processor"):
+        if (last := list(filter(hf_folders.has_processor, folders))[-1]) != whole[-1]:
+            processor.image_processor = transformers.AutoImageProcessor.from_pretrained(last, **trust)
+        wanted = hf_folders.trained_options(folders) | options.processor
+        hf_folders.set_options([processor, processor.image_processor], wanted)
+    return processor
+
+
+def _precision(options: AskOptions, device: "torch.device") -> str:
+    import torch
+
+    if options.precision != "auto":
+        return options.precision
+    if device.type == "cpu":
+        return "fp32"
+    return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+
+
+def load(name: str, options: AskOptions, weights: str = "", *, needs_images: bool = True) -> ChatModel:
+    import transformers
+
+    from encoder_probe.models import adapters, tensor_loading
+    from encoder_probe.models.checkpoint_files import read_checkpoint
     from encoder_probe.models.devices import DTYPES, choose_device
 
-    device, precision = choose_device(options.device), options.precision
-    if precision == "auto":
-        native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        precision = "fp32" if device.type == "cpu" else "bf16" if native_bf16 else "fp16"
-    base, *own_adapters = snapshots = locate(name)
+    device = choose_device(options.device)
+    precision, snapshots = _precision(options, device), hf_files.locate(name, weights)
+    last_whole = max((place for place, each in enumerate(snapshots) if isinstance(each, Tuned)), default=0)
+    base, whole, own_adapters = snapshots[0], snapshots[last_whole], snapshots[last_whole + 1 :]
+    tuned = whole if isinstance(whole, Tuned) else None
+    own_folders = hf_folders.folders_of(tuned.weights) if tuned else []
+    folders = [base.folder, *own_folders, *(each.folder for each in own_adapters)]
+    if not tuned or tuned.is_folder:
+        whole.refuse_rivals()
+    if tuned and tuned.is_folder and not tuned.wanted_set and (tuned.folder / "config.json").is_file():
+        base, tuned = tuned, None  # it may have a larger vocabulary than the base
     with (
         hub.transformers_loading(name, options.trust_remote_code) as trust,
         adapters.without_adapter(base.folder) as folder,
     ):
-        processor = transformers.AutoProcessor.from_pretrained(base.folder, **trust)
+        processor = _processor(name, folders, options, trust)
         has_image_processor = hasattr(processor, "image_processor")
-        if (needs_images and not has_image_processor) or not getattr(processor, "chat_template", None):
-            raise ProbeError(f"{name} is not a chat model{' that takes images' if needs_images else ''}.")
-        if has_image_processor:
-            _set_options(processor, options.processor)
+        if needs_images and not has_image_processor:
+            raise ProbeError(f"{name} is not a chat model that takes images.")
         auto = transformers.AutoModelForImageTextToText if has_image_processor else transformers.AutoModelForCausalLM
         model, info = auto.from_pretrained(
             folder,
@@ -174,12 +155,17 @@ def load(name: str, options: AskOptions, *, needs_images: bool = True) -> ChatMo
             output_loading_info=True,
             **trust,
         )
-    base.tell_of_other_weights()
-    hub.refuse_random_weights(sorted(info["missing_keys"]))
+    everything = tensor_loading.all_of(model)
+    if tuned:
+        checkpoint = read_checkpoint(tuned.weights, trusted=options.trust_remote_code)
+        tensor_loading.copy_tensors(model, checkpoint, everything, tuned.wanted_set).refuse(everything)
+    else:
+        tensor_loading.after_from_pretrained(model, base.weights, info).refuse(everything)
     had_own_decoding = _set_decoding_aside(model)
     for adapter in own_adapters:
+        adapter.refuse_rivals()
         model = adapters.attach_adapter(model, adapter.folder)
-    chat = ChatModel(model.eval(), processor, device, precision, revision(snapshots), had_own_decoding)
+    chat = ChatModel(model.eval(), processor, device, precision, hf_files.revision(snapshots), had_own_decoding)
     chat.tokenizer.padding_side = "left"
     chat.tokenizer.pad_token = chat.tokenizer.pad_token or chat.tokenizer.eos_token
     return chat

@@ -118,6 +118,7 @@ class AskOptions(ModelOptions):
         if model.backend != "hf" or self.generation.mode == "text":
             found.pop("generation.mode", None)
         if model.backend == "hf":
+            found |= {"weights": model.weights or None}
             found |= {f"++processor.{key}": value for key, value in self.processor.items()}
         if model.backend == "openai":
             found |= {"api.base_url": _check_url(self.api.base_url), "api.schema": self.api.send_schema}

@@ -55,7 +55,8 @@ def run(command, no_workers, tmp_path, monkeypatch):
         for name in ("own_model", "own_parts"):
             sys.modules.pop(name, None)
         importlib.invalidate_caches()
-        return command(f"encoder={OWN}", *SMALL, "batch_size=8", "out=out", *settings)
+        small = [each for each in SMALL if "stage=confusions" not in settings or not each.startswith("protocol.")]
+        return command(f"encoder={OWN}", *small, "batch_size=8", "out=out", *settings)
 
     return run
 
@@ -79,7 +80,7 @@ def test_a_copied_project_with_another_model_does_not_report_the_old_score(run, 
 @pytest.mark.parametrize("stage", ["thresholds", "confusions"])
 @pytest.mark.parametrize("change", ["weights", "imported code"])
 def test_a_resumed_row_never_mixes_two_models(run, stage, change):
-    settings = (f"stage={stage}", "confusions.steps=5")
+    settings = (f"stage={stage}", "confusions.steps=5") if stage == "confusions" else ()
     Path("stop").touch()
     assert run(*settings).code == 130
     Path("stop").unlink()

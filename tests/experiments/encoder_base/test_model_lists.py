@@ -48,7 +48,8 @@ def test_a_pattern_gives_a_row_each_in_step_order_and_a_second_run_adds_the_new(
     for name, step in (("epoch=0-step=90", 90), ("epoch=1-step=100", 100), ("best", 95)):
         save(f"run/{name}.ckpt", step, global_step=step)
     Path("run/hparams.yaml").touch()
-    assert run(f"encoder={LAYERED}", "weights=run/*").code == 0
+    outcome = run(f"encoder={LAYERED}", "weights=run/*")
+    assert (outcome.code, outcome.text.count("no model's weights: run/hparams.yaml")) == (0, 1)
     names = ["untrained", "run/epoch=0-step=90.ckpt", "run/best.ckpt", "run/epoch=1-step=100.ckpt"]
     assert cube().encoder.values.tolist() == [f"{LAYERED}@{name}" for name in names]
     save("run/epoch=2-step=1000.ckpt", 3)
@@ -72,14 +73,25 @@ def test_a_last_checkpoint_follows_the_training_and_no_other_change_passes(run):
 
 @pytest.mark.parametrize(
     ("files", "weights"),
-    [("runs/{}/{}.pt", "runs/*/*.pt"), ("runs/{}-{}.pt", "runs/*.pt"), ("runs/{}/{}.pt", "runs/a/*.pt,runs/b/*.pt")],
+    [
+        ("runs/{}/{}.pt", "runs/*/*.pt"),
+        ("runs/seed{}-step{}.pt", "runs/*.pt"),
+        ("runs/{}-{}.pt", "runs/*.pt"),
+        ("runs/{}/{}.pt", "runs/a/*.pt,runs/b/*.pt"),
+    ],
 )
 def test_two_runs_are_two_curves_with_one_control(run, files, weights):
-    for name in "ab":
+    for name in "12" if "seed" in files else "ab":
         for step in (5, 10):
             save(files.format(name, step), step)
     assert run(f"encoder={LAYERED}", f"weights={weights}").code == 0
     assert (cube().encoder.size, curves(cube()).groupby("series").size().tolist()) == (5, [3, 3])
+
+
+def test_two_seeds_at_one_step_are_no_curve(run):
+    save("runs/seed1-step100.pt", 1), save("runs/seed2-step100.pt", 2)
+    assert run(f"encoder={LAYERED}", "weights=runs/*.pt", "label=mine").code == 0
+    assert cube().series.values.tolist() == ["", "mine (seed1)", "mine (seed2)"]
 
 
 def test_a_module_without_an_untrained_form_has_a_curve_without_a_control(run):

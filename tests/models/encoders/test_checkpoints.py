@@ -16,7 +16,6 @@ from safetensors.torch import save_file
 from torch import nn
 
 from encoder_probe import ProbeError, probe
-from encoder_probe.models.checkpoint_paths import numbers_in_name
 
 NET = "timm:test_resnet.r160_in1k"
 VIT = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 32}
@@ -192,18 +191,3 @@ def test_a_local_path_never_goes_to_the_hub(name, monkeypatch):
     Path("run").mkdir()
     with pytest.raises(ProbeError, match=r"no folder run/absent|add weights="):
         probe(name, **CELL)
-
-
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("epoch=3-step=800.ckpt", {"epoch": 3, "step": 800}),
-        ("epoch=02-val_loss=0.32.ckpt", {"epoch": 2}),
-        ("resnet50_1200.pt", {"number": 1200}),
-        ("checkpoint-500/model.safetensors", {"number": 500}),
-        ("iter_40000.pth", {"step": 40000}),
-    ],
-)
-def test_steps_in_names(name, expected):
-    assert numbers_in_name(Path(name)).items() >= expected.items()
-    assert numbers_in_name(Path("resnet50-last.ckpt")) == {}

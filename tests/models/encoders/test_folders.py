@@ -16,6 +16,7 @@ from own_models import CELL, assert_measures, redrawn, timm_features
 from safetensors.torch import load_file, save_file
 
 from encoder_probe import ProbeError, probe
+from encoder_probe.models import hub
 
 TINY = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 VISION, TEXT = (
@@ -162,14 +163,19 @@ def test_a_vlms_adapter_reaches_its_tower(capsys):
     assert "changes nothing in the image encoder" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("part", ["", "visual"])
-def test_an_open_clip_adapter_is_applied_whether_of_the_whole_model_or_its_tower(part):
+def saved_open_clip():
     text = {"context_length": 4, "vocab_size": 10, "width": 64, "heads": 2, "layers": 1}
     config = {"embed_dim": 12, "vision_cfg": {"image_size": 32, "layers": 1, "width": 64, "patch_size": 16}}
     model = redrawn(open_clip.CLIP(**config, text_cfg=text))
     Path("model").mkdir()
     Path("model/open_clip_config.json").write_text(json.dumps({"model_cfg": config | {"text_cfg": text}}))
     save_file(model.state_dict(), "model/open_clip_model.safetensors")
+    return model
+
+
+@pytest.mark.parametrize("part", ["", "visual"])
+def test_an_open_clip_adapter_is_applied_whether_of_the_whole_model_or_its_tower(part):
+    model = saved_open_clip()
     with_lora(model.get_submodule(part), ["c_fc"]).save_pretrained("adapter")
     normalisation = open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD
     assert_measures("open_clip:model", model.encode_image, *normalisation, weights="adapter")
@@ -184,6 +190,7 @@ def test_a_timm_models_adapter_is_applied():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
+        (lambda x: x | {"base_model.model.embeddings.head.weight": torch.ones(4, 32)}, "embeddings.head.weight, for"),
         (lambda x: {key.replace("q_proj", "elsewhere"): value for key, value in x.items()}, "changes .*elsewhere"),
         (
             lambda x: {key: value for key, value in x.items() if "1.attention.v_proj.lora_B" not in key},
@@ -267,12 +274,127 @@ def test_a_missing_or_unusable_file_is_named_alone(name, fault):
     assert [word for word in words if word.endswith((".json", ".safetensors"))] == [path.name]
 
 
-def test_a_second_weights_file_is_named_and_training_state_is_not(capsys):
+@pytest.mark.parametrize("other", ["pytorch_model.bin", "best.pt"])
+def test_of_two_weights_files_that_differ_one_must_be_named(other):
+    saved(vit())
+    saved(vit(), "base")
+    second = saved(redrawn(vit(), 1), "second")
+    torch.save(load_file("second/model.safetensors"), f"model/{other}")
+    for name, weights in (("hf:model", None), ("hf:base", "model")):
+        with pytest.raises(ProbeError, match=f"model.safetensors and {other}, which differ"):
+            probe(name, weights=weights, **CELL)
+    assert_measures("hf:model", lambda x: second(x).pooler_output, weights=f"model/{other}")
+
+
+def test_a_rounded_copy_and_training_state_are_no_second_weights():
     model = saved(vit())
-    for name in ("pytorch_model.bin", "optimizer.pt", "training_args.bin"):
-        torch.save(redrawn(vit(), 1).state_dict(), f"model/{name}")
+    vit().half().save_pretrained("model", variant="fp16")
+    model.save_pretrained("model")
+    optimizer = torch.optim.AdamW(model.parameters())
+    model(torch.rand(1, 3, 32, 32)).pooler_output.sum().backward()
+    torch.save(optimizer.state_dict(), "model/optimizer.pt")
+    torch.save({"cpu": torch.get_rng_state()}, "model/rng_state.pth")
+    assert Path("model/model.fp16.safetensors").exists()
     assert_measures("hf:model", lambda x: model(x).pooler_output)
-    assert "Using model/model.safetensors, and not pytorch_model.bin.\n" in capsys.readouterr().err
+
+
+def test_half_precision_does_not_stand_in_for_a_missing_shard():
+    saved(vit(), max_shard_size="40KB")
+    vit().half().save_pretrained("half", variant="fp16")
+    shutil.copy("half/model.fp16.safetensors", "model")
+    next(Path("model").glob("model-00002-of-*")).unlink()
+    with pytest.raises(ProbeError, match="lacks model-00002"):
+        probe("hf:model", **CELL)
+
+
+def rewrite(path, change):
+    save_file(change(load_file(path)), path, {"format": "pt"})
+
+
+def hf_folder():
+    model = saved(vit())
+    return lambda x: model(x).pooler_output, ()
+
+
+def timm_folder():
+    timm.models.save_for_hf(model := redrawn(timm.create_model("test_vit")), "model", safe_serialization=True)
+    return timm_features(model), ()
+
+
+def diffusers_folder():
+    (vae := redrawn(diffusers.AutoencoderKL(block_out_channels=(32,), sample_size=16))).save_pretrained("model")
+    return lambda x: vae.encode(x).latent_dist.mean, ()
+
+
+def open_clip_folder():
+    return saved_open_clip().encode_image, (open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
+
+
+FOLDERS = {"hf": hf_folder, "timm": timm_folder, "diffusers": diffusers_folder, "open_clip": open_clip_folder}
+
+
+@pytest.mark.parametrize("prefix", ["_orig_mod.", "module.", "net.backbone."])
+@pytest.mark.parametrize("library", ["hf", "timm", "diffusers", "open_clip"])
+def test_a_folder_that_was_saved_from_a_compiled_or_wrapped_model(library, prefix):
+    forward, normalisation = FOLDERS[library]()
+    (path,) = Path("model").glob("*.safetensors")
+    rewrite(path, lambda tensors: {prefix + key: value for key, value in tensors.items()})
+    assert_measures(f"{library}:model", forward, *normalisation)
+
+
+@pytest.mark.parametrize(
+    ("library", "name"),
+    [
+        ("hf", "encoder.layer.1.gate.classifier.weight"),
+        ("hf", "embeddings.prompts"),
+        ("timm", "blocks.0.ls9.gamma"),
+        ("diffusers", "encoder.mid_block.head.weight"),
+        ("open_clip", "visual.transformer.resblocks.0.text.weight"),
+    ],
+)
+def test_a_folder_with_a_tensor_inside_the_backbone_that_its_model_lacks_is_refused(library, name):
+    FOLDERS[library]()
+    (path,) = Path("model").glob("*.safetensors")
+    rewrite(path, lambda tensors: tensors | {name: torch.ones(4, 32)})
+    with pytest.raises(ProbeError, match=f"{name.split('.')[-1]}, for which this architecture has no place"):
+        probe(f"{library}:model", **CELL)
+
+
+def test_a_file_that_timm_loads_leniently_must_have_every_stage(monkeypatch):
+    name, path = "convnextv2_atto.fcmae", Path("model.safetensors")
+    monkeypatch.setattr(hub, "locate", lambda *_, **__: hub.Snapshot(Path(), path, "a" * 40, []))
+    model = redrawn(timm.create_model(name))
+    model.head.norm.reset_parameters()  # which the published file does not have
+    save_file({key: value for key, value in model.state_dict().items() if not key.startswith("head.")}, path)
+    assert_measures(f"timm:{name}", timm_features(model), model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+    rewrite(path, lambda tensors: {key: value for key, value in tensors.items() if not key.startswith("stages.2.")})
+    with pytest.raises(ProbeError, match=r"lacks stages\.2\."):
+        probe(f"timm:{name}", **CELL)
+
+
+@pytest.mark.parametrize("kind", [tf.ViTForMaskedImageModeling, tf.ViTMAEForPreTraining, tf.BeitForMaskedImageModeling])
+def test_a_pretraining_head_is_left_out(kind):
+    decoder = {"decoder_hidden_size": 32, "decoder_num_attention_heads": 2, "decoder_num_hidden_layers": 1}
+    saved(redrawn(kind(kind.config_class(**VISION, **decoder, encoder_stride=8))))
+    assert probe("hf:model", **CELL).readout.item() == "class token"
+
+
+def test_a_sentence_transformers_folder_is_its_first_module_unless_it_adds_a_layer():
+    model = saved(vit(), "model/0_CLIPModel")
+    modules = [{"path": "0_CLIPModel", "type": "sentence_transformers.models.CLIPModel"}]
+    Path("model/modules.json").write_text(json.dumps(modules))
+    assert_measures("hf:model", lambda x: model(x).pooler_output)
+    modules.append({"path": "1_Dense", "type": "sentence_transformers.models.Dense"})
+    Path("model/modules.json").write_text(json.dumps(modules))
+    with pytest.raises(ProbeError, match=r"adds sentence_transformers\.models\.Dense"):
+        probe("hf:model", **CELL)
+
+
+def test_an_autoencoder_that_takes_pixels_from_0_to_1():
+    decoder = {"decoder_hidden_size": 16, "decoder_num_hidden_layers": 1, "decoder_num_attention_heads": 2}
+    rae = redrawn(diffusers.AutoencoderRAE("dinov2", 64, 14, 2, **decoder, encoder_input_size=56))
+    rae.save_pretrained("rae")
+    assert assert_measures("diffusers:rae", lambda x: rae.encode(x).latent, 0, 1).input_size == 56
 
 
 def test_parameters_are_those_that_reach_the_embedding():

@@ -136,10 +136,10 @@ def test_what_is_no_answer_is_counted_apart_and_not_asked_again(api, command, ar
         assert words in (out / "report" / "index.html").read_text()
 
 
-@pytest.mark.parametrize("stage", ["colorbench", "plates"])
-def test_a_study_with_no_scored_reply_says_why(api, command, arguments, no_workers, stage):
+@pytest.mark.parametrize(("stage", "own"), [("colorbench", []), ("plates", ["plates.size=5"])])
+def test_a_study_with_no_scored_reply_says_why(api, command, arguments, no_workers, stage, own):
     api.respond = lambda _: completion(finish="length")
-    outcome = command(*arguments, f"stage={stage}", "plates.size=5", "limit=1", report=True)
+    outcome = command(*arguments, f"stage={stage}", *own, "limit=1", report=True)
     assert (outcome.code, "1 of 1 replies not scored" in outcome.text) == (0, True)
 
 
