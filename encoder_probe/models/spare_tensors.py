@@ -39,6 +39,7 @@ class Layout:
         self._slots = set(paths[: last + 1]) - self._busy - self._idle
         self._head_slots = {path for path in paths[last + 1 :] if not re.search(r"\.\d+\.", f".{path}")}
         self._widths = {each.shape[0] for each in needed.values() if each.ndim in (1, 4)} | {_COLOR_CHANNELS}
+        self._projections = {each.shape for name, each in needed.items() if name.count(".") == 1}
         self._has_tokens = any(isinstance(each, nn.LayerNorm) for each in modules.values())
 
     def _is_further_stage(self, path: str, shapes: Shapes) -> bool:
@@ -57,7 +58,8 @@ class Layout:
         if not reads & self._widths:
             return True
         if len(matrices) == 1 and len(matrices[0]) == 2:  # without a bias, it may be a table of prompts
-            return len(shapes) > 1 or not self._has_tokens
+            is_another_towers = tuple(matrices[0]) in self._projections
+            return len(shapes) > 1 or not self._has_tokens or is_another_towers
         fused = {width * count for width in reads for count in (1, 2, 3)}  # as queries, keys and values are
         return bool(writes - fused)
 

@@ -19,6 +19,7 @@ ENCODER, VLM = "encoder=baseline:srgb", "vlm=baseline:oracle"
         (f"{ENCODER} sources=a", "for stage=merge"),
         (f"{ENCODER} protocol.size=0.2", "needs protocol.scene=disc or mondrian or image"),
         (f"{ENCODER} protocol.image=docs/images/plates.jpg", "needs protocol.scene=image"),
+        (f"stage=confusions {ENCODER} protocol.scene=image protocol.image=docs/images", "takes one picture"),
         (f"stage=human {ENCODER} protocol=uniform", "protocol.sampling, which is for stage=thresholds"),
         (f"stage=human,confusions {ENCODER} solver=exact,adaptive", "for stage=thresholds, robustness, layers"),
         (f"stage=robustness {ENCODER} protocol.scene=disc", "Did you mean robustness.scenes?"),

@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from encoder_probe.console import say
 from encoder_probe.errors import ProbeError, require
 from encoder_probe.experiments.encoder_base.config import EncoderSettings
 from encoder_probe.settings import Settings, whole
@@ -24,7 +23,7 @@ class ConfusionSettings(EncoderSettings):
     def check(self) -> None:
         super().check()
         if self.protocol.pictures > 1:
-            say("stage=confusions compares all colours with each other, so it uses the first picture only.", error=True)
+            raise ProbeError("stage=confusions compares all colours with each other, so it takes one picture. Name it.")
         if self.confusions.neighbours >= (colors := self.confusions.steps**3):
             raise ProbeError(f"confusions.neighbours must be below {colors}, the number of colours on the lattice.")
         require("faiss", "confusions")

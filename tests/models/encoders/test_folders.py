@@ -379,6 +379,13 @@ def test_a_pretraining_head_is_left_out(kind):
     assert probe("hf:model", **CELL).readout.item() == "class token"
 
 
+def test_a_text_tower_of_the_same_width_is_left_out():
+    text = TINY | {"vocab_size": 8, "bos_token_id": 1, "eos_token_id": 2}
+    clip = saved(redrawn(tf.CLIPModel(tf.CLIPConfig(vision_config=VISION, text_config=text, projection_dim=16))))
+    saved(tf.CLIPVisionModelWithProjection(tf.CLIPVisionConfig(**VISION, projection_dim=16)), "tower")
+    assert_measures("hf:tower", lambda x: clip.visual_projection(clip.vision_model(x).pooler_output), weights="model")
+
+
 def test_a_sentence_transformers_folder_is_its_first_module_unless_it_adds_a_layer():
     model = saved(vit(), "model/0_CLIPModel")
     modules = [{"path": "0_CLIPModel", "type": "sentence_transformers.models.CLIPModel"}]
