@@ -62,7 +62,7 @@ def _read(spec: ModelSpec, options: EncoderOptions) -> Stated:
     checkpoint = read_checkpoint(path, trusted=options.trust_remote_code)
     if path.is_dir():
         refuse_rivals(checkpoint.path)
-    return Stated.by(checkpoint, wanted_set)
+    return Stated.by(checkpoint, wanted_set, with_processor=registry.loader_name(spec) != "hf")  # hf loads it whole
 
 
 def _with_stated_input(encoder: Encoder, stated: Stated | None, side: int | None) -> tuple[Encoder, Stated | None]:

@@ -13,7 +13,7 @@ import yaml
 from torch import nn
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.models import files
+from encoder_probe.models import files, hf_folders
 from encoder_probe.models.checkpoint_files import Checkpoint
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.tensor_names import namings, tails, unwrapped
@@ -41,7 +41,17 @@ def _open_clip_settings(path: Path) -> dict[str, Any]:
     return {key: yaml.safe_load(value) for key, value in lines}
 
 
-def _settings_beside(weights: Path) -> Iterator[dict[str, Any]]:
+def _settings_beside(weights: Path, *, with_processor: bool) -> Iterator[dict[str, Any]]:
+    for folder in hf_folders.folders_of(weights) if with_processor else ():
+        if (path := folder / "preprocessor_config.json").is_file():
+            files.check_usable(path)
+            if "image_mean" in (config := json.loads(path.read_bytes())):
+                is_plain = config.get("do_normalize") is False
+                yield (
+                    {"mean": [0], "std": [1]}
+                    if is_plain
+                    else {key: config.get(f"image_{key}") for key in ("mean", "std")}
+                )
     for path in map(weights.with_name, _CONFIGS) if weights.name in files.IN_A_FOLDER else ():
         if path.is_file():
             files.check_usable(path)
@@ -69,10 +79,11 @@ class Stated:
     wanted_set: str = ""
 
     @classmethod
-    def by(cls, checkpoint: Checkpoint, wanted_set: str = "") -> "Stated":
-        """Gather the settings. The file's own come before those beside it."""
+    def by(cls, checkpoint: Checkpoint, wanted_set: str = "", *, with_processor: bool = False) -> "Stated":
+        """Gather the settings. The file's own come before those beside it, which may include a processor's."""
         found: dict[str, Any] = {}
-        for settings in (*_settings_beside(checkpoint.path), *reversed(checkpoint.settings.values())):
+        beside = _settings_beside(checkpoint.path, with_processor=with_processor)
+        for settings in (*beside, *reversed(checkpoint.settings.values())):
             found |= _with_groups(settings)
         if type(found.get("input_size")) is int and "input_size" not in checkpoint.settings.get("args", {}):
             del found["input_size"]  # outside a script's arguments, a single number is as often a layer's width

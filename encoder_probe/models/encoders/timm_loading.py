@@ -51,6 +51,7 @@ def _stated_arguments(stated: Stated) -> dict[str, Any]:
     settings = stated.settings
     is_timms = "architecture" in settings or timm.is_model(str(settings.get("model")))
     arguments = settings.get("model_args", {}) | settings.get("model_kwargs", {}) if is_timms else {}
+    arguments.pop("num_classes", None)  # a classifier must not pass for the projection of the named tag
     return arguments | ({"global_pool": settings["gp"]} if settings.get("gp") else {})
 
 
@@ -61,7 +62,8 @@ def _follow_stated_name(model: Any, stated: Stated) -> None:
         return
     if name.partition(".")[0] != model.pretrained_cfg.get("architecture"):
         raise ProbeError(f"{stated.checkpoint.path} was trained as {name}. Use encoder=timm:{name}.")
-    if name in timm.list_pretrained():
+    is_from_timms_script = "gp" in stated.settings  # which takes the default tag's where none is named
+    if (is_from_timms_script and "." not in name) or name in timm.list_pretrained():
         config = timm.get_pretrained_cfg(name)
         model.pretrained_cfg |= {"mean": config.mean, "std": config.std, "input_size": config.input_size}
 

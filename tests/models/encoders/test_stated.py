@@ -33,6 +33,9 @@ STATEMENTS = {
     "Lightning's": lambda: {"hyper_parameters": {"mean": MEAN, "std": STD, "image_size": 48, "input_size": 96}},
     "OmegaConf's": lambda: {"cfg": OmegaConf.create({"data": {"mean": MEAN, "std": STD, "img_size": 48}})},
     "a file beside it": lambda: Path("args.yaml").write_text(yaml.safe_dump(ARGUMENTS)) and {},
+    "a processor beside it": lambda: (
+        tf.ViTImageProcessor(image_mean=MEAN, image_std=STD).save_pretrained(".") and {"args": {"img_size": 48}}
+    ),
     "buffers": lambda: {
         "net": {"pixel_mean": 255 * torch.tensor(MEAN).view(3, 1, 1), "pixel_std": 255 * torch.tensor(STD)},
         "args": {"input_size": 48},
