@@ -27,6 +27,10 @@ class ModelChanged(ProbeError):
     """The stored result is of other weights or code than the model has now."""
 
 
+class DamagedCube(ProbeError):
+    """A cube's files are there, and do not decode."""
+
+
 class WeightsUnavailable(ProbeError):
     """The weights are gated, missing or out of reach."""
 

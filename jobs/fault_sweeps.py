@@ -8,7 +8,9 @@ import subprocess
 import sys
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import xarray as xr
@@ -44,6 +46,44 @@ def without_locks(folder: Path) -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
 
 
+def start(
+    settings: Sequence[str], environment: Mapping[str, str], before: Callable[[], None] | None = None
+) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        [sys.executable, "-m", "encoder_probe", *settings],
+        cwd=Path(__file__).parents[1],
+        env={**os.environ, **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        preexec_fn=before,
+    )
+
+
+def end(process: subprocess.Popen[str], *codes: int) -> str:
+    """Wait for the output, which ends only when the workers are gone too. So this also catches an orphan."""
+    output = process.communicate(timeout=PATIENCE_SECONDS)[0]
+    require(process.returncode in codes, f"exit {process.returncode}, not {codes}:\n{output}")
+    require("Traceback" not in output, f"a traceback:\n{output}")
+    return output
+
+
+def kill_after(process: subprocess.Popen[str], seconds: float, send: Callable[[int, int], None] = os.killpg) -> bool:
+    """Send SIGKILL, unless the process ends first."""
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+    if process.poll() is not None:
+        return False
+    send(process.pid, signal.SIGKILL)
+    process.communicate(timeout=PATIENCE_SECONDS)
+    return True
+
+
+def without_timings(cube: Path) -> xr.Dataset:
+    return open_cube(cube).drop_vars("seconds", errors="ignore")
+
+
 class Sweep(ABC):
     def __init__(self, study: Study, settings: list[str], environment: Mapping[str, str]) -> None:
         self.study, self.settings, self._environment = study, settings, environment
@@ -60,27 +100,11 @@ class Sweep(ABC):
         """That this many faults have wasted no more than they must."""
 
     def cube(self) -> xr.Dataset:
-        return open_cube(self.study.cube).drop_vars("seconds", errors="ignore")
+        return without_timings(self.study.cube)
 
     def start(self, before: Callable[[], None] | None = None) -> subprocess.Popen[str]:
         settings = [f"stage={self.study.stage}", f"out={self.study.out}", "device=cpu", *self.settings]
-        return subprocess.Popen(
-            [sys.executable, "-m", "encoder_probe", *settings],
-            cwd=Path(__file__).parents[1],
-            env={**os.environ, **self._environment},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            start_new_session=True,
-            preexec_fn=before,
-        )
-
-    def end(self, process: subprocess.Popen[str], code: int) -> str:
-        """The output ends only when the workers are gone too, so this also catches an orphan."""
-        output = process.communicate(timeout=PATIENCE_SECONDS)[0]
-        require(process.returncode == code, f"exit {process.returncode}, not {code}:\n{output}")
-        require("Traceback" not in output, f"a traceback:\n{output}")
-        return output
+        return start(settings, self._environment, before)
 
     def start_until(self, is_time: Callable[[], bool]) -> subprocess.Popen[str]:
         process = self.start(lambda: signal.signal(signal.SIGINT, signal.SIG_DFL) and None)  # type: ignore[arg-type]
@@ -117,7 +141,7 @@ class VlmSweep(Sweep):
     def __init__(self, api: Api, environment: Mapping[str, str], out: Path) -> None:
         self._api, self._earlier_requests = api, len(api.requests)
         settings = [f"vlm={','.join(self._MODELS)}", f"limit={self._QUESTIONS}", f"api.concurrency={self._AT_ONCE}"]
-        settings += [f"api.base_url={api.url}"]
+        settings += [f"api.base_url={api.url}", "api.input_price=1000", "api.output_price=0"]
         super().__init__(Study(out, "colorbench"), settings, {**environment, "OPENAI_API_KEY": "none"})
 
     def finished(self) -> dict[str, object]:
@@ -130,3 +154,18 @@ class VlmSweep(Sweep):
     def check_cost(self, faults: int) -> None:
         again = len(self._api.requests) - self._earlier_requests - len(self._MODELS) * self._QUESTIONS
         require(again <= faults * self._AT_ONCE, f"{again} questions were asked again, after {faults} faults")
+
+
+class CappedSweep(VlmSweep):
+    """Each request costs 1, and the cap stops each model before its last question."""
+
+    _CAP = 40
+
+    def __init__(self, api: Api, environment: Mapping[str, str], out: Path) -> None:
+        super().__init__(api, environment, out)
+        self.cap = f"api.max_cost={self._CAP}"
+        self.settings.append(self.cap)
+
+    def check_cap(self) -> None:
+        billed = Counter(request.body["model"] for request in self._api.requests[self._earlier_requests :])
+        require(max(billed.values(), default=0) <= self._CAP, f"with {self.cap}, the server billed {dict(billed)}")

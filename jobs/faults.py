@@ -1,6 +1,7 @@
 """Does to a sweep what a cluster does, and checks that a rerun always ends in the undisturbed cube, bit for bit."""
 
 import argparse
+import math
 import os
 import random
 import resource
@@ -16,12 +17,15 @@ from pathlib import Path
 
 import xarray as xr
 
+from jobs.fault_changes import ChangeTrial
 from jobs.fault_sweeps import (
-    PATIENCE_SECONDS,
+    CappedSweep,
     EncoderSweep,
     Fault,
     Sweep,
     VlmSweep,
+    end,
+    kill_after,
     require,
     slow_and_repeatable,
     without_locks,
@@ -29,13 +33,14 @@ from jobs.fault_sweeps import (
 from jobs.loopback_api import serving
 
 KILLS_PER_STUDY = 10
+VLM_SHARE, CAP_SHARE, CHANGE_SHARE = 0.15, 0.2, 0.3  # of the kills. The solvers share the rest.
 
 
 class Trial:
     def __init__(self, folder: Path, make: Callable[[Path], Sweep], seed: int) -> None:
         self._folder, self._make, self._random = folder, make, random.Random(seed)
         calm, start = self._fresh(), time.time()
-        calm.end(calm.start(), 0)
+        end(calm.start(), 0)
         self._seconds = time.time() - start
         self._expected = calm.cube()
 
@@ -46,26 +51,25 @@ class Trial:
 
     def _recovers(self, sweep: Sweep, faults: int = 1) -> None:
         before = sweep.finished()
-        sweep.end(sweep.start(), 0)
+        end(sweep.start(), 0)
         require(before.items() <= sweep.finished().items(), "finished work was done again")
         xr.testing.assert_identical(sweep.cube(), self._expected)
         require(not list(sweep.study.out.rglob("*.tmp")), "scratch files were left")
         sweep.check_cost(faults)
 
+    def _kill(self, process: subprocess.Popen[str]) -> bool:
+        """Kill the whole process group or the main process alone, at any moment of a run."""
+        return kill_after(process, self._random.uniform(0, self._seconds), self._random.choice([os.killpg, os.kill]))
+
     def kills(self, total: int) -> str:
-        """At any moment, of the whole process group or of the main process alone."""
         left, midway = total, 0
         while left:
             sweep, faults = self._fresh(), 0
             while left and faults < KILLS_PER_STUDY and not sweep.study.cube.exists():
                 before, process = sweep.finished(), sweep.start()
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(self._random.uniform(0, self._seconds))
-                if process.poll() is not None:  # it ended first, so this kill does not count
-                    sweep.end(process, 0)
+                if not self._kill(process):
+                    end(process, 0)
                     break
-                self._random.choice([os.killpg, os.kill])(process.pid, signal.SIGKILL)
-                process.communicate(timeout=PATIENCE_SECONDS)
                 left, faults = left - 1, faults + 1
                 midway += sweep.finished() != before
                 require(before.items() <= sweep.finished().items(), "finished work was lost")
@@ -74,13 +78,28 @@ class Trial:
             self._recovers(sweep, faults)
         return f"{total} SIGKILLs, {midway} of them after that run had finished new work"
 
+    def kills_under_cap(self, total: int, make: Callable[[Path], CappedSweep]) -> str:
+        """Kill and rerun until the cap stops the sweep, and then lift the cap."""
+        left = total
+        while left:
+            sweep, faults = make(Path(tempfile.mkdtemp(dir=self._folder))), 0
+            sweep.settings.append("report=false")
+            process = sweep.start()
+            while left and self._kill(process):
+                left, faults, process = left - 1, faults + 1, sweep.start()
+            require("spending cap" in end(process, 1), "the cap did not stop the sweep")
+            sweep.check_cap()
+            sweep.settings.remove(sweep.cap)
+            self._recovers(sweep, faults)
+        return f"{total} SIGKILLs under a spending cap"
+
     def signals(self) -> str:
         """SIGTERM to the main process, then Ctrl-C, which a terminal sends to the whole group."""
         for send, number in ((os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)):
             sweep = self._fresh()
             process = sweep.start_until(sweep.is_midway)
             send(process.pid, number)
-            sweep.end(process, 130)
+            end(process, 130)
             require(sweep.finished(), "finished work was lost")
             self._recovers(sweep)
         return "SIGTERM and Ctrl-C"
@@ -100,9 +119,9 @@ class Trial:
                     time.sleep(0.01)
             else:
                 process.terminate()
-                sweep.end(process, 130)
+                end(process, 130)
                 process = sweep.start(lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500)))
-            require("disk is full" in sweep.end(process, 2), "the message does not name the full disk")
+            require("disk is full" in end(process, 2), "the message does not name the full disk")
             require(sweep.finished(), "finished work was lost")
             (out / "filler").unlink(missing_ok=True)
             self._recovers(sweep)
@@ -125,20 +144,23 @@ class Trial:
     def writers(self, total: int, *, report: bool) -> str:
         sweep = self._fresh(report=report)
         for process in [sweep.start() for _ in range(total)]:
-            sweep.end(process, 0)
+            end(process, 0)
         xr.testing.assert_identical(sweep.cube(), self._expected)
         return f"{total} concurrent writers"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200, help="half go to the VLM sweep, and the rest to the solvers")
+    parser.add_argument("--kills", type=int, default=200, help="in all")
     parser.add_argument("--writers", type=int, default=8)
     parser.add_argument("--solvers", nargs="+", default=["adaptive", "exact"])
     parser.add_argument("--no-locks", action="store_true", help="refuse every flock, as some network file systems do")
     parser.add_argument("--quick", action="store_true", help="no reports, and signals to the encoder sweep only")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
+
+    of_vlms, under_cap, of_changes = (math.ceil(args.kills * each) for each in (VLM_SHARE, CAP_SHARE, CHANGE_SHARE))
+    per_solver = math.ceil((args.kills - of_vlms - under_cap - of_changes) / len(args.solvers))
 
     def survived(sweep: str, fault: str) -> None:
         print(f"{sweep}: survived {fault}", flush=True)
@@ -149,15 +171,17 @@ def main() -> None:
         try:
             for solver in args.solvers:
                 trial = Trial(folder, partial(EncoderSweep, solver, environment), args.seed)
-                survived(solver, trial.kills(-(-args.kills // (2 * len(args.solvers)))))
+                survived(solver, trial.kills(max(per_solver, 1)))
             for fault in (trial.signals, trial.full_disk, trial.truncated_parts):
                 survived(solver, fault())
             survived(solver, trial.writers(args.writers, report=not args.quick))
             trial = Trial(folder, partial(VlmSweep, api, environment), args.seed)
-            survived("VLMs", trial.kills(args.kills // 2))
+            survived("VLMs", trial.kills(of_vlms))
+            survived("VLMs", trial.kills_under_cap(under_cap, partial(CappedSweep, api, environment)))
             if not args.quick:
                 survived("VLMs", trial.signals())
                 survived("VLMs", trial.writers(args.writers, report=True))
+            survived("Changes", ChangeTrial(folder, api, environment, args.seed).kills(of_changes))
         except Fault as fault:
             sys.exit(f"FAILED: {fault}")
 

@@ -11,7 +11,7 @@ from encoder_probe.cli import main, maintenance
 from encoder_probe.experiments import EXPERIMENTS
 from encoder_probe.runner.local import LocalPool
 
-pytest_plugins = ["cube_fixtures", "vlm_fixtures"]
+pytest_plugins = ["api_fixtures", "cube_fixtures", "vlm_fixtures"]
 ROOT = Path(__file__).parents[1]
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -20,7 +20,7 @@ from encoder_probe.runner.cluster import Launcher
 _MODEL_KEYS = ("encoder", "vlm", "weights", "sources")
 # Hydra would read 1.10 and 2025_12_25 as numbers, and refuse the = in epoch=3-step=800.ckpt.
 _TEXT_KEYS = re.compile(
-    r"out|encoder|vlm|weights|label|models|sources|layers\.names|protocol\.(image|references)|human\.pairs"
+    r"out|encoder|vlm|weights|label|series|models|sources|layers\.names|protocol\.(image|references)|human\.pairs"
     r"|colorbench\.manifest|plates\.(sheet|ratings|benchmarks)|(api|judge)\.key_env"
     r"|hydra\.launcher\.(name|partition|account|qos|comment|constraint|exclude)"
 )

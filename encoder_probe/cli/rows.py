@@ -1,17 +1,20 @@
 """`stage=remove`, `stage=rename` and `stage=merge`. Each is called as those of cli.maintenance are."""
 
-from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from encoder_probe.console import say
-from encoder_probe.errors import ProbeError, did_you_mean
+from encoder_probe.errors import ProbeError
 from encoder_probe.experiments import experiments_in
 from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import EncoderOptions
+from encoder_probe.models.vlm.options import BASELINE_NAMES
 from encoder_probe.settings import Many, UserPath
-from encoder_probe.stage.config import StageSettings
+from encoder_probe.stage.config import StageSettings, labelled
 from encoder_probe.store.changes import complete_change
+
+if TYPE_CHECKING:
+    from encoder_probe.runner.row_names import Name
 
 COMMANDS = ("remove", "rename", "merge")
 
@@ -24,29 +27,37 @@ class RowSettings(EncoderOptions, StageSettings):
     models: Any = None
     sources: Annotated[Many[UserPath] | None, "for stage=merge: the studies to copy into `out`"] = None
 
-    def labels(self) -> list[str]:
+    def _members(self, key: str, text: str) -> list[ModelSpec]:
+        groups = {
+            ("encoder", "roster"): registry.roster(),
+            ("encoder", "baselines"): registry.BASELINE_LABELS,
+            ("vlm", "baselines"): [f"baseline:{name}" for name in BASELINE_NAMES],
+        }
+        return [ModelSpec.parse(each) for each in groups.get((key, text), [text])]
+
+    def names(self, label: str | None = None) -> "list[Name]":
+        """List what must each match a row. A study need not have every member of a group."""
+        from encoder_probe.runner.row_names import Name, labels_in
+
         if self.models:
             raise ProbeError(f"stage={self.stage} takes encoder=LABEL, and no models file.")
-        encoders = (each.label for text in self.encoder or () for each in self.variants_of(ModelSpec.parse(text)))
-        return [*encoders, *(self.vlm or ())]
-
-
-def _find(out: Path, names: list[str]) -> list[str]:
-    """The rows with these labels. A name that is no label may be a pattern."""
-    from encoder_probe.runner.housekeeping import labels_in
-
-    complete_change(out)
-    if not (experiments := experiments_in(out)):
-        raise ProbeError(f"{out} holds no study. Give the out that the sweep was run with.")
-    known, found = list(dict.fromkeys(label for each in experiments for label in labels_in(each))), []
-    for name in names:
-        if not (matches := [name] if name in known else [label for label in known if fnmatchcase(label, name)]):
-            raise ProbeError(f"{out} has no row {name}.{did_you_mean(name, known) or ' stage=status lists them.'}")
-        found += matches
-    derived = {row: label for each in experiments for label in known for row in each.rows_of(label)[1:]}
-    if own := [row for row in found if row in derived and derived[row] not in found]:
-        raise ProbeError(f"{own[0]} goes with its base model. Name {derived[own[0]]}.")
-    return list(dict.fromkeys(row for row in found if row not in derived))
+        complete_change(self.out)
+        if not experiments_in(self.out):
+            raise ProbeError(f"{self.out} holds no study. Give the out that the sweep was run with.")
+        if label and not (self.encoder or self.vlm):
+            keys = {each.model_key for each in experiments_in(self.out) if label in labels_in(each)} or {"encoder"}
+            if len(keys) > 1:
+                raise ProbeError(f"An encoder and a VLM have the label {label}. Write encoder={label} or vlm={label}.")
+            return [Name(keys.pop(), [ModelSpec(label, "", "", given_label=label)])]
+        found = [
+            (key, variants)
+            for key, texts in (("encoder", self.encoder), ("vlm", self.vlm))
+            for text in texts or ()
+            for variants in zip(*map(self.variants_of, self._members(key, text)), strict=True)
+        ]
+        models = [model for _, variants in found for model in variants]
+        with_labels = dict(zip(models, labelled(models, label), strict=True))
+        return [Name(key, [with_labels[model] for model in variants]) for key, variants in found]
 
 
 def _update_report(settings: RowSettings) -> int:
@@ -60,22 +71,26 @@ def _update_report(settings: RowSettings) -> int:
 
 
 def remove(settings: RowSettings, _: object) -> int:
+    from encoder_probe.report.commands import command_line
     from encoder_probe.runner.housekeeping import remove_rows
 
-    if not (names := [settings.label] if settings.label else settings.labels()):
+    if not (names := settings.names(settings.label)):
         raise ProbeError("Name the rows to remove: encoder=LABEL, or vlm=LABEL. stage=status lists them.")
-    remove_rows(settings.out, labels := _find(settings.out, names))
-    say(f"Removed {', '.join(labels)}.")
+    lines, kept = remove_rows(settings.out, names)
+    for line in lines:
+        say(f"Removed {line}.")
+    undo = command_line({"stage": "merge", "sources": [kept], "out": settings.out})
+    say(f"What was removed is kept in {kept}, until you delete that folder. To put it back:\n  {undo}")
     return _update_report(settings)
 
 
 def rename(settings: RowSettings, _: object) -> int:
     from encoder_probe.runner.housekeeping import rename_row
 
-    if not settings.label or len(labels := _find(settings.out, settings.labels())) != 1:
+    if not settings.label or len(names := settings.names()) != 1:
         raise ProbeError("stage=rename takes one row and its new name: encoder=OLD label=NEW.")
-    rename_row(settings.out, labels[0], settings.label)
-    say(f"Renamed {labels[0]} to {settings.label}. To resume or check it, add that label to its command.")
+    label = rename_row(settings.out, names[0], settings.label)
+    say(f"Renamed {label} to {settings.label}. To resume or check it, add that label to its command.")
     return _update_report(settings)
 
 

@@ -2,8 +2,9 @@
 
 import glob
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from encoder_probe.console import say
@@ -49,35 +50,59 @@ def _in_run(series: str, path: Path) -> str:
     return f"{series} ({run})" if (run := read_name(path).run) else series
 
 
+def _series(model: ModelSpec, run: Path) -> str:
+    wanted = split(model.checkpoint)[1]
+    return replace(model, weights=f"{run}#{wanted}" if wanted else str(run), given_label="").label
+
+
+def series_alone(model: ModelSpec) -> str:
+    """Name the run of a checkpoint that was given without a pattern."""
+    path = split(model.checkpoint)[0]
+    return _in_run(_series(model, path.parent / f"*{path.suffix}"), path)
+
+
+def _fixed_part(pattern: Path) -> Path:
+    return next(each for each in pattern.parents if glob.escape(str(each)) == str(each))
+
+
+def at_match(model: ModelSpec, path: Path) -> ModelSpec:
+    """Make the model for one file that its pattern matches."""
+    pattern, wanted = split(model.checkpoint)
+    label = model.given_label and f"{model.given_label}@{path.relative_to(_fixed_part(pattern))}"
+    return replace(model, weights=f"{path}#{wanted}" if wanted else str(path), pattern=str(pattern), given_label=label)
+
+
+def would_match(pattern: Sequence[str], path: Sequence[str]) -> bool:
+    """Match the parts of a path as `glob` does, where the file need not exist."""
+    if not (pattern and path):
+        return not path and set(pattern) <= {"**"}
+    is_hidden = path[0].startswith(".") and not pattern[0].startswith(".")
+    if pattern[0] == "**":
+        return would_match(pattern[1:], path) or (not is_hidden and would_match(pattern, path[1:]))
+    is_step_down = pattern[0] == path[0] or path[0] not in ("/", "..")
+    return is_step_down and not is_hidden and fnmatchcase(path[0], pattern[0]) and would_match(pattern[1:], path[1:])
+
+
 def expand(model: ModelSpec) -> Iterator[ModelSpec]:
-    """A model for each checkpoint that it names. Those of a pattern come after their untrained control."""
+    """Yield a model for each checkpoint that it names. Those of a pattern come after their untrained control."""
     if not model.checkpoint:
         yield model
         return
-    pattern, wanted = split(model.checkpoint)
-    suffix = f"#{wanted}" if wanted else ""
-
-    def series(run: Path) -> str:
-        return replace(model, weights=f"{run}{suffix}", given_label="").label
-
+    pattern = split(model.checkpoint)[0]
     if not is_pattern(model.checkpoint):
         if not pattern.exists():
             hint = did_you_mean(model.weights, ["untrained", "pretrained", *map(str, pattern.parent.glob("*"))])
             raise ProbeError(f"weights={model.weights} is no file or folder, nor untrained or untrained:SEED.{hint}")
-        yield replace(model, series=_in_run(series(pattern.parent / f"*{pattern.suffix}"), pattern))
+        yield replace(model, series=model.series or series_alone(model))
         return
     if not (paths := list(filter(holds_weights, _matches(pattern)))):
         raise ProbeError(f"weights={pattern} matches no checkpoint.")
     yield model.control(is_shared=model.module is None and not model.input_size)
-    fixed = next(each for each in pattern.parents if glob.escape(str(each)) == str(each))
     has_named_runs = len({read_name(path).run for path in paths}) > 1
     for path in paths:
-        run, label = _run_of(path, pattern), model.given_label
-        name = series(run) if not label else label if run == pattern else f"{label}@{run.relative_to(fixed)}"
-        yield replace(
-            model,
-            weights=f"{path}{suffix}",
-            pattern=str(pattern),
-            given_label=label and f"{label}@{path.relative_to(fixed)}",
-            series=_in_run(name, path) if has_named_runs else name,
-        )
+        run, name = _run_of(path, pattern), model.given_label
+        if not name:
+            name = _series(model, run)
+        elif run != pattern:
+            name += f"@{run.relative_to(_fixed_part(pattern))}"
+        yield replace(at_match(model, path), series=model.series or (_in_run(name, path) if has_named_runs else name))

@@ -15,11 +15,12 @@ from markupsafe import Markup
 
 from encoder_probe.console import show
 from encoder_probe.experiments import part
+from encoder_probe.experiments.encoder_base.provenance import is_earlier_point
 from encoder_probe.report.commands import command_line
 from encoder_probe.report.exports import export_figure, export_table, write
 from encoder_probe.stage.experiment import Experiment
 from encoder_probe.store.atomic import read_json
-from encoder_probe.store.cubes import open_cube
+from encoder_probe.store.cubes import open_cube, provenance_by_encoder
 from encoder_probe.wording import count
 
 KEPT = ".views"  # in the report's folder
@@ -93,6 +94,11 @@ def _build(experiment: Experiment, folder: Path, key: str) -> View:
         },
     }
     commands = [command_line({"stage": study.stage, **each, "out": "outputs/again"}) for each in section.commands]
+    commands += [
+        f"# {label}: its file has since been overwritten with a later step."
+        for label, row in (provenance_by_encoder(cube) if "series" in cube else {}).items()
+        if is_earlier_point(label, row)
+    ]
     names = zip(rows, cube["encoder_name"].values if "encoder_name" in cube else rows, strict=True)
     commands += [
         f"# From Python: probe(YOUR_MODULE, stage={study.stage!r}, label={label!r}), with this protocol."

@@ -106,6 +106,12 @@ def _import_for_collecting(experiments: Sequence[Experiment]) -> None:
     srgb_to_cam16ucs([0.5, 0.5, 0.5])  # which imports colour-science
 
 
+def _conclude(experiments: Sequence[Experiment], tasks: Sequence[Task]) -> None:
+    for experiment in {each.study: each for each in experiments}.values():
+        own = (task for task in tasks if task.experiment.study == experiment.study)
+        experiment.conclude(is_finished=all(task.status().state == "done" for task in own))
+
+
 def run_sweep(
     variants: Sequence[StageSettings],
     launcher: Launcher | None,
@@ -129,6 +135,7 @@ def run_sweep(
         queued = [task for task in left if not task.experiment.is_light(task.model)]
         _run_light([task for task in left if task not in queued])
     if plan_only:
+        _conclude(experiments, left)
         say(str(variants[0].out / "logs"))
         numbering.save()
         for task in queued:
@@ -142,6 +149,7 @@ def run_sweep(
     else:
         LocalPool(queued).run(partial(_import_for_collecting, studies))
     finish_all()
+    _conclude(experiments, left)
     done = [task for task in left if task.status().state == "done"]
     kept = [record for task in done if (record := task.record.read()).get("state") == "failed"]
     for record in kept:

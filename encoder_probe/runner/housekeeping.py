@@ -10,19 +10,15 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.experiments import experiments_in, open_experiment
 from encoder_probe.experiments.encoder_base.provenance import is_same_model
 from encoder_probe.runner.collecting import store_cube
+from encoder_probe.runner.row_names import Name, find_rows, labels_in
 from encoder_probe.stage.experiment import Experiment
-from encoder_probe.store.changes import changing, complete_change, working_copy
-from encoder_probe.store.cubes import column, open_cube, write_cube
+from encoder_probe.store.changes import changing, complete_change, copy_new, working_copy
+from encoder_probe.store.cubes import open_cube, relabel_rows
 from encoder_probe.store.ownership import check_report, check_writable, holds_something, not_ours
 from encoder_probe.store.records import Record, recorded_labels
 from encoder_probe.store.scratch import remove
-
-
-def labels_in(experiment: Experiment) -> list[str]:
-    """Every row that it has a trace of."""
-    study = experiment.study
-    in_cube = open_cube(study.cube)[experiment.row].values if study.cube.exists() else ()
-    return list(dict.fromkeys([*in_cube, *recorded_labels(study, hidden=True)]))
+from encoder_probe.store.study import new_removed_folder
+from encoder_probe.wording import some_of
 
 
 def _own_files(experiments: Sequence[Experiment]) -> list[str]:
@@ -36,55 +32,83 @@ def _restored(copy: Path) -> list[Experiment]:
     return experiments
 
 
-@contextmanager
-def _editing(out: Path) -> Iterator[Path]:
-    """Gives a copy of the study, whose state it takes at the end."""
-    complete_change(out)
-    check_writable(out)
-    check_report(out / "report")
-    experiments = experiments_in(out)
-    for experiment in experiments:
+def _refuse_while_running(out: Path) -> None:
+    for experiment in experiments_in(out):
         experiment.study.check_writable()
         for label in recorded_labels(experiment.study):
             if (status := Record(experiment.study, label).status()).state == "running":
                 raise ProbeError(f"{label} is running in {out} ({status.detail}). Wait for it, or stop it.")
-    with changing(out, _own_files(experiments)) as copy:
-        _restored(copy)
-        yield copy
 
 
-def _relabel_cube(experiment: Experiment, labels: dict[str, str | None]) -> None:
-    """Collecting goes by the cube's rows, and would bring back the old ones. None removes a row."""
-    study = experiment.study
+@contextmanager
+def _editing(out: Path) -> Iterator[Path]:
+    """Give a copy of the study, whose state it takes at the end."""
+    check_writable(out, out / "parts")
+    check_report(out / "report")
+    with changing(out, lambda: _own_files(experiments_in(out))) as copy:
+        _refuse_while_running(out)
+        try:
+            _restored(copy)
+            yield copy
+        except ProbeError as error:
+            raise ProbeError(str(error).replace(str(copy), str(out))) from error
+
+
+def _set_aside(experiment: Experiment, labels: Sequence[str], kept: Path) -> None:
+    """Copy rows into a study of their own, which can be merged back. It shares the questions, which are large."""
+    study, target = experiment.study, open_experiment(kept, experiment.study.stage)
+    target.study.pin_like(study)
+    for name in experiment.own_files():
+        if name.endswith("-questions") and not (kept / name).is_symlink():
+            (kept / name).symlink_to(Path("..", "..", name))
+    if experiment.row == "encoder":
+        target.merge_shared(experiment)
+    for label in labels:
+        target.take_row(experiment, label, label)
     if study.cube.exists():
-        cube = open_cube(study.cube)
-        new = [labels.get(label, label) for label in cube[experiment.row].values]
-        cube = cube.isel({experiment.row: [label is not None for label in new]}).drop_encoding()
-        remove(study.cube)
-        if any(new):
-            write_cube(cube.assign_coords({experiment.row: column(list(filter(None, new)))}), study.cube)
-    store_cube(experiment)
+        copy_new(study.cube, target.study.cube)
+        others = set(labels_in(experiment)) - {row for label in labels for row in experiment.rows_of(label)}
+        relabel_rows(target.study.cube, experiment.row, dict.fromkeys(others))
 
 
-def remove_rows(out: Path, labels: Sequence[str]) -> None:
+def remove_rows(out: Path, names: Sequence[Name]) -> tuple[list[str], Path]:
+    """Returns a line for each row that went from a stage, and the study that now has them."""
     with _editing(out) as copy:
-        for experiment in experiments_in(copy):
-            if own := [label for label in labels_in(experiment) if label in labels]:
-                for label in own:
-                    experiment.drop_row(label)
-                _relabel_cube(experiment, dict.fromkeys(row for label in own for row in experiment.rows_of(label)))
+        experiments, gone, lines = experiments_in(copy), [], []
+        named = {(name.key, label) for name in names for label in find_rows(experiments, name, out)}
+        for experiment in experiments:
+            if own := [label for label in labels_in(experiment) if (experiment.model_key, label) in named]:
+                gone.append((experiment, own))
+                lines += [f"{label} from {experiment.study.stage} ({experiment.describe_row(label)})" for label in own]
+        kept = new_removed_folder(out).relative_to(out)
+        for experiment, own in gone:
+            _set_aside(experiment, own, copy / kept)
+            rows = [row for label in own for row in experiment.rows_of(label)]
+            relabel_rows(experiment.study.cube, experiment.row, dict.fromkeys(rows))
+            for label in own:
+                experiment.drop_row(label)
+            store_cube(experiment)
+    return lines, out / kept
 
 
-def rename_row(out: Path, label: str, new_label: str) -> None:
+def rename_row(out: Path, name: Name, new_label: str) -> str:
+    """Returns the row's old label."""
     with _editing(out) as copy:
-        for experiment in experiments_in(copy):
+        experiments = [each for each in experiments_in(copy) if each.model_key == name.key]
+        label, *others = find_rows(experiments, name, out)
+        if others:
+            raise ProbeError(f"stage=rename takes one row, and this names {some_of([label, *others])}.")
+        for experiment in experiments:
             labels = labels_in(experiment)
             if new_label in labels:
                 raise ProbeError(f"{out} has a row {new_label} already. Choose another label, or remove that row.")
             if label in labels:
                 experiment.take_row(experiment, label, new_label)
                 experiment.drop_row(label)
-                _relabel_cube(experiment, dict(zip(*map(experiment.rows_of, (label, new_label)), strict=True)))
+                renamed = dict(zip(experiment.rows_of(label), experiment.rows_of(new_label), strict=True))
+                relabel_rows(experiment.study.cube, experiment.row, renamed)
+                store_cube(experiment)
+    return label
 
 
 def _check_one_model_a_label(own: Sequence[Experiment], others: Sequence[Experiment]) -> None:
@@ -129,6 +153,6 @@ def merge_studies(sources: Sequence[Path], out: Path) -> None:
                 for each in others:
                     _merge_stage(each, open_experiment(copy, each.study.stage))
             except ProbeError as error:
-                cause = str(error).replace(str(copy), str(out)).replace(str(theirs), str(source))
+                cause = str(error).replace(str(theirs), str(source))
                 raise ProbeError(f"Nothing was merged, because of {source}. {cause}") from error
             remove(theirs)

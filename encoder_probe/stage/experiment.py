@@ -135,6 +135,21 @@ class Experiment(ABC):
         """Of an encoder's results and checkpoints under this label."""
         return []
 
+    def model_of(self, label: str) -> ModelSpec | None:
+        """Tell which model a row is of, if anything of it has been measured."""
+        return None
+
+    def copy_result(self, label: str, new_label: str) -> bool:
+        """Copy what is finished of an encoder's row, as a row that is done. False where nothing is."""
+        return False
+
+    def describe_row(self, label: str) -> str:
+        """Say what the study keeps of a row, for the user who removes it."""
+        return "results" if self.has_work(label) else "no results"
+
+    def conclude(self, *, is_finished: bool) -> None:  # noqa: B027
+        """Write what the command asked for besides the cube, once its tasks have ended."""
+
     def files(self, label: str) -> list[Path]:
         """All that the study keeps of this row, outside the cube."""
         return [path for path in self.study.parts.glob(f"{slug(label)}.*") if path.suffix != ".lock"]

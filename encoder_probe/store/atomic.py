@@ -54,7 +54,7 @@ def _exchange(first: Path, second: Path) -> bool:
     return renameat2 is not None and renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0
 
 
-def _move_in(scratch: Path, path: Path) -> bool:
+def move_in(scratch: Path, path: Path) -> bool:
     """False where `path` is a folder with something in it."""
     try:
         scratch.rename(path)
@@ -77,7 +77,7 @@ def replacing_folder(path: Path, *, keep_existing: bool = False) -> Iterator[Pat
     scratch.mkdir()
     try:
         yield scratch
-        while not (_move_in(scratch, path) or keep_existing or _exchange(scratch, path)):
+        while not (move_in(scratch, path) or keep_existing or _exchange(scratch, path)):
             earlier.append(scratch_name(path))
             with suppress(FileNotFoundError):  # another writer has moved it
                 path.rename(earlier[-1])

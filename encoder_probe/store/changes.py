@@ -5,14 +5,16 @@ It is made on a copy. One rename then commits it, and whoever finds it committed
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from encoder_probe.store.atomic import read_json, replacing, replacing_folder, write_json
+from encoder_probe.errors import ProbeError
+from encoder_probe.store.atomic import move_in, read_json, replacing, replacing_folder, write_json
+from encoder_probe.store.locks import locked
 from encoder_probe.store.scratch import clear_scratch, remove, scratch_name
 
-_PENDING = Path("parts", "change")
+_PENDING, _LOCK = Path("parts", "change"), Path("parts", "change.lock")
 
 
 def copy_new(source: Path, target: Path) -> None:
@@ -30,16 +32,16 @@ def copy_new(source: Path, target: Path) -> None:
 
 
 def _version(path: Path) -> tuple[int, int]:
-    return path.stat().st_ino, path.stat().st_mtime_ns
+    return path.lstat().st_ino, path.lstat().st_mtime_ns
 
 
 def _pieces(folder: Path) -> dict[str, Path]:
-    """What is replaced as one: a file, or a cube. A link stands for something that does not change."""
+    """List what is replaced as one: a file, a link or a cube."""
     found: dict[str, Path] = {}
     for each in folder.iterdir():
         if each.is_dir() and not each.is_symlink() and each.suffix != ".zarr":
             found |= {f"{each.name}/{name}": path for name, path in _pieces(each).items()}
-        elif not each.is_symlink() and each.suffix != ".lock":
+        elif each.suffix != ".lock":
             found[each.name] = each
     return found
 
@@ -53,40 +55,92 @@ def working_copy(out: Path, names: Sequence[str], copy: Path) -> None:
             copy_new(out / name, copy / name)
 
 
+def _versions(out: Path, names: Sequence[str]) -> dict[Path, tuple[int, int]]:
+    """Note what `working_copy` copies, so that any later write to it shows."""
+    tops = [out / name for name in names if not name.endswith("-questions")]
+    found = {}
+    for path in (*tops, *(each for top in tops for each in top.rglob("*"))):
+        is_scratch = any(part.startswith(".") for part in path.relative_to(out).parts)
+        with suppress(FileNotFoundError):
+            if path.is_file() and not is_scratch and path.suffix != ".lock":
+                found[path] = _version(path)
+    return found
+
+
 @contextmanager
-def changing(out: Path, names: Sequence[str]) -> Iterator[Path]:
-    """Gives a copy of these files and folders of `out`. Its parent is free for other scratch work."""
+def changing(out: Path, own_files: Callable[[], Sequence[str]]) -> Iterator[Path]:
+    """Give a copy of these files and folders of `out`. Its parent is free for other scratch work.
+
+    Changes take turns. One is refused if the study has moved under it, as a sweep or a lack of locks allows.
+    """
+    overtaken = ProbeError(f"Another command wrote to {out} meanwhile, so this one changed nothing. Run it again.")
     (out / _PENDING).parent.mkdir(parents=True, exist_ok=True)
-    clear_scratch((out / _PENDING).parent, _PENDING.name)
-    (scratch := scratch_name(out / _PENDING)).mkdir()
-    try:
-        working_copy(out, names, copy := scratch / "study")
-        before = {name: _version(path) for name, path in _pieces(copy).items()}
-        yield copy
-        after = _pieces(copy)
-        written = [name for name, path in after.items() if _version(path) != before.get(name)]
-        write_json(scratch / "steps.json", {"write": written, "remove": sorted(before.keys() - after.keys())})
-        scratch.rename(out / _PENDING)
-    finally:
-        remove(scratch)
-    complete_change(out)
+    with locked(out / _LOCK):
+        _complete(out)
+        clear_scratch((out / _PENDING).parent, _PENDING.name)
+        copied = _versions(out, names := own_files())
+        (scratch := scratch_name(out / _PENDING)).mkdir()
+        try:
+            working_copy(out, names, copy := scratch / "study")
+            before = {name: _version(path) for name, path in _pieces(copy).items()}
+            yield copy
+            after = _pieces(copy)
+            written = [name for name, path in after.items() if _version(path) != before.get(name)]
+            write_json(scratch / "steps.json", {"write": written, "remove": sorted(before.keys() - after.keys())})
+            if _versions(out, own_files()) != copied or not move_in(scratch, out / _PENDING):
+                raise overtaken
+        except FileNotFoundError:
+            if _versions(out, own_files()) != copied:
+                raise overtaken from None
+            raise
+        finally:
+            remove(scratch)
+        _complete(out)
 
 
-def complete_change(out: Path) -> None:
-    pending = out / _PENDING
-    if not (steps := read_json(pending / "steps.json") if pending.is_dir() else None):
-        return
+def _remove_with_empty_folders(out: Path, name: str) -> None:
+    remove(out / name)
+    with suppress(OSError):
+        for folder in Path(name).parents[:-1]:
+            (out / folder).rmdir()
+
+
+def _carry_out(pending: Path, out: Path, steps: dict[str, list[str]]) -> None:
+    for folder in {(out / name).parent for name in steps["write"]}:
+        folder.mkdir(parents=True, exist_ok=True)
+        clear_scratch(folder)
     # The cubes are swapped last, one right after the other.
     with ExitStack() as cubes:
         for name in steps["write"]:
             source, target = pending / "study" / name, out / name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if source.is_dir():
+            if source.is_symlink():
+                with suppress(FileExistsError):
+                    target.symlink_to(source.readlink())
+            elif source.is_dir():
                 shutil.copytree(source, cubes.enter_context(replacing_folder(target)), dirs_exist_ok=True)
             else:
                 with replacing(target) as file:
                     file.write(source.read_bytes())
     for name in steps["remove"]:
-        remove(out / name)
-    pending.rename(done := scratch_name(pending))
-    remove(done)
+        _remove_with_empty_folders(out, name)
+
+
+def _complete(out: Path) -> None:
+    pending = out / _PENDING
+    if not (steps := read_json(pending / "steps.json")):
+        return
+    try:
+        _carry_out(pending, out, steps)
+        pending.rename(done := scratch_name(pending))
+    except OSError:
+        if pending.exists():  # or else another command, which no lock kept out, has completed it
+            raise
+    else:
+        remove(done)
+
+
+def complete_change(out: Path) -> None:
+    """Carry out a change that was committed and then interrupted."""
+    if (out / _PENDING).is_dir():
+        with locked(out / _LOCK):
+            _complete(out)

@@ -1,7 +1,9 @@
 """Reads and writes zarr cubes."""
 
+import errno
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,10 @@ import xarray as xr
 from numpy.typing import NDArray
 from tenacity import Retrying, stop_after_attempt, wait_random_exponential
 
-from encoder_probe.errors import ProbeError, describe
+from encoder_probe.errors import DamagedCube, ProbeError, describe
 from encoder_probe.store.atomic import replacing_folder
 from encoder_probe.store.result import Result
+from encoder_probe.store.scratch import remove
 from encoder_probe.store.study import FORMAT_VERSION, check_format
 
 # Provenance that is kept as data variables, so that `cube[names]` brings the same coordinates in every release.
@@ -35,7 +38,7 @@ def _read_whole(path: Path, names: Sequence[str] | None) -> xr.Dataset:
             before, cube = identity(), xr.open_zarr(path, chunks=None)
             cube = (cube if names is None else cube[list(names)]).load()
             if identity() != before:
-                raise OSError("other runs keep replacing it")
+                raise OSError(errno.EAGAIN, "other runs keep replacing it")
     return cube
 
 
@@ -44,24 +47,33 @@ def with_plain_text(cube: xr.Dataset) -> xr.Dataset:
     return cube.assign({name: each.astype(object) for name, each in cube.variables.items() if each.dtype.kind == "T"})
 
 
+def _may_pass(error: Exception) -> bool:
+    is_the_systems = isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.ENOTDIR)
+    return is_the_systems or isinstance(error, MemoryError)
+
+
 def open_cube(path: Path, names: Sequence[str] | None = None) -> xr.Dataset:
-    """In memory: the whole cube, or these variables."""
+    """Read the whole cube into memory, or these variables."""
     try:
-        cube = _read_whole(path, names)
+        cube = with_plain_text(_read_whole(path, names))
+        if not all(index.is_unique and "" not in index for index in cube.indexes.values()):
+            raise ValueError("its labels are missing")  # zarr fills in a missing chunk without a word
     except Exception as error:
-        raise ProbeError(f"{path} cannot be read ({describe(error)}). stage=collect builds it again.") from error
+        cause = f"{path} cannot be read ({describe(error)})."
+        if _may_pass(error):
+            raise ProbeError(f"{cause} It is left as it is; try again.") from error
+        raise DamagedCube(f"{cause} stage=collect builds it again.") from error
     check_format(cube.attrs.get("format_version"), path)
-    cube = with_plain_text(cube)
     if names is None and "encoder" in cube.dims and "encoder_name" not in cube:  # from 0.3 or before
         cube = _with_provenance(cube, [Result({}, row).provenance for row in provenance_by_encoder(cube).values()])
     return cube
 
 
-def previous_cube(path: Path) -> xr.Dataset | None:
-    """The cube about to be replaced, if there is a readable one."""
+def previous_cube(path: Path, names: Sequence[str] | None = None) -> xr.Dataset | None:
+    """Read the cube that is about to be replaced, unless it is absent or damaged."""
     try:
-        return open_cube(path) if path.exists() else None
-    except ProbeError:
+        return open_cube(path, names) if path.exists() else None
+    except DamagedCube:
         return None
 
 
@@ -118,3 +130,16 @@ def write_cube(cube: xr.Dataset, path: Path) -> None:
     with replacing_folder(path) as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Consolidated metadata")
         cube.to_zarr(folder, mode="w", zarr_format=3, consolidated=True, encoding=encoding)
+
+
+def relabel_rows(path: Path, row: str, labels: Mapping[str, str | None]) -> None:
+    """Rename rows of a stored cube, or drop them for None. Collecting would bring back a row that stayed in it."""
+    if (cube := previous_cube(path)) is None:
+        return
+    new = [labels.get(label, label) for label in cube[row].values]
+    kept = [label is not None and label not in new[:place] for place, label in enumerate(new)]
+    if any(kept):
+        cube = cube.isel({row: kept}).drop_encoding()
+        write_cube(cube.assign_coords({row: column(list(compress(new, kept)))}), path)
+    else:
+        remove(path)

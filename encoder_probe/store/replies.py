@@ -24,6 +24,11 @@ def failures_file(replies: Path) -> Path:
     return replies.with_suffix(".failures")
 
 
+def bookings_file(replies: Path) -> Path:
+    """Each request, from before it was sent. A reply or a failure settles it."""
+    return replies.with_suffix(".requests")
+
+
 def source_of(line: Line) -> str:
     """The model that was asked. Its row may have another label."""
     return line.get("source") or line["model"]

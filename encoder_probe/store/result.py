@@ -1,5 +1,6 @@
 """One encoder's measurement in one stage, finished or not, and its file."""
 
+import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,13 +49,17 @@ class Result:
 
     @classmethod
     def read(cls, path: Path) -> "Result | None":
-        """None where the file is absent or damaged; zip's checksums find the damage."""
+        """Give None where the file is absent or damaged. A failure to read it is neither, and is raised."""
         try:
-            with path.open("rb") as file, np.load(file) as saved:
+            content = path.read_bytes()
+        except FileNotFoundError:
+            return None
+        try:
+            with np.load(io.BytesIO(content)) as saved:
                 arrays = dict(saved)
             notes = json.loads(str(arrays.pop("notes")))
-        except PermissionError:
+        except MemoryError:
             raise
-        except Exception:  # a damaged zip fails in many ways
+        except Exception:  # zip's checksums find the damage, which fails in many ways
             return None
         return cls(arrays, notes["provenance"])

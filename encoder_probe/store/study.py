@@ -4,10 +4,14 @@ OUT/STAGE.zarr                 the cube, collected from the parts
 OUT/parts/STAGE/settings.json  what all models of the stage share
 OUT/parts/STAGE/stimuli.json   the hash of what they are shown
 OUT/parts/STAGE/MODEL.*        each model's task record, lock, checkpoint and result
+OUT/removed/TIME/              what was taken out of the study then
 """
 
 import re
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +19,7 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.hashing import sha256
 from encoder_probe.store import ownership
 from encoder_probe.store.atomic import read_json, write_json
+from encoder_probe.wording import some_of
 
 FORMAT_VERSION = 1
 
@@ -29,6 +34,12 @@ def check_format(found: object, where: Path) -> None:
 def slug(label: str) -> str:
     """A file name for any label; the hash keeps labels apart that differ only in case or punctuation."""
     return f"{re.sub(r'[^A-Za-z0-9]+', '-', label)[:60].strip('-')}-{sha256(label)[:10]}"
+
+
+def new_removed_folder(out: Path) -> Path:
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    names = (stamp + f"_{number}" * (number > 1) for number in count(1))
+    return next(path for name in names if not (path := out / "removed" / name).exists())
 
 
 def _change(key: str, stored: object, now: object) -> str:
@@ -49,6 +60,14 @@ class Study:
     @property
     def cube(self) -> Path:
         return self.out / f"{self.stage}.zarr"
+
+    @property
+    def cube_lock(self) -> Path:
+        return self.parts / "cube.lock"
+
+    @property
+    def hashes(self) -> Path:
+        return self.out / "parts" / "hashes"
 
     def exists(self) -> bool:
         return self.parts.is_dir() or self.cube.exists()
@@ -122,3 +141,10 @@ class Study:
             )
         if read_json(path) is None:
             write_json(path, digest)
+
+
+def only_in_cube(study: Study, labels: Sequence[str]) -> ProbeError:
+    return ProbeError(
+        f"Only {study.cube} has the scores of {some_of(labels)}, and it cannot be built again with them whole, so it "
+        "is left as it is. Copy the study's missing files in, measure that again, or drop it with stage=remove."
+    )

@@ -34,6 +34,7 @@ class ColorBenchOptions(Settings):
 
 class ColorBenchSettings(VlmSettings):
     experiment = "encoder_probe.experiments.colorbench.experiment:ColorBenchExperiment"
+    usual_mode, usual_detail = "constrained", "high"  # as in the published runs
 
     colorbench: ColorBenchOptions = Field(default_factory=ColorBenchOptions)
 

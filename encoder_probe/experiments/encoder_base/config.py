@@ -1,5 +1,6 @@
 """The settings of every experiment on encoders."""
 
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -31,6 +32,7 @@ class EncoderSettings(EncoderOptions, StageSettings):
     models: Annotated[
         Annotated[Any, AfterValidator(read_model_list)] | None, "a YAML list of encoders with settings of their own"
     ] = None
+    series: Annotated[str | None, "the training run that these checkpoints belong to, which names their curve"] = None
     protocol: SceneSettings = Field(default_factory=SceneSettings)
 
     def named(self, key: str = "encoder") -> tuple[ModelSpec, ...]:
@@ -47,6 +49,7 @@ class EncoderSettings(EncoderOptions, StageSettings):
     def as_given(self) -> list[ModelSpec]:
         """With their patterns of checkpoints as they were written. An entry's settings come before the command's."""
         models = [variant for model in self.encoder or () for variant in self.variants_of(model)]
+        models = [replace(model, series=self.series or "") if model.checkpoint else model for model in models]
         for where, entry in self.models or ():
             try:
                 models += EncoderSettings.parse(
@@ -57,6 +60,8 @@ class EncoderSettings(EncoderOptions, StageSettings):
         return list(labelled(models, self.label))
 
     def why_no_effect(self, key: str) -> str:
+        if key == "series" and not any(model.checkpoint for model in self.as_given()):
+            return "series names a run of checkpoints, so it needs weights=PATH."
         name = key.removeprefix("protocol.")
         return self.protocol.why_unused(name) if name in self.protocol.unused() else ""
 
@@ -80,6 +85,6 @@ class EncoderSettings(EncoderOptions, StageSettings):
 
 
 class EmbedSettings(EncoderSettings):
-    passed_over = ("out", "redo", "report", "checkpoint_seconds", "precision", "metric")
+    passed_over = ("out", "redo", "report", "checkpoint_seconds", "precision", "metric", "series")
 
     stage: str = "embed"

@@ -25,7 +25,7 @@ def _runs(cube: xr.Dataset) -> pd.DataFrame:
     rows = rows[rows.series != ""]
     # Files such as plain-100 and jitter-100 in one folder are of two runs.
     stem = rows.weights.map(lambda weights: read_name(split(weights)[0]).stem).astype(str)
-    stem = stem.where(rows.groupby(["series", stem]).series.transform("size") > 1)
+    stem = stem.where(rows.groupby(["series", stem]).weights.transform("nunique") > 1)
     is_split = stem.groupby(rows.series).transform("nunique") > 1
     rows = rows.assign(series=rows.series.mask(is_split & stem.notna(), rows.series + " (" + stem + ")"))
     counts = rows.groupby("series")[["step", "epoch"]].transform("count")

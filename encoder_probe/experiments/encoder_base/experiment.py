@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from encoder_probe.console import say
 from encoder_probe.errors import ModelChanged, ProbeError
 from encoder_probe.experiments import part, settings_class
-from encoder_probe.experiments.encoder_base import redo
+from encoder_probe.experiments.encoder_base import moving_on, redo
 from encoder_probe.experiments.encoder_base.config import EncoderSettings
 from encoder_probe.experiments.encoder_base.examples import PICTURES, keep_example
 from encoder_probe.experiments.encoder_base.provenance import (
-    is_later,
+    is_earlier_point,
     is_same_model,
     own_settings,
     place_in_training,
@@ -26,7 +26,7 @@ from encoder_probe.stage.monitor import Monitor
 from encoder_probe.store.changes import copy_new
 from encoder_probe.store.records import Record, recorded_labels
 from encoder_probe.store.result import CHECKPOINT, REDO, RESULT, Result, array_hash
-from encoder_probe.store.study import Study
+from encoder_probe.store.study import Study, only_in_cube
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,10 +35,6 @@ if TYPE_CHECKING:
 
 _WAYS_OUT = "Add redo=true to measure it again, or choose another out."
 _WEIGHTS_ONLY = "already measured, with the same weights. If its code has changed since, add redo=true."
-
-
-def _finished(study: Study, label: str) -> Result | None:
-    return None if study.file(label, REDO).exists() else Result.read(study.file(label, RESULT))
 
 
 def _serves(stored: Mapping[str, Any], precision: str) -> bool:
@@ -52,6 +48,7 @@ class EncoderExperiment(Experiment):
 
     settings: EncoderSettings
     model_key = row = "encoder"
+    part_of: Study | None = None  # the robustness study that this is a variant of
 
     def _row_settings(self, provenance: Mapping[str, Any]) -> dict[str, Any]:
         """One that the row lacks takes its default. A cube has filled those in with "" or NaN."""
@@ -72,15 +69,23 @@ class EncoderExperiment(Experiment):
         self.restore()
         if self.settings.redo:
             redo.mark_all([(self.study, model) for model in self.models], self.settings)
+        for model in self.models:
+            self.withdraw_redo(model)
         for model in self.models if self.settings.precision not in PLAIN else ():
             earlier, finished = self._stored_work(model)
             if earlier and finished and (precision := earlier.provenance["precision"]) in PLAIN:
                 why = f"was measured in {precision}, which can put large errors into small distances"
                 say(f"{model.label} {why}. Add redo=true to measure it in centred arithmetic.", error=True)
 
+    def withdraw_redo(self, model: ModelSpec) -> None:
+        """Forget a redo that was for another model or other settings, where the stored result suits these."""
+        if self.has_finished(model):
+            redo.clear(self.study, model)
+
     def _stored_work(self, model: ModelSpec) -> tuple[Result | None, bool]:
         """The result or checkpoint that suits these settings, and whether it is finished."""
-        finished = _finished(self.study, model.label)
+        is_redone = redo.is_pending(self.study, model, self.settings)
+        finished = None if is_redone else Result.read(self.study.file(model.label, RESULT))
         earlier = finished or Result.read(self.study.file(model.label, CHECKPOINT))
         if earlier and (conflict := self._conflict(model, earlier.provenance)):
             if self.settings.redo:
@@ -130,23 +135,35 @@ class EncoderExperiment(Experiment):
             return ProbeError(f"{self.study.out} has another model as {model.label}. Give a new label, or redo=True.")
         return ModelChanged(f"Its weights or code have changed since {self.study.out} measured it. {_WAYS_OUT}")
 
+    def _check_redo(self, model: ModelSpec, measurement: "Measurement") -> None:
+        """Refuse, without `redo`, a model that is neither the stored one nor the one that a redo has begun on."""
+        stored = Result.read(self.study.file(model.label, RESULT))
+        is_another = stored is not None and measurement.same_model_as(stored) is False
+        if stored and is_another and not redo.has_loaded(self.study, model, measurement.provenance):
+            raise self._refusal(model, stored, measurement.provenance)
+
     def _complete(self, model: ModelSpec, measurement: "Measurement", monitor: Monitor) -> None:
+        now = measurement.provenance
+        if model.checkpoint:
+            whole = self.part_of or self.study
+            label = model.with_readout("").label if self.part_of else model.label
+            moving_on.follow(whole, label, now, monitor, may_move=bool(model.pattern), is_redo=self.settings.redo)
         earlier, finished = self._stored_work(model)
         same = earlier is not None and measurement.same_model_as(earlier)
-        if earlier and same is False and model.pattern and is_later(measurement.provenance, earlier.provenance):
-            monitor.note("training has replaced this file with a later one, so it is measured again")
-            redo.mark(self.study, model)
-            earlier = None
-        elif not self.settings.redo:
+        is_pending = redo.is_pending(self.study, model, self.settings)
+        if not self.settings.redo:
             if earlier and same is False:
-                raise self._refusal(model, earlier, measurement.provenance)
-        elif self.settings.array_task is not None or not same:  # else `prepare` has marked it, or this redo has done it
-            redo.mark(self.study, model)
+                raise self._refusal(model, earlier, now)
+            if is_pending:
+                self._check_redo(model, measurement)
+        elif is_pending or self.settings.array_task is not None or not same:  # or else this redo has done it
+            redo.note_loaded(self.study, model, self.settings, now)
             earlier, finished = self._stored_work(model)
         if earlier and finished:
             monitor.note("already measured, and the same model" if same else _WEIGHTS_ONLY)
+            redo.clear(self.study, model)
             news = {"fingerprint": earlier.provenance.get("fingerprint") or measurement.provenance["fingerprint"]}
-            news |= {"series": model.series} if model.pattern else {}
+            news |= {"series": model.series} if model.pattern or self.settings.series else {}
             if not same or news.items() <= earlier.provenance.items():
                 return
             result = Result(earlier.arrays, earlier.provenance | news)
@@ -158,8 +175,7 @@ class EncoderExperiment(Experiment):
             if verdict := result.provenance["precision_guard"]:
                 monitor.note(verdict)
         result.save(self.study.file(model.label, RESULT))
-        for suffix in (REDO, CHECKPOINT):
-            self.study.file(model.label, suffix).unlink(missing_ok=True)
+        redo.clear(self.study, model)
 
     def _measure(self, model: ModelSpec, measurement: "Measurement", monitor: Monitor) -> Result:
         share = 0.0
@@ -179,39 +195,25 @@ class EncoderExperiment(Experiment):
         return measurement.result()
 
     def has_result(self, label: str) -> bool:
-        return _finished(self.study, label) is not None
-
-    def _restore_from_cube(self) -> list[str]:
-        """Writes back every result that the cube has and the parts have lost. Returns the cube's encoders.
-
-        Its arrays then have the names and shapes of the cube's variables, which `build_cube` must accept.
-        """
-        from encoder_probe.store.cubes import previous_cube, provenance_by_encoder
-
-        cube = previous_cube(self.study.cube)
-        if cube is None or self.study.defaults | cube.attrs["protocol"] != self.study.settings():
-            return []
-        for label, provenance in provenance_by_encoder(cube).items():
-            if Result.read(self.study.file(label, RESULT)) is None:
-                row = {name: each.sel(encoder=label).values for name, each in cube.items() if "encoder" in each.dims}
-                arrays = {str(name): each.astype(str) if each.dtype == object else each for name, each in row.items()}
-                Result(arrays, provenance).save(self.study.file(label, RESULT))
-            if not Record(self.study, label).state:
-                Record(self.study, label).update(state="ended")
-        return list(cube.encoder.values)
+        return not self.study.file(label, REDO).exists() and Result.read(self.study.file(label, RESULT)) is not None
 
     def collect(self) -> "xr.Dataset | None":
+        from encoder_probe.experiments.encoder_base.restoring import restore_results
         from encoder_probe.store.cubes import stable_order
 
-        previous, labels = self._restore_from_cube(), recorded_labels(self.study)
+        previous, labels = restore_results(self.study), recorded_labels(self.study)
         found = {label: result for label in labels if (result := Result.read(self.study.file(label, RESULT)))}
+        if lost := [label for label in previous if label not in found]:
+            raise only_in_cube(self.study, lost)
         in_order = sorted(found, key=lambda label: place_in_training(label, found[label].provenance))
         found = {label: found[label] for label in stable_order(previous, in_order)}
         return part(self.study.stage, "cube").build_cube(self.study, found) if found else None
 
     def restore(self) -> None:
         if self.study.cube.exists():
-            self._restore_from_cube()
+            from encoder_probe.experiments.encoder_base.restoring import restore_results
+
+            restore_results(self.study)
 
     def provenance(self, label: str) -> list[dict[str, Any]]:
         work = Result.read(self.study.file(label, RESULT)) or Result.read(self.study.file(label, CHECKPOINT))
@@ -222,6 +224,15 @@ class EncoderExperiment(Experiment):
         for path in (self.study.file(new_label, suffix) for suffix in (RESULT, CHECKPOINT)):
             if (work := Result.read(path)) and "encoder_name" not in work.provenance:  # before 0.4, the label was it
                 Result(work.arrays, work.provenance | {"encoder_name": label}).save(path)
+
+    def model_of(self, label: str) -> ModelSpec | None:
+        return next((spec_of(label, row) for row in self.provenance(label)), None)
+
+    def copy_result(self, label: str, new_label: str) -> bool:
+        if result := Result.read(self.study.file(label, RESULT)):
+            result.save(self.study.file(new_label, RESULT))
+            Record(self.study, new_label).update(state="ended")
+        return result is not None
 
     def merge_row(self, source: Self, label: str) -> None:
         for own, other in product(self.provenance(label), source.provenance(label)):
@@ -244,7 +255,7 @@ class EncoderExperiment(Experiment):
 
         groups: dict[str, dict[str, Any]] = {}
         for label, row in provenance_by_encoder(cube).items():
-            if (model := spec_of(label, row)).backend == "module":  # it has no name on the command line
+            if (model := spec_of(label, row)).backend == "module" or is_earlier_point(label, row):
                 continue
             guarded = row["precision_guard"] and row["precision"] not in PLAIN
             run = self._row_settings(row) | {"precision": row["precision_setting" if guarded else "precision"]}

@@ -7,7 +7,7 @@ from math import inf, nan
 from typing import Any
 
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models import fingerprint
+from encoder_probe.models import checkpoint_paths, fingerprint
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import READOUTS
 
@@ -29,6 +29,8 @@ def own_settings(label: str, row: Row) -> dict[str, Any]:
     model = spec_of(label, row)
     own = {"weights": model.weights, "readout": model.readout, "metric": model.metric, "label": model.given_label}
     is_given = model.backend in registry.OPEN_SIZES or row.get("input_size_setting") == row["input_size"]
+    if model.checkpoint and row.get("series") != checkpoint_paths.series_alone(model):
+        own["series"] = row.get("series", "")
     own["input_size"] = row["input_size"] if is_given else ""
     return {key: value for key, value in own.items() if value}
 
@@ -44,6 +46,15 @@ def is_same_model(first: Row, second: Row) -> bool:
 
 def is_later(row: Row, other: Row) -> bool:
     return any(row.get(key, nan) > other.get(key, nan) for key in ("step", "epoch"))
+
+
+def at_its_step(row: Row) -> str:
+    """Make the ending of the label of a row whose file has since been overwritten."""
+    return next((f" ({key} {row[key]:.0f})" for key in ("step", "epoch") if row.get(key, nan) >= 0), "")
+
+
+def is_earlier_point(label: str, row: Row) -> bool:
+    return bool(ending := at_its_step(row)) and label.endswith(ending)
 
 
 def place_in_training(label: str, row: Row) -> tuple[Any, ...]:

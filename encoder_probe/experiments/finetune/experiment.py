@@ -8,9 +8,12 @@ from encoder_probe.experiments.finetune.config import FinetuneSettings
 from encoder_probe.experiments.plates.asking import PlateQuestionExperiment
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.hf_folders import training_notes
-from encoder_probe.models.vlm import hf_files, hf_model
+from encoder_probe.models.vlm import hf_files
+from encoder_probe.models.vlm.asker import Asker
 from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question
+from encoder_probe.store.ownership import holds_something
+from encoder_probe.store.replies import replies_file
 from encoder_probe.store.study import Study, slug
 
 TUNED = " + LoRA"  # follows the base model's label in the cube
@@ -60,16 +63,19 @@ class FinetuneExperiment(PlateQuestionExperiment):
     def run(self, model: ModelSpec, monitor: Monitor) -> None:
         super().run(model, monitor)
         adapter = adapter_folder(self.study, model.label)
-        if not adapter.exists():
+        if not holds_something(adapter):
             self._train(model, adapter, monitor)
         tuned = ModelSpec(model.source + TUNED, "hf", str(adapter), given_label=model.label + TUNED)
-        self.asker(tuned).ask(self.questions(), monitor.progress)
+        path = replies_file(self.study, tuned.label)
+        as_the_base = self.asker(model).options  # in the same arithmetic
+        Asker(tuned, as_the_base, path, hashes=self.study.hashes).ask(self.questions(), monitor.progress)
 
     def _train(self, model: ModelSpec, adapter: Path, monitor: Monitor) -> None:
         from encoder_probe.training.trainer import Trainer
 
-        chat, recipe = hf_model.load(model.name, self.settings, model.weights), self.settings.finetune
-        self.asker(model).check_identity(revision=chat.revision, precision=chat.precision)
+        asker, recipe = self.asker(model), self.settings.finetune
+        chat = asker.load(needs_images=True)
+        asker.check_identity(**chat.identity)
         trainer = Trainer(chat, self._training(), recipe)
         monitor.note(f"training for {trainer.steps} steps")
         checkpoint = self.study.file(model.label, CHECKPOINT)
@@ -86,7 +92,10 @@ class FinetuneExperiment(PlateQuestionExperiment):
         return [*super().own_files(), "adapters"]
 
     def files(self, label: str) -> list[Path]:
-        return super().files(label) + list(filter(Path.exists, [adapter_folder(self.study, label)]))
+        return super().files(label) + list(filter(holds_something, [adapter_folder(self.study, label)]))
+
+    def describe_row(self, label: str) -> str:
+        return super().describe_row(label) + " and its adapter" * holds_something(adapter_folder(self.study, label))
 
     def describe_model(self, label: str) -> dict[str, Any]:
         base = label.removesuffix(TUNED) if label.endswith(TUNED) else ""

@@ -1,5 +1,6 @@
 """The settings of `stage=plates`, and those that `stage=finetune` shares with it."""
 
+import os
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -7,7 +8,15 @@ from pydantic import BeforeValidator, Field, model_validator
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.vlm_base.config import VlmSettings
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models.vlm.options import AskOptions, GenerationOptions, ServerOptions, parse_vlm
+from encoder_probe.models.vlm.options import (
+    OPENAI_KEY,
+    OPENAI_URL,
+    AskOptions,
+    GenerationOptions,
+    KeyVariable,
+    ServerOptions,
+    parse_vlm,
+)
 from encoder_probe.settings import Many, Seed, Settings, UserPath, choice, whole
 from encoder_probe.stimuli.plates.vocabulary import COUNTS, DEFAULT_SIZE
 
@@ -35,6 +44,7 @@ class PlateOptions(Settings):
 
 
 class JudgeOptions(ServerOptions):
+    key_env: Annotated[KeyVariable, "the variable with the key for judge.base_url, which otherwise gets none"] = None
     model: Annotated[
         ModelSpec | None,
         BeforeValidator(lambda text: parse_vlm(text, "judge.model") if text else None),
@@ -51,7 +61,7 @@ class PlateQuestionSettings(VlmSettings):
 
     @model_validator(mode="after")
     def _check_mode(self) -> Self:
-        if self.generation.mode != "text":
+        if self.generation.mode not in ("auto", "text"):
             raise ProbeError(
                 f"The plates are named in free text, so generation.mode={self.generation.mode} is not for them."
             )
@@ -74,15 +84,30 @@ class PlatesSettings(PlateQuestionSettings):
     def shared(self) -> dict[str, Any]:
         return self.plates.plate_set
 
+    @model_validator(mode="after")
+    def _check_judges_key(self) -> Self:
+        if not self.judge.base_url and self.judge.key_env not in (None, self.api.key_env):
+            raise ProbeError("judge.key_env needs judge.base_url, the server that this key is for.")
+        return self
+
     def selection(self) -> dict[str, Any]:
         if not (judge := self.judge.model):
             return super().selection()
         url = self.judging(judge).affecting(judge).get("api.base_url")
         return super().selection() | {"judge.model": judge.label, "judge.base_url": url}
 
+    def _judges_key(self) -> str | None:
+        """Name the variable whose key was given for the judge's server, if one was."""
+        url = self.judge.base_url
+        if self.judge.key_env or url in (None, self.api.base_url):
+            return self.judge.key_env or self.api.key_env
+        is_for_openai = self.api.key_env != OPENAI_KEY and not os.environ.get("OPENAI_BASE_URL")
+        return OPENAI_KEY if url == OPENAI_URL and is_for_openai else None
+
     def judging(self, judge: ModelSpec) -> AskOptions:
-        """The judge has its own prices, and its own server and key if it has a base_url. It shares the rest."""
-        own = self.judge.model_dump(exclude={"model"} if self.judge.base_url else {"model", "base_url", "key_env"})
+        """The judge has its own prices, and may have its own server. It shares the rest."""
+        own = self.judge.model_dump(exclude={"model"}) | {"key_env": self._judges_key()}
+        own |= {"base_url": self.judge.base_url or self.api.base_url, "extra_body": {}, "detail": "auto"}
         generation = _JudgeGeneration(temperature=0, max_tokens=_LOCAL_JUDGE_TOKENS if judge.backend == "hf" else None)
-        api = self.api.model_copy(update=own | {"extra_body": {}})
+        api = self.api.model_copy(update=own)
         return self.model_copy(update={"api": api, "generation": generation, "processor": {}, "precision": "auto"})

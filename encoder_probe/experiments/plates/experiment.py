@@ -1,5 +1,6 @@
 """`stage=plates`: the questions, with an LLM judge, people's ratings and other benchmarks beside the grades."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from encoder_probe.experiments.plates import llm_judge
 from encoder_probe.experiments.plates.asking import PlateQuestionExperiment
 from encoder_probe.experiments.plates.config import PlatesSettings
 from encoder_probe.experiments.plates.meteor import uses_synonyms
+from encoder_probe.experiments.vlm_base.reply_experiment import account_settings
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.hf_folders import training_notes
 from encoder_probe.models.vlm.asker import Asker, unanswered
@@ -17,7 +19,7 @@ from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question
 from encoder_probe.store.atomic import read_json, write_json
 from encoder_probe.store.changes import copy_new
-from encoder_probe.store.replies import Line, read_replies, source_of
+from encoder_probe.store.replies import Line, read_lines, read_replies, source_of
 from encoder_probe.store.study import Study, slug
 
 
@@ -32,8 +34,11 @@ class PlatesExperiment(PlateQuestionExperiment):
     def check(self) -> None:
         super().check()
         self.study.check_free(benchmarks_file(self.study).name)
-        if (self.settings.plates.sheet or self.settings.plates.ratings) and not self.questions_folder().exists():
+        own = self.settings.plates
+        if (own.ratings or (own.sheet and not self.models)) and not self.questions_folder().exists():
             raise ProbeError(f"{self.study.out} has no replies to rate. Ask a model first.")
+        if own.sheet and own.sheet.exists() and self.settings.array_task is None:
+            raise ProbeError(f"{own.sheet} exists and may hold ratings. Name another file in plates.sheet.")
 
     def prepare(self) -> None:
         from encoder_probe.experiments.plates import ratings
@@ -48,13 +53,19 @@ class PlatesExperiment(PlateQuestionExperiment):
                 raise ProbeError(f"{own.benchmarks} needs a column for each benchmark, and one row for each model.")
             write_json(benchmarks_file(self.study), table.to_dict("list"))
         super().prepare()
-        if own.sheet or own.ratings:
-            questions = self.read_questions()
-            known = ratings.sheet(self.study, questions, with_unscored=True)  # a sheet from before 0.6 has them all
-            ratings.import_ratings(self.study, own.ratings or (), set(known["item"]))
-            if own.sheet:
-                ratings.write_sheet(ratings.sheet(self.study, questions), own.sheet)
-                say(f"Rating sheet: {own.sheet}", error=True)
+        if own.ratings:
+            # A sheet from before 0.6 has the unscored replies too.
+            known = ratings.sheet(self.study, self.read_questions(), with_unscored=True)
+            ratings.import_ratings(self.study, own.ratings, set(known["item"]))
+
+    def conclude(self, *, is_finished: bool) -> None:
+        from encoder_probe.experiments.plates import ratings
+
+        if (path := self.settings.plates.sheet) and is_finished:
+            ratings.write_sheet(ratings.sheet(self.study, self.read_questions()), path)
+            say(f"Rating sheet: {path}", error=True)
+        elif path:
+            say(f"{path} is not written yet. The same command writes it once every model has answered.", error=True)
 
     def trained_groups(self, model: ModelSpec) -> list[str]:
         seed, groups = self.settings.plates.seed, set[str]()
@@ -80,17 +91,29 @@ class PlatesExperiment(PlateQuestionExperiment):
     def run(self, model: ModelSpec, monitor: Monitor) -> None:
         super().run(model, monitor)
         if judge := self.settings.judge.model:
-            asker = Asker(
-                judge, self.settings.judging(judge), llm_judge.verdicts_file(self.study, model.label, judge.label)
-            )
+            path = llm_judge.verdicts_file(self.study, model.label, judge.label)
+            asker = Asker(judge, self.settings.judging(judge), path, hashes=self.study.hashes)
             asker.ask(self._unjudged(model.label, judge.label), monitor.progress)
 
     def _verdicts(self, model: str) -> dict[str, Line]:
-        """Of the judge that the latest command named, or else of the one that judged last."""
-        if named := self._wanted(model)["selection"].get("judge.model"):
-            return read_replies(llm_judge.verdicts_file(self.study, model, named))
-        earlier = list(llm_judge.verdicts_file(self.study, model, "").parent.glob(f"{slug(model)}.by.*.jsonl"))
-        return read_replies(max(earlier, key=lambda path: path.stat().st_mtime)) if earlier else {}
+        """Read those of the judge that has judged most of the row. Among equals, it is the one named last."""
+        wanted = self._wanted(model)
+        named = [each.get("judge.model") for each in (*wanted.get("earlier", ()), wanted["selection"])]
+        files = sorted(llm_judge.verdicts_file(self.study, model, "").parent.glob(f"{slug(model)}.by.*.jsonl"))
+        files += [llm_judge.verdicts_file(self.study, model, judge) for judge in named if judge]
+        return max(map(read_replies, reversed(files)), key=len, default={})
+
+    def judge_settings(self, label: str, selection: Mapping[str, Any]) -> dict[str, Any]:
+        if not selection.get("judge.base_url"):
+            return {}
+        verdicts = read_lines(llm_judge.verdicts_file(self.study, label, selection["judge.model"]))
+        return account_settings("judge", verdicts)
+
+    def without_sources(self, label: str) -> Sequence[str]:
+        from encoder_probe.experiments.plates import ratings
+
+        of_judge = () if self._verdicts(label) else ("correct_llm", "judge")
+        return (*of_judge, *(() if (self.study.out / "plates-ratings").exists() else ratings.summarise([])))
 
     def grade(self, model: str, answers: list[tuple[Question, Line]]) -> list[dict[str, Any]]:
         from encoder_probe.experiments.plates import ratings

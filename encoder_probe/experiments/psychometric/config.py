@@ -31,6 +31,8 @@ class PsychometricOptions(Design):
 
 class PsychometricSettings(VlmSettings):
     experiment = "encoder_probe.experiments.psychometric.experiment:PsychometricExperiment"
+    usual_mode = "constrained"
+    allows_half = False  # its rounding is as large as the smallest steps
 
     psychometric: PsychometricOptions = Field(default_factory=PsychometricOptions)
 

@@ -23,15 +23,18 @@ from encoder_probe.experiments.psychometric.tracks import (
     track_name,
     tracks_of,
 )
-from encoder_probe.models.vlm.reading import UNSCORED, mode_of, why_unscored
+from encoder_probe.models.vlm.reading import UNSCORED, mode_of_row, why_unscored
+from encoder_probe.models.vlm.served import served_facts
 from encoder_probe.stimuli.discs.ladders import LINES, UV_UNIT
-from encoder_probe.store.cubes import column
+from encoder_probe.stimuli.discs.trials import SCHEMA
+from encoder_probe.store.cubes import column, stable_order
 from encoder_probe.store.replies import Line
 from encoder_probe.store.result import Arrays
 from encoder_probe.store.selections import Shape
 from encoder_probe.store.study import FORMAT_VERSION
 
 _LEVELS = ("threshold", "threshold_low", "threshold_high", "level", "min_level", "max_level")
+_LOCAL_ONLY = ("mirror_", "trace_")
 _CELL = "chroma hue direction"
 SHAPE = Shape(
     "psychometric",
@@ -130,11 +133,34 @@ def _row(design: Design, row: Row) -> xr.Dataset:
     return xr.Dataset(variables)
 
 
-def build_cube(design: Design, rows: Mapping[str, Row]) -> xr.Dataset:
-    found = [_row(design, row) for row in rows.values()]
+def _facts(row: Row) -> dict[str, str]:
+    lines = list(row.spoken.values())
+    facts = {key: lines[0]["identity"].get(key, "") for key in ("revision", "precision", "tower_precision")}
+    return facts | {"mode": mode_of_row((line, SCHEMA) for line in lines)} | served_facts(lines)
+
+
+def _stored_row(cube: xr.Dataset, label: str) -> xr.Dataset:
+    """Take a row's variables as `_row` gives them."""
+    row = cube[[name for name in cube if "model" in cube[name].dims]].sel(model=label)
+    row = row.drop_vars(list(row.coords))
+    return row.drop_vars([name for name in row if str(name).startswith(_LOCAL_ONLY) and row[name].isnull().all()])
+
+
+def build_cube(design: Design, rows: Mapping[str, Row], previous: xr.Dataset | None = None) -> xr.Dataset:
+    """Keep what `previous` has and the rows' files have lost."""
+    by_label = {label: _row(design, row) for label, row in rows.items()}
+    facts = {label: _facts(row) for label, row in rows.items()}
+    keys, stored = list(next(iter(facts.values()))), () if previous is None else previous.model.values
+    for label in stored:
+        assert previous is not None
+        kept = _stored_row(previous, label)
+        by_label[label] = by_label.get(label, kept).merge(kept, compat="override", join="exact")
+        facts.setdefault(label, {key: previous[key].sel(model=label).item() for key in keys if key in previous.coords})
+    labels = stable_order(stored, by_label)
+    found = [by_label[label] for label in labels]
     # What only some models have is NaN for the others, and so is never a bool.
     for each in found:
-        each.update({name: each[name].astype(float) for name in each if str(name).startswith(("mirror_", "trace_"))})
+        each.update({name: each[name].astype(float) for name in each if str(name).startswith(_LOCAL_ONLY)})
     cube = xr.concat(found, "model", data_vars="all", fill_value=np.nan).transpose(
         "model", "site", ..., missing_dims="ignore"
     )
@@ -143,14 +169,9 @@ def build_cube(design: Design, rows: Mapping[str, Row]) -> xr.Dataset:
         "",
         lambda track: {"min_level": ((), track.ladder.levels[0]), "max_level": ((), track.ladder.levels[-1])},
     )
-    firsts = [min(row.spoken.values(), key=lambda line: line["filtered"]) for row in rows.values()]
     coords = {
-        "model": column(list(rows)),
-        **{
-            key: ("model", column([line["identity"].get(key, "") for line in firsts]))
-            for key in ("revision", "precision")
-        },
-        "mode": ("model", column(list(map(mode_of, firsts)))),
+        "model": column(labels),
+        **{key: ("model", column([facts[label].get(key, "") for label in labels])) for key in keys},
         "chroma": np.array(design.chromas, dtype=float),
         "hue": np.array(design.hues, dtype=float),
         "direction": directions(design),

@@ -104,7 +104,7 @@ class PsychometricExperiment(ReplyExperiment):
         if model.backend != "hf":
             return
         by_options = self.settings.model_copy(update={"generation": GenerationOptions(mode="options")})
-        mirror = Asker(model, by_options, self._file("mirror", model.label))
+        mirror = Asker(model, by_options, self._file("mirror", model.label), hashes=self.study.hashes)
         mirror.load, mirror.first = spoken.load, spoken.first  # one model, whose identity the first reply has
         run_staircases(self.design, MIRROR, mirror, monitor.progress)
         if self.settings.psychometric.trace:
@@ -134,7 +134,7 @@ class PsychometricExperiment(ReplyExperiment):
 
     def collect(self) -> "xr.Dataset | None":
         from encoder_probe.experiments.psychometric.cube import Row, build_cube
-        from encoder_probe.store.cubes import previous_cube, stable_order
+        from encoder_probe.store.cubes import previous_cube
 
         replies = {label: lines for label, lines in all_replies(self.study).items() if not self._left(SPOKEN, label)}
         previous = previous_cube(self.study.cube)
@@ -145,6 +145,13 @@ class PsychometricExperiment(ReplyExperiment):
                 {} if self._untraced(label) else self._trace(label),
                 read_lines(failures_file(replies_file(self.study, label))),
             )
-            for label in stable_order(() if previous is None else previous.model.values, replies)
+            for label in replies
         }
-        return build_cube(self.design, rows) if rows else None
+        return build_cube(self.design, rows, previous) if rows else None
+
+    def warnings(self, cube: "xr.Dataset") -> list[str]:
+        in_half = cube.model.values[cube.precision.isin(["fp16", "bf16"]).values]
+        return super().warnings(cube) + [
+            f"{label} ran in half precision, whose rounding can decide thresholds under about 1 ΔE00. Use fp32."
+            for label in in_half
+        ]

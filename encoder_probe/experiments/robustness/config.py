@@ -1,5 +1,6 @@
 """The settings of `stage=robustness`."""
 
+import math
 from dataclasses import replace
 from itertools import product
 from operator import attrgetter
@@ -19,6 +20,12 @@ MAX_VARIANTS = 256
 # Each variant has its own. The pictures belong to the variants that show them, so that those can be added later.
 _VARIED = {"scene", "lightness", "seed", "image"}
 _GRID = ("protocol.hues", "protocol.chromas", "protocol.lightness")
+
+
+def folder_name(scene: str, lightness: float, seed: int) -> str:
+    """Name a variant's study. `lightness` is NaN for references of the user's own."""
+    level = "" if math.isnan(lightness) else f"-L{float(lightness)!r}".removesuffix(".0")
+    return f"{scene}{level}-seed{seed}"
 
 
 class RobustnessOptions(Settings):

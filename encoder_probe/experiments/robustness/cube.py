@@ -1,6 +1,6 @@
 """The robustness cube: each encoder's IoU in each variant. docs/cubes.md describes its variables."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from encoder_probe.console import say
 from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
 from encoder_probe.experiments.encoder_base.provenance import place_in_training, spec_of
+from encoder_probe.experiments.robustness.config import folder_name
 from encoder_probe.experiments.thresholds.cube import CELL, cell_coordinates, cell_dims, protocol_of
 from encoder_probe.models import fingerprint
 from encoder_probe.models.options import READOUTS
@@ -20,7 +21,7 @@ from encoder_probe.store.cubes import column, encoder_cube, previous_cube, prove
 from encoder_probe.store.records import Record
 from encoder_probe.store.result import Result
 from encoder_probe.store.selections import Shape
-from encoder_probe.store.study import Study
+from encoder_probe.store.study import Study, only_in_cube
 
 CHOICES = ("scene", "lightness", "seed", "readout")
 _BY_VARIANT = {"solver": "", "precision": "", "precision_setting": "", "precision_error": np.nan, "device": ""}
@@ -80,13 +81,21 @@ def _measured(experiment: EncoderExperiment) -> Iterator[_Entry]:
         yield _Entry(spec.with_readout("").label, experiment.study.out.name, choices, row, cells)
 
 
-def _stored(cube: xr.Dataset) -> Iterator[_Entry]:
-    """So that a cube that was copied without its parts loses nothing."""
+def _stored(study: Study, cube: xr.Dataset, measured: Collection[tuple[str, str]]) -> Iterator[_Entry]:
+    """Yield the entries that only the cube has, as when it was copied without its parts."""
+    has_score = cube.miou.notnull() | cube.iou.notnull().any(cell_dims(cube))
     for label, row in provenance_by_encoder(cube).items():
-        for variant in cube.variant.values[cube.miou.sel(encoder=label).notnull().values]:
+        for variant in cube.variant.values[has_score.sel(encoder=label).values]:
+            # A baseline's one entry stands under every readout.
+            if (label, variant.partition("+")[0] if label.startswith("baseline:") else variant) in measured:
+                continue
             one = cube.sel(encoder=label, variant=variant)
             choices, facts = ({key: one[key].item() for key in keys if key in one} for keys in (CHOICES, _BY_VARIANT))
-            yield _Entry(label, variant.removesuffix(f"+{choices['readout']}"), choices, row | facts, _cells(one))
+            folder = folder_name(choices["scene"], choices["lightness"], choices["seed"])
+            entry = _Entry(label, folder, choices, row | facts, _cells(one))
+            if entry.variant != variant or any(np.isnan(each).any() for each in entry.cells.values()):
+                raise only_in_cube(study, [label])
+            yield entry
 
 
 def _of_one_model(study: Study, entries: list[_Entry]) -> list[_Entry]:
@@ -131,7 +140,8 @@ def _variants(entries: list[_Entry]) -> list[_Entry]:
 def build_cube(study: Study, experiments: Iterable[EncoderExperiment]) -> xr.Dataset | None:
     previous = previous_cube(study.cube)
     found: dict[str, dict[str, _Entry]] = {}
-    for entry in (*(_stored(previous) if previous else ()), *(x for each in experiments for x in _measured(each))):
+    measured = {(entry.label, entry.variant): entry for each in experiments for entry in _measured(each)}
+    for entry in (*(_stored(study, previous, measured) if previous else ()), *measured.values()):
         found.setdefault(entry.label, {})[entry.variant] = entry
     if not found:
         return None

@@ -3,6 +3,7 @@
 A task is one encoder in all of them, so it keeps its GPU and its imported libraries.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from encoder_probe.experiments.encoder_base import redo
 from encoder_probe.experiments.encoder_base.examples import PICTURES, keep_example
 from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
 from encoder_probe.experiments.encoder_base.provenance import spec_of
-from encoder_probe.experiments.robustness.config import RobustnessSettings
+from encoder_probe.experiments.robustness.config import RobustnessSettings, folder_name
 from encoder_probe.experiments.thresholds.config import ThresholdSettings
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.stage.experiment import Experiment
@@ -33,8 +34,11 @@ def _thresholds(out: Path) -> EncoderExperiment:
 
 
 def _folder_name(protocol: Protocol) -> str:
-    lightness = "" if protocol.references else f"-L{float(protocol.lightness)!r}".removesuffix(".0")
-    return f"{protocol.scene}{lightness}-seed{protocol.seed}"
+    return folder_name(protocol.scene, math.nan if protocol.references else protocol.lightness, protocol.seed)
+
+
+def _part_label(label: str, provenance: dict[str, Any], readout: str) -> str:
+    return spec_of(label, provenance | {"readout": ""}).with_readout(readout).label
 
 
 def _stem(label: str) -> str:
@@ -52,7 +56,9 @@ class RobustnessExperiment(Experiment):
     def _configured(self, out: Path, protocol: Protocol) -> EncoderExperiment:
         values = {key: getattr(self.settings, key) for key in ThresholdSettings.model_fields}
         values |= {"stage": "thresholds", "out": out, "protocol": protocol}
-        return _thresholds(out).configure(ThresholdSettings.model_construct(**values))
+        experiment = _thresholds(out).configure(ThresholdSettings.model_construct(**values))
+        experiment.part_of = self.study
+        return experiment
 
     def check(self) -> None:
         self.settings.check()
@@ -81,6 +87,7 @@ class RobustnessExperiment(Experiment):
             redo.mark_all(rows, self.settings)
         for model in self.models:
             for each, spec in self._parts(model):
+                each.withdraw_redo(spec)
                 self._reuse(each, spec)
             self.is_done(model)  # a refusal must come before the record changes
             self._record_parts(model)
@@ -88,7 +95,11 @@ class RobustnessExperiment(Experiment):
     def _reuse(self, variant: EncoderExperiment, model: ModelSpec) -> None:
         """Copies what stage=thresholds has measured in this study with the same settings."""
         main = _thresholds(self.study.out)
-        if self.settings.redo or variant.has_result(model.label) or not main.has_result(model.label):
+        if (
+            self.settings.redo
+            or Result.read(variant.study.file(model.label, RESULT))
+            or not main.has_result(model.label)
+        ):
             return
         with suppress(ProbeError):  # another protocol, solver or precision
             main = self._configured(self.study.out, cast(Protocol, variant.settings.protocol))
@@ -164,11 +175,24 @@ class RobustnessExperiment(Experiment):
         super().take_row(source, label, new_label)
         renamed = {}
         for study, own, readout in list(source._rows(label)):
-            renamed[own] = spec_of(new_label, study.provenance(own)[0] | {"readout": ""}).with_readout(readout).label
+            renamed[own] = _part_label(new_label, study.provenance(own)[0], readout)
             _thresholds(self.folder / study.study.out.name).take_row(study, own, renamed[own])
         record = Record(self.study, new_label)
         if parts := record.read().get("parts"):
             record.update(parts=[(name, renamed.get(own, new_label)) for name, own in parts])
+
+    def model_of(self, label: str) -> ModelSpec | None:
+        return next((spec_of(label, row | {"readout": ""}) for row in self.provenance(label)), None)
+
+    def copy_result(self, label: str, new_label: str) -> bool:
+        parts = []
+        for study, own, readout in list(self._rows(label)):
+            if study.copy_result(own, new := _part_label(new_label, study.provenance(own)[0], readout)):
+                parts.append((study.study.out.name, new))
+        if parts:
+            earlier = map(tuple, Record(self.study, new_label).read().get("parts", ()))  # before a kill
+            Record(self.study, new_label).update(state="ended", parts=sorted({*earlier, *parts}))
+        return bool(parts)
 
     def merge_row(self, source: Self, label: str) -> None:
         for study, own, _ in source._rows(label):

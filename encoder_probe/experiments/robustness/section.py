@@ -11,7 +11,7 @@ import xarray as xr
 from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.encoder_base.controls import gain_table, missing_controls
 from encoder_probe.experiments.encoder_base.curves import training_curves
-from encoder_probe.experiments.encoder_base.provenance import own_settings, spec_of
+from encoder_probe.experiments.encoder_base.provenance import is_earlier_point, own_settings, spec_of
 from encoder_probe.experiments.encoder_base.scene_figure import scene_rows, scene_warning
 from encoder_probe.experiments.robustness import analysis
 from encoder_probe.experiments.robustness.cube import CHOICES
@@ -51,7 +51,7 @@ def _commands(cube: xr.Dataset) -> list[dict[str, Any]]:
     encoders = defaultdict(list)
     for label, row in provenance_by_encoder(cube).items():
         model, entries = spec_of(label, row), cube[["solver", "precision_setting"]].sel(encoder=label).to_dataframe()
-        if model.backend == "module":  # it has no name on the command line
+        if model.backend == "module" or is_earlier_point(label, row):
             continue
         own = own_settings(label, row)
         for (solver, precision), variants in entries[entries.solver != ""].groupby(["solver", "precision_setting"]):

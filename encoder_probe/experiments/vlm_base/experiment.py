@@ -1,7 +1,7 @@
 """What the experiments on a fixed set of questions share: selecting, asking, resuming, and grading into a cube."""
 
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,7 +11,8 @@ from encoder_probe.experiments.vlm_base.reply_experiment import ReplyExperiment
 from encoder_probe.hashing import sha256
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.vlm.asker import unanswered
-from encoder_probe.models.vlm.reading import UNSCORED, final_text, mode_of, why_unscored
+from encoder_probe.models.vlm.reading import UNSCORED, final_text, mode_of_row, why_unscored
+from encoder_probe.models.vlm.served import served_facts
 from encoder_probe.stage.monitor import Monitor
 from encoder_probe.stimuli.question import Question, select_evenly
 from encoder_probe.store.atomic import replacing_folder
@@ -90,24 +91,29 @@ class VlmExperiment(ReplyExperiment):
         """Further coordinates along `model`."""
         return {}
 
+    def without_sources(self, label: str) -> Sequence[str]:
+        """List the variables whose files, other than the replies, are gone. The cube's own values then stay."""
+        return ()
+
     def attributes(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, "protocol": self.study.settings()}
 
-    def questions(self, left_out: Collection[str] = ()) -> list[Question]:
+    def questions(self, left_out: Collection[str] = (), *, choices_only: bool = False) -> list[Question]:
         """Select those outside the groups `left_out`. The set is written once, so all models see the same bytes."""
         folder = self.questions_folder()
         with locked(self.questions_lock()):
             if not (folder / "manifest.json").exists():
                 with replacing_folder(folder, keep_existing=True) as scratch:
                     self.write_questions(scratch)
-        if not (selected := self.select(self.read_questions())):
+        if not (selected := [each for each in self.select(self.read_questions()) if each.options or not choices_only]):
             raise ProbeError(f"No question in {folder} fits the selection.")
         if not (selected := [question for question in selected if question.group not in left_out]):
             raise ProbeError("The adapter was trained on all of these plates. Use another plates.seed, in another out.")
         return self.drawn(select_evenly(selected, self.settings.limit))
 
     def _questions_for(self, model: ModelSpec) -> list[Question]:
-        return self.questions(set(self.trained_groups(model)))
+        by_options = model.backend == "hf" and self.asker(model).options.generation.mode == "options"
+        return self.questions(set(self.trained_groups(model)), choices_only=by_options)
 
     def _wanted_now(self, model: ModelSpec) -> dict[str, Any]:
         selection = {key: value for key, value in self.settings.selection().items() if value is not None}
@@ -176,8 +182,24 @@ class VlmExperiment(ReplyExperiment):
                 row["cost"] = row.get("cost", 0) + failure["cost"]
         return rows
 
+    def _keep_stored(self, rows: dict[str, dict[str, Any]], stored: "xr.Dataset", lines: dict[str, Line]) -> None:
+        """Add to a model's `rows` what only its `stored` row of the cube still has."""
+        table = stored.reset_coords(drop=True).to_dataframe().dropna(how="all")
+        kept = [name for name in self.without_sources(stored.model.item()) if name in table]
+        for key, values in table.to_dict("index").items():
+            if key in lines and key in rows:
+                rows[key] |= {name: values[name] for name in kept}
+            elif key not in lines and values.get("errored") != 1:
+                rows[key] = values
+
+    def _describe_model(self, label: str, lines: dict[str, Line], questions: dict[str, Question]) -> dict[str, Any]:
+        first = next(iter(lines.values()))
+        mode = mode_of_row((line, questions[key].schema if key in questions else None) for key, line in lines.items())
+        facts = {key: first["identity"].get(key, "") for key in ("revision", "precision", "tower_precision")}
+        return facts | {"mode": mode} | served_facts(lines.values()) | self.describe_model(label)
+
     def collect(self) -> "xr.Dataset | None":
-        """Grades every saved reply afresh. A question with no reply, or with one that is no answer, is NaN."""
+        """Grade every saved reply afresh. A question with no reply, or with one that is no answer, is NaN."""
         import pandas as pd
         import xarray as xr
 
@@ -185,24 +207,34 @@ class VlmExperiment(ReplyExperiment):
 
         if not (replies := all_replies(self.study)):
             return None
-        asked = set().union(*replies.values(), *(self._wanted(label)["ids"] for label in recorded_labels(self.study)))
-        by_id = {each.id: each for each in self.drawn([each for each in self.read_questions() if each.id in asked])}
         previous = previous_cube(self.study.cube)
-        models = stable_order(() if previous is None else previous.model.values, replies)
-        ids = stable_order(() if previous is None else previous.question.values, by_id)
-        rows = {(model, key): row for model in models for key, row in self._rows(model, replies[model], by_id).items()}
-        table = pd.DataFrame.from_dict(rows, "index", float).reindex(pd.MultiIndex.from_product([models, ids]))
-        identities = {}
-        for model, lines in replies.items():
-            first = min(lines.values(), key=lambda line: line.get("filtered", False))
-            identities[model] = first["identity"] | {"mode": mode_of(first)}
-        described = {
-            "question": [self.describe(by_id[key]) for key in ids],
-            "model": [{"revision": "", "precision": ""} | identities[m] | self.describe_model(m) for m in models],
+        stored = {} if previous is None else {label: previous.sel(model=label) for label in previous.model.values}
+        stored_ids = {} if previous is None else dict.fromkeys(previous.question.values)
+        asked = set().union(*replies.values(), *(self._wanted(label)["ids"] for label in recorded_labels(self.study)))
+        questions = [each for each in self.read_questions() if each.id in asked or each.id in stored_ids]
+        by_id = {each.id: each for each in self.drawn(questions)}
+        rows, described = {}, {}
+        for label in stable_order(stored, [*stored, *replies]):
+            lines = replies.get(label, {})
+            rows[label] = self._rows(label, lines, by_id)
+            described[label] = self._describe_model(label, lines, by_id) if lines else {}
+            if label in stored:
+                self._keep_stored(rows[label], stored[label], lines)
+                own = {str(name): each.item() for name, each in stored[label].coords.items() if not each.dims}
+                kept = own.keys() - {"model"} if not lines else own.keys() & {*self.without_sources(label)}
+                described[label] |= {name: own[name] for name in kept}
+            asked |= rows[label].keys()
+        ids = stable_order(stored_ids, (key for key in by_id if key in asked))
+        cells = {(label, key): row for label, own_rows in rows.items() for key, row in own_rows.items()}
+        table = pd.DataFrame.from_dict(cells, "index", float).reindex(pd.MultiIndex.from_product([list(rows), ids]))
+        along = {"question": [self.describe(by_id[key]) for key in ids], "model": list(described.values())}
+        facts = {
+            key: (dim, column([entry.get(key) for entry in entries]))
+            for dim, entries in along.items()
+            for key in dict.fromkeys(key for entry in entries for key in entry)
         }
-        facts = {key: (dim, column([row[key] for row in rows])) for dim, rows in described.items() for key in rows[0]}
         return xr.Dataset(
-            {name: (("model", "question"), table[name].values.reshape(len(models), -1)) for name in table},
-            coords={"model": column(models), "question": column(ids), **facts},
+            {name: (("model", "question"), table[name].values.reshape(len(rows), -1)) for name in table},
+            coords={"model": column(list(rows)), "question": column(ids), **facts},
             attrs=self.attributes(),
         )

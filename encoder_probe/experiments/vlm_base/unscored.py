@@ -1,9 +1,9 @@
-"""Counts the questions that have no score though they were asked."""
+"""What limits a VLM's scores: questions that have none though they were asked, and what its server did."""
 
 import pandas as pd
 import xarray as xr
 
-from encoder_probe.models.vlm.reading import UNSCORED
+from encoder_probe.models.vlm.reading import SCHEMA_IGNORED, UNSCORED
 
 NOTHING_SCORED = "No reply could be scored."
 _ADVICE = {
@@ -30,3 +30,14 @@ def unscored_warnings(cube: xr.Dataset) -> list[str]:
         for name, cause in UNSCORED.items()
         if row[name]
     ]
+
+
+def serving_warnings(cube: xr.Dataset) -> list[str]:
+    warnings = []
+    for label in cube.model.values:
+        row = {name: each.item() for name, each in cube.sel(model=label).coords.items() if not each.dims}
+        if row.get("mode") == SCHEMA_IGNORED:
+            warnings.append(f"{label}: the server took the JSON schema and ignored it, which lowers the strict scores.")
+        if ", " in row.get("provider", ""):
+            warnings.append(f"{label} was served by several providers ({row['provider']}), whose copies may differ.")
+    return warnings

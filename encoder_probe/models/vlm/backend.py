@@ -22,6 +22,12 @@ class Reply:
     filtered: bool = False
     temperature: float | None = None  # as it was sent to a server
     log_probabilities: dict[str, float] | None = None  # of the options, under generation.mode=options
+    declined: bool = False  # in the field that a server has for that, where no schema holds
+    request: str = ""  # its booking under the spending cap
+    # As the server names them.
+    served_model: str = ""
+    provider: str = ""
+    system_fingerprint: str = ""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Failure:
     cause: str
     may_be_billed: bool = False
     cost: float | None = None
+    request: str = ""
 
 
 Save = Callable[[Question, Reply | Failure], None]
@@ -38,6 +45,7 @@ Save = Callable[[Question, Reply | Failure], None]
 
 class Backend(Protocol):
     identity: dict[str, str]  # what loading found out: the weights' revision, the precision
+    mode: str  # generation.mode, as it came out
     decodes_as_ever: bool  # whether releases before 0.6 decoded this model in the same way
 
     def ask(self, questions: Sequence[Question], save: Save) -> None:

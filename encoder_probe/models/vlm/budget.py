@@ -1,45 +1,91 @@
-"""Prices, and the spending cap."""
+"""Prices, and the spending cap. A request is booked on disk before it is sent, so that a kill cannot hide it."""
 
-from dataclasses import dataclass, field
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-from encoder_probe.models.vlm.backend import Failure, Reply
-from encoder_probe.models.vlm.options import ApiOptions
+from encoder_probe.errors import ProbeError
+from encoder_probe.models.vlm.options import AskOptions
+from encoder_probe.store.replies import Line, append_reply, bookings_file, failures_file, read_lines
+
+# Of a request, until a reply has told. An image takes about 1,000 tokens with most providers.
+_ASSUMED_INPUT, _ASSUMED_OUTPUT = 1500, 1000
 
 
-@dataclass(frozen=True)
+class CapReached(ProbeError):
+    """No further request fits under api.max_cost."""
+
+
 class Budget:
-    api: ApiOptions
-    costs: list[float | None] = field(default_factory=list)  # of every billed request so far; None is unknown
-    doubtful: list[None] = field(default_factory=list)  # one for each that brought no answer, and may have been billed
+    """What one row has spent, earlier runs included. Threads may share it."""
+
+    def __init__(self, options: AskOptions, replies: Path) -> None:
+        self._api, self._max_tokens, self._bookings = options.api, options.generation.max_tokens, bookings_file(replies)
+        self._changed = threading.Condition()
+        self._spent, self._in_flight, self._input_tokens = 0.0, 0, 0
+        self._costliest: float | None = None
+        self._is_countable = True
+        settled = [*read_lines(replies), *read_lines(failures_file(replies))]
+        booked = {line["request"] for line in read_lines(self._bookings)}
+        self._doubtful = len(booked - {line.get("request") for line in settled})  # these may have been billed
+        for line in settled:
+            self.settle(line)
 
     def price(self, input_tokens: int | None, output_tokens: int | None) -> float | None:
-        api = self.api
+        api = self._api
         if input_tokens is None or output_tokens is None or api.input_price is None or api.output_price is None:
             return None
         return (input_tokens * api.input_price + output_tokens * api.output_price) / 1e6
 
-    def book(self, cost: float | None, *, is_answer: bool) -> None:
-        if is_answer or cost:
-            self.costs.append(cost)
-        elif cost is None:
-            self.doubtful.append(None)
+    def _assumed_cost(self) -> float:
+        return self.price(self._input_tokens or _ASSUMED_INPUT, self._max_tokens or _ASSUMED_OUTPUT) or 0
 
-    def book_outcome(self, outcome: Reply | Failure) -> None:
-        if isinstance(outcome, Reply) or outcome.may_be_billed:
-            self.book(outcome.cost, is_answer=isinstance(outcome, Reply) and not outcome.filtered)
+    def settle(self, line: Line) -> None:
+        """Count a saved reply or failure."""
+        cost, is_answer = line["cost"], "text" in line and not line.get("filtered")
+        with self._changed:
+            self._input_tokens = max(self._input_tokens, line.get("input_tokens") or 0)
+            if cost is None and line.get("truncated"):  # a cut-off that came as an error has no token counts
+                cost = max(self._assumed_cost(), self._costliest or 0)
+            if cost is None and is_answer:
+                self._is_countable = False
+            elif cost is None:
+                self._doubtful += line.get("may_be_billed", True)
+            elif cost or is_answer:
+                self._spent, self._costliest = self._spent + cost, max(cost, self._costliest or 0)
 
-    def refusal(self, requests: int) -> str:
-        """Empty if this many requests at once fit under the cap.
-
-        Each is taken to cost as much as the costliest so far, and so is each doubtful one.
-        """
-        if (cap := self.api.max_cost) is None:
+    def _refusal(self) -> str:
+        """Say why one more request does not fit. Each whose cost is open is taken to be the costliest so far."""
+        if (cap := self._api.max_cost) is None:
             return ""
-        if None in self.costs:
+        if not self._is_countable:
             return "api.max_cost cannot be kept, since a reply has no known cost (no token counts, or no prices then)"
-        costs = [cost or 0 for cost in self.costs]
-        reserved = (requests + len(self.doubtful)) * max(costs, default=0)
-        if sum(costs) + reserved <= cap * (1 + 1e-9) if costs else requests == 1 and cap > 0:
-            return ""
-        doubts = f", and {len(self.doubtful)} failed requests may have been billed too" if self.doubtful else ""
-        return f"Stopped at the spending cap: {sum(costs):.4g} of api.max_cost={cap:g} is spent{doubts}"
+        open_requests = 1 + self._in_flight + self._doubtful
+        if self._costliest is not None:
+            fits = self._spent + open_requests * self._costliest <= cap * (1 + 1e-9)
+        elif open_requests == 1:  # only a reply can tell the cost
+            fits = cap > 0
+        else:
+            fits = not self._in_flight and open_requests * self._assumed_cost() <= cap
+        doubts = f", and {self._doubtful} unanswered requests may have been billed too" if self._doubtful else ""
+        return "" if fits else f"Stopped at the spending cap: {self._spent:.4g} of max_cost={cap:g} is spent{doubts}"
+
+    @contextmanager
+    def booking(self, question: str) -> Iterator[str]:
+        """Wait until a request fits under the cap, and give its name. The block sends and settles it."""
+        with self._changed:
+            self._changed.wait_for(lambda: not (self._in_flight and self._refusal()))
+            if refusal := self._refusal():
+                raise CapReached(refusal)
+            self._in_flight += 1
+        try:
+            request = uuid.uuid4().hex[:16]
+            append_reply(self._bookings, {"question": question, "request": request, "time": time.time()})
+            yield request
+        finally:
+            with self._changed:
+                self._in_flight -= 1
+                self._changed.notify_all()

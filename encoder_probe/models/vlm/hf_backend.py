@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import transformers
 
+from encoder_probe.console import say
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.devices import computing_in, is_out_of_memory
 from encoder_probe.models.vlm import decoding, hf_model, reasoning
@@ -23,7 +24,8 @@ MAX_TOKENS, MAX_TOKENS_WITH_REASONING = 64, 4096
 class HfBackend:
     def __init__(self, chat: hf_model.ChatModel, options: AskOptions) -> None:
         self.chat, self._generation = chat, options.generation
-        self.identity = {"revision": self.chat.revision, "precision": self.chat.precision}
+        self.identity = chat.identity
+        self.mode = self._usual_mode(options) if options.generation.mode == "auto" else options.generation.mode
         self.decodes_as_ever = not (self.chat.had_own_decoding or options.generation.temperature)
         self._generate = self.chat.model.generate
         # A sampled reply is seeded by its question, which only works one at a time.
@@ -33,6 +35,14 @@ class HfBackend:
     @cached_property
     def _grammar_tokenizer(self) -> Any:
         return decoding.grammar_tokenizer(self.chat)
+
+    def _usual_mode(self, options: AskOptions) -> str:
+        try:
+            is_constrained = options.usual_mode == "constrained" and self._grammar_tokenizer is not None
+        except ProbeError:
+            say("llguidance cannot read this model's tokenizer, so it is asked in generation.mode=text.", error=True)
+            is_constrained = False
+        return "constrained" if is_constrained else "text"
 
     def _new_tokens(self, inputs: Any, processor: decoding.FreeText, most: int) -> list[list[int]]:
         chat, temperature = self.chat, self._generation.temperature
@@ -61,7 +71,7 @@ class HfBackend:
         return replies
 
     def _write(self, questions: Sequence[Question], inputs: Any) -> list[Reply]:
-        chat, is_free = self.chat, self._generation.mode == "text"
+        chat, is_free = self.chat, self.mode == "text"
         processor = decoding.FreeText() if is_free else decoding.Constrained(self._grammar_tokenizer, questions)
         most = self._generation.max_tokens or (MAX_TOKENS_WITH_REASONING if is_free and chat.reasons else MAX_TOKENS)
         replies = []
@@ -74,7 +84,7 @@ class HfBackend:
 
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
         """In one batch."""
-        mode = self._generation.mode
+        mode = self.mode
         inputs, start = self.chat.inputs(questions, answer_at_once=mode != "text"), time.monotonic()
         replies = (self._choose if mode == "options" else self._write)(questions, inputs)
         seconds = (time.monotonic() - start) / len(replies)

@@ -3,12 +3,15 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from encoder_probe.errors import ProbeError
+from encoder_probe.hashing import sha256
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models import checkpoint_paths, files, hf_folders, hub
+from encoder_probe.store.atomic import read_json, write_json
 
 
 @dataclass(frozen=True)
@@ -72,14 +75,25 @@ def fetch(model: ModelSpec) -> None:
         locate(model.name)
 
 
-def revision(snapshots: Sequence[hub.Snapshot]) -> str:
-    """The hub's commit, or a hash of a local folder's weights and configs."""
+def _file_hash(path: Path, hashes: Path | None) -> bytes:
+    """Hash a file, unless the folder `hashes` has its hash from since it last changed."""
+    stat, entry = path.stat(), hashes and hashes / f"{sha256(str(path.resolve()))[:16]}.json"
+    version = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]
+    if entry and (known := read_json(entry) or {}).get("version") == version:
+        return bytes.fromhex(known["sha256"])
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    if entry:
+        with suppress(OSError):  # the study may be read-only
+            entry.parent.mkdir(exist_ok=True)
+            write_json(entry, {"version": version, "sha256": digest.hexdigest()})
+    return digest.digest()
+
+
+def revision(snapshots: Sequence[hub.Snapshot], hashes: Path | None = None) -> str:
+    """Give the hub's commit, or a hash of a local folder's weights and configs."""
 
     def of(snapshot: hub.Snapshot) -> str:
-        digest = hashlib.sha256()
-        for path in snapshot.sources:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return f"sha256:{digest.hexdigest()[:16]}"
+        return "sha256:" + sha256(b"".join(_file_hash(path, hashes) for path in snapshot.sources))[:16]
 
     return " + ".join(snapshot.revision or of(snapshot) for snapshot in snapshots)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.models import files, hf_folders, hub
+from encoder_probe.models.options import PLAIN
 from encoder_probe.models.vlm import hf_files, reasoning
 from encoder_probe.models.vlm.hf_files import Tuned
 from encoder_probe.models.vlm.options import AskOptions
@@ -29,6 +30,12 @@ class ChatModel:
     precision: str
     revision: str
     had_own_decoding: bool = False  # in its generation_config, which is set aside
+    has_fp32_tower: bool = False  # in a model that is otherwise in half precision
+
+    @property
+    def identity(self) -> dict[str, str]:
+        tower = {"tower_precision": "fp32"} if self.has_fp32_tower else {}
+        return {"revision": self.revision, "precision": self.precision, **tower}
 
     @property
     def tokenizer(self) -> Any:
@@ -82,7 +89,7 @@ class ChatModel:
             add_special_tokens=not (start and texts[0].startswith(start)),
             **({"images": images} if images else {}),
         ).to(self.device)
-        return batch.to(self.model.dtype) if images else batch
+        return batch.to(self.model.dtype) if images and not self.has_fp32_tower else batch
 
 
 def _set_decoding_aside(model: Any) -> bool:
@@ -114,18 +121,21 @@ def _precision(options: AskOptions, device: "torch.device") -> str:
     import torch
 
     if options.precision != "auto":
-        return options.precision
+        return options.precision.removesuffix("_plain")
     if device.type == "cpu":
         return "fp32"
     return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
 
 
-def load(name: str, options: AskOptions, weights: str = "", *, needs_images: bool = True) -> ChatModel:
+def load(
+    name: str, options: AskOptions, weights: str = "", *, needs_images: bool = True, hashes: Path | None = None
+) -> ChatModel:
     import transformers
 
     from encoder_probe.models import adapters, tensor_loading
     from encoder_probe.models.checkpoint_files import read_checkpoint
     from encoder_probe.models.devices import DTYPES, choose_device
+    from encoder_probe.models.vlm.fp32_tower import keep_tower_in_fp32
 
     device = choose_device(options.device)
     precision, snapshots = _precision(options, device), hf_files.locate(name, weights)
@@ -162,10 +172,13 @@ def load(name: str, options: AskOptions, weights: str = "", *, needs_images: boo
     else:
         tensor_loading.after_from_pretrained(model, base.weights, info).refuse(everything)
     had_own_decoding = _set_decoding_aside(model)
+    is_mixed = has_image_processor and precision != "fp32" and options.precision not in PLAIN
+    has_fp32_tower = is_mixed and keep_tower_in_fp32(model, DTYPES[precision])
     for adapter in own_adapters:
         adapter.refuse_rivals()
         model = adapters.attach_adapter(model, adapter.folder)
-    chat = ChatModel(model.eval(), processor, device, precision, hf_files.revision(snapshots), had_own_decoding)
+    revision = hf_files.revision(snapshots, hashes)
+    chat = ChatModel(model.eval(), processor, device, precision, revision, had_own_decoding, has_fp32_tower)
     chat.tokenizer.padding_side = "left"
     chat.tokenizer.pad_token = chat.tokenizer.pad_token or chat.tokenizer.eos_token
     return chat

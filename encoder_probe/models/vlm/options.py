@@ -15,7 +15,8 @@ from encoder_probe.models.options import ModelOptions
 from encoder_probe.settings import Settings, choice, number, whole
 
 OPENAI_URL = "https://api.openai.com/v1"
-MODES = ("text", "constrained", "options")
+OPENAI_KEY = "OPENAI_API_KEY"
+MODES = ("auto", "text", "constrained", "options")
 BASELINE_NAMES = ("random", "always_a", "oracle")
 
 
@@ -44,9 +45,12 @@ def _check_url(url: object) -> str:
 
 
 def _check_variable(name: object) -> object:
-    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(name)):
+    if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(name)):
         raise ValueError(" must be the upper-case name of an environment variable, not the key itself.")
     return name
+
+
+KeyVariable = Annotated[str | None, BeforeValidator(_check_variable)]
 
 
 class ServerOptions(Settings):
@@ -55,7 +59,7 @@ class ServerOptions(Settings):
         BeforeValidator(lambda url: _check_url(url) if url else None),
         "null is $OPENAI_BASE_URL, or else OpenAI; for a judge, api.base_url",
     ] = None
-    key_env: Annotated[str, BeforeValidator(_check_variable), "the variable that holds the key"] = "OPENAI_API_KEY"
+    key_env: Annotated[KeyVariable, "the variable that holds the key"] = OPENAI_KEY
     input_price: Annotated[float | None, number(0, 10**9), "per million tokens"] = None
     output_price: Annotated[float | None, number(0, 10**9)] = None
     max_cost: Annotated[float | None, number(0, 10**9), "per model and stage, earlier runs included"] = None
@@ -67,13 +71,21 @@ class ServerOptions(Settings):
             raise ValueError(": costs and max_cost need both input_price and output_price.")
         return self
 
+    def account(self) -> dict[str, Any]:
+        """List the settings that say who pays, and how much. They name the key's variable, and never hold the key."""
+        return self.model_dump(include={"key_env", "input_price", "output_price", "max_cost"}, exclude_none=True)
+
 
 class ApiOptions(ServerOptions):
     concurrency: Annotated[int, whole(1, 256)] = 8
-    timeout: Annotated[float, number(0.01, 3600), "seconds"] = 120
+    timeout: Annotated[float, number(0.01, 3600), "seconds for a whole request"] = 120
     retries: Annotated[int, whole(0, 20)] = 4
     send_schema: Annotated[str, choice(("auto", "always", "never")), "or always, never"] = Field("auto", alias="schema")
-    extra_body: Annotated[dict[str, Any], "further request fields: +api.extra_body.reasoning_effort=low"] = {}
+    detail: Annotated[
+        Annotated[str, choice(("auto", "low", "high", "original"))] | None,
+        "of the image: auto, low, high or original; null is high for ColorBench, or else auto",
+    ] = None
+    extra_body: Annotated[dict[str, Any], "further request fields: +api.extra_body.seed=1"] = {}
 
     @field_validator("base_url")
     @classmethod
@@ -84,7 +96,7 @@ class ApiOptions(ServerOptions):
 class GenerationOptions(Settings):
     insists_on_temperature: ClassVar[bool] = True  # or leaves it out for a server that refuses it
 
-    mode: Annotated[str, choice(MODES), "for hf:; or constrained, options"] = "text"
+    mode: Annotated[str, choice(MODES), "or text, constrained, options"] = "auto"
     temperature: Annotated[float | None, number(0, 2), "null is greedy, or the server's default"] = None
     max_tokens: Annotated[int | None, whole(1, 10**6), "null is 64 (4096 if it reasons), or the server's default"] = (
         None
@@ -98,29 +110,46 @@ class GenerationOptions(Settings):
 
 
 class AskOptions(ModelOptions):
+    # What the stage's questions call for, where the user leaves it open.
+    usual_mode: ClassVar[str] = "text"
+    usual_detail: ClassVar[str] = "auto"
+    allows_half: ClassVar[bool] = True  # under precision=auto
+
     generation: GenerationOptions = Field(default_factory=GenerationOptions)
     processor: Annotated[dict[str, Any], "for hf:; add +processor.NAME=VALUE"] = {"do_image_splitting": None}
     api: ApiOptions = Field(default_factory=ApiOptions)
-
-    @field_validator("precision")
-    @classmethod
-    def _half_is_always_plain(cls, precision: str) -> str:
-        return precision.removesuffix("_plain")
 
     @field_validator("processor")
     @classmethod
     def _drop_unset(cls, options: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in options.items() if value is not None}
 
+    @property
+    def sends_schema(self) -> bool | None:
+        """To a server. None where that depends on whether it takes one."""
+        by_setting = {"always": True, "never": False}.get(self.api.send_schema)
+        return {"constrained": True, "text": False}.get(self.generation.mode, by_setting)
+
+    def check_mode(self, model: ModelSpec) -> None:
+        mode, schema = self.generation.mode, self.api.send_schema
+        if model.backend == "openai" and mode == "options":
+            raise ProbeError(f"generation.mode=options needs a local model's log-probabilities, so not {model.label}.")
+        if model.backend == "openai" and (mode, schema) in (("constrained", "never"), ("text", "always")):
+            raise ProbeError(f"generation.mode={mode} and api.schema={schema} contradict each other.")
+
+    def with_mode(self, mode: str) -> Self:
+        return self.model_copy(update={"generation": self.generation.model_copy(update={"mode": mode})})
+
     def affecting(self, model: ModelSpec) -> dict[str, Any]:
         """The settings that shape this model's replies, by their names on the command line."""
         found = {f"generation.{key}": value for key, value in self.generation if not model.is_baseline}
-        if model.backend != "hf" or self.generation.mode == "text":
+        if model.backend != "hf" or self.generation.mode in ("auto", "text"):
             found.pop("generation.mode", None)
         if model.backend == "hf":
             found |= {"weights": model.weights or None}
             found |= {f"++processor.{key}": value for key, value in self.processor.items()}
         if model.backend == "openai":
             found |= {"api.base_url": _check_url(self.api.base_url), "api.schema": self.api.send_schema}
+            found |= {"api.detail": None if self.api.detail == "auto" else self.api.detail}
             found |= {f"++api.extra_body.{key}": value for key, value in self.api.extra_body.items()}
         return {key: value for key, value in found.items() if value is not None}

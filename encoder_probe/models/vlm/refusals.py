@@ -10,8 +10,12 @@ from enum import Enum, auto
 _NO_CREDIT = re.compile(
     r"insufficient[ _](account )?(quota|balance|credit|funds)|(balance|credits?) (is |are )?(too low|insufficient|not "
     r"enough|exhausted|depleted)|(out of|no|enough|available|more|any) credits|billing[ _](hard[ _]limit|not[ _]active)"
-    r"|budget[ _](has been )?exceeded|arrearage|(spending|api usage) limit|payment required"
+    r"|budget[ _](has been )?exceeded|arrearage|payment required|key limit exceeded"
 )
+_SPENDING_LIMIT = re.compile(r"spend(ing)?[ _](limit|cap)|api usage limit|credit_balance_exhausted")
+_IN_FLIGHT = re.compile(r"in[ _-]flight")  # OpenRouter holds back credit for each request that is under way
+_CUT_OFF = re.compile(r"output limit was reached|could not finish the message|max_(completion_)?tokens was reached")
+_NO_IMAGES = re.compile(r"image input is not supported|support images? input|not support (image|vision)")
 _UNKNOWN_MODEL = re.compile(r"not[ _]found|not exist|invalid model|not a valid model|unknown model")
 _FILTER = re.compile(
     r"content[ _]?(filter|policy|management|moderation|exists risk)|responsibleai|safety (system|filter)"
@@ -34,10 +38,13 @@ class Refusal(Enum):
     FILTER = auto()
     NO_ACCESS = auto()
     MODEL = auto()
+    NO_IMAGES = auto()
+    CUT_OFF = auto()  # the reply ran into the token limit
     LIMIT_NAME = auto()  # max_tokens or max_completion_tokens
     TEMPERATURE = auto()
     SCHEMA = auto()
     REQUEST = auto()  # something else about this request
+    PAUSE = auto()  # it holds for every request, for a while
     TRANSIENT = auto()
     OTHER = auto()
 
@@ -56,10 +63,15 @@ def retry_after(headers: Mapping[str, str], body: str = "") -> float:
     return seconds / 1000 if re.match(r"\w*ms\W", said[0]) else seconds
 
 
-def classify(status: int, body: str) -> Refusal:
+def classify(status: int, body: str, delay: float = 0) -> Refusal:
+    """`delay` is the seconds that the server asks for."""
     text = body.lower()
     # A server may quote the request back, with all its fields' names.
     said = re.split(r"""["'](?:input|body|request)["']: ?\{""", text)[0]
+    if _SPENDING_LIMIT.search(said):
+        return Refusal.NO_CREDIT
+    if status == 402 and (delay or _IN_FLIGHT.search(said)):
+        return Refusal.PAUSE
     if status == 402 or (_NO_CREDIT.search(text) and not retry_after({}, text)):
         return Refusal.NO_CREDIT
     if status == 401 or (status == 400 and "api key" in said.replace("_", " ")):
@@ -69,6 +81,10 @@ def classify(status: int, body: str) -> Refusal:
     if status == 403:
         return Refusal.NO_ACCESS
     if status in (400, 404, 422, 500, 501):
+        if _CUT_OFF.search(said):
+            return Refusal.CUT_OFF
+        if _NO_IMAGES.search(said):
+            return Refusal.NO_IMAGES
         if re.search("max_(completion_)?tokens", said) and _NOT_TAKEN.search(said):
             return Refusal.LIMIT_NAME
         if "temperature" in said and status != 500:
@@ -79,4 +95,6 @@ def classify(status: int, body: str) -> Refusal:
         return Refusal.MODEL
     if status in (400, 422, 501):
         return Refusal.REQUEST
-    return Refusal.TRANSIENT if status in (408, 409, 429) or status >= 500 else Refusal.OTHER
+    if status in (408, 409, 429) or status >= 500:
+        return Refusal.PAUSE if status == 429 or delay else Refusal.TRANSIENT
+    return Refusal.OTHER

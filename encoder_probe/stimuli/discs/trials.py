@@ -13,7 +13,7 @@ from encoder_probe.stimuli.question import Question
 SIDE, SIDES = 448, ("left", "right")
 _DIAMETERS = (0.32, 0.38)  # of the side. It varies, so that no two trials are the same image.
 _CELL, _RADII = 14, (4.2, 7.0)  # pixels; each cell of a grid has one dot
-_SCHEMA = {
+SCHEMA = {
     "type": "object",
     "properties": {"choice": {"type": "string", "enum": list(SIDES)}},
     "required": ["choice"],
@@ -52,4 +52,4 @@ def draw(ladder: Ladder, rung: int, side: str | None, *seed: int) -> NDArray[np.
 def question(name: str, image: NDArray[np.uint8], task: str, entry: object = None) -> Question:
     png = io.BytesIO()
     Image.fromarray(np.ascontiguousarray(image)).save(png, "PNG", compress_level=1)
-    return Question(name, PROMPTS[task], png.getvalue(), _SCHEMA, entry=entry)
+    return Question(name, PROMPTS[task], png.getvalue(), SCHEMA, entry=entry)

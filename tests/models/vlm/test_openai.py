@@ -11,49 +11,17 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from api_fixtures import KEY, assert_no_key_under, error, saved
 
-from encoder_probe.models.vlm import openai_backend
 from encoder_probe.models.vlm.reading import reasoning_of
-from encoder_probe.store.replies import read_replies
-from jobs.loopback_api import completion, serving
+from jobs.loopback_api import completion
 
-KEY = "sk-test-0123456789abcdef"
 PRICES = ("api.input_price=2", "api.output_price=100")  # 0.003 a reply
-
-
-@pytest.fixture(autouse=True)
-def quick_and_keyed(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    monkeypatch.setattr(openai_backend, "_BACKOFF_SECONDS", 0.001)
-
-
-@pytest.fixture
-def api():
-    with serving() as served:
-        yield served
-
-
-@pytest.fixture
-def arguments(api, out):
-    return ("stage=colorbench", "vlm=openai:test", f"api.base_url={api.url}", f"out={out}")
-
-
-@pytest.fixture
-def ask(command, arguments):
-    return lambda *settings: command(*arguments, "array_task=0", *settings)
 
 
 def ids_by_request(out):
     manifest = json.loads((out / "colorbench-questions" / "manifest.json").read_text())
     return {(entry["imageSha256"], entry["prompt"]): entry["taskId"] for entry in manifest}
-
-
-def saved(out):
-    return read_replies(next(out.glob("colorbench-replies/*.jsonl"), out / "none"))
-
-
-def assert_no_key_under(out):
-    assert not [path for path in out.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
 def test_each_reply_belongs_to_its_exact_png_and_prompt(api, ask, out, graded):
@@ -106,10 +74,6 @@ def test_transport_failures_are_never_scored_and_are_asked_again(api, ask, out, 
     assert len(api.requests) == before + 8
     assert graded(out).correct.notnull().all()
     assert_no_key_under(out)
-
-
-def error(status, message, **more):
-    return status, {}, json.dumps({"error": {"message": message, **more}}).encode()
 
 
 def test_what_is_no_answer_is_counted_apart_and_not_asked_again(api, command, arguments, out, graded, no_workers):
