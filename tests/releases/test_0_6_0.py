@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
+from report_commands import undo_command
 from stored_releases import HERE, commands, is_interval, leaves, unpack, without_intervals
 
 from encoder_probe.experiments.encoder_base import measurement
@@ -74,6 +75,25 @@ def test_its_parts_give_the_same_cubes_and_so_does_a_merge(command, study):
 
 
 @pytest.mark.slow
+def test_its_cubes_alone_lose_nothing_to_a_collect(command, study):
+    stored = cubes_of(study)
+    for path in study.iterdir():
+        if path.is_dir() and path.suffix != ".zarr":
+            shutil.rmtree(path)
+    assert command("stage=collect", "out=study").code == 0
+    assert_holds(study, stored)
+
+
+@pytest.mark.slow
+def test_all_its_rows_can_be_removed_and_put_back(command, study):
+    stored = cubes_of(study)
+    outcome = command("stage=remove", "encoder=*", "vlm=*", "out=study", "report=false")
+    assert (outcome.code, list(study.glob("*.zarr"))) == (0, [])
+    assert command(*undo_command(outcome), "report=false").code == 0
+    assert_holds(study, stored)
+
+
+@pytest.mark.slow
 def test_a_program_with_every_documented_name_gets_what_it_got(study, capsys):
     runpy.run_path(str(HERE / "program_0_6_0.py"))
     now, then = (json.loads(text) for text in (capsys.readouterr().out, Path("printed.json").read_text()))
@@ -88,4 +108,5 @@ def test_every_setting_is_still_there_with_its_default(command, study):
     then = leaves(yaml.safe_load(Path("settings.yaml").read_text()))
     assert len(then) > 100
     now = leaves(yaml.safe_load(command("--cfg", "job").text))
-    assert {name: now[name] for name in then} == then
+    in_the_changelog = {".generation.mode": "auto", ".judge.key_env": None}
+    assert {name: now[name] for name in then} == then | in_the_changelog

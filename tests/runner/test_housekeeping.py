@@ -1,14 +1,21 @@
 """Removing, renaming and merging, in a study with encoder and VLM stages."""
 
 import shutil
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from threading import Thread
 
 import pytest
 import toy_encoders
 import xarray as xr
+from report_commands import undo_command
 from toy_encoders import SMALL, Toy
 
 from encoder_probe import probe
+from encoder_probe.errors import ProbeError
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.runner.housekeeping import remove_rows
+from encoder_probe.runner.row_names import Name
 from encoder_probe.store import changes
 from encoder_probe.store.cubes import open_cube
 
@@ -57,7 +64,72 @@ def test_a_removed_row_is_gone_from_every_stage_and_stays_gone(run, has_parts):
     assert run("stage=remove", f"encoder={OTHER}", "out=both").code == 0
     assert run("stage=collect", "out=both").code == 0
     assert_same(cubes("both"), cubes("first"))
+    shutil.rmtree("both/removed")
     assert not [path for path, content in contents("both").items() if b"encoders:other" in content]
+
+
+@pytest.mark.parametrize("name", [OTHER, "*"])
+def test_the_command_in_the_message_puts_removed_rows_back(run, name):
+    before = cubes("both")
+    outcome = run("stage=remove", f"encoder={name}", "out=both")
+    assert all(f"Removed {OTHER} from {stage}" in outcome.text for stage in ("thresholds", "confusions", "robustness"))
+    assert run(*undo_command(outcome)).code == 0
+    assert_same(cubes("both"), before)
+
+
+def test_every_encoder_is_not_a_vlm_and_removed_replies_come_back(run):
+    run("stage=colorbench", "vlm=baseline:oracle", "limit=12", "out=first")
+    before = cubes("first")["colorbench.zarr"]
+    assert run("stage=remove", "encoder=*", "out=first").code == 0
+    assert_same(cubes("first"), {"colorbench.zarr": before})
+    assert run("stage=remove", "encoder=baseline:oracle", "out=first").code == 2
+    outcome = run("stage=remove", "vlm=*", "out=first")
+    assert ("12 replies" in outcome.text, cubes("first")) == (True, {})
+    assert run(*undo_command(outcome)).code == 0
+    assert_same(cubes("first"), {"colorbench.zarr": before})
+
+
+def test_a_model_and_a_label_must_be_of_one_row(run):
+    before = contents("both")
+    outcome = run("stage=remove", f"encoder={SMOOTH}", f"label={OTHER}", "out=both")
+    assert (outcome.code, contents("both")) == (2, before)
+    run("stage=rename", f"encoder={OTHER}", "label=b", "out=both")
+    assert run("stage=remove", f"encoder={OTHER}", "label=b", "out=both").code == 0
+    assert_same(cubes("both"), cubes("first"))
+
+
+@pytest.mark.parametrize(("name", "left"), [("run[ab]", ["runa", "run?"]), ("run?", ["run[ab]", "runa"])])
+def test_brackets_and_question_marks_are_no_pattern(run, name, left):
+    probe(dict.fromkeys(["run[ab]", "runa", "run?"], SMOOTH), out="own", **CELLS)
+    assert run("stage=remove", f"encoder={name}", "out=own").code == 0
+    assert run("stage=remove", f"encoder={name}", "out=own").code == 2
+    assert cubes("own")["thresholds.zarr"].encoder.values.tolist() == left
+
+
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_of_two_changes_at_once_none_is_undone(run, monkeypatch, has_locks):
+    """The first waits just before it commits, for as long as the second can get on."""
+    write, outcomes = changes.write_json, {}
+
+    def remove(label):
+        with suppress(ProbeError):
+            outcomes[label] = remove_rows(Path("both"), [Name("encoder", [ModelSpec.parse(label)])])
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(changes, "write_json", write)
+        second.start()
+        second.join(1 if has_locks else None)
+        write(*arguments)
+
+    if not has_locks:
+        monkeypatch.setattr(changes, "locked", nullcontext)
+        monkeypatch.setattr(changes, "clear_scratch", lambda *_: None)
+    second = Thread(target=remove, args=[OTHER])
+    monkeypatch.setattr(changes, "write_json", overtaken)
+    remove(SMOOTH)
+    second.join()
+    assert outcomes.keys() == ({SMOOTH, OTHER} if has_locks else {OTHER})
+    assert_same(cubes("both"), {} if has_locks else cubes("first"))
 
 
 def test_removing_the_last_row_leaves_no_cube_and_an_unknown_row_is_refused(run):

@@ -2,14 +2,17 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from report_commands import commands_of
 from toy_encoders import SMALL, Toy
 
 from encoder_probe import probe, report
@@ -68,7 +71,57 @@ def test_a_last_checkpoint_follows_the_training_and_no_other_change_passes(run):
     ):
         save("last.ckpt", seed, global_step=step)
         assert run(f"encoder={LAYERED}", f"weights={weights}").code == code
-    assert cube().step[-1] == 20
+    assert curves(cube())["at"].values[1:].tolist() == [10, 20]
+
+
+@pytest.mark.parametrize("other", [("stage=confusions", "confusions.steps=3"), ("stage=robustness", *SMALL)])
+def test_a_last_checkpoint_means_one_step_in_every_stage_and_its_earlier_point_stays(run, command, other):
+    last, model = f"{LAYERED}@last.ckpt", (f"encoder={LAYERED}", "weights=*.ckpt")
+    elsewhere = (*other, *model, "input_size=4", "out=out")
+    path = Path("out", f"{other[0].removeprefix('stage=')}.zarr")
+    save("last.ckpt", 1, global_step=10)
+    assert run(*model).code == command(*elsewhere).code == 0
+    score = "iou" if "robustness" in path.name else "length"
+    distance, earlier = cube().distance.sel(encoder=last).values, open_cube(path)[score].sel(encoder=last).values
+    save("last.ckpt", 2, global_step=20)
+    assert run(*model).code == 0
+    np.testing.assert_equal(cube().distance.sel(encoder=f"{last} (step 10)").values, distance)
+    np.testing.assert_equal(open_cube(path)[score].sel(encoder=f"{last} (step 10)").values, earlier)
+    assert (cube().step.sel(encoder=last), last in open_cube(path).encoder) == (20, False)
+    assert command(*elsewhere).code == 0
+    assert {last, f"{last} (step 10)"} <= set(open_cube(path).encoder.values)
+
+
+@pytest.mark.parametrize(
+    ("name", "left"),
+    [
+        (("weights=runs/*.pt",), ["untrained", "runs/old/2.pt"]),
+        (("weights=runs/**/*.pt",), ["untrained"]),
+        ((f"encoder={LAYERED}@runs/*",), ["untrained", "runs/old/2.pt"]),
+    ],
+)
+def test_removing_by_a_pattern_takes_what_that_pattern_measured(run, command, name, left):
+    save("runs/1.pt", 1), save("runs/old/2.pt", 2)
+    assert run(f"encoder={LAYERED}", "weights=runs/*.pt,runs/old/*.pt").code == 0
+    shutil.rmtree("runs")
+    encoder = () if name[0].startswith("encoder") else (f"encoder={LAYERED}",)
+    assert command("stage=remove", *encoder, *name, "out=out", "report=false").code == 0
+    assert cube().encoder.values.tolist() == [f"{LAYERED}@{each}" for each in left]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("label", [(), ("label=mine",)])
+def test_the_reports_commands_give_the_same_curves(run, command, label):
+    for name, step in product("ab", (5, 10)):
+        save(f"runs/{name}/step{step}.pt", step)
+    assert run(f"encoder={LAYERED}", "weights=runs/*/*.pt", *label).code == 0
+    assert command("stage=report", "out=out", report=True).code == 0
+    before, commands = curves(cube()), commands_of(Path("out"))
+    shutil.rmtree("out")
+    for settings in commands:
+        assert command(*(each for each in settings if not each.startswith("out=")), "out=out").code == 0
+    assert len(before) == 6
+    pd.testing.assert_frame_equal(curves(cube()), before)
 
 
 @pytest.mark.parametrize(

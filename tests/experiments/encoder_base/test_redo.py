@@ -63,6 +63,14 @@ def test_an_encoder_that_always_fails_does_not_end_redo_for_the_others(sweep):
         assert sweep("redo=true", stop=ValueError)[:2] == (1, WHOLE)
 
 
+@pytest.mark.parametrize("stop", [ValueError, KeyboardInterrupt])
+def test_after_a_failed_redo_another_model_cannot_take_the_row(sweep, tmp_path, stop):
+    before = open_cube(tmp_path / "thresholds.zarr").distance
+    sweep("redo=true", stop=stop)
+    assert sweep(seed=5) == (1, 0, 0)
+    assert open_cube(tmp_path / "thresholds.zarr").distance.equals(before)
+
+
 def test_an_array_task_redoes_its_encoder_and_resumes_when_requeued(sweep):
     assert sweep("redo=true", "array_task=1", stop=KeyboardInterrupt) == (130, 0, 100)
     assert sweep("redo=true", "array_task=0") == (0, WHOLE, 0)

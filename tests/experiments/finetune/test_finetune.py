@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+from report_commands import undo_command
 from safetensors.torch import load_file
 from tiny_vlm import save_relative
 
@@ -120,6 +121,23 @@ def test_an_interrupted_run_ends_in_the_same_adapter_which_loads_as_a_vlm(
     page = browse(plate_study)
     assert "cut off at the token limit" in page.inner_text("#finetune")
     assert "finetune.max_steps=6" in page.inner_text("#methods")
+
+
+def test_a_removed_adapter_can_be_trained_again_or_put_back(command, no_workers, tiny_vlm, plate_study):
+    model = (f"vlm=hf:{tiny_vlm}", f"out={plate_study}")
+    tune = ("stage=finetune", *model, "plates.size=40", "limit=2", "generation.max_tokens=4", "finetune.max_steps=1")
+
+    def adapters():
+        return [path.read_bytes() for path in plate_study.glob("adapters/*/adapter_model.safetensors")]
+
+    assert command(*tune).code == 0
+    (trained,) = adapters()
+    outcome = command("stage=remove", *model, "report=false")
+    assert (outcome.code, adapters()) == (0, [])
+    assert (command(*undo_command(outcome), "report=false").code, adapters()) == (0, [trained])
+    assert "1 of 1 already done" in command(*tune).text
+    assert command("stage=remove", *model, "report=false").code == 0
+    assert (command(*tune).code, len(adapters())) == (0, 1)
 
 
 def test_the_llava_config_is_a_valid_fine_tuning_run(command, plate_study):

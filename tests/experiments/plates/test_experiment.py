@@ -103,6 +103,26 @@ def test_a_hosted_judge_is_asked_each_case_once_and_compared(run, command, grade
     assert (row.second, row.agreement, row.cohen_kappa) == ("LLM", cube.correct_llm.mean(), 0)
 
 
+def test_the_judge_does_not_depend_on_file_times(run, graded, plate_study):
+    with serving(lambda request: completion(request.body["model"])) as api:
+        for judge, limit in (("yes", 20), ("no", 2)):
+            settings = (f"judge.model=openai:{judge}", f"judge.base_url={api.url}", f"limit={limit}")
+            assert run("vlm=baseline:oracle", *settings, "array_task=0").code == 0
+    assert run("vlm=baseline:oracle", "limit=20", "array_task=0").code == 0
+    for newest in plate_study.glob("plates-judgements/*.jsonl"):
+        newest.touch()
+        assert graded(plate_study, "plates").judge.item() == "openai:yes"
+
+
+def test_the_sheet_has_the_replies_of_the_model_that_its_command_names(run, no_workers, tmp_path):
+    with serving(lambda _: (503, {}, b"")) as api:
+        settings = ("vlm=openai:new", f"api.base_url={api.url}", "api.retries=0", f"plates.sheet={tmp_path / 's.csv'}")
+        assert (run(*settings, "limit=3").code, (tmp_path / "s.csv").exists()) == (1, False)
+        api.respond = lambda _: completion("a walrus")
+        assert run(*settings, "limit=3").code == 0
+    assert (tmp_path / "s.csv").read_text().count("a walrus") == 3
+
+
 @pytest.mark.hub
 def test_a_local_judge_says_what_the_librarys_own_pipeline_says(run, graded, plate_study):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"

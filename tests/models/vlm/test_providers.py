@@ -123,7 +123,7 @@ def test_a_spending_limit_stops_the_run(api, ask, refusal):
 def test_the_timeout_bounds_a_reply_that_trickles_in(ask):
     def trickle():
         connection, _ = server.accept()
-        with connection, pytest.raises(ConnectionError):  # noqa: PT012
+        with connection, pytest.raises(ConnectionError):
             connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 1000\r\n\r\n")
             for _ in range(1000):
                 connection.sendall(b" ")
