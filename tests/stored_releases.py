@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent / "releases"
+NEW_DEFAULTS = {".generation.mode": "auto", ".judge.key_env": None}  # each has its step in the changelog
 
 
 def unpack(release, folder, monkeypatch):

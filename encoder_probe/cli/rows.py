@@ -6,7 +6,6 @@ from encoder_probe.console import say
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments import experiments_in
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.models.vlm.options import BASELINE_NAMES
 from encoder_probe.settings import Many, UserPath
@@ -28,6 +27,8 @@ class RowSettings(EncoderOptions, StageSettings):
     sources: Annotated[Many[UserPath] | None, "for stage=merge: the studies to copy into `out`"] = None
 
     def _members(self, key: str, text: str) -> list[ModelSpec]:
+        from encoder_probe.models.encoders import registry
+
         groups = {
             ("encoder", "roster"): registry.roster(),
             ("encoder", "baselines"): registry.BASELINE_LABELS,

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
-from stored_releases import HERE, commands, is_interval, leaves, unpack, without_intervals
+from stored_releases import HERE, NEW_DEFAULTS, commands, is_interval, leaves, unpack, without_intervals
 from vlm_fixtures import as_graded_now
 
 from encoder_probe.experiments.encoder_base import measurement
@@ -83,7 +83,7 @@ def test_every_setting_is_still_there_with_its_default(command, study):
     then = leaves(yaml.safe_load(Path("settings.yaml").read_text()))
     assert len(then) > 60
     now = leaves(yaml.safe_load(command("--cfg", "job").text))
-    assert {name: now[name] for name in then} == then
+    assert {name: now[name] for name in then} == {name: NEW_DEFAULTS.get(name, then[name]) for name in then}
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ import pytest
 import xarray as xr
 import yaml
 from report_commands import undo_command
-from stored_releases import HERE, commands, is_interval, leaves, unpack, without_intervals
+from stored_releases import HERE, NEW_DEFAULTS, commands, is_interval, leaves, unpack, without_intervals
 
 from encoder_probe.experiments.encoder_base import measurement
 from encoder_probe.store.cubes import open_cube
@@ -108,5 +108,4 @@ def test_every_setting_is_still_there_with_its_default(command, study):
     then = leaves(yaml.safe_load(Path("settings.yaml").read_text()))
     assert len(then) > 100
     now = leaves(yaml.safe_load(command("--cfg", "job").text))
-    in_the_changelog = {".generation.mode": "auto", ".judge.key_env": None}
-    assert {name: now[name] for name in then} == then | in_the_changelog
+    assert {name: now[name] for name in then} == then | NEW_DEFAULTS

@@ -2,8 +2,8 @@
 
 import errno
 import shutil
+from pathlib import Path
 
-import numpy as np
 import pytest
 import xarray as xr
 
@@ -53,12 +53,14 @@ def test_a_damaged_copy_of_a_cube_keeps_its_good_scores(command, measured, tmp_p
 
 
 def test_a_read_error_is_not_taken_for_a_missing_result(command, measured, tmp_path, monkeypatch):
-    def stale(*_, **__):
-        raise OSError(errno.ESTALE, "Stale file handle")
+    def stale(path, read=Path.read_bytes):
+        if path.suffix == ".npz":
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return read(path)
 
     results = {path: path.read_bytes() for path in tmp_path.glob("parts/thresholds/*.npz")}
     with monkeypatch.context() as patch:
-        patch.setattr(np, "load", stale)
+        patch.setattr(Path, "read_bytes", stale)
         outcome = command("stage=collect", f"out={tmp_path}")
     assert (outcome.code, "Stale file handle" in outcome.text) == (2, True)
     assert {path: path.read_bytes() for path in results} == results != {}

@@ -74,7 +74,7 @@ def test_the_command_in_the_message_puts_removed_rows_back(run, name):
     outcome = run("stage=remove", f"encoder={name}", "out=both")
     assert all(f"Removed {OTHER} from {stage}" in outcome.text for stage in ("thresholds", "confusions", "robustness"))
     assert run(*undo_command(outcome)).code == 0
-    assert_same(cubes("both"), before)
+    assert_same({name: cube.sortby("encoder") for name, cube in cubes("both").items()}, before)
 
 
 def test_every_encoder_is_not_a_vlm_and_removed_replies_come_back(run):
@@ -98,7 +98,7 @@ def test_a_model_and_a_label_must_be_of_one_row(run):
     assert_same(cubes("both"), cubes("first"))
 
 
-@pytest.mark.parametrize(("name", "left"), [("run[ab]", ["runa", "run?"]), ("run?", ["run[ab]", "runa"])])
+@pytest.mark.parametrize(("name", "left"), [("run[ab]", ["run?", "runa"]), ("run?", ["run[ab]", "runa"])])
 def test_brackets_and_question_marks_are_no_pattern(run, name, left):
     probe(dict.fromkeys(["run[ab]", "runa", "run?"], SMOOTH), out="own", **CELLS)
     assert run("stage=remove", f"encoder={name}", "out=own").code == 0

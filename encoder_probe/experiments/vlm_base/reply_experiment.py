@@ -75,7 +75,7 @@ class ReplyExperiment(Experiment):
         if self.settings.api.input_price is not None and sum(model.backend == "openai" for model in self.models) > 1:
             raise ProbeError("One price cannot stand for several hosted models. Run each with its own, into one out.")
         for model in self.models:
-            self.settings.check_mode(model)
+            self.settings.check_for(model)
             if not self.replies(model.label) and model.label in self._rows_in_cube():
                 raise ProbeError(
                     f"{self.study.cube} has scores of {model.label}, whose replies are gone. Copy "

@@ -80,7 +80,7 @@ class Asker:
 
         `hashes` is a folder in which the hashes of local weights are remembered.
         """
-        options.check_mode(model)
+        options.check_for(model)
         self.replies = read_replies(path)
         self.first = next(iter(self.replies.values()), {})
         self.options = _for_row(model, options, self.first)

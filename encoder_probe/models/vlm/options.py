@@ -130,11 +130,14 @@ class AskOptions(ModelOptions):
         by_setting = {"always": True, "never": False}.get(self.api.send_schema)
         return {"constrained": True, "text": False}.get(self.generation.mode, by_setting)
 
-    def check_mode(self, model: ModelSpec) -> None:
+    def check_for(self, model: ModelSpec) -> None:
+        if model.backend != "openai":
+            return
+        _check_url(self.api.base_url)  # it may have come from the environment
         mode, schema = self.generation.mode, self.api.send_schema
-        if model.backend == "openai" and mode == "options":
+        if mode == "options":
             raise ProbeError(f"generation.mode=options needs a local model's log-probabilities, so not {model.label}.")
-        if model.backend == "openai" and (mode, schema) in (("constrained", "never"), ("text", "always")):
+        if (mode, schema) in (("constrained", "never"), ("text", "always")):
             raise ProbeError(f"generation.mode={mode} and api.schema={schema} contradict each other.")
 
     def with_mode(self, mode: str) -> Self:

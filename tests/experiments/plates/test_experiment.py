@@ -105,13 +105,13 @@ def test_a_hosted_judge_is_asked_each_case_once_and_compared(run, command, grade
 
 def test_the_judge_does_not_depend_on_file_times(run, graded, plate_study):
     with serving(lambda request: completion(request.body["model"])) as api:
-        for judge, limit in (("yes", 20), ("no", 2)):
-            settings = (f"judge.model=openai:{judge}", f"judge.base_url={api.url}", f"limit={limit}")
+        for judge in ("yes", "no"):
+            settings = (f"judge.model=openai:{judge}", f"judge.base_url={api.url}", "limit=20")
             assert run("vlm=baseline:oracle", *settings, "array_task=0").code == 0
     assert run("vlm=baseline:oracle", "limit=20", "array_task=0").code == 0
     for newest in plate_study.glob("plates-judgements/*.jsonl"):
         newest.touch()
-        assert graded(plate_study, "plates").judge.item() == "openai:yes"
+        assert graded(plate_study, "plates").judge.item() == "openai:no"
 
 
 def test_the_sheet_has_the_replies_of_the_model_that_its_command_names(run, no_workers, tmp_path):

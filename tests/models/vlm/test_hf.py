@@ -55,7 +55,7 @@ def test_batched_answers_equal_single_ones_even_when_memory_runs_out(ask, tiny_v
 
 
 def test_sampling_is_seeded_and_differs_from_greedy(ask, tiny_vlm):
-    settings = (f"vlm=hf:{tiny_vlm}", "limit=3", "generation.max_tokens=8")
+    settings = (f"vlm=hf:{tiny_vlm}", "limit=3", "generation.max_tokens=8", "generation.mode=text")
     first, second = (texts(ask(*settings, "generation.temperature=2")) for _ in range(2))
     assert first == second != texts(ask(*settings))
 
@@ -107,7 +107,7 @@ def test_constrained_replies_are_all_valid_and_never_join_a_row_of_free_text(ask
     assert batched == texts(ask(*settings, "generation.mode=constrained", "batch_size=1"))
     cube = graded(out)
     assert (cube.valid.values.tolist(), cube.mode.item()) == ([[1] * 8], "constrained")
-    refused = command("stage=colorbench", "array_task=0", f"out={out}", *settings, "limit=9")
+    refused = command("stage=colorbench", "array_task=0", f"out={out}", *settings, "limit=9", "generation.mode=text")
     assert "generation.mode=constrained, not text" in refused.text
     assert "free text" in command("stage=plates", settings[0], "generation.mode=options", f"out={out}").text
 
@@ -142,7 +142,7 @@ def test_reasoning_that_the_chat_template_begins_is_marked_or_closed(ask, tiny_v
     folder = shutil.copytree(tiny_vlm, tmp_path / "model")
     template = folder / "chat_template.jinja"
     template.write_text(template.read_text().replace("assistant:", "assistant:<think>"))
-    (free,) = ask(f"vlm=hf:{folder}", "limit=1", "generation.max_tokens=4").values()
+    (free,) = ask(f"vlm=hf:{folder}", "limit=1", "generation.max_tokens=4", "generation.mode=text").values()
     assert (final_text(free), bool(reasoning_of(free))) == ("", True)
     (constrained,) = ask(f"vlm=hf:{folder}", "limit=1", "generation.mode=constrained").values()
     assert (json.loads(constrained["text"]).keys(), constrained["input_tokens"] > free["input_tokens"]) == (

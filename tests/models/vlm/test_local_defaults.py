@@ -41,7 +41,7 @@ def tower_response(folder, precision, questions):
     backend = hf_backend.HfBackend(chat, AskOptions(generation={"max_tokens": 1}))
     for question in questions:
         backend.answer([question])
-    return states[1] - states[0]
+    return states[-1] - states[0]
 
 
 @pytest.mark.parametrize("kind", ["llava", "gemma3", "qwen2_5_vl", "janus"])

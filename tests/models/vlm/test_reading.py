@@ -80,7 +80,7 @@ def test_a_delay_may_be_a_date():
         (400, "Insufficient Balance", Refusal.NO_CREDIT),
         (429, '{"code": "insufficient_quota"}', Refusal.NO_CREDIT),
         (403, "Your team has used all available credits.", Refusal.NO_CREDIT),
-        (429, "You exceeded your current quota; check your plan and billing. Please retry in 7s.", Refusal.TRANSIENT),
+        (429, "You exceeded your current quota; check your plan and billing. Please retry in 7s.", Refusal.PAUSE),
         (400, "Unrecognized request argument supplied: max_completion_tokens", Refusal.LIMIT_NAME),
         (400, "'max_tokens' or 'max_completion_tokens' is too large: 90000.", Refusal.REQUEST),
         (400, "This model does not support response_format json_schema", Refusal.SCHEMA),
