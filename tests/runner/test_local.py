@@ -41,4 +41,4 @@ def test_a_short_run_of_the_fault_job():
     job += ["--no-locks", "--quick"]
     done = subprocess.run(job, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("survived") == 6
+    assert done.stdout.count("survived") == 8
