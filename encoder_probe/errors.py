@@ -4,6 +4,16 @@ import difflib
 import importlib.util
 from collections.abc import Collection, Iterable
 
+# Only PyTorch's own GPU allocator has a type for it. The others raise a plain RuntimeError.
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",  # the CPU's allocator
+    "alloc_failed",  # cuBLAS
+    "allocation_failed",  # cuDNN
+    "unable to find an engine",  # cuDNN, with no room for any engine's workspace
+    "nvml_success ==",  # a MIG slice
+)
+
 
 class ProbeError(Exception):
     """Bad input, or something the user must put right. The message names the cause.
@@ -15,12 +25,20 @@ class ProbeError(Exception):
     ...     probe("baseline:srgb", solver="fast")
     ... except ProbeError as error:
     ...     print(error)
-    solver=fast is not one of adaptive, exact.
+    solver=fast is not one of auto, adaptive, exact.
     """
 
 
 class StopSweep(ProbeError):
     """A fault that every other model of the sweep would meet too."""
+
+
+class UnusableGpu(StopSweep):
+    """PyTorch cannot run on this GPU. A sweep goes on only where the machine has another."""
+
+
+class OutOfMemory(ProbeError):
+    """The model does not fit, however small the batch."""
 
 
 class ModelChanged(ProbeError):
@@ -48,6 +66,11 @@ class NonFinite(ProbeError):
 
     def __init__(self) -> None:
         super().__init__("The encoder gave a NaN, infinite or all-zero embedding, so it has no cosine distance.")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    by_type = isinstance(error, OutOfMemory | MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return by_type or any(phrase in str(error).lower() for phrase in _OUT_OF_MEMORY)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

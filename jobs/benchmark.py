@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.models.devices import choose_device, device_name, fast_half_types
+from encoder_probe.models.devices import choose_device, device_name
 from encoder_probe.models.encoders import registry
 from encoder_probe.stimuli.protocol import Protocol
 from jobs import check_roster
@@ -28,11 +28,12 @@ PARTS = (
     "spatial",
     "scenes",
     "errors",
-    "auto",
+    "kernels",
     "scaling",
     "start-up",
     "profile",
     "roster",
+    "half",
     "projection",
 )
 
@@ -46,26 +47,23 @@ def _positive(text: str) -> int:
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--parts", nargs="+", choices=PARTS, help="default: all on a GPU, and all but the projection on a CPU")
+    add("--parts", nargs="+", choices=PARTS, help="default: all on a GPU, and all but the last two on a CPU")
     add("--encoders", nargs="+", default=DOWNLOADABLE, help="timm: models, or hf: ViT, DINOv2 and SigLIP")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto")
     add("--threads", type=_positive, default=torch.get_num_threads())
     add("--slow-cells", type=_positive, default=2, help="cells for the plain loop and thingsvision (2)")
     add("--exact-cells", nargs="+", type=_positive, default=[72], help="one count, or one for each encoder (72)")
-    add("--auto-cells", nargs="+", type=_positive, default=[72], help="the same, for auto beside fp32 (72)")
     add("--peer-python", help="the python of an environment that has thingsvision")
     add("--random-weights", action="store_true", help="needs no network; says nothing of adaptive or the guard")
     add("--out", type=Path, default=Path("outputs/benchmark"))
     add("--resume", action="store_true", help="keep the timings that --out already has")
     args = parser.parse_args()
-    for name in ("exact", "auto"):
-        counts = getattr(args, f"{name}_cells")
-        if len(counts) not in (1, len(args.encoders)):
-            parser.error(f"--{name}-cells takes one count, or one for each of the {len(args.encoders)} encoders")
-        setattr(args, f"{name}_cells", dict(zip(args.encoders, cycle(counts))))
+    if len(args.exact_cells) not in (1, len(args.encoders)):
+        parser.error(f"--exact-cells takes one count, or one for each of the {len(args.encoders)} encoders")
+    args.exact_cells = dict(zip(args.encoders, cycle(args.exact_cells)))
     if min(args.exact_cells.values()) < args.slow_cells:
         parser.error("--exact-cells must be at least --slow-cells, since exact gives the others' error")
-    if not all(spec.startswith(("timm:", "hf:")) for spec in args.encoders):
+    if args.parts != ["errors"] and not all(spec.startswith(("timm:", "hf:")) for spec in args.encoders):
         parser.error("the plain loop loads timm: and hf: encoders only")
     if args.peer_python and not Path(args.peer_python).is_file():
         parser.error(f"--peer-python: there is no {args.peer_python}")
@@ -80,11 +78,10 @@ def _processor() -> str:
 
 def _measure(args: argparse.Namespace) -> list[Target]:
     device = choose_device(args.device)
-    parts = args.parts or (PARTS if device.type == "cuda" else PARTS[:-1])
+    parts = args.parts or (PARTS if device.type == "cuda" else PARTS[:-2])
     timer = Timer(args.out, device.type, args.threads, args.resume, args.peer_python)
     weights = "RANDOM weights" if args.random_weights else "pretrained weights"
-    print(f"{device_name(device)}, {args.threads} threads of {_processor()}, torch {torch.__version__}, {weights}")
-    print(f"Half types with instructions here: {', '.join(fast_half_types(device)) or 'none'}\n")
+    print(f"{device_name(device)}, {args.threads} threads of {_processor()}, torch {torch.__version__}, {weights}\n")
     specs = {
         name: saved_with_random_weights(name, args.out / "weights") if args.random_weights else name
         for name in args.encoders
@@ -96,8 +93,8 @@ def _measure(args: argparse.Namespace) -> list[Target]:
         targets += whole_command.run(timer, specs[args.encoders[0]], args.slow_cells)
     if "scenes" in parts:
         targets += scenes.run(timer, specs, scenes.UNTUNED, args.slow_cells)
-    if "auto" in parts:
-        targets += precision.speeds(timer, specs, Protocol(), args.auto_cells)
+    if "half" in parts:
+        targets += precision.speeds(timer, specs, Protocol(), args.exact_cells)
     if "scaling" in parts:
         targets += scaling.run(timer, specs[args.encoders[0]], Protocol())
     if "start-up" in parts:
@@ -107,6 +104,10 @@ def _measure(args: argparse.Namespace) -> list[Target]:
         targets += spatial.run(device, specs)
     if "errors" in parts:
         targets += precision.errors(device, specs, Protocol())
+    if "kernels" in parts:
+        from jobs.speed import kernels  # which imports the compiler
+
+        kernels.run()
     if "roster" in parts:
         targets += check_roster.run(device, registry.roster())
     if "profile" in parts:

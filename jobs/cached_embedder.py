@@ -9,7 +9,7 @@ from torch import Tensor
 
 from encoder_probe.models.devices import choose_device
 from encoder_probe.models.encoders import loading, registry
-from encoder_probe.models.encoders.embedder import Colors, Embedder
+from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.stimuli.scenes import FLAT, Scene
 from encoder_probe.store.result import array_hash
@@ -39,7 +39,7 @@ class CachedEmbedder(Embedder):
         rows = np.fromfile(self._path, dtype=np.float32).reshape(-1, self._width)
         self._known = {row[:3].tobytes(): row[3:] for row in rows}
 
-    def embed(self, srgb: Tensor, anchors: Colors | None = None) -> Tensor:
+    def embed(self, srgb: Tensor) -> Tensor:
         colors = srgb.cpu().numpy()
         new = [index for index, color in enumerate(colors) if color.tobytes() not in self._known]
         if new:

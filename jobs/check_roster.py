@@ -10,15 +10,15 @@ from collections.abc import Sequence
 import torch
 
 from encoder_probe.errors import describe
+from encoder_probe.experiments.thresholds.guard import TOLERANCE
 from encoder_probe.models.devices import choose_device
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.encoders.embedder import Embedder
-from encoder_probe.models.encoders.guard import TOLERANCE
 from encoder_probe.models.encoders.vetting import vetted_fingerprint
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from jobs.random_weights import with_random_weights
-from jobs.speed.precision import LEAST_SHARE_IN_HALF, accuracy
+from jobs.speed.precision import accuracy
 from jobs.speed.targets import Target
 
 
@@ -34,7 +34,6 @@ def check(spec: str, device: torch.device) -> str:
     facts = [f"{encoder.size[0]} px", encoder.readout, f"{'flat' if encoder.flat_maps else 'full'} maps"]
     facts += [f"{half.share_in_half:.1%} in half", f"{max(half.errors):.3%} off chords of {half.typical_chord:.0e}"]
     facts += ["FALLS BACK to fp32"] * (max(half.errors) > TOLERANCE)
-    facts += ["LITTLE in half"] * (half.share_in_half < LEAST_SHARE_IN_HALF)
     return ", ".join(facts)
 
 

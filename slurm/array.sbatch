@@ -17,7 +17,7 @@ trap requeue USR1
 # The task saves on SIGTERM, and this shell must outlive it.
 trap : TERM
 
-"$PYTHON" -m encoder_probe "$@" "array_task=$SLURM_ARRAY_TASK_ID" &
+"$PYTHON" -m encoder_probe "$@" "array_task=$((${TASK_OFFSET:-0} + SLURM_ARRAY_TASK_ID))" &
 task=$!
 # A trapped signal ends `wait` early.
 while wait "$task"; code=$?; kill -0 "$task" 2>/dev/null; do :; done

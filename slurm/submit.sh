@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Submits a sweep as a plain sbatch array with a dependent collect job, and returns without waiting.
+# Submits a sweep as plain sbatch arrays with a dependent collect job, and returns without waiting.
 #
 #   slurm/submit.sh [SBATCH OPTIONS] KEY=VALUE...
 #   slurm/submit.sh --partition=gpu --account=lab --time=8:00:00 +sweep=all
@@ -28,16 +28,24 @@ command -v sbatch >/dev/null || { echo "Error: sbatch is not on the PATH. Run th
 # The baselines are measured here and now, since they need no GPU.
 plan=$("$PYTHON" -m encoder_probe --plan --baselines-here "${settings[@]}")
 logs=$(head -n 1 <<<"$plan")
-tasks=$(tail -n +2 <<<"$plan" | cut -d ' ' -f 1 | paste -sd ,)
 mkdir -p "$logs"
 
-if [[ -n $tasks ]]; then
-  array=$(sbatch --parsable --array="$tasks%${PARALLEL:-16}" --output="$logs/%A_%a.out" "${array_options[@]}" \
-    "$here/array.sbatch" "${settings[@]}")
+# An index must be under the cluster's limit, so each array counts from an offset. Each waits for the last, so that
+# PARALLEL holds.
+size=$(scontrol show config | grep -oE '(MaxArraySize|max_array_tasks) *= *[1-9][0-9]*' | grep -oE '[0-9]+' |
+  sort -n | head -n 1) || size=1001
+arrays=$(tail -n +2 <<<"$plan" | awk -v size="$size" '
+  { offset = $1 - $1 % size; indices[offset] = indices[offset] "," ($1 - offset) }
+  END { for (offset in indices) print offset, substr(indices[offset], 2) }' | sort -n)
+submitted="" after=()
+while read -r offset indices && [[ -n $indices ]]; do
+  array=$(TASK_OFFSET=$offset sbatch --parsable --array="$indices%${PARALLEL:-16}" --output="$logs/%A_%a.out" \
+    "${array_options[@]}" "${after[@]}" "$here/array.sbatch" "${settings[@]}")
   echo "Array job: ${array%%;*}"
-  collect_options+=("--dependency=afterany:${array%%;*}")
-fi
-collect=$(sbatch --parsable --output="$logs/%j_collect.out" "${collect_options[@]}" "${more[@]}" \
+  submitted+=":${array%%;*}"
+  after=("--dependency=afterany$submitted")
+done <<<"$arrays"
+collect=$(sbatch --parsable --output="$logs/%j_collect.out" "${collect_options[@]}" "${after[@]}" "${more[@]}" \
   "$here/collect.sbatch" "${settings[@]}")
 echo "Collect job: ${collect%%;*}"
 echo "Logs: $logs"

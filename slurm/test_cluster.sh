@@ -48,6 +48,7 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 KillWait=2
+MaxArraySize=${MAX_ARRAY_SIZE:-1001}
 GresTypes=gpu
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=8 RealMemory=64000 Gres=gpu:a100:4
 PartitionName=main Nodes=localhost Default=YES State=UP

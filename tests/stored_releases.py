@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent / "releases"
-NEW_DEFAULTS = {".generation.mode": "auto", ".judge.key_env": None}  # each has its step in the changelog
+# Each has its step in the changelog.
+NEW_DEFAULTS = {".generation.mode": "auto", ".judge.key_env": None, ".solver": "auto"}
 
 
 def unpack(release, folder, monkeypatch):

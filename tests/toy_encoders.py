@@ -19,9 +19,7 @@ SMALL = (
 
 
 def being_vetted():
-    return any(
-        frame.f_code.co_name in ("vetted_fingerprint", "used_tensors") for frame, _ in traceback.walk_stack(None)
-    )
+    return any(frame.f_code.co_name in ("vetted_fingerprint", "usage") for frame, _ in traceback.walk_stack(None))
 
 
 def remember(batches, colors):
@@ -96,6 +94,20 @@ def left():
 
 def right():
     return _meet("right")
+
+
+def troubled():
+    """Fails as a model would on one of $TOY_BUSY_GPUS, which is full or held by another process."""
+    from encoder_probe.errors import UnusableGpu
+
+    if os.environ["CUDA_VISIBLE_DEVICES"][0] not in os.environ["TOY_BUSY_GPUS"]:
+        return Toy()
+    if os.environ["TOY_TROUBLE"] == "full":
+        raise torch.OutOfMemoryError("CUDA out of memory")
+    raise UnusableGpu("Another process may hold it.")
+
+
+also_troubled = troubled
 
 
 def to_lab(srgb):

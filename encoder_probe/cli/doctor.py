@@ -3,7 +3,6 @@
 import os
 import shlex
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -85,7 +84,7 @@ def _cache(models: Fetchers) -> Lines:
         yield f"{len(missing)} would be downloaded. If the compute nodes have no network, run stage=fetch first."
 
 
-def _slurm(launcher: Launcher | None) -> Lines:
+def _slurm(launcher: Launcher | None, tasks: int) -> Lines:
     if job := os.environ.get("SLURM_JOB_ID"):
         yield f"inside job {job}"
     if not launcher and not shutil.which("sbatch"):
@@ -94,13 +93,10 @@ def _slurm(launcher: Launcher | None) -> Lines:
         yield "sbatch is here. Add +cluster=slurm and your hydra.launcher settings to try the request."
     else:
         launcher.check()
-        request = launcher.request()
-        command = ["sbatch", "--test-only", *request, "--wrap=true"]
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=30)
-        if answer.returncode:
+        if refusal := launcher.try_submission(tasks):
             advice = "Set hydra.launcher.partition, .account or .gres to what `sinfo -o '%P %G'` shows."
-            raise ProbeError(f"SLURM refuses {shlex.join(request)}: {' '.join(answer.stderr.split())}. {advice}")
-        yield f"would accept {shlex.join(request)}"
+            raise ProbeError(f"SLURM refuses {refusal}. {advice}")
+        yield f"would accept {shlex.join(launcher.request())}"
 
 
 def _report(name: str, check: Callable[[], Lines]) -> bool:
@@ -126,7 +122,7 @@ def examine(settings: ThresholdSettings, models: Fetchers, slurm: Launcher | Non
         "torch": lambda: iter([cuda.build()]),
         "disk": partial(_disk, settings),
         "cache": partial(_cache, models),
-        "SLURM": partial(_slurm, slurm),
+        "SLURM": partial(_slurm, slurm, len(models)),
     }
     failed = [name for name, check in checks.items() if not _report(name, check)]
     if "device" not in failed and not _report("test", partial(self_test, settings)):

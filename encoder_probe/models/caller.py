@@ -12,7 +12,7 @@ from contextvars import ContextVar
 import numpy as np
 import torch
 
-# While it is set, nothing compiles or tunes the allocator, since neither can be undone.
+# While it is set, the allocator is not tuned, since that cannot be undone.
 is_guest = ContextVar("is_guest", default=False)
 
 

@@ -1,19 +1,25 @@
 """Whether this machine's GPU can be used, and what to install where it cannot."""
 
 import os
+import platform
 import shlex
+import shutil
 import subprocess
 import sys
 import warnings
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from encoder_probe.errors import StopSweep, describe
+from encoder_probe.console import say
+from encoder_probe.errors import StopSweep, UnusableGpu, describe
 
 # NVIDIA's least driver for each major version of CUDA, and PyTorch's build for it.
 _BUILDS = {13: (580, "cu130"), 12: (525, "cu126")}
-_FIRST_CAPABILITY_OF_CUDA_13 = (7, 5)
+_FIRST_CAPABILITY_OF_CUDA_13, _FIRST_CAPABILITY_BEYOND_CUDA_12 = (7, 5), (10, 0)
+_ROCM = "Install PyTorch's ROCm build (https://pytorch.org/get-started/locally), with which encoder_probe is untested."
 
 
 class Gpu(NamedTuple):
@@ -50,8 +56,16 @@ def _advice_for(driver: str) -> str:
     return needs + _install(max(runs))
 
 
+def _advice_without_kernels() -> str:
+    capability = torch.cuda.get_device_capability()
+    needs = f"This GPU needs driver {_BUILDS[13][0]} or newer. " * (capability >= _FIRST_CAPABILITY_BEYOND_CUDA_12)
+    return needs + _install(13 if capability >= _FIRST_CAPABILITY_OF_CUDA_13 else 12)
+
+
 def build() -> str:
-    return f"{torch.__version__}, built for {f'CUDA {torch.version.cuda}' if torch.version.cuda else 'no CUDA'}"
+    version = torch.version
+    built_for = f"ROCm {version.hip}" if version.hip else f"CUDA {version.cuda}" if version.cuda else "no CUDA"
+    return f"{torch.__version__}, built for {built_for}"
 
 
 def _try_a_kernel() -> torch.device:
@@ -59,11 +73,27 @@ def _try_a_kernel() -> torch.device:
         device = torch.device("cuda", torch.cuda.current_device())
         torch.ones(1, device=device).add(1).item()
     except RuntimeError as error:
-        advice = "Another process may hold it."
-        if "no kernel image" in str(error):
-            advice = _install(13 if torch.cuda.get_device_capability() >= _FIRST_CAPABILITY_OF_CUDA_13 else 12)
-        raise StopSweep(f"PyTorch {build()}, sees a GPU but cannot run on it ({describe(error)}). {advice}") from error
+        advice = _advice_without_kernels() if "no kernel image" in str(error) else "Another process may hold it."
+        cause = f"PyTorch {build()}, sees a GPU but cannot run on it ({describe(error)})."
+        raise UnusableGpu(f"{cause} {advice}") from error
     return device
+
+
+def _has_amd_gpu() -> bool:
+    return Path("/dev/kfd").exists() or any(map(shutil.which, ("amd-smi", "rocm-smi", "rocminfo")))
+
+
+def _amd_advice() -> str:
+    return "Check the job's GPU request, and the permissions of /dev/kfd." if torch.version.hip else _ROCM
+
+
+@cache
+def _tell_of_other_gpus() -> None:
+    """Tell, once. It is no error, since most laptops have one."""
+    if _has_amd_gpu():
+        say(f"Running on the CPU: PyTorch {build()}, cannot use this machine's AMD GPU. {_amd_advice()}", error=True)
+    elif (sys.platform, platform.machine()) == ("darwin", "arm64"):
+        say("Running on the CPU: Apple's GPU lacks the float64 that the measurement needs.", error=True)
 
 
 def usable_gpu() -> torch.device | None:
@@ -79,9 +109,10 @@ def usable_gpu() -> torch.device | None:
     gpus = listed_gpus()
     complaints = [" ".join(str(each.message).split()) for each in caught if "driver" in str(each.message)]
     if not (gpus or allocated or complaints):
+        _tell_of_other_gpus()
         return None
     found = "SLURM gave this job a GPU" if allocated else "This machine has a GPU"
     which = f" ({gpus[0].name}, driver {gpus[0].driver})" if gpus else ""
     said = f' It says: "{complaints[0][:200]}".' if complaints and not gpus else ""
-    advice = _advice_for(gpus[0].driver if gpus else "")
+    advice = _amd_advice() if not gpus and _has_amd_gpu() else _advice_for(gpus[0].driver if gpus else "")
     raise StopSweep(f"{found}{which}, but PyTorch {build()}, cannot use it.{said} {advice} Or add device=cpu.")

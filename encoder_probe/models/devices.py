@@ -3,7 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -39,23 +39,6 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(trim_threshold, 512 << 20)
         mallopt(mmap_threshold, 32 << 20)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    # The CPU allocator, cuDNN and cuBLAS raise a plain RuntimeError.
-    phrases = ("out of memory", "can't allocate memory", "alloc_failed")
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(p in str(error).lower() for p in phrases)
-
-
-def fast_half_types(device: torch.device) -> list[str]:
-    """Those that the device has instructions for, the more precise first."""
-    if device.type == "cuda":
-        native = {"fp16": True, "bf16": torch.cuda.is_bf16_supported(including_emulation=False)}
-    else:
-        cpu = torch.cpu
-        native = {"fp16": cpu._is_amx_fp16_supported(), "bf16": cpu._is_avx512_bf16_supported()}
-        native["bf16"] |= cpu._is_amx_tile_supported()
-    return [name for name, has_it in native.items() if has_it]
 
 
 def timed(work: Callable[[], T], device: torch.device) -> tuple[T, float]:
@@ -100,8 +83,27 @@ def _without_tf32() -> Iterator[None]:
 
 
 @contextmanager
+def _without_shortcuts() -> Iterator[None]:
+    """Keep cuDNN from choosing kernels by timing them, and cuBLAS from summing in half precision."""
+    matmul = torch.backends.cuda.matmul
+    switches = [
+        (torch.backends.cudnn, "benchmark"),
+        (matmul, "allow_fp16_accumulation"),
+        (matmul, "allow_fp16_reduced_precision_reduction"),
+        (matmul, "allow_bf16_reduced_precision_reduction"),
+    ]
+    with ExitStack() as undo:
+        for owner, name in switches:
+            if getattr(owner, name):
+                undo.callback(setattr, owner, name, True)
+                setattr(owner, name, False)
+        yield
+
+
+@contextmanager
 def computing_in(precision: str, device: torch.device) -> Iterator[None]:
     """fp32, or autocast for the plain half types. TF32 has fp16's mantissa, so it is off: fp32 means fp32."""
     half = precision != "fp32"
-    with _without_tf32(), torch.no_grad(), torch.autocast(device.type, DTYPES[precision] if half else None, half):
+    autocast = torch.autocast(device.type, DTYPES[precision] if half else None, half)
+    with _without_tf32(), _without_shortcuts(), torch.no_grad(), autocast:
         yield

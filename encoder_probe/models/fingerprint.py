@@ -1,6 +1,8 @@
 """A model's identity: its embeddings of a few fixed images, folded to a short text. Stored studies depend on it."""
 
 import base64
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ IMAGES = 8
 _WIDTH = 32
 _ROUNDING = 2e-5  # of a value: what another device or batch size may change
 _CHANGE = 1e-4  # of the differences between the images' embeddings; a threshold is about 1e-2 of those
+_OTHER_DEVICE = 0.2  # of the same: a chaotic untrained model magnifies another device's rounding to a tenth of this
 _COLORS = ((0.5, 0.5, 0.5), (0.8, 0.3, 0.2), (0.25, 0.6, 0.3), (0.2, 0.4, 0.8), (0.7, 0.65, 0.15), (0.6, 0.25, 0.65))
 
 
@@ -47,6 +50,13 @@ def to_text(folded: Floats) -> str:
     return base64.b64encode(folded.astype("<f4").tobytes()).decode()
 
 
-def same(first: str, second: str) -> bool:
-    """Of two texts."""
-    return not differs(*(np.frombuffer(base64.b64decode(x), "<f4").reshape(-1, _WIDTH) * 1.0 for x in (first, second)))
+def from_text(text: str) -> Floats:
+    return np.frombuffer(base64.b64decode(text), "<f4").reshape(-1, _WIDTH).astype(float)
+
+
+def same(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool | None:
+    """Compare the fingerprints in two rows' provenance. None where their devices may explain the difference."""
+    found = gap(from_text(first["fingerprint"]), from_text(second["fingerprint"]))
+    if _CHANGE < found <= _OTHER_DEVICE and first["device"] != second["device"]:
+        return None
+    return found <= _CHANGE

@@ -24,7 +24,7 @@ HEADINGS = VALUES | {
     "fit": "Fit (R²)",
     "weights_set": "Weights used",
     "precision_guard": "Half-precision checks",
-    "solver_error_limit": "Solver error, upper limit",
+    "solver_error": "Estimated error of the mIoU",
     "share": "Share of variance",
     "share_with_untrained": "Share, with untrained twins",
     "layer_name": "Layer",

@@ -1,11 +1,14 @@
-"""Runs tasks as one SLURM array, through submitit."""
+"""Runs tasks as SLURM arrays, through submitit."""
 
 import logging
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +30,12 @@ _COMMON = (
     "tasks_per_node",
     "stderr_to_stdout",
 )
+# As sbatch spells them. Those that submitit keeps to itself have no form, and all others are --their-name=VALUE.
+_FORMS = {"name": "--job-name={}", "timeout_min": "--time={}", "mem_gb": "--mem={}G"}
+_FORMS |= {"tasks_per_node": "--ntasks-per-node={}"}
+_NO_FORM = {"submitit_folder", "stderr_to_stdout", "signal_delay_s", "max_num_timeout", "array_parallelism"}
+_NO_FORM |= {"setup", "teardown", "srun_args", "use_srun", "additional_parameters", "python"}
+_DEFAULT_ARRAY_SIZE = 1001
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,26 @@ def _in_queue(job: str) -> bool:
     return bool(answer.stdout.strip()) or (answer.returncode != 0 and "Invalid job id" not in answer.stderr)
 
 
+def _largest_array() -> int:
+    config = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
+    limits = re.findall(r"(?:MaxArraySize|max_array_tasks) *= *(\d+)", config)
+    return max(min(map(int, limits), default=_DEFAULT_ARRAY_SIZE), 1)
+
+
+def _as_option(name: str, value: object) -> str:
+    flag = f"--{name.replace('_', '-')}"
+    return flag if value is True else _FORMS.get(name, flag + "={}").format(value)
+
+
+@contextmanager
+def _outside_any_job() -> Iterator[None]:
+    """Hide the allocation that we may be in, whose requests the new job would inherit."""
+    own = {name: value for name, value in os.environ.items() if re.match("SBATCH_|SLURM_(CONF|JWT|CLUSTERS)", name)}
+    with submitit.helpers.clean_env():
+        os.environ.update(own)
+        yield
+
+
 @dataclass(frozen=True)
 class Launcher:
     cluster: str  # slurm, or local for submitit's stand-in
@@ -62,31 +91,52 @@ class Launcher:
             raise ProbeError("+cluster=slurm needs sbatch, which is not on the PATH. Run it on a login node.")
 
     def request(self) -> list[str]:
-        """What each task would ask for, as options of sbatch and srun."""
-        forms = {name: f"--{name}={{}}" for name in ("partition", "account", "qos", "constraint", "gres")}
-        forms |= {"cpus_per_task": "--cpus-per-task={}", "timeout_min": "--time={}", "mem_gb": "--mem={}G"}
-        return [form.format(self.options[name]) for name, form in forms.items() if self.options.get(name)]
+        """Give what each task would ask for, as options of sbatch and srun."""
+        return [_as_option(name, value) for name, value in self.options.items() if name not in _NO_FORM]
 
-    def run(self, tasks: list[Task], finish: Callable[[], object]) -> None:
-        """Submits, then waits until SLURM holds nothing of the array.
+    def try_submission(self, tasks: int) -> str:
+        """Give SLURM's reason for refusing an array of this many tasks, if it would. Nothing is submitted."""
+        count = min(tasks, _largest_array())
+        array = [f"--array=0-{count - 1}%{min(count, self.options['array_parallelism'])}"] * (count > 1)
+        further = {"wckey": "submitit"} | self.options.get("additional_parameters", {})
+        options = [*self.request(), *array, *(_as_option(*each) for each in further.items())]
+        with _outside_any_job():
+            command = ["sbatch", "--test-only", *options, "--wrap=true"]
+            answer = subprocess.run(command, capture_output=True, text=True, timeout=30)
+        return f"{shlex.join(options)}: {' '.join(answer.stderr.split())}" if answer.returncode else ""
 
-        submitit's own wait will not do on SLURM: without an accounting database it never ends for a killed task.
-        """
-        logging.getLogger("submitit").setLevel(logging.ERROR)
+    def _submit(self, work: _ArrayJob, numbers: range, after: str | None) -> list[submitit.Job[None]]:
         options = {key if key in _COMMON else f"{self.cluster}_{key}": value for key, value in self.options.items()}
+        options |= {"slurm_dependency": f"afterany:{after}"} if after else {}
         folder = options.pop(f"{self.cluster}_submitit_folder")
         try:
             requeues = options.pop("slurm_max_num_timeout", 0)
             executor = submitit.AutoExecutor(folder, self.cluster, slurm_max_num_timeout=requeues)
             executor.update_parameters(**options)
-            jobs = executor.map_array(_ArrayJob(tasks, finish, self.environment), range(len(tasks)))
+            with _outside_any_job():
+                return executor.map_array(work, numbers)
         except Exception as error:
             raise ProbeError(f"The submission was refused: {describe(error)}") from error
-        array = jobs[0].job_id.split("_")[0]
-        say(f"Submitted {len(tasks)} tasks as job {array}; logs are in {jobs[0].paths.folder}.")
-        say(f"It goes on if you leave; `scancel {array}` stops it.")
+
+    def run(self, tasks: list[Task], finish: Callable[[], object]) -> None:
+        """Submit, and then wait until SLURM holds none of the tasks.
+
+        Tasks that do not fit in one array make further ones. Each waits for the last, so `array_parallelism` holds.
+        submitit's own wait will not do on SLURM: without an accounting database it never ends for a killed task.
+        """
+        logging.getLogger("submitit").setLevel(logging.ERROR)
+        on_slurm, work = self.cluster == "slurm", _ArrayJob(tasks, finish, self.environment)
+        size = _largest_array() if on_slurm else len(tasks)
+        jobs: list[submitit.Job[None]] = []
+        arrays: list[str] = []
+        for first in range(0, len(tasks), size):
+            new = self._submit(work, range(len(tasks))[first : first + size], arrays[-1] if arrays else None)
+            jobs += new
+            arrays.append(new[0].job_id.split("_")[0])
+            say(f"Submitted {len(new)} tasks as job {arrays[-1]}; logs are in {new[0].paths.folder}.")
+        say(f"It goes on if you leave; `scancel {' '.join(arrays)}` stops it.")
         with progress_bars() as bars:
-            bar = bars.add_task(f"job {array}", total=len(tasks))
-            while _in_queue(array) if self.cluster == "slurm" else not all(job.done() for job in jobs):
+            bar = bars.add_task(f"job {arrays[0]}", total=len(tasks))
+            while any(map(_in_queue, arrays)) if on_slurm else not all(job.done() for job in jobs):
                 bars.update(bar, completed=sum(job.paths.result_pickle.exists() for job in jobs))
                 time.sleep(_POLL_SECONDS)

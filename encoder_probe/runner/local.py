@@ -3,9 +3,9 @@
 import multiprocessing
 import os
 import signal
-from collections import deque
 from collections.abc import Callable
-from multiprocessing.connection import Connection, wait
+from dataclasses import dataclass, field
+from multiprocessing.connection import wait
 from typing import Any
 
 from rich.markup import escape
@@ -19,8 +19,14 @@ from encoder_probe.runner.task import Failure, Task
 _GRACE_SECONDS = 30
 
 
+@dataclass(eq=False)
+class _Job:
+    task: Task
+    too_full: set[str | None] = field(default_factory=set)  # the GPUs on which it ran out of memory
+
+
 class _Worker:
-    task: Task | None = None
+    job: _Job | None = None
     bar: TaskID
 
     def __init__(self, gpu: str | None, count_gpus: bool, draws_bars: bool) -> None:
@@ -42,10 +48,19 @@ class _Worker:
         self.process.kill()
 
 
+def _visible_gpus(count: int) -> list[str]:
+    visible = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (visible.split(",") if visible else [str(index) for index in range(count)])[:count]
+
+
 class LocalPool:
+    """A model that runs out of memory is tried on each other GPU, and a GPU that cannot be used is left out."""
+
     def __init__(self, tasks: list[Task]) -> None:
-        self._queue = deque(tasks)
-        self._workers: dict[Connection, _Worker] = {}
+        self._queue = [_Job(task) for task in tasks]
+        self._gpus: list[str | None] = [None]  # None is the first GPU, or the CPU
+        self._workers: dict[str | None, _Worker] = {}
+        self._must_count_gpus = any(task.experiment.uses_gpu(task.model) for task in tasks)
         self._bars = progress_bars()
         self._overall = self._bars.add_task(f"all {len(tasks)} models", total=len(tasks))
 
@@ -56,31 +71,32 @@ class LocalPool:
         """
         try:
             with self._bars:
-                self._start(None, count_gpus=any(task.experiment.uses_gpu(task.model) for task in self._queue))
+                self._dispatch()
                 meanwhile()
-                while busy := [pipe for pipe, each in self._workers.items() if each.task]:
-                    for pipe in wait(busy):
-                        self._handle_message(self._workers[pipe])  # type: ignore[index]
+                while busy := {each.pipe: each for each in self._workers.values() if each.job}:
+                    for pipe in wait(list(busy)):
+                        self._handle_message(busy[pipe])  # type: ignore[index]
         finally:
             for each in self._workers.values():
                 each.process.terminate()
             for each in self._workers.values():
                 each.stop()
 
-    def _start(self, gpu: str | None, count_gpus: bool = False) -> None:
-        if self._queue:
-            new = _Worker(gpu, count_gpus, draws_bars=not self._bars.disable)
-            self._workers[new.pipe] = new
-            self._assign_next(new)
-
-    def _assign_next(self, idle: _Worker) -> None:
-        idle.task = self._queue.popleft() if self._queue else None
-        if idle.task:
-            idle.bar = self._bars.add_task(escape(idle.task.model.label), total=None)
-            idle.pipe.send(idle.task)
+    def _dispatch(self) -> None:
+        for gpu in self._gpus:
+            job = next((each for each in self._queue if gpu not in each.too_full), None)
+            if job is None or (gpu in self._workers and self._workers[gpu].job):
+                continue
+            if gpu not in self._workers:
+                self._workers[gpu] = _Worker(gpu, self._must_count_gpus, draws_bars=not self._bars.disable)
+                self._must_count_gpus = False
+            self._queue.remove(job)
+            idle = self._workers[gpu]
+            idle.job, idle.bar = job, self._bars.add_task(escape(job.task.model.label), total=None)
+            idle.pipe.send(job.task)
 
     def _handle_message(self, sender: _Worker) -> None:
-        assert sender.task is not None
+        assert sender.job is not None
         value: Any
         try:
             kind, value = sender.pipe.recv()
@@ -90,27 +106,33 @@ class LocalPool:
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
             hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
             kind, value = "end", Failure(f"Its process {how}{hint}.", "unexpected")
-            sender.task.record.update(state="failed", cause=value.cause)
+            sender.job.task.record.update(state="failed", cause=value.cause)
         if kind == "gpus":  # the sender has the first
-            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-            for gpu in (visible.split(",") if visible else [str(index) for index in range(value)])[1:value]:
-                self._start(gpu)
+            self._gpus += _visible_gpus(value)[1:]
         elif kind == "progress":
             self._bars.update(sender.bar, completed=value, total=1)
         elif kind == "note":
-            say(f"{sender.task.model.label}: {value}")
+            say(f"{sender.job.task.model.label}: {value}")
         else:
-            self._end(sender, value)
+            self._end(sender, sender.job, value)
+        self._dispatch()
 
-    def _end(self, sender: _Worker, failure: Failure | None) -> None:
-        assert sender.task is not None
-        if failure and failure.kind == "stops the sweep":
+    def _end(self, sender: _Worker, job: _Job, failure: Failure | None) -> None:
+        kind, label = failure and failure.kind, job.task.model.label
+        if failure and (kind == "stops the sweep" or (kind == "unusable GPU" and len(self._gpus) == 1)):
             raise StopSweep(failure.cause)
-        say(f"{sender.task.model.label}: {'failed' if failure else 'done'}")
+        sender.job = None
         self._bars.remove_task(sender.bar)
+        if failure and kind != "explained":  # a CUDA error spoils its process for good
+            self._workers.pop(sender.gpu).stop()
+        if failure and kind == "unusable GPU":
+            self._gpus.remove(sender.gpu)
+            say(f"Going on without {f'GPU {sender.gpu}' if sender.gpu else 'the first GPU'}. {failure.cause}")
+        if kind in ("out of memory", "unusable GPU"):
+            job.too_full.add(sender.gpu)
+            if set(self._gpus) - job.too_full:
+                say(f"{label}: trying another GPU")
+                self._queue.insert(0, job)
+                return
+        say(f"{label}: {'failed' if failure else 'done'}")
         self._bars.advance(self._overall)
-        if failure and failure.kind == "unexpected":  # a CUDA error spoils its process for good
-            self._workers.pop(sender.pipe).stop()
-            self._start(sender.gpu)
-        else:
-            self._assign_next(sender)

@@ -8,7 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from encoder_probe.errors import ModelChanged, NoUntrained, ProbeError, StopSweep, UnknownModel, describe
+from encoder_probe.errors import (
+    ModelChanged,
+    NoUntrained,
+    ProbeError,
+    StopSweep,
+    UnknownModel,
+    UnusableGpu,
+    describe,
+    is_out_of_memory,
+)
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.stage.experiment import Experiment
 from encoder_probe.stage.monitor import Monitor
@@ -21,14 +30,16 @@ from encoder_probe.store.study import slug
 @dataclass(frozen=True)
 class Failure:
     cause: str
-    kind: Literal["explained", "unexpected", "stops the sweep"]
+    kind: Literal["explained", "unexpected", "out of memory", "unusable GPU", "stops the sweep"]
 
 
 def _failure(error: Exception) -> Failure:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return Failure(f"The disk is full ({error.strerror}). Free some space and run again.", "stops the sweep")
     if isinstance(error, StopSweep):
-        return Failure(describe(error), "stops the sweep")
+        return Failure(describe(error), "unusable GPU" if isinstance(error, UnusableGpu) else "stops the sweep")
+    if is_out_of_memory(error):
+        return Failure(describe(error), "out of memory")
     return Failure(describe(error), "explained" if isinstance(error, ProbeError) else "unexpected")
 
 

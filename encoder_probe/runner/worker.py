@@ -45,7 +45,7 @@ def serve(pipe: Connection, gpu: str | None, count_gpus: bool, draws_bars: bool)
     """Answers each Task with notes, progress, and ("end", Failure or None)."""
     gc.set_threshold(20_000)  # as in __main__, which a spawned process does not run
     if gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = gpu
     threading.Thread(target=_die_with_parent, daemon=True).start()
     with suppress(KeyboardInterrupt, EOFError, BrokenPipeError):
         if count_gpus:

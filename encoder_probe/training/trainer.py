@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import peft
 import torch
@@ -21,6 +22,13 @@ from encoder_probe.training.recipe import Recipe
 _WARM_UP_SHARE = 0.05
 
 
+def recompute_activations(decoder: Any) -> None:
+    """Turn on gradient checkpointing. It needs training mode, which the blocks get and their dropout does not."""
+    decoder.gradient_checkpointing_enable({"use_reentrant": False})
+    for module in decoder.modules():
+        module.training = getattr(module, "gradient_checkpointing", False)
+
+
 class Trainer:
     """Adapts every linear layer of the language model, and nothing else."""
 
@@ -35,8 +43,7 @@ class Trainer:
             chat.model, peft.LoraConfig(r=recipe.rank, lora_alpha=2 * recipe.rank, target_modules=targets)
         )
         if chat.device.type == "cuda":  # a 7B model's activations would not fit otherwise
-            decoder.gradient_checkpointing_enable({"use_reentrant": False})
-            decoder.train()
+            recompute_activations(decoder)
         self._weights = [weight for weight in self.model.parameters() if weight.requires_grad]
         self._optimizer = torch.optim.AdamW(self._weights, weight_decay=0)
         self._scaler = torch.amp.GradScaler(chat.device.type, enabled=chat.precision == "fp16")
@@ -54,6 +61,7 @@ class Trainer:
         step = len(self.losses)
         share = min((step + 1) / math.ceil(_WARM_UP_SHARE * self.steps), 1 - step / self.steps)
         self._optimizer.param_groups[0]["lr"] = self._recipe.learning_rate * share
+        torch.manual_seed(self._recipe.seed + step)  # for a block that applies dropout itself
         loss = self._loss(self._batch(step))
         if not loss.isfinite():
             raise ProbeError(

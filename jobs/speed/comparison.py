@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from statistics import geometric_mean
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from encoder_probe.models.devices import fast_half_types
 from encoder_probe.stimuli.protocol import Protocol
 from jobs.markdown import print_rows
 from jobs.speed.targets import CELL_TOLERANCE, MEAN_TOLERANCE, Target
@@ -17,8 +15,8 @@ Contender = tuple[str, str]  # kind, precision
 BASELINE, EXACT, ADAPTIVE = ("plain loop", "fp32"), ("exact", "fp32"), ("adaptive", "fp32")
 BARE = ("bare forward", "bare forward, our way")
 ON_CPU = [BASELINE, ("thingsvision", "fp32"), *((kind, "fp32") for kind in BARE), EXACT, ADAPTIVE]
-AUTO = ("adaptive", "auto")  # where the device has half instructions; elsewhere it is ADAPTIVE again
-ON_GPU = [*ON_CPU, ("plain loop", "fp16"), (BARE[0], "fp16"), (BARE[1], "fp16_plain"), ("exact", "auto")]
+ON_GPU = [*ON_CPU, ("plain loop", "fp16"), (BARE[0], "fp16"), (BARE[1], "fp16_plain"), ("exact", "fp16")]
+TRANSFORMERS = ("hf:facebook/dinov2-small", "hf:google/vit-base-patch16-224", "hf:google/siglip-base-patch16-224")
 
 
 def iou_error(timing: Timing, exact: Timing) -> NDArray[np.float64]:
@@ -38,7 +36,7 @@ def _row(timings: Mapping[Contender, Timing], contender: Contender) -> dict[str,
         "cells": "" if timing.iou is None else len(timing.cells),
         "s per cell": f"{timing.seconds_per_cell:.3g}",
         "speed-up": f"{speed_up(timings, contender):.1f}",
-        "passes per cell": f"{timing.passes / len(timing.cells):.0f}",
+        "passes per cell": f"{timing.passes / len(timing.cells):.1f}",
         "peak GB": f"{timing.peak_bytes / 1e9:.2f}",
         "loading s": f"{timing.load_seconds:.0f}",
     }
@@ -56,18 +54,15 @@ def _targets(by_encoder: Mapping[str, Mapping[Contender, Timing]]) -> list[Targe
     errors = [iou_error(timings[ADAPTIVE], timings[EXACT]) for timings in everyone]
     share_of = {kind: min(speed_up(timings, EXACT, (kind, "fp32")) for timings in everyone) for kind in BARE}
     targets = [
-        Target("adaptive's speed-up, geometric mean", geometric_mean(ratios), "≥", 15),
+        Target("adaptive's speed-up, geometric mean", geometric_mean(ratios), "≥", 42),
         Target("adaptive's speed-up, least", min(ratios), "≥", 8),
         Target("adaptive's largest IoU error", max(error.max() for error in errors), "≤", CELL_TOLERANCE),
         Target("adaptive's mean IoU error, worst encoder", max(error.mean() for error in errors), "≤", MEAN_TOLERANCE),
         *(Target(f"exact's share of the rate of {kind}, least", share, "≥", 0.9) for kind, share in share_of.items()),
     ]
-    if all(AUTO in timings for timings in everyone):
-        worst = max(iou_error(timings[AUTO], timings[EXACT]).max() for timings in everyone)
-        targets += [
-            Target("auto's speed-up, geometric mean", geometric_mean(speed_up(h, AUTO) for h in everyone), "≥", 45),
-            Target("auto's largest IoU error", worst, "≤", CELL_TOLERANCE),
-        ]
+    if smooth := [timings[ADAPTIVE] for name, timings in by_encoder.items() if name in TRANSFORMERS]:
+        passes = max(timing.passes / len(timing.cells) for timing in smooth)
+        targets.append(Target("adaptive's passes a cell, worst transformer", passes, "≤", 16))
     return targets
 
 
@@ -77,12 +72,11 @@ def run(
     """`specs` maps each encoder's name to what is loaded for it."""
     by_encoder: dict[str, dict[Contender, Timing]] = {}
     rows, notes = [], []
-    has_half = bool(fast_half_types(torch.device(timer.device)))
-    contenders = (ON_GPU if timer.device == "cuda" else ON_CPU) + [AUTO] * has_half
+    on_gpu = timer.device == "cuda"
     for name, spec in specs.items():
         timings = by_encoder[name] = {}
         cells = {"exact": exact_cells[name], "adaptive": protocol.cells} | dict.fromkeys(BARE, 1)
-        for kind, precision in contenders:
+        for kind, precision in ON_GPU if on_gpu else ON_CPU:
             try:
                 timings[kind, precision] = timer.run(spec, kind, precision, protocol, cells.get(kind, slow_cells))
             except DidNotRun as error:
@@ -90,7 +84,7 @@ def run(
                     raise DidNotRun(f"{name}, {kind}: {error}") from error
                 notes.append(f"thingsvision did not run: {error}.")
         for kind, precision in timings:
-            contender = f"{kind}, {precision}" if has_half else kind
+            contender = f"{kind}, {precision}" if on_gpu else kind
             rows.append({"encoder": name, "contender": contender} | _row(timings, (kind, precision)))
         if peer := timings.get(("thingsvision", "fp32")):
             notes.append(f"thingsvision ran on torch {peer.torch}.")

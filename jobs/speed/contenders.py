@@ -16,7 +16,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from encoder_probe.models.encoders import loading
 from jobs.speed import plain_loop
 
 Request = dict[str, Any]
@@ -87,7 +86,7 @@ def bare(request: Request) -> Run:
 
 def _our_encoder(request: Request) -> tuple[Any, Any]:
     from encoder_probe.experiments.thresholds.config import ThresholdSettings
-    from encoder_probe.models.encoders import registry
+    from encoder_probe.models.encoders import loading, registry
 
     settings = ThresholdSettings(device=request["device"], precision=request["precision"])
     return loading.load(settings.variants_of(registry.parse(request["spec"]))[0], settings).to(
@@ -105,7 +104,7 @@ def bare_flat(request: Request) -> Run:
     def run(cells: NDArray[np.float32]) -> dict[str, Any]:
         colors = torch.from_numpy(np.resize(cells[0], (embedder.batch_size, 3))).to(embedder.device)
         with computing_in(embedder.precision, embedder.device):
-            return _repeat(request, lambda: embedder.eager(colors), len(colors), cells.shape[1])
+            return _repeat(request, lambda: embedder.forward(colors), len(colors), cells.shape[1])
 
     return run
 
@@ -128,15 +127,22 @@ def _clock_drawing(request: Request) -> list[float]:
 
 
 def ours(request: Request) -> Run:
-    """Timed with all that the product does after loading: the stimuli, the weights' digest, the trials, the guard."""
-    from encoder_probe.experiments.thresholds.field import Palette
+    """Timed with all that the product does after loading: the stimuli, the weights' digest, the checks."""
     from encoder_probe.experiments.thresholds.measure import ThresholdMeasurement
     from encoder_probe.model_spec import ModelSpec
     from encoder_probe.stimuli.cells import build_stimuli
     from encoder_probe.stimuli.protocol import Protocol
 
     encoder, settings = _our_encoder(request)
-    settings = settings.model_copy(update={"solver": request["kind"].partition(",")[0]})
+    settings = settings.model_copy(update={"solver": request["kind"]})
+    batches: list[int] = []
+    readout = encoder.readout_fn
+
+    def counted(model: torch.nn.Module, images: torch.Tensor) -> Any:
+        batches.append(len(images))
+        return readout(model, images)
+
+    encoder.readout_fn = counted
     drawing = _clock_drawing(request) if request["protocol"]["scene"] != "flat" else []
 
     def run(_: NDArray[np.float32]) -> dict[str, Any]:
@@ -148,23 +154,10 @@ def ours(request: Request) -> Run:
         verdict = result.provenance["precision_guard"]
         return {
             "distance": result.arrays["distance"],
-            "passes": Palette.of(stimuli).forward_passes(result.arrays["measured"]).sum(),
+            "passes": sum(batches),
             "guard": verdict and f"{result.provenance['precision']}: {verdict}",
             "draw_seconds": sum(drawing),
-            "check_seconds": measurement.guard.seconds if measurement.guard else 0,
         }
-
-    return run
-
-
-def ours_emulated(request: Request) -> Run:
-    from jobs.half_kernels import HalfKernels
-
-    real = ours(request)
-
-    def run(cells: NDArray[np.float32]) -> dict[str, Any]:
-        with HalfKernels(emulate=True):
-            return real(cells)
 
     return run
 
@@ -177,7 +170,6 @@ KINDS: dict[str, Callable[[Request], Run]] = {
     "bare forward, our way": bare_flat,
     "exact": ours,
     "adaptive": ours,
-    "adaptive, emulated": ours_emulated,
 }
 
 

@@ -1,7 +1,6 @@
 """Where our time goes. A share within one run is steady even on a machine whose speed drifts."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -26,8 +25,9 @@ def _share_in_the_model(embedder: Embedder, solver: str, stimuli: Stimuli) -> fl
         inside += seconds
         return embeddings
 
-    embedder.forward = replace(embedder.encoder, readout_fn=clocked).embed_colors
+    embedder.encoder.readout_fn = clocked
     _, whole = timed(lambda: solve(solver, embedder, stimuli), embedder.device)
+    embedder.encoder.readout_fn = readout
     return inside / whole
 
 

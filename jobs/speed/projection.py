@@ -1,70 +1,53 @@
-"""Projects the time of `+sweep=all` from a few batches of each roster architecture, with random weights."""
+"""Projects the time of `+sweep=all` from one cell of each roster architecture, with random weights."""
 
 import math
 import sys
 from collections import defaultdict
 from functools import partial
 
-import numpy as np
 import torch
 
 from encoder_probe.errors import describe
-from encoder_probe.experiments.thresholds.adaptive import LATER_ROUNDS
-from encoder_probe.experiments.thresholds.field import Palette
-from encoder_probe.models.devices import fast_half_types, timed
+from encoder_probe.experiments.thresholds.guard import CHECKED, Guard
+from encoder_probe.models.devices import timed
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.encoders.embedder import Embedder
-from encoder_probe.models.encoders.guard import TIME_SHARE
-from encoder_probe.stimuli.cells import build_stimuli
+from encoder_probe.stimuli.cells import Stimuli, build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from jobs.markdown import print_rows
 from jobs.random_weights import with_random_weights
 from jobs.speed.targets import Target
 
-_ADAPTIVE_PASSES = 42  # for a cell: the most that a real encoder has needed on average
-_AIM_MINUTES = 5
 
-
-def _seconds_per_pass(embedder: Embedder, precision: str) -> float:
-    """On a batch that mixes cells, as a round of the adaptive solver does."""
-    embedder.precision = precision
-    cells = embedder.cells_at_once(max(embedder.batch_size // LATER_ROUNDS, 1))
-    anchors = np.random.default_rng(0).random((cells, 3), dtype=np.float32).repeat(LATER_ROUNDS, axis=0)
-    embed = partial(embedder.embed, torch.from_numpy(anchors + np.float32(0.01)).to(embedder.device), anchors)
-    embed()  # warms up, computes the anchors, and settles the batch size
-    return timed(embed, embedder.device)[1] / len(anchors)
-
-
-def sweep_seconds(per_pass: dict[str, float], passes: int, cells: int) -> float:
-    """In the fastest arithmetic. Half precision also pays for an fp32 anchor in each cell, and for the checks."""
-    fp32 = per_pass["fp32"]
-    half = [(cells * fp32 + (passes - cells) * s) / (1 - TIME_SHARE) for key, s in per_pass.items() if key != "fp32"]
-    return min([passes * fp32, *half])
+def _seconds_per_cell(embedder: Embedder, stimuli: Stimuli) -> dict[str, float]:
+    """Time a whole cell on a GPU, and scale up one batch on a CPU. fp16 includes its check."""
+    guard = Guard(embedder, stimuli, "fp16", lambda embeddings: embeddings[1:, :1])
+    reference, samples = stimuli.for_scene(0)
+    some, per_pass = samples if embedder.on_gpu else samples[: embedder.batch_size], {}
+    for precision, measure in (("fp32", guard.uncentred), ("fp16", guard.in_half)):
+        measure(reference, some)  # warms up, and settles the batch size
+        per_pass[precision] = timed(partial(measure, reference, some), embedder.device)[1] / len(some)
+    check = (CHECKED + 1) * per_pass["fp32"]
+    return {"fp32": len(samples) * per_pass["fp32"], "fp16": len(samples) * per_pass["fp16"] + check}
 
 
 def run(device: torch.device, specs: list[str] | None = None) -> list[Target]:
-    """Random weights cannot show the guard's verdict, so there is a total for each verdict."""
-    protocol, precisions = Protocol(), ["fp32", *fast_half_types(device)[:1]]
-    passes = {"adaptive": _ADAPTIVE_PASSES * protocol.cells, "exact": len(Palette.of(build_stimuli(protocol)).srgb)}
+    """Give a total for each precision, since random weights cannot show which the guard would allow."""
+    stimuli = build_stimuli(Protocol())
     minutes: dict[str, float] = defaultdict(float)
     rows, failed = [], 0
     for spec in specs or registry.roster():
-        print(f"{spec}: a few batches", file=sys.stderr, flush=True)
+        print(f"{spec}: one cell", file=sys.stderr, flush=True)
         try:
-            embedder = Embedder(with_random_weights(spec), device, "fp32", None)
-            per_pass = {precision: _seconds_per_pass(embedder, precision) for precision in precisions}
+            seconds = _seconds_per_cell(Embedder(with_random_weights(spec), device, "fp32", None), stimuli)
         except Exception as error:
-            rows.append({"encoder": spec, "maps": f"FAILED, {describe(error)}"})
+            rows.append({"encoder": spec, "s a cell in fp32": f"FAILED, {describe(error)}"})
             failed += 1
             continue
-        rows.append({"encoder": spec, "maps": "flat" if embedder.encoder.flat_maps else "full"})
-        rows[-1] |= {f"ms a pass in {precision}": f"{1000 * seconds:.3g}" for precision, seconds in per_pass.items()}
-        for solver, count in passes.items():
-            minutes[f"{solver}, fp32"] += count * per_pass["fp32"] / 60
-            minutes[f"{solver}, auto"] += sweep_seconds(per_pass, count, protocol.cells) / 60
-        del embedder
+        rows.append({"encoder": spec} | {f"s a cell in {name}": f"{each:.3g}" for name, each in seconds.items()})
+        for precision, each in seconds.items():
+            minutes[precision] += each * stimuli.protocol.cells / 60
     print_rows(rows)
     totals = {name: math.nan if failed else total for name, total in minutes.items()}
     print_rows([{"+sweep=all on this device, without loading": k, "minutes": f"{v:.3g}"} for k, v in totals.items()])
-    aim = Target("minutes of +sweep=all, adaptive", totals.get("adaptive, auto", math.nan), "≤", _AIM_MINUTES)
-    return [Target("roster architectures that failed", failed, "≤", 0), *[aim] * (device.type == "cuda")]
+    return [Target("roster architectures that failed", failed, "≤", 0)]

@@ -38,7 +38,6 @@ class Timing:
     iou: NDArray[np.float64] | None  # for each of `cells`
     guard: str
     torch: str
-    check_seconds: float = 0  # of `seconds`, in the guard's spot checks
     draw_seconds: float = 0  # of `seconds`, in drawing a scene
 
     @property

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 import pytest
 from toy_encoders import SMALL
 
-from encoder_probe.experiments.thresholds import self_test
-from encoder_probe.models.encoders import centring, guard
+from encoder_probe.experiments.thresholds import guard, self_test
+from encoder_probe.models.encoders import centring
+from encoder_probe.stimuli.scenes import Scene
 
 
 @pytest.fixture
@@ -23,15 +24,23 @@ def test_a_sound_machine_passes_and_nothing_is_left_on_disk(doctor, tmp_path):
     assert outcome.code == 0
     headings = re.findall(r"^(\w+) {2,}", outcome.text, re.MULTILINE)
     assert headings == ["device", "driver", "torch", "disk", "cache", "SLURM", "test"]
-    assert 0 < float(re.search(r"ran in fp16, ([\d.]+)% off fp32, \d+ colours/s", outcome.text)[1]) < 0.5
+    assert re.findall(r"solver=(\w+) precision=(\w+)", outcome.text) == [("exact", "fp32"), ("adaptive", "auto")]
     assert not list(tmp_path.iterdir())
 
 
+def test_it_runs_the_sweeps_own_solver_precision_and_scene(doctor, monkeypatch):
+    scenes, draw = set(), Scene.__call__
+    monkeypatch.setattr(Scene, "__call__", lambda self, *given: (scenes.add(self.is_flat), draw(self, *given))[1])
+    outcome = doctor("solver=exact", "precision=fp16", "protocol.scene=disc")
+    assert 0 < float(re.search(r"ran in fp16, ([\d.]+)% off fp32, \d+ colours/s", outcome.text)[1]) < 0.5
+    assert (outcome.code, "adaptive" in outcome.text, False in scenes) == (0, False, True)
+
+
 def test_wrong_arithmetic_fails_it(doctor, monkeypatch):
-    embed = centring.Centring.embed
-    monkeypatch.setattr(centring.Centring, "embed", lambda self, srgb, slots: embed(self, srgb * 1.01, slots))
+    embed = centring.Centring.__call__
+    monkeypatch.setattr(centring.Centring, "__call__", lambda self, srgb: embed(self, srgb * 1.02))
     monkeypatch.setattr(guard, "TOLERANCE", float("inf"))
-    outcome = doctor()
+    outcome = doctor("precision=fp16")
     assert outcome.code == 2
     assert "Use precision=fp32" in outcome.text
 

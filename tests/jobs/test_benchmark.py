@@ -7,6 +7,7 @@ import pytest
 import timm
 import torch
 import transformers as tf
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from encoder_probe import probe
 from encoder_probe.stimuli.protocol import Protocol
@@ -47,9 +48,9 @@ def test_the_plain_loop_measures_what_we_do_at_8_bits(tmp_path, kind):
 def test_a_timing_runs_in_its_own_process_and_resumes(tmp_path, capsys):
     spec, timer = saved("timm", tmp_path / "model"), Timer(tmp_path, "cpu", threads=1, resume=True)
     timing, again = (timer.run(spec, "adaptive", "fp32", Protocol(scene="disc", **SMALL), 2) for _ in range(2))
-    cube = probe(spec, device="cpu", scene="disc", **SMALL)
+    cube = probe(spec, device="cpu", solver="adaptive", scene="disc", **SMALL)
     np.testing.assert_allclose(timing.iou, cube.iou.values.ravel())
-    assert timing.passes == cube.forward_passes.sum()
+    assert timing.passes == cube.forward_passes.sum() + 17  # with the checks of the model
     assert timing.seconds == again.seconds
     assert capsys.readouterr().err.count("2 of 2 cells") == 1
 
@@ -93,33 +94,39 @@ class Scripted:
             raise comparison.DidNotRun("it is not installed")
         cells = spread_cells(protocol.cells, count)
         per_cell = {"plain loop": 100, "exact": 50, "adaptive": {"a": 2.5, "b": 10}[spec]}.get(kind, 40)
-        per_cell /= 2 if precision == "auto" else 1
+        per_cell /= 2 if precision == "fp16" else 1
         scores = np.array(cells) / 100 + 0.02 * (kind == "adaptive") * (np.array(cells) == spread_cells(72, 1)[0])
         return Timing(cells, per_cell * len(cells), 0, 0, 0, 0, None if "bare" in kind else scores, "", "")
 
 
-def test_targets_follow_from_the_timings(capsys, monkeypatch):
-    monkeypatch.setattr(comparison, "fast_half_types", lambda device: [])
+def test_targets_follow_from_the_timings(capsys):
     targets = comparison.run(Scripted(), {"a": "a", "b": "b"}, Protocol(), 1, {"a": 4, "b": 72})
     assert [target.figure for target in targets] == pytest.approx([20, 10, 0.02, 0.005, 0.8, 0.8])
-    assert [target.met for target in targets] == [True, True, False, False, False, False]
+    assert [target.met for target in targets] == [False, True, False, False, False, False]
     assert "thingsvision did not run: it is not installed." in capsys.readouterr().out
 
 
-def test_a_device_with_half_instructions_gets_the_targets_of_auto(monkeypatch):
-    for module in (comparison, precision):
-        monkeypatch.setattr(module, "fast_half_types", lambda device: ["bf16"])
-    *_, speed_up, error = comparison.run(Scripted(), {"a": "a", "b": "b"}, Protocol(), 1, {"a": 4, "b": 72})
-    assert [(t.figure, t.met) for t in (speed_up, error)] == [(pytest.approx(40), False), (pytest.approx(0.02), False)]
-    name = "hf:facebook/dinov2-small"
-    *_, gain = precision.speeds(Scripted(), {name: "a"}, Protocol(), {name: 8})
-    assert (gain.figure, gain.bound, gain.met) == (2, 1.6, True)
+def test_a_gpu_gets_the_target_of_half_precision():
+    name, timer = "hf:google/vit-base-patch16-224", Scripted()
+    timer.device = "cuda"
+    (gain,) = precision.speeds(timer, {name: "a"}, Protocol(), {name: 8})
+    assert (gain.figure, gain.bound, gain.met) == (2, 3, False)
+
+
+def test_launches_and_bytes_on_paper():
+    from jobs.speed import kernels
+
+    def forward(x):
+        return (x.t() + 1).relu()
+
+    with FakeTensorMode() as mode:
+        x = torch.rand(10, 25)
+        assert (kernels.eager(forward, x), kernels.compiled(forward, x, mode)) == ((2, 4000), (1, 2000))
 
 
 def test_the_errors_of_half_precision_are_tabulated(tmp_path, capsys):
-    error, share = precision.errors(torch.device("cpu"), {"tiny": saved("vit", tmp_path)}, Protocol())
+    (error,) = precision.errors(torch.device("cpu"), {"tiny": saved("vit", tmp_path)}, Protocol())
     assert 0 < error.figure < 0.5
-    assert 0.9 < share.figure <= 1
     assert "| encoder | fp16_plain | fp16 | bf16 |" in capsys.readouterr().out
 
 
@@ -129,13 +136,10 @@ def test_few_cells_are_among_more_and_cover_every_chroma():
     assert {cell // 18 for cell in spread_cells(72, 4)} == {0, 1, 2, 3}
 
 
-def test_the_projection_counts_anchors_and_checks_only_where_half_is_faster(capsys):
-    assert projection.sweep_seconds({"fp32": 2}, 100, 10) == 200
-    assert projection.sweep_seconds({"fp32": 2, "fp16": 1.95}, 100, 10) == 200
-    assert projection.sweep_seconds({"fp32": 2, "fp16": 1}, 100, 10) == pytest.approx(110 / 0.96)
+def test_the_projection_gives_no_total_where_a_model_fails(capsys):
     (failures,) = projection.run(torch.device("cpu"), ["timm:test_resnet.r160_in1k", "timm:no_such_model"])
     assert (failures.figure, failures.met) == (1, False)
-    assert "| timm:test_resnet.r160_in1k | flat |" in capsys.readouterr().out
+    assert "| fp16 | nan |" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

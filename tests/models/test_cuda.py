@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from encoder_probe import ProbeError, probe
-from encoder_probe.models import hub
+from encoder_probe.models import cuda, hub
 from encoder_probe.models.devices import choose_device
 
 
@@ -53,7 +53,7 @@ def test_pytorchs_warning_is_enough(machine, monkeypatch):
         choose_device("auto")
 
 
-@pytest.mark.parametrize(("capability", "build"), [((7, 0), "cu126"), ((12, 0), "cu130")])
+@pytest.mark.parametrize(("capability", "build"), [((7, 0), "cu126"), ((12, 0), "driver 580 or newer.*cu130")])
 def test_a_build_without_kernels_for_the_gpu(machine, monkeypatch, capability, build):
     def fail(*_, **__):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
@@ -76,6 +76,19 @@ def test_no_gpu_or_a_hidden_one_is_an_error_only_where_one_was_asked_for(machine
     monkeypatch.setenv("SLURM_JOB_GPUS", "0")
     with pytest.raises(ProbeError, match="SLURM gave this job a GPU"):
         probe("baseline:srgb")
+
+
+def test_an_amd_gpu_is_never_passed_over_in_silence(machine, monkeypatch, tmp_path, capsys):
+    machine()
+    (tmp_path / "rocm-smi").touch(0o755)
+    cuda._tell_of_other_gpus.cache_clear()
+    assert [choose_device("auto").type for _ in range(2)] == ["cpu"] * 2
+    assert capsys.readouterr().err.count("AMD GPU") == 1
+    monkeypatch.setenv("SLURM_JOB_GPUS", "0")
+    with pytest.raises(ProbeError, match="ROCm build"):
+        choose_device("auto")
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    assert cuda.build().endswith("built for ROCm 7.0")
 
 
 def test_the_doctor_and_a_sweep_both_stop_on_an_old_driver(machine, command, tmp_path):

@@ -23,6 +23,7 @@ SETTINGS = (ENCODERS, *SMALL, "solver=exact", "batch_size=8", "checkpoint_second
 def cluster():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("SLURM_CONF", f"{folder}/slurm.conf")
+        patch.setenv("MAX_ARRAY_SIZE", "2")
         patch.setenv("PYTHON", sys.executable)
         try:
             subprocess.run([SCRIPTS / "test_cluster.sh", "start", folder], check=True)
@@ -42,13 +43,16 @@ def wait_for(condition):
         time.sleep(0.3)
 
 
-def submit(route, out):
+def submit(route, out, encoders=ENCODERS, *more):
     if route == "submitit":
         start = [sys.executable, "-m", "encoder_probe", "+cluster=slurm", "hydra.launcher.partition=main"]
     else:
         start = [SCRIPTS / "submit.sh", "--partition=main"]
     return subprocess.Popen(
-        [*start, *SETTINGS, f"out={out}"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        [*start, encoders, *SETTINGS[1:], *more, f"out={out}"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
 
 
@@ -120,9 +124,22 @@ def test_the_doctor_tries_the_request_and_submits_nothing(command, tmp_path, mon
     settings = ("stage=doctor", "+cluster=slurm", "device=cuda", f"out={tmp_path}")
     accepted, refused = (command(*settings, f"hydra.launcher.gres=gpu:{kind}:1") for kind in ("a100", "h100"))
     assert (accepted.code, refused.code) == (0, 2)
-    assert "would accept --gres=gpu:a100:1" in accepted.text
-    assert "SLURM refuses --gres=gpu:h100:1" in refused.text
+    assert re.search("would accept .*--gres=gpu:a100:1", accepted.text)
+    assert re.search("SLURM refuses .*--gres=gpu:h100:1", refused.text)
+    for setting in ("hydra.launcher.gpus_per_node=9", "+hydra.launcher.additional_parameters.nodelist=nowhere"):
+        assert command(*settings, setting).code == 2
     assert not slurm("squeue", "--noheader")
+
+
+@pytest.mark.parametrize("route", ["submitit", "sbatch"])
+def test_more_tasks_than_an_array_holds_are_submitted_from_inside_a_job(route, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "100")  # srun refuses it beside the job's own --mem
+    encoders = [f"python:toy_encoders:{name}" for name in ("smooth", "other", "layered")]
+    process = submit(route, tmp_path, f"encoder={','.join(encoders)}", "report=false")
+    output = process.communicate(timeout=400)[0]
+    wait_for(lambda: not slurm("squeue", "--noheader"))
+    assert (process.returncode, len(re.findall("tasks as job|Array job", output))) == (0, 2), output
+    assert set(open_cube(tmp_path / "thresholds.zarr").encoder.values) == set(encoders)
 
 
 def test_a_refused_submission_is_one_message(command, tmp_path):

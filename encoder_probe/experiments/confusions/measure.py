@@ -12,20 +12,22 @@ from encoder_probe.store.result import Arrays
 
 
 class LatticeMeasurement(PairMeasurement):
-    """The pairs that stand for its chords are each colour and the next along red, green or blue, by turns."""
-
-    keeps_embeddings = True
+    """It has no pairs, and needs every embedding until the end."""
 
     def __init__(self, spec: ModelSpec, encoder: Encoder, settings: ConfusionSettings) -> None:
         steps, self._neighbours = settings.confusions.steps, settings.confusions.neighbours
-        color = np.arange(steps**3)
-        stride = steps ** (color % 3)
-        beside = np.where(color // stride % steps < steps - 1, color + stride, color - stride)
         scene = Scene(settings.protocol.model_copy(update={"image": (settings.protocol.image or ())[:1]}))
-        super().__init__(spec, encoder, settings, scene, lattice(steps), np.stack([color, beside], axis=1))
+        super().__init__(spec, encoder, settings, scene, lattice(steps), np.empty((0, 2), dtype=int))
+        self._every = np.arange(steps**3)
+
+    def needed(self) -> list[int]:
+        return list(range(len(self._every)))
+
+    def restore(self, arrays: Arrays) -> None:
+        super().restore(arrays | {"length": self.length})  # before 0.7, it had pairs
 
     def final_arrays(self) -> Arrays:
-        points = self.points(np.arange(len(self.pairs)))
+        points = self.points(self._every)
         neighbour, length = nearest_by_embedding(points, self._neighbours, on_gpu=self.embedder.on_gpu)
         return {"neighbour": neighbour, "length": length}
 

@@ -1,5 +1,6 @@
 """Nearest neighbours on a lattice over the sRGB cube: the encoder's, through faiss, and those by ΔE00."""
 
+import sys
 from functools import lru_cache
 
 import numpy as np
@@ -17,16 +18,26 @@ def lattice(steps: int) -> NDArray[np.float32]:
     return (np.indices((steps,) * 3).reshape(3, -1).T / (steps - 1)).astype(np.float32, order="C")
 
 
-def nearest_by_embedding(points: Floats, count: int, *, on_gpu: bool) -> tuple[NDArray[np.int32], Floats]:
-    """Each point's `count` nearest others, nearest first, and their float64 lengths."""
+def _candidates(points: NDArray[np.float32], count: int, *, on_gpu: bool) -> NDArray[np.int64]:
+    if sys.platform == "darwin":  # faiss and torch each bring an OpenMP there, and the two crash one process
+        import torch
+
+        table = torch.from_numpy(points)
+        return torch.cat([torch.cdist(rows, table).topk(count, largest=False)[1] for rows in table.split(1024)]).numpy()
     import faiss
 
-    centred = (points - points.mean(axis=0)).astype(np.float32)  # which spares the dot products a large common part
     index: faiss.Index = faiss.IndexFlatL2(points.shape[1])
     if on_gpu and hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus():
         index = faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), 0, index)
-    index.add(centred)
-    _, candidates = index.search(centred, min(len(points), max(_MIN_CANDIDATES, _CANDIDATES_PER_NEIGHBOUR * count)))
+    index.add(points)
+    return np.asarray(index.search(points, count)[1])
+
+
+def nearest_by_embedding(points: Floats, count: int, *, on_gpu: bool) -> tuple[NDArray[np.int32], Floats]:
+    """Each point's `count` nearest others, nearest first, and their float64 lengths."""
+    centred = (points - points.mean(axis=0)).astype(np.float32)  # which spares the dot products a large common part
+    wanted = min(len(points), max(_MIN_CANDIDATES, _CANDIDATES_PER_NEIGHBOUR * count))
+    candidates = _candidates(centred, wanted, on_gpu=on_gpu)
     neighbours, lengths = np.empty((len(points), count), dtype=np.int32), np.empty((len(points), count))
     for row, found in enumerate(candidates):
         others = np.sort(found[found != row])

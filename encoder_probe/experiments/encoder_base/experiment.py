@@ -75,7 +75,7 @@ class EncoderExperiment(Experiment):
             earlier, finished = self._stored_work(model)
             if earlier and finished and (precision := earlier.provenance["precision"]) in PLAIN:
                 why = f"was measured in {precision}, which can put large errors into small distances"
-                say(f"{model.label} {why}. Add redo=true to measure it in centred arithmetic.", error=True)
+                say(f"{model.label} {why}. Add redo=true to measure it again.", error=True)
 
     def withdraw_redo(self, model: ModelSpec) -> None:
         """Forget a redo that was for another model or other settings, where the stored result suits these."""
@@ -103,6 +103,8 @@ class EncoderExperiment(Experiment):
         stored, wanted = {**provenance, **self._row_settings(provenance)}, self.settings.per_row()
         default_size = OWN_MODULE_SIZE if stored["readout"] == OWN_MODULE_READOUT else stored["input_size"]
         wanted["input_size"] = registry.input_size(model) or default_size
+        if wanted.get("solver") == "auto":
+            del wanted["solver"]
         if not _serves(stored, self.settings.precision):
             wanted["precision"] = self.settings.precision
         return next((f"{key}={stored[key]}, not {now}" for key, now in wanted.items() if stored[key] != now), "")

@@ -39,9 +39,9 @@ def is_same_model(first: Row, second: Row) -> bool:
     """As far as they tell: a fingerprint is of one readout and metric, and rows from before 0.5 have none."""
     if first["weights_sha256"] != second["weights_sha256"]:
         return False
-    prints = [row.get("fingerprint") for row in (first, second)]
-    is_comparable = all(prints) and all(first[key] == second[key] for key in ("readout", "metric"))
-    return not is_comparable or fingerprint.same(*prints)  # type: ignore[arg-type]
+    has_prints = first.get("fingerprint") and second.get("fingerprint")
+    is_comparable = has_prints and all(first[key] == second[key] for key in ("readout", "metric"))
+    return not is_comparable or fingerprint.same(first, second) is not False
 
 
 def is_later(row: Row, other: Row) -> bool:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from encoder_probe.errors import ProbeError, did_you_mean
 from encoder_probe.models.encoders.base import Encoder
-from encoder_probe.models.encoders.embedder import Colors, Embedder
+from encoder_probe.models.encoders.embedder import Embedder
 
 _TRACE_BATCH = 3
 _NAMES_IN_A_MESSAGE = 60
@@ -59,7 +59,7 @@ def list_layers(embedder: Embedder) -> dict[str, int]:
         _recording(model, [name for name, _ in model.named_modules() if name], _TRACE_BATCH) as outputs,
         torch.no_grad(),
     ):
-        embedder.eager(grey)
+        embedder.forward(grey)
     return {name: pooled.shape[1] for name, pooled in outputs.items()}
 
 
@@ -117,13 +117,13 @@ class Taps:
 
         embedder.encoder.readout_fn = all_layers
 
-    def embed(self, srgb: Tensor, layer: int | None = None, anchors: Colors | None = None) -> Tensor:
-        """One layer's features, or all layers' side by side."""
+    def embed(self, srgb: Tensor, layer: int) -> Tensor:
+        """Give one layer's features."""
         keys = [color.tobytes() for color in srgb.cpu().numpy()]
         if new := [index for index, key in enumerate(keys) if key not in self._known]:
-            rows = self.embedder.embed(srgb[new], None if anchors is None else anchors[new])
+            rows = self.embedder.embed(srgb[new])
             self._known.update(zip((keys[index] for index in new), rows, strict=True))
-        own = slice(None) if layer is None else slice(sum(self._widths[:layer]), sum(self._widths[: layer + 1]))
+        own = slice(sum(self._widths[:layer]), sum(self._widths[: layer + 1]))
         return torch.stack([self._known[key][own] for key in keys])
 
     def split(self, features: Tensor) -> tuple[Tensor, ...]:
@@ -135,5 +135,5 @@ class Taps:
     def view(self, layer: int) -> Embedder:
         """One layer, as an embedder for a solver."""
         view: Any = copy(self.embedder)
-        view.embed = lambda srgb, anchors=None: self.embed(srgb, layer, anchors)
+        view.embed = partial(self.embed, layer=layer)
         return view

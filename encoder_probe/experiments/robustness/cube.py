@@ -105,14 +105,14 @@ def _of_one_model(study: Study, entries: list[_Entry]) -> list[_Entry]:
     latest = max(entries, key=lambda each: [each.folder, _part_label(each)] in asked)
     # Each readout has a fingerprint of its own.
     prints = {
-        each.choices["readout"]: each.facts["fingerprint"]
+        each.choices["readout"]: each.facts
         for each in sorted(entries, key=lambda each: [each.folder, _part_label(each)] in asked)
         if each.facts.get("fingerprint")
     }
 
     def is_latest(entry: _Entry) -> bool:
         own = entry.facts.get("fingerprint")
-        behaves_alike = not own or fingerprint.same(own, prints[entry.choices["readout"]])
+        behaves_alike = not own or fingerprint.same(entry.facts, prints[entry.choices["readout"]]) is not False
         return behaves_alike and all(entry.facts[key] == latest.facts[key] for key in _IDENTITY)
 
     same = list(filter(is_latest, entries))

@@ -9,25 +9,20 @@ from numpy.typing import NDArray
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import NonFinite
-from encoder_probe.experiments.encoder_base.guarded import GuardedMeasurement
+from encoder_probe.experiments.encoder_base.measurement import Measurement
 from encoder_probe.experiments.spatial import searches
 from encoder_probe.experiments.spatial.config import SpatialSettings
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.base import Encoder, Normalisation
-from encoder_probe.models.encoders.embedder import Colors
-from encoder_probe.models.encoders.guard import SPOTS
-from encoder_probe.models.options import CENTRED, VAE_READOUT
+from encoder_probe.models.options import VAE_READOUT
 from encoder_probe.stimuli.spatial.conditions import FACTORS, MATCHED_FREQUENCY, conditions
 from encoder_probe.stimuli.spatial.display import PatternScene
 from encoder_probe.store.result import Arrays
 
 _FIRST_PHASE = 0.65  # of the passes
-_SPREAD = [0, 9, 4, 7, 2, 5, 1, 8][:SPOTS]
 
 
-class SpatialMeasurement(GuardedMeasurement):
-    """A cell is a condition's ten images, with its reference as their anchor. The searches are never centred."""
-
+class SpatialMeasurement(Measurement):
     def __init__(self, spec: ModelSpec, encoder: Encoder, settings: SpatialSettings) -> None:
         self._conditions = conditions(settings.spatial.tests)
         self._scene = PatternScene(self._conditions)
@@ -36,7 +31,7 @@ class SpatialMeasurement(GuardedMeasurement):
         if not settings.spatial.normalise and encoder.readout != VAE_READOUT:
             encoder.normalise = Normalisation.of(encoder.size).to(self.embedder.device)
         # A small image has no room for the lowest bands of noise.
-        self._cells = np.flatnonzero([
+        self._shown = np.flatnonzero([
             each.test != "matching" and (each.target.kind != "noise" or bool(each.target.draw(encoder.size).any()))
             for each in self._conditions
         ])  # fmt: skip
@@ -48,12 +43,9 @@ class SpatialMeasurement(GuardedMeasurement):
 
     def _chords(self, condition: NDArray[np.intp], contrast: NDArray[np.floating]) -> Floats:
         embedder, references = self.embedder, self._scene.references(condition)
-        is_centred, codes = embedder.precision in CENTRED, self._scene.codes(condition, contrast)
         new = {each.tobytes(): each for each in references if each.tobytes() not in self._references}
-        shown, anchors = np.vstack([*new.values(), codes]), np.vstack([*new.values(), references])
-        points = embedder.points(
-            embedder.embed(torch.from_numpy(shown).to(embedder.device), anchors if is_centred else None)
-        )
+        shown = np.vstack([*new.values(), self._scene.codes(condition, contrast)])
+        points = embedder.points(embedder.embed(torch.from_numpy(shown).to(embedder.device)))
         self._references |= dict(zip(new, points[: len(new)].clone(), strict=True))
         chords = [
             torch.dist(point, self._references[each.tobytes()])
@@ -63,12 +55,12 @@ class SpatialMeasurement(GuardedMeasurement):
             raise NonFinite
         return found
 
-    def measure(self) -> Iterator[float]:
+    def _measure_around_thresholds(self) -> Iterator[float]:
         chord = self.arrays["chord"]
-        while len(left := np.argwhere(np.isnan(chord[self._cells]))[: self.embedder.step]):
-            condition, factor = self._cells[left[:, 0]], left[:, 1]
+        while len(left := np.argwhere(np.isnan(chord[self._shown]))[: self.embedder.step]):
+            condition, factor = self._shown[left[:, 0]], left[:, 1]
             chord[condition, factor] = self._chords(condition, self._contrasts[condition, factor])
-            yield _FIRST_PHASE * float(np.isfinite(chord[self._cells]).mean())
+            yield _FIRST_PHASE * float(np.isfinite(chord[self._shown]).mean())
 
     def _as_distance(self, chord: Floats) -> Floats:
         """The angle over π, without the cancellation of arccos near 1."""
@@ -90,7 +82,7 @@ class SpatialMeasurement(GuardedMeasurement):
         return searches.threshold_contrast(known, probes, place, np.exp(np.log(seen).mean()), own.most_contrast)
 
     def _run_searches(self) -> Iterator[float]:
-        left = [*self._cells.tolist(), *(at for at, each in enumerate(self._conditions) if each.test == "matching")]
+        left = [*self._shown.tolist(), *(at for at, each in enumerate(self._conditions) if each.test == "matching")]
         total = len(left)
         while left:
             probes: dict[int, dict[float, float]] = defaultdict(dict)
@@ -112,33 +104,12 @@ class SpatialMeasurement(GuardedMeasurement):
                 yield 1 - (1 - _FIRST_PHASE) * len(left) / total
 
     def run(self) -> Iterator[float]:
-        yield from super().run()
+        yield from self._measure_around_thresholds()
         yield from self._run_searches()
 
     def final_arrays(self) -> Arrays:
         shown = {"height": np.array(self.embedder.encoder.size[0]), "width": np.array(self.embedder.encoder.size[1])}
         return {"distance": self._as_distance(self.arrays["chord"]), "contrast": self._found, **shown}
-
-    def finished(self) -> NDArray[np.bool_]:
-        return np.asarray(np.isfinite(self.arrays["chord"][self._cells]).all(axis=1))
-
-    def passes_left(self) -> int:
-        return int(np.isnan(self.arrays["chord"][self._cells]).sum())
-
-    def cell_colors(self, cell: int) -> tuple[Colors, Colors]:
-        """Its pairs begin with the two ends of the contrasts, since a check may look at the first few only."""
-        condition = self._cells[cell]
-        reference, images = (
-            self._scene.references(condition),
-            self._scene.codes(condition, self._contrasts[condition, _SPREAD]),
-        )
-        return reference, np.stack(np.broadcast_arrays(reference, images), axis=1)
-
-    def spots(self, cell: int) -> tuple[Colors, Floats, int]:
-        return self.cell_colors(cell)[1], self.arrays["chord"][self._cells[cell], _SPREAD, None], len(FACTORS)
-
-    def forget(self, cells: NDArray[np.bool_]) -> None:
-        self.arrays["chord"][self._cells[cells]] = np.nan
 
 
 start = SpatialMeasurement

@@ -10,7 +10,7 @@ from encoder_probe.stimuli.protocol import Protocol
 
 
 class ThresholdSettings(EncoderSettings):
-    solver: Annotated[str, choice(("adaptive", "exact")), "or exact"] = "adaptive"
+    solver: Annotated[str, choice(("auto", "adaptive", "exact")), "or adaptive, exact"] = "auto"
     protocol: Protocol = Field(default_factory=Protocol)
 
     def per_row(self) -> dict[str, Any]:

@@ -15,7 +15,6 @@ def solve_exact(embedder: Embedder, stimuli: Stimuli, field: Field) -> Iterator[
     """Fills `field`, yielding the share done after each step. Batches run on across cells."""
     palette = Palette.of(stimuli)
     colors = torch.from_numpy(palette.srgb).to(embedder.device)
-    anchors = palette.anchors()
     references = int(palette.reference.max()) + 1
     origins = embedder.points(embedder.embed(colors[:references]))
 
@@ -32,7 +31,7 @@ def solve_exact(embedder: Embedder, stimuli: Stimuli, field: Field) -> Iterator[
             first, points = 0, origins
         else:
             step = slice(first, first + embedder.step)
-            points = embedder.points(embedder.embed(colors[step], anchors[step]))
+            points = embedder.points(embedder.embed(colors[step]))
         run = slice(done, int(np.searchsorted(color, first + len(points))))
         chord = torch.linalg.vector_norm(points[color_on_device[run] - first] - origins[origin_on_device[run]], dim=1)
         distance = embedder.distance(chord).cpu().numpy()

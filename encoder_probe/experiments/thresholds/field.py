@@ -57,14 +57,6 @@ class Palette:
         index = np.argsort(np.argsort(first))[inverse.ravel()]
         return cls(shown[np.sort(first)], index[:cells], index[cells:].reshape(cells, -1))
 
-    def anchors(self) -> NDArray[np.float32]:
-        """colour × 3: the reference of the first cell that has the colour. A reference is its own."""
-        _, first = np.unique(self.sample, return_index=True)
-        anchor = np.arange(len(self.srgb))
-        anchor[self.sample.flat[first]] = self.reference[first // self.sample.shape[1]]
-        anchor[self.reference] = self.reference
-        return self.srgb[anchor]
-
     def forward_passes(self, measured: NDArray[np.bool_]) -> NDArray[np.intp]:
         """Distinct colours embedded for each cell, its reference included."""
         colors = np.sort(np.where(measured, self.sample, self.reference[:, None]), axis=1)

@@ -9,6 +9,8 @@ FEW, MANY = 3, 48  # in each cell; the second once any cell of the run is flagge
 MISS_ACROSS_CUT = 0.1
 # or by this share of the cut or of its predicted chord, whichever is longer. A ResNet misses by 0.4 far from the cut.
 MISS = 0.5
+# A cell stops early only if each is within this many times its expected error, plus this share of the cut.
+SPREADS, SMOOTH_MISS = 2, 0.002
 # A cell is flagged where one disagrees, or where the solver gives up interpolating after this many passes or more.
 ROUGH_PASSES = 200
 

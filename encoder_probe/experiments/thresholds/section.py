@@ -33,7 +33,6 @@ _PROVENANCE = [
     "input_size",
     "solver",
     "solver_error",
-    "solver_error_limit",
     "flagged_cells",
     "precision",
     "precision_guard",

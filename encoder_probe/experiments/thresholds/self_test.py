@@ -7,50 +7,63 @@ import numpy as np
 import timm
 import torch
 
-from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.thresholds.config import ThresholdSettings
+from encoder_probe.experiments.thresholds.guard import TOLERANCE, cell_error
 from encoder_probe.experiments.thresholds.measure import ThresholdMeasurement
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.devices import choose_device, timed
 from encoder_probe.models.encoders import timm_backend
-from encoder_probe.models.encoders.guard import TOLERANCE, cell_error
 from encoder_probe.stimuli.protocol import Protocol
+from encoder_probe.stimuli.scene_settings import SceneSettings
+from encoder_probe.store.result import Result
 
 _SAMPLES = {"cpu": 80, "cuda": 4000}
 _FEW_SAMPLES = 8
+_JUST_RUN = {("fp32", "cpu"), ("fp32", "cuda"), ("auto", "cpu")}  # where the exact solver is in fp32
 
 
-def _measure(settings: ThresholdSettings, samples: int, **changes: str) -> tuple[Floats, dict[str, str], float]:
-    """sample × cell chords, the provenance, and colours per second."""
+def _measure(settings: ThresholdSettings, samples: int, **changes: str) -> tuple[Result, float]:
+    """Give the result in the sweep's own scene, and the passes per second."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         encoder = timm_backend.adapt(timm.create_model("resnet18", zero_init_last=False))
-    protocol = Protocol(samples=samples, hues=(40, 220), chromas=(20,))
+    scene = {name: getattr(settings.protocol, name) for name in SceneSettings.model_fields}
+    protocol = Protocol(samples=samples, hues=(40, 220), chromas=(20,)).model_copy(update=scene)
     settings = settings.model_copy(update={"solver": "exact", "precision": "fp32", "protocol": protocol, **changes})
     measurement = ThresholdMeasurement(ModelSpec.parse("timm:resnet18"), encoder, settings)
     _, seconds = timed(partial(list, measurement.run()), measurement.embedder.device)
     result = measurement.result()
-    distance = result.arrays["distance"].astype(float)
-    return np.sqrt(2 * distance.T), result.provenance, distance.size / seconds
+    return result, result.arrays["measured"].sum() / seconds
+
+
+def _error(result: Result, true: Result) -> float:
+    """Compare the chords that were measured, in the worse cell."""
+    chords, true_chords = (np.sqrt(2 * each.arrays["distance"].astype(float)) for each in (result, true))
+    cells = zip(chords, true_chords, result.arrays["measured"], strict=True)
+    return max(cell_error(own[measured], other[measured]) for own, other, measured in cells)
 
 
 def self_test(settings: ThresholdSettings) -> Iterator[str]:
-    """Yields lines for the user. Raises ProbeError where this machine would give wrong numbers."""
+    """Yield lines for the user. Raise ProbeError where this machine would give wrong numbers."""
     device = choose_device(settings.device)
     yield "ResNet-18 with seeded weights, on 2 cells. Errors are of the chords, in the worse cell."
-    few = _measure(settings, _FEW_SAMPLES)[0]  # this warms the device up, too
+    few, _ = _measure(settings, _FEW_SAMPLES)  # this warms the device up, too
     if device.type == "cuda":
-        error = cell_error(few, _measure(settings, _FEW_SAMPLES, device="cpu")[0]).max()
+        error = _error(few, _measure(settings, _FEW_SAMPLES, device="cpu")[0])
         if error > TOLERANCE:
             raise ProbeError(f"The GPU's fp32 is {error:.2%} off the CPU's. Try another node, or another torch build.")
         yield f"fp32 is {error:.3%} off the CPU's"
-    true, _, rate = _measure(settings, _SAMPLES[device.type])
-    yield f"precision=fp32: {rate:.0f} colours/s"
-    for precision in ("fp16", "auto") if settings.precision in ("auto", "fp32") else (settings.precision,):
-        chords, facts, own_rate = _measure(settings, len(true), precision=precision)
-        error, verdict = cell_error(chords, true).max(), facts["precision_guard"]
-        figures = f", {error:.3%} off fp32, {own_rate:.0f} colours/s" if facts["precision"] != "fp32" else ""
-        yield f"precision={precision}: ran in {facts['precision']}{figures}" + f" ({verdict})" * bool(verdict)
+    true, rate = _measure(settings, _SAMPLES[device.type])
+    yield f"solver=exact precision=fp32: {rate:.0f} colours/s"
+    # Under `auto`, a sweep's models may take either solver.
+    for solver in ("exact", "adaptive") if settings.solver == "auto" else (settings.solver,):
+        if solver == "exact" and (settings.precision, device.type) in _JUST_RUN:
+            continue
+        result, rate = _measure(settings, _SAMPLES[device.type], solver=solver, precision=settings.precision)
+        error, facts = _error(result, true), result.provenance
+        figures = f"ran in {facts['precision']}, {error:.3%} off fp32, {rate:.0f} colours/s"
+        verdict = f" ({facts['precision_guard']})" if facts["precision_guard"] else ""
+        yield f"solver={solver} precision={settings.precision}: {figures}{verdict}"
         if error > TOLERANCE:
             raise ProbeError(f"That is more than the {TOLERANCE:.1%} allowed. Use precision=fp32.")

@@ -1,64 +1,93 @@
-"""Tensor maths of the adaptive solver, for one cell. Nothing here reads a value back to the host.
+"""The adaptive solver's two interpolators, for one cell.
 
-`colors` is colour × 3 in float64, centred on the reference (row 0) and scaled to the unit ball.
-`known` indexes its rows, reference first. A chord is the length from the reference's embedding.
+`colors` is colour × 3 sRGB, centred on the reference (row 0) and scaled to the unit ball. `known` indexes its rows,
+reference first, and `points` holds their embeddings. A chord is the length from the reference's embedding. Only the
+Gram matrix of the points enters, so their width costs next to nothing.
 """
 
-import torch
-from torch import Tensor
+from itertools import product
 
-# Clipped colours fall on a plane or a line, and may nearly coincide; this keeps the system solvable.
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
+
+from encoder_probe.color.spaces import Floats
+
+# Clipped colours fall on a plane or a line, and may nearly coincide; this keeps the systems solvable.
 _RIDGE = 1e-11
+# The Gaussian process takes the likeliest of these: the length over which the field bends, and its rough share.
+_KERNELS = np.array(list(product((0.7, 1, 1.5, 2.5, 5), (1e-6, 1e-4, 1e-3, 1e-2, 0.1, 1))))
 
 
-def gaps_to(colors: Tensor, rows: Tensor) -> Tensor:
-    """colour × len(rows) distances."""
-    return torch.cdist(colors, colors.index_select(0, rows), compute_mode="donot_use_mm_for_euclid_dist")
+def _gram(points: Floats) -> Floats:
+    offsets = points - points[0]
+    return offsets @ offsets.T
 
 
-def predict_chords(colors: Tensor, known: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-    """Interpolates the embeddings `points` with a cubic radial basis plus a linear term.
+def _squared_lengths(weights: Floats, gram: Floats) -> Floats:
+    return ((weights @ gram) * weights).sum(axis=1).clip(0)
 
-    Returns each colour's chord, and its roughness: how badly the known embeddings that it leans on
-    are predicted when left out. Only the Gram matrix enters, so width costs next to nothing.
+
+def _variogram(gaps: Floats, length: Floats, rough_share: Floats) -> Floats:
+    """Give that of a Gaussian kernel plus a Matérn 3/2 one."""
+    return -(length**2) * np.expm1(-0.5 * (gaps / length) ** 2) + rough_share * (1 - (1 + gaps) * np.exp(-gaps))
+
+
+def _covariance(gaps: Floats, length: Floats, rough_share: Floats) -> Floats:
+    """Give that of offsets from the reference, which has the first row and column of `gaps`. Its column is dropped."""
+    between = _variogram(gaps, length, rough_share)
+    return between[..., :1] + between[..., :1, 1:] - between[..., 1:]
+
+
+def smooth_chords(colors: Floats, known: list[int], points: Floats) -> tuple[Floats, Floats]:
+    """Interpolate with a Gaussian process. Give each colour's chord, and the expected error of its embedding."""
+    gaps, gram, count = cdist(colors, colors[known]), _gram(points)[1:, 1:], len(known) - 1
+    lengths, rough_shares = _KERNELS.T[..., None, None]
+    systems = _covariance(gaps[known], lengths, rough_shares)[:, 1:] + _RIDGE * np.eye(count)
+    inverses = np.linalg.inv(systems)
+    variances = ((inverses * gram).sum(axis=(1, 2)) / count).clip(1e-300)
+    best = np.argmin(np.linalg.slogdet(systems)[1] + count * np.log(variances))
+
+    covariance = _covariance(gaps, *_KERNELS[best])
+    weights = covariance @ inverses[best]
+    unexplained = 2 * _variogram(gaps[:, 0], *_KERNELS[best]) - (weights * covariance).sum(axis=1)
+    chords = np.sqrt(_squared_lengths(weights, gram))
+    chords[known[1:]] = np.sqrt(gram.diagonal())
+    return chords, np.sqrt(variances[best] * unexplained.clip(0))
+
+
+def rough_chords(colors: Floats, known: list[int], points: Floats) -> tuple[Floats, Floats]:
+    """Interpolate with a cubic radial basis plus a linear term.
+
+    Give each colour's chord, and its roughness: how badly the known embeddings that it leans on are predicted when
+    they are left out.
     """
-    count = len(known)
-    basis = torch.cat([gaps_to(colors, known) ** 3, torch.ones_like(colors[:, :1]), colors], dim=1)
-    top = basis.index_select(0, known)
-    ridge = _RIDGE * torch.eye(count + 4, dtype=colors.dtype, device=colors.device)
-    system = torch.cat([top, torch.nn.functional.pad(top[:, count:].T, (0, 4))])
-    inverse = torch.linalg.inv_ex(system + torch.cat([ridge[:count], -ridge[count:]])).inverse
-    offsets = points - points[:1]
-    gram = offsets @ offsets.T
-
-    def squared_length(weights: Tensor) -> Tensor:
-        return ((weights @ gram) * weights).sum(dim=1).clamp_min(0)
-
+    count, gram = len(known), _gram(points)
+    basis = np.column_stack([cdist(colors, colors[known]) ** 3, np.ones(len(colors)), colors])
+    system = np.vstack([basis[known], np.pad(basis[known, count:].T, ((0, 0), (0, 4)))])
+    inverse = np.linalg.inv(system + _RIDGE * np.diag([1] * count + [-1] * 4))
     weights, own = basis @ inverse[:, :count], inverse[:count, :count]
-    chords = squared_length(weights).sqrt().index_copy(0, known, torch.linalg.vector_norm(offsets, dim=1))
-    left_out = squared_length(own) / own.diagonal().square().clamp_min(1e-100)  # Rippa's formula
-    return chords, (weights.square() @ left_out).sqrt()
+    chords = np.sqrt(_squared_lengths(weights, gram))
+    chords[known] = np.sqrt(gram.diagonal())
+    left_out = _squared_lengths(own, gram) / np.square(own.diagonal()).clip(1e-100)  # Rippa's formula
+    return chords, np.sqrt(np.square(weights) @ left_out)
 
 
-def cut_between(chords: Tensor, counts: Tensor, size: int) -> Tensor:
-    """The chord midway between the last sample predicted inside and the first outside."""
-    ordered, order = chords.sort()
-    taken = counts.index_select(0, order).cumsum(0)
-    places = torch.searchsorted(taken, size + torch.arange(2, dtype=taken.dtype, device=taken.device))
-    return ordered.index_select(0, places).mean()
+def cut_between(chords: Floats, counts: NDArray[np.intp], size: int) -> float:
+    """Give the chord midway between the last sample predicted inside and the first outside."""
+    order = chords.argsort(kind="stable")
+    return float(chords[order[np.searchsorted(counts[order].cumsum(), [size, size + 1])]].mean())
 
 
-def wrong_side_probability(chords: Tensor, cut: Tensor, error: Tensor) -> Tensor:
-    """The chance that each colour is on the other side of the cut, under errors with Laplace tails."""
-    return 0.5 * torch.exp(-(chords - cut).abs() / error.clamp_min(1e-300))
+def wrong_side_probability(chords: Floats, cut: float, error: Floats | float) -> Floats:
+    """Give the chance that each colour is on the other side of the cut, under errors with Laplace tails."""
+    return 0.5 * np.exp(-np.abs(chords - cut) / np.maximum(error, 1e-100))
 
 
-def farthest_points(colors: Tensor, known: Tensor, weights: Tensor, count: int) -> Tensor:
-    """Picks `count` new rows one by one, each the best by weights × distance from all taken so far."""
-    gap = gaps_to(colors, known).amin(dim=1)
-    weights = weights.clamp_min(1e-100)
-    picks = []
-    for _ in range(count):
-        picks.append((weights * gap).argmax().view(1))
-        gap = torch.minimum(gap, gaps_to(colors, picks[-1])[:, 0])
-    return torch.cat(picks)
+def farthest_points(colors: Floats, known: list[int], weights: Floats | float, count: int) -> list[int]:
+    """Pick up to `count` new rows one by one, each the best by weights × distance from all taken so far."""
+    gap, picks = cdist(colors, colors[known]).min(axis=1), []
+    for _ in range(min(count, len(colors) - len(known))):
+        picks.append(int(np.argmax(np.maximum(weights, 1e-100) * gap)))
+        gap = np.minimum(gap, cdist(colors, colors[picks[-1:]])[:, 0])
+    return picks

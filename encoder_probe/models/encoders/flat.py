@@ -209,6 +209,7 @@ _RULES: dict[Any, Callable[[Any, Any, Any], Any]] = {
     aten.max_pool2d_with_indices.default: _max_pool,
     aten.native_batch_norm.default: _batch_norm,
     aten.cudnn_batch_norm.default: _batch_norm,
+    aten.miopen_batch_norm.default: _batch_norm,
     aten.native_group_norm.default: _group_norm,
     aten.constant_pad_nd.default: _pad,
     aten.cat.default: _join_channels,

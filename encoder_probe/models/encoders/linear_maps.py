@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from encoder_probe.models.encoders.flat import FlatMap
+from encoder_probe.models.encoders.flat import FlatMap, core_of
 
 _CONVOLUTIONS = (F.conv1d, F.conv2d, F.conv3d)
 _PRODUCTS = (torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__)
@@ -35,8 +35,10 @@ class Call(NamedTuple):
     def run(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return self.function(x, weight, bias, *self.settings, **self.named_settings)
 
-    def output(self) -> Tensor:
-        return self.run(self.x, self.weight, self.bias)
+    @property
+    def free_axes(self) -> int:
+        """Count the leading axes of `x` along which every place is mapped alike."""
+        return self.x.ndim - 1 if self.function is F.linear else 1
 
 
 def _parse(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
@@ -86,26 +88,44 @@ class BatchLayout(NamedTuple):
     outer: int
     inner: int
 
-    def by_image(self, tensor: Tensor) -> Tensor:
-        """A view whose first axis runs over the images."""
-        if self == (0, 1, 1):
-            return tensor
-        return tensor.unflatten(self.axis, (self.outer, -1, self.inner)).movedim(self.axis + 1, 0)
+    def fits(self, call: Call, images: int) -> bool:
+        """Tell whether a call has this layout, which a model whose shapes depend on its data may not keep."""
+        return self.axis < call.free_axes and call.x.shape[self.axis] == self.outer * images * self.inner
+
+    def split(self, tensor: Tensor) -> Tensor:
+        return tensor.unflatten(self.axis, (self.outer, -1, self.inner))
+
+    def join(self, tensor: Tensor) -> Tensor:
+        return tensor.flatten(self.axis, self.axis + 2)
+
+    def first(self, tensor: Tensor) -> Tensor:
+        return self.join(self.split(tensor).narrow(self.axis + 1, 0, 1))
 
 
-def find_layout(alone: Tensor, paired: Tensor, axes: int) -> BatchLayout | None:
-    """From a layer's input for one image, and for a batch of that image and another.
+def _layout(alone: Tensor, paired: Tensor) -> BatchLayout | None:
+    """Compare a layer's input for one image with that for a batch of this image and another."""
+    for axis, size in enumerate(alone.shape):
+        if paired.shape == (*alone.shape[:axis], 2 * size, *alone.shape[axis + 1 :]):
+            layouts = [BatchLayout(axis, outer, size // outer) for outer in range(1, size + 1) if size % outer == 0]
+            if len(layouts) > 1:
+                layouts.sort(key=lambda layout: float(torch.dist(layout.first(paired), alone)))
+            return layouts[0]
+    return None
 
-    None unless the batch lies along exactly one axis, which is among the first `axes`.
-    """
-    grown = [axis for axis, sides in enumerate(zip(alone.shape, paired.shape, strict=False)) if sides[0] != sides[1]]
-    if alone.ndim != paired.ndim or len(grown) != 1 or grown[0] >= axes:
-        return None
-    axis, size = grown[0], alone.shape[grown[0]]
-    if paired.shape[axis] != 2 * size:
-        return None
-    layouts = [BatchLayout(axis, outer, size // outer) for outer in range(1, size + 1) if size % outer == 0]
-    if len(layouts) == 1:
-        return layouts[0]
-    misses = [torch.dist(layout.by_image(paired)[:1], layout.by_image(alone)) for layout in layouts]
-    return layouts[int(torch.stack(misses).argmin())]
+
+def find_layouts(forward: Callable[[Tensor], Tensor], two_inputs: Tensor) -> dict[Hashable, BatchLayout]:
+    """Find, in running order, the calls whose input holds the batch along one axis. It takes three passes."""
+    alone: dict[Hashable, Tensor] = {}
+    layouts: dict[Hashable, BatchLayout] = {}
+
+    def keep(key: Hashable, call: Call) -> None:
+        alone[key] = core_of(call.x).clone()
+
+    def compare(key: Hashable, call: Call) -> None:
+        if key in alone and (layout := _layout(alone.pop(key), core_of(call.x))) and layout.fits(call, 2):
+            layouts[key] = layout
+
+    for handle, batch in ((keep, two_inputs[:1]), (compare, two_inputs)):
+        with Interception(handle):
+            forward(batch)
+    return layouts

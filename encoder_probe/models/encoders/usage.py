@@ -1,8 +1,12 @@
-"""Which of a model's tensors reach its embedding. A head may even be run, and still not be among them."""
+"""What one pass of a model uses: the tensors that reach its embedding, and its multiply-adds.
+
+A head may even be run, and still not be among those tensors.
+"""
 
 from collections import defaultdict
 from itertools import chain
-from typing import Any
+from math import inf
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +17,31 @@ from encoder_probe.models.caller import uncompiled
 from encoder_probe.models.devices import computing_in
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.module_state import set_mode
+
+_FUSED = ("_native_multi_head_attention", "_transformer_encoder_layer_fwd", "mkldnn_rnn_layer", "_cudnn_rnn")
+
+
+class Usage(NamedTuple):
+    tensors: list[Tensor]  # parameters and buffers
+    multiply_adds: float  # infinite where the model computes outside torch
+
+    @property
+    def parameters(self) -> int:
+        return sum(each.numel() for each in self.tensors if isinstance(each, torch.nn.Parameter))
+
+
+def _multiply_adds(operation: str, args: Any, output: Any) -> int:
+    """Count those of convolutions, matrix products and attention."""
+    if operation in ("convolution", "_convolution"):
+        return int(output.numel() * args[1][0].numel())
+    if operation in ("mm", "addmm", "bmm", "baddbmm"):
+        return int(output.numel() * args[-1].shape[-2])
+    if "scaled_dot_product" in operation:
+        return int(2 * args[0].numel() * args[1].shape[-2])
+    if operation in _FUSED:
+        matrices = (each for each in tree_leaves(args[1:]) if isinstance(each, Tensor) and each.ndim == 2)
+        return int(args[0].shape[:-1].numel() * sum(map(Tensor.numel, matrices)))
+    return 0
 
 
 def _memory(tensor: Tensor) -> int:
@@ -25,7 +54,7 @@ class _Flow(TorchDispatchMode):
     def __init__(self, sources: list[Tensor]) -> None:
         super().__init__()
         self.reaching: dict[int, int] = defaultdict(int)
-        self.touched = self.read_by_python = 0
+        self.touched = self.read_by_python = self.multiply_adds = 0
         for place, tensor in enumerate(sources):
             self.reaching[_memory(tensor)] |= 1 << place
 
@@ -39,25 +68,25 @@ class _Flow(TorchDispatchMode):
             bits |= self.reaching[_memory(each)] if isinstance(each, Tensor) else 0
         written = [each for each in tree_leaves(output) if isinstance(each, Tensor)]
         self.reaching.update(dict.fromkeys(map(_memory, written), bits))
+        self.multiply_adds += _multiply_adds(func.__name__.partition(".")[0], args, output)
         self.touched |= bits
         self.read_by_python |= 0 if written else bits
         return output
 
 
-def used_tensors(encoder: Encoder) -> list[Tensor]:
-    """Parameters and buffers, from one pass of a grey image."""
+def usage(encoder: Encoder) -> Usage:
+    """Follow one pass of a grey image."""
     own = list(chain(set_mode(encoder.model, training=False).parameters(), encoder.model.buffers()))
-    if not own:
-        return []
     image = torch.full((1, 3, *encoder.size), 0.5, device=encoder.normalise.offset.device)
-    pixels = encoder.normalise(image).to(own[0].device)
+    pixels = encoder.normalise(image).to([*own, image][0].device)
     with computing_in("fp32", pixels.device), uncompiled(), _Flow([*own, pixels]) as flow:
         output = encoder.readout_fn(encoder.model, pixels)
     bits = flow.reaching[_memory(output)] | flow.read_by_python if isinstance(output, Tensor) else 0
-    if not bits >> len(own):  # the image's own trail was lost, as in a detour through numpy
-        bits = flow.touched
-    return [tensor for place, tensor in enumerate(own) if bits >> place & 1]
+    is_lost = not bits >> len(own)  # the image's own trail, as in a detour through numpy
+    bits = flow.touched if is_lost else bits
+    return Usage([each for place, each in enumerate(own) if bits >> place & 1], inf if is_lost else flow.multiply_adds)
 
 
-def used_parameters(encoder: Encoder) -> int:
-    return sum(each.numel() for each in used_tensors(encoder) if isinstance(each, torch.nn.Parameter))
+def used_tensors(encoder: Encoder) -> list[Tensor]:
+    has_any = any(True for _ in chain(encoder.model.parameters(), encoder.model.buffers()))
+    return usage(encoder).tensors if has_any else []

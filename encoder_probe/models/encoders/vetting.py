@@ -12,7 +12,10 @@ from encoder_probe.models import fingerprint
 from encoder_probe.models.encoders.embedder import Embedder
 
 _REPEATS = 32  # for a model that draws random numbers, and may use them in only some of its calls
-_OTHER_KERNELS = 1e-2  # a deep untrained model can magnify the rounding of another batch size up to this gap
+# Another batch size takes other kernels. A deep untrained model can magnify their rounding up to this gap,
+_OTHER_KERNELS = 1e-2
+# and a chaotic one further, but not as far as it does this step in sRGB.
+_SMALL_STEP = 1e-4
 
 
 def _random_states(device: torch.device) -> bytes:
@@ -27,8 +30,8 @@ def vetted_fingerprint(embedder: Embedder) -> str:
     images = torch.cat([images, torch.zeros_like(images[:1]), torch.ones_like(images[:1])])
     every, black, white = list(range(fingerprint.IMAGES)), -2, -1
 
-    def folded(rows: list[int]) -> Floats:
-        return fingerprint.fold(embedder.points(embedder.embed_images(images[rows])).cpu().numpy())
+    def folded(rows: list[int], step: float = 0) -> Floats:
+        return fingerprint.fold(embedder.points(embedder.embed_images(images[rows] + step)).cpu().numpy())
 
     def is_random(rows: list[int], repeats: int) -> bool:
         once = folded(rows)
@@ -45,7 +48,8 @@ def vetted_fingerprint(embedder: Embedder) -> str:
             )
         # Every other image keeps its place among new neighbours, so the same kernels round it in the same way.
         beside_others = folded([(row, black, row, white)[row % 4] for row in every])
-        if regrouped > _OTHER_KERNELS or fingerprint.differs(beside_others[::2], first[::2]):
+        rounding = max(_OTHER_KERNELS, fingerprint.gap(folded(every, _SMALL_STEP)[[6, 1]], first[[6, 1]]))
+        if regrouped > rounding or fingerprint.differs(beside_others[::2], first[::2]):
             raise ProbeError(
                 "Its embedding of an image depends on the other images in the batch, or on their order or number. "
                 "Look for batch norm without running statistics, a mean or maximum over the batch, or attention "

@@ -11,8 +11,8 @@ import torch
 import transformers
 
 from encoder_probe.console import say
-from encoder_probe.errors import ProbeError
-from encoder_probe.models.devices import computing_in, is_out_of_memory
+from encoder_probe.errors import ProbeError, is_out_of_memory
+from encoder_probe.models.devices import computing_in
 from encoder_probe.models.vlm import decoding, hf_model, reasoning
 from encoder_probe.models.vlm.backend import Reply, Save
 from encoder_probe.models.vlm.options import AskOptions

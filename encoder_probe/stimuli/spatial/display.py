@@ -24,7 +24,7 @@ def example(condition: Condition, contrast: float, size: Size) -> Floats:
 
 
 class PatternScene(Scene):
-    """Takes (condition, contrast, 0) in place of a colour, so that batching, centring and the guard work as ever."""
+    """Takes (condition, contrast, 0) in place of a colour, so that an embedder can batch it."""
 
     def __init__(self, conditions: Sequence[Condition]) -> None:
         super().__init__()

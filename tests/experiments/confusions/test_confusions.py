@@ -1,3 +1,5 @@
+import sys
+
 import colour
 import numpy as np
 import pytest
@@ -23,6 +25,14 @@ def test_reranked_neighbours_equal_brute_force(on_gpu):
     neighbours, found = nearest_by_embedding(points, 8, on_gpu=on_gpu)
     assert (neighbours == lengths.argsort(axis=1)[:, :8]).all()
     np.testing.assert_allclose(found, np.sort(lengths, axis=1)[:, :8])
+
+
+def test_a_mac_gets_the_same_neighbours_without_faiss(monkeypatch):
+    points = np.random.default_rng(0).normal(size=(1100, 8))
+    expected = nearest_by_embedding(points, 5, on_gpu=False)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    np.testing.assert_array_equal(nearest_by_embedding(points, 5, on_gpu=False), expected)
 
 
 def test_the_human_neighbourhood_equals_brute_force_with_colour_science():

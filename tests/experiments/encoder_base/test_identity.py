@@ -143,9 +143,16 @@ def test_a_hub_model_is_pinned_until_the_cache_gives_another_commit(tmp_path, mo
 
 def test_a_fingerprint_allows_for_rounding_and_sees_any_one_dimension():
     points = torch.randn(8, 5000, generator=torch.Generator().manual_seed(0)).double().numpy()
-    text = fingerprint.to_text(fingerprint.fold(points))
-    assert fingerprint.same(text, fingerprint.to_text(fingerprint.fold(points * (1 + 2e-6 * points[::-1]))))
+
+    def same(other, device="cpu"):
+        texts = (fingerprint.to_text(fingerprint.fold(each)) for each in (points, other))
+        return fingerprint.same(
+            {"fingerprint": next(texts), "device": "cpu"}, {"fingerprint": next(texts), "device": device}
+        )
+
+    assert same(points * (1 + 2e-6 * points[::-1]))
     for dimension in (0, 777, 4999):
         changed = points.copy()
         changed[:, dimension] *= -1
-        assert not fingerprint.same(text, fingerprint.to_text(fingerprint.fold(changed)))
+        assert (same(changed), same(changed, "cuda (A100)")) == (False, None)
+    assert (same(points, "cuda (A100)"), same(points[::-1], "cuda (A100)")) == (True, False)

@@ -72,8 +72,22 @@ def test_a_checkpoint_outlives_our_own_upgrade_but_not_a_librarys(sweep, collect
     assert f"{upgraded} 2" in collect().versions.item()
 
 
+@pytest.mark.parametrize(("device", "note"), [("cuda (A100 80GB PCIe)", "resuming"), ("cpu", "starting again")])
+def test_a_checkpoint_goes_on_with_another_gpu_and_not_with_a_cpu(sweep, monkeypatch, device, note):
+    def interrupt(toy, colors):
+        if toy.passes >= 40:
+            raise KeyboardInterrupt
+        return colors
+
+    monkeypatch.setattr(toy_encoders, "smooth", iter([Toy(before=interrupt), Toy()]).__next__)
+    monkeypatch.setattr(measurement, "device_name", lambda _: "cuda (A100-SXM4-40GB)")
+    assert sweep("batch_size=8").code == 130
+    monkeypatch.setattr(measurement, "device_name", lambda _: device)
+    assert note in sweep().text
+
+
 @pytest.mark.parametrize(
-    ("setting", "message"), [("solver=exact", "solver=adaptive"), ("precision=bf16", "precision=fp32")]
+    ("setting", "message"), [("solver=adaptive", "solver=exact"), ("precision=bf16", "precision=fp32")]
 )
 def test_other_settings_need_redo(sweep, collect, setting, message):
     sweep()

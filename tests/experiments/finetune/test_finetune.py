@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+import transformers
 from report_commands import undo_command
 from safetensors.torch import load_file
 from tiny_vlm import save_relative
@@ -13,7 +14,7 @@ from encoder_probe.stimuli.plates.questions import read_questions
 from encoder_probe.store.replies import read_replies
 from encoder_probe.training.loss import AnswerLoss
 from encoder_probe.training.recipe import Recipe
-from encoder_probe.training.trainer import Trainer
+from encoder_probe.training.trainer import Trainer, recompute_activations
 
 RECIPE = Recipe(split="plate", epochs=30, max_steps=12, batch_size=4, learning_rate=0.01, rank=4, seed=0)
 OPTIONS = AskOptions()
@@ -138,6 +139,18 @@ def test_a_removed_adapter_can_be_trained_again_or_put_back(command, no_workers,
     assert "1 of 1 already done" in command(*tune).text
     assert command("stage=remove", *model, "report=false").code == 0
     assert (command(*tune).code, len(adapters())) == (0, 1)
+
+
+def test_recomputing_activations_leaves_dropout_off():
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    decoder = transformers.LlamaModel(transformers.LlamaConfig(vocab_size=9, attention_dropout=0.5, **sizes)).eval()
+    tokens, runs = torch.arange(8)[None], []
+    expected = decoder(tokens).last_hidden_state
+    recompute_activations(decoder)
+    decoder.layers[0].self_attn.register_forward_pre_hook(lambda *_: runs.append(1))
+    states = decoder(tokens, use_cache=False).last_hidden_state
+    states.sum().backward()
+    assert (len(runs), torch.equal(states, expected)) == (2, True)
 
 
 def test_the_llava_config_is_a_valid_fine_tuning_run(command, plate_study):

@@ -49,7 +49,7 @@ def test_the_estimate_on_paper():
 
 def test_resuming_at_any_step_gives_the_same_result_after_an_alarm():
     protocol = {"hues": HUES, "chromas": [20], "samples": 150}
-    settings = ThresholdSettings.parse({"protocol": protocol, "device": "cpu", "batch_size": 32})
+    settings = ThresholdSettings.parse({"protocol": protocol, "device": "cpu", "batch_size": 32, "solver": "adaptive"})
     stimuli, random = build_stimuli(settings.protocol), np.random.default_rng(0)
     model = planted_flaws.Flawed(
         "spot", [planted_flaws.plant("spot", stimuli, cell, 12, random) for cell in range(4, 12)]

@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 import torch
 from scipy.interpolate import RBFInterpolator
-from scipy.spatial.distance import cosine
+from scipy.spatial.distance import cdist, cosine
 from toy_encoders import Toy
 
 from encoder_probe import ProbeError, probe
 from encoder_probe.experiments.thresholds import surrogate
 
 CELLS = {"hues": [80, 280], "input_size": 2, "device": "cpu"}
+ADAPTIVE = CELLS | {"solver": "adaptive"}
 ROUGH = {
     "rippled": {"ripple": 0.02, "frequency": 100},
     "faint noise": {"ripple": 0.002, "frequency": 1e5},
@@ -43,14 +44,16 @@ def test_tiny_distances_keep_their_order():
 def test_adaptive_is_cheap_and_right_on_a_smooth_encoder(protocol):
     toy = Toy()
     adaptive, exact = (
-        probe(toy, protocol=protocol, **CELLS),
+        probe(toy, protocol=protocol, **ADAPTIVE),
         probe(Toy(), protocol=protocol, solver="exact", **CELLS),
     )
     assert abs(adaptive.iou - exact.iou).max() <= 0.01
-    assert adaptive.forward_passes.sum() == toy.passes < 8 * 32
+    assert adaptive.forward_passes.sum() == toy.passes <= 8 * 16
     measured = adaptive.measured.values
     np.testing.assert_allclose(adaptive.distance.values[measured], exact.distance.values[measured], rtol=1e-2)
     assert min(map(len, toy.batches[:2])) > 12  # batches span cells
+    in_gamut = {"chroma": [5, 20]}
+    np.testing.assert_allclose(adaptive.ellipse_ratio.sel(in_gamut), exact.ellipse_ratio.sel(in_gamut), rtol=0.01)
 
 
 @pytest.mark.parametrize("kind", ROUGH)
@@ -59,20 +62,22 @@ def test_adaptive_pays_more_and_stays_right_on_a_rough_encoder(kind):
     error = abs(adaptive.iou - exact.iou)
     assert error.max() <= 0.01
     assert error.mean() <= 0.002
-    assert adaptive.forward_passes.sum() > probe(Toy(), seed=5, **CELLS).forward_passes.sum()
+    assert adaptive.forward_passes.sum() > probe(Toy(), seed=5, **ADAPTIVE).forward_passes.sum()
 
 
 def test_ten_times_the_samples_need_under_twice_the_passes():
-    few, many = (probe(Toy(**ROUGH["rippled"]), samples=count, **CELLS).forward_passes.sum() for count in (500, 5000))
+    few, many = (
+        probe(Toy(**ROUGH["rippled"]), samples=count, **ADAPTIVE).forward_passes.sum() for count in (500, 5000)
+    )
     assert many < 2 * few
 
 
 def test_a_noisy_cell_is_measured_in_full_once_interpolating_grows_costly(monkeypatch):
-    monkeypatch.setattr("encoder_probe.experiments.thresholds.adaptive.MAX_KNOWN", 30)
-    sizes, predict = [], surrogate.predict_chords
-    monkeypatch.setattr(surrogate, "predict_chords", lambda *given: (sizes.append(len(given[1])), predict(*given))[1])
+    monkeypatch.setattr("encoder_probe.experiments.thresholds.cell_search.MAX_KNOWN", 30)
+    sizes, predict = [], surrogate.rough_chords
+    monkeypatch.setattr(surrogate, "rough_chords", lambda *given: (sizes.append(len(given[1])), predict(*given))[1])
     adaptive, exact = (probe(Toy(**ROUGH["loud noise"]).double(), solver=s, **CELLS) for s in ("adaptive", "exact"))
-    assert max(sizes) == 32
+    assert 30 <= max(sizes) < 34
     assert adaptive.measured.all()
     np.testing.assert_allclose(adaptive.distance, exact.distance, rtol=1e-5)
 
@@ -98,7 +103,7 @@ def test_a_cell_does_not_depend_on_batch_size_or_other_cells(solver):
 
 @pytest.mark.parametrize("settings", [{"samples": 2}, {"samples": 14}, {"lightness": 0, "chromas": [0]}, {}])
 def test_a_constant_module_scores_chance_in_any_cell(settings):
-    cube = probe(Toy(before=lambda _, colors: colors * 0), **CELLS | settings)
+    cube = probe(Toy(before=lambda _, colors: colors * 0), **ADAPTIVE | settings)
     np.testing.assert_allclose(cube.iou, 1 / 3)
 
 
@@ -114,5 +119,19 @@ def test_interpolation_agrees_with_scipy():
     expected = np.linalg.norm(
         RBFInterpolator(colors[:20], points, kernel="cubic", degree=1)(colors) - points[0], axis=1
     )
-    chords, _ = surrogate.predict_chords(torch.tensor(colors), torch.arange(20), torch.tensor(points))
+    chords, _ = surrogate.rough_chords(colors, list(range(20)), points)
     np.testing.assert_allclose(chords, expected, atol=1e-6)
+
+
+def test_the_gaussian_process_is_the_textbook_one(monkeypatch):
+    random, length, rough_share = np.random.default_rng(0), 1.5, 0.01
+    monkeypatch.setattr(surrogate, "_KERNELS", np.array([[length, rough_share]]))
+    colors, points = random.uniform(-0.5, 0.5, (50, 3)), random.normal(size=(9, 7))
+    gaps = cdist(colors, colors)
+    # The large constant leaves the field's level free, as taking offsets from the reference does.
+    kernel = length**2 * np.exp(-(gaps**2) / (2 * length**2)) + rough_share * (1 + gaps) * np.exp(-gaps) + 1e5
+    weights = np.linalg.solve(kernel[:9, :9], kernel[:9]).T
+    chords, spread = surrogate.smooth_chords(colors, list(range(9)), points)
+    np.testing.assert_allclose(chords, np.linalg.norm(weights @ (points - points[0]), axis=1), rtol=1e-3, atol=1e-6)
+    unexplained = (kernel.diagonal() - (weights * kernel[:, :9]).sum(axis=1))[9:]
+    np.testing.assert_allclose(spread[9:] / spread[9], np.sqrt(unexplained / unexplained[0]), rtol=1e-3)

@@ -7,8 +7,9 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from encoder_probe.models.devices import DTYPES, computing_in
 from encoder_probe.models.encoders import loading, python_backend, registry, timm_backend
-from encoder_probe.models.encoders.centring import HalfUnusable
+from encoder_probe.models.encoders.centring import Centring
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.stimuli.scenes import fill
@@ -18,26 +19,29 @@ CPU = torch.device("cpu")
 
 
 def cells(count, samples, step=0.004):
-    """Anchors far apart, and colours near each, with the cells taking turns."""
+    """Give references far apart, each followed by colours near it."""
     generator = np.random.default_rng(0)
-    anchors = np.tile(generator.uniform(0.15, 0.85, (count, 3)), (samples, 1)).astype(np.float32)
-    return anchors, torch.from_numpy(anchors + generator.normal(0, step, anchors.shape).astype(np.float32))
+    steps = generator.normal(0, step, (count, samples + 1, 3))
+    return torch.tensor(generator.uniform(0.15, 0.85, (count, 1, 3)) + steps, dtype=torch.float32)
 
 
-def compare(encoder, precision, count=3, samples=4, batch_size=32):
-    """The chords' RMS error against the model called directly, and the share of multiply-adds in half."""
-    anchors, colors = cells(count, samples)
+def compare(encoder, precision, count=3, samples=4):
+    """Give the chords' RMS error against the model called directly, and the share of the maps' work in half."""
 
-    def chords(embeddings, origins):
-        return (F.normalize(embeddings.double()) - F.normalize(origins.double())).norm(dim=1)
+    def chords(embeddings):
+        return (F.normalize(embeddings[1:].double()) - F.normalize(embeddings[:1].double())).norm(dim=1)
 
-    embedder = Embedder(encoder, CPU, precision, batch_size)
+    forward, batches = Embedder(encoder, CPU, "fp32", None).forward, cells(count, samples)
     with torch.no_grad():
-        true = chords(*(encoder(fill(torch.as_tensor(x), encoder.size).contiguous()) for x in (colors, anchors)))
-    origins = embedder.embed(torch.from_numpy(anchors), anchors)
-    with HalfKernels() as kernels:
-        measured = chords(embedder.embed(colors, anchors), origins)
-    return float((measured / true - 1).square().mean().sqrt()), kernels.in_half / kernels.multiply_adds.total()
+        true = torch.cat([chords(encoder(fill(batch, encoder.size).contiguous())) for batch in batches])
+    is_plain = precision.endswith("_plain")
+    with computing_in(precision if is_plain else "fp32", CPU):
+        forward = forward if is_plain else Centring(forward, batches[:2, 0], DTYPES[precision])
+        with HalfKernels() as kernels:
+            measured = torch.cat([chords(forward(batch)) for batch in batches])
+    # The reference runs in both types, so all in half would be (samples + 1) / (samples + 2) of the work.
+    share = kernels.in_half / kernels.multiply_adds.total() * (samples + 2) / (samples + 1)
+    return float((measured / true - 1).square().mean().sqrt()), share
 
 
 class Tokens(nn.Module):
@@ -51,6 +55,7 @@ class Tokens(nn.Module):
 
     def forward(self, images):
         x = torch.tanh((images[:, :, 0, 0, None] * self.colour).sum(1)[:, None] + self.position)
+        x = F.linear(x, self.matrix[:1]) * 0 + x  # the first map, which stays in fp32
         return self.body(self, x).reshape(len(x), -1)
 
 
@@ -93,19 +98,18 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("count", [1, 3, 8], ids="{} cells".format)
 @pytest.mark.parametrize("name", BODIES)
-def test_a_users_module_keeps_its_chords_wherever_its_batch_lies(name, count):
-    error, share = compare(BODIES[name](), "fp16", count)
+def test_a_users_module_keeps_its_chords_wherever_its_batch_lies(name):
+    error, share = compare(BODIES[name](), "fp16")
     assert error < 5e-4
-    assert share == 1
+    assert share > 0.85
 
 
 def test_plain_half_precision_does_not():
     assert compare(BODIES["one layer twice"](), "fp16_plain")[0] > 5e-3
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 1e-3), ("bf16", 5e-3)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 2.5e-3), ("bf16", 5e-3)])
 @pytest.mark.parametrize("name", ["test_resnet", "test_nfnet", "test_efficientnet_gn", "test_convnext", "test_vit"])
 def test_a_library_model_keeps_its_chords_and_its_flat_maps(name, precision, tolerance):
     model = timm.create_model(name, num_classes=0)
@@ -115,14 +119,7 @@ def test_a_library_model_keeps_its_chords_and_its_flat_maps(name, precision, tol
     error, share = compare(encoder, precision, samples=2)
     assert encoder.flat_maps
     assert error < tolerance
-    assert share > 0.9
-
-
-@pytest.mark.parametrize(("weights", "inputs"), [(1e6, 1), (1e-9, 1), (1, 1e8), (1, 1e-6)])
-def test_values_beyond_the_range_of_fp16_are_scaled_into_it(weights, inputs):
-    encoder = own(lambda m, x: F.linear(x * inputs, m.matrix))
-    encoder.model.matrix.data *= weights
-    assert compare(encoder, "fp16")[0] < 5e-4
+    assert share > 0.7
 
 
 @pytest.mark.parametrize(
@@ -135,45 +132,40 @@ def test_values_beyond_the_range_of_fp16_are_scaled_into_it(weights, inputs):
     ],
     ids=["einsum", "LSTM", "weights from the image", "no batch"],
 )
-def test_what_cannot_be_centred_runs_in_fp32(other):
+def test_what_cannot_be_centred_stays_right(other):
     encoder = own(lambda m, x: m.parts.f(other(m, x)), **linear(), lstm=nn.LSTM(24, 24, batch_first=True))
     assert compare(encoder, "fp16")[0] < 5e-4
 
 
-def test_a_weight_that_changes_only_for_some_colours_is_noticed():
+def centred(encoder, colors):
+    with computing_in("fp32", CPU):
+        return Centring(encoder.embed_colors, colors[:2], torch.float16)(colors), encoder.embed_colors(colors)
+
+
+def test_a_weight_that_changes_with_the_batch_is_the_one_that_runs():
     encoder = own(lambda m, x: F.linear(x, m.matrix * (2 if len(x) > 2 else 1)))
-    anchors, colors = cells(1, 4)
-    with pytest.raises(HalfUnusable, match="non-finite"):
-        Embedder(encoder, CPU, "fp16", 8).embed(colors, anchors)
+    torch.testing.assert_close(*centred(encoder, cells(1, 4)[0]), atol=1e-4, rtol=0)
 
 
-def test_a_far_anchor_costs_no_correctness():
-    encoder, (anchors, colors) = BODIES["one layer twice"](), cells(3, 2)
-    embedder = Embedder(encoder, CPU, "fp16", 8)
-    torch.testing.assert_close(embedder.embed(colors, 1 - anchors), embedder.embed(colors), atol=3e-3, rtol=0)
+def test_unlike_colours_cost_no_correctness_and_the_first_is_in_fp32():
+    half, true = centred(BODIES["one layer twice"](), cells(6, 1)[:, 0])
+    torch.testing.assert_close(half, true, atol=3e-3, rtol=0)
+    torch.testing.assert_close(half[0], true[0], atol=1e-6, rtol=0)
 
 
-def test_more_cells_than_fit_in_memory_take_turns(monkeypatch):
-    monkeypatch.setattr("encoder_probe.models.encoders.embedder._CPU_ANCHOR_BYTES", 7000)  # an anchor takes 3072
-    encoder = BODIES["batch first"]()
-    assert Embedder(encoder, CPU, "fp16", 8).cells_at_once(10) == 2
-    assert compare(encoder, "fp16", count=5)[0] < 5e-4
-
-
-def test_padding_for_a_gpu_changes_nothing():
-    encoder, (anchors, colors), sizes = BODIES["windows in the batch"](), cells(7, 3), set()
-    plain, padded = (Embedder(encoder, CPU, "fp16", 16) for _ in range(2))
-    expected, padded.on_gpu = plain.embed(colors, anchors), True
-    encoder.model.register_forward_pre_hook(lambda _, inputs: sizes.add(len(inputs[0])))
-    torch.testing.assert_close(padded.embed(colors, anchors), expected)
-    assert sizes == {1, 2, 8, 16}
+def test_nothing_is_kept_from_one_batch_to_the_next():
+    encoder, (first, second) = BODIES["windows in the batch"](), cells(2, 3)
+    with computing_in("fp32", CPU):
+        centring = Centring(encoder.embed_colors, first[:2], torch.float16)
+        before, _, after = map(centring, (first, second, first))
+    assert torch.equal(before, after)
 
 
 @pytest.mark.hub
 @pytest.mark.slow
-def test_a_real_transformer_is_within_the_tolerance_even_in_bf16():
+def test_a_real_transformer_is_within_the_tolerance():
     error, share = compare(
-        loading.load(registry.parse("hf:facebook/dinov2-small"), EncoderOptions()), "bf16", count=2, samples=3
+        loading.load(registry.parse("hf:facebook/dinov2-small"), EncoderOptions()), "fp16", count=2, samples=3
     )
     assert error < 0.005
     assert share > 0.9

@@ -12,12 +12,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from toy_encoders import Fragile, Toy
 
-from encoder_probe.experiments.thresholds.config import ThresholdSettings
-from encoder_probe.experiments.thresholds.measure import ThresholdMeasurement
-from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models import devices
+from encoder_probe import ProbeError
+from encoder_probe.experiments.thresholds.guard import Guard
 from encoder_probe.models.devices import computing_in
-from encoder_probe.models.encoders import hf_readouts, open_clip_backend, python_backend, shortcuts, timm_backend
+from encoder_probe.models.encoders import hf_readouts, open_clip_backend, python_backend, timm_backend
+from encoder_probe.models.encoders.batches import Batches
 from encoder_probe.models.encoders.centring import Centring
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.encoders.flat import FlatMap
@@ -36,12 +35,50 @@ def embedder_for(toy, on_gpu):
 
 
 @pytest.mark.parametrize("solver", ["exact", "adaptive"])
-def test_batches_have_one_shape_and_the_padding_changes_nothing(solver):
-    toy = Toy()
-    padded, plain = solve(solver, embedder_for(toy, True), STIMULI), solve(solver, embedder_for(Toy(), False), STIMULI)
-    assert set(map(len, toy.batches)) == {8}
-    assert (padded.measured == plain.measured).all()
-    np.testing.assert_allclose(padded.distance, plain.distance, rtol=1e-5)
+def test_a_gpu_makes_no_more_passes_than_a_cpu(solver):
+    on_gpu, on_cpu = Toy(), Toy()
+    first, second = (solve(solver, embedder_for(toy, toy is on_gpu), STIMULI) for toy in (on_gpu, on_cpu))
+    assert on_gpu.passes == on_cpu.passes
+    np.testing.assert_allclose(first.distance, second.distance, rtol=1e-5)
+
+
+def with_room_for(rows, sizes, message="CUDA out of memory"):
+    def forward(batch):
+        sizes.append(len(batch))
+        if len(batch) > rows():
+            raise RuntimeError(message)
+        return batch
+
+    return forward
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "GET was unable to find an engine to execute this computation",
+        'NVML_SUCCESS == r INTERNAL ASSERT FAILED at "../c10/cuda/CUDACachingAllocator.cpp":830',
+    ],
+)
+def test_every_form_of_out_of_memory_halves_the_batch(message):
+    sizes, inputs = [], torch.arange(8.0)
+    assert torch.equal(Batches(8).run(with_room_for(lambda: 4, sizes, message), inputs), inputs)
+    assert sizes == [8, 4, 4]
+    with pytest.raises(RuntimeError, match="shapes"):
+        Batches(8).run(with_room_for(lambda: 4, [], "shapes cannot be multiplied"), inputs)
+
+
+def test_the_batch_grows_back_when_memory_does_and_seldom_tries_when_it_does_not():
+    passing, lasting, inputs = [], [], torch.arange(4000.0)
+    Batches(16).run(with_room_for(lambda: 1 if len(passing) < 7 else 16, passing), inputs)
+    assert (min(passing), passing[-2]) == (1, 16)
+    Batches(16).run(with_room_for(lambda: 4, lasting), inputs)
+    assert lasting.count(8) < 10
+    batches = Batches(16)
+    with pytest.raises(ProbeError, match="batch of one"):
+        batches.run(with_room_for(lambda: 0, []), inputs)
+    assert batches.size == 16
 
 
 class Reads(TorchFunctionMode):
@@ -57,73 +94,21 @@ class Reads(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-@pytest.mark.parametrize("solver", ["exact", "adaptive"])
-def test_the_host_waits_once_in_several_batches_and_not_for_each_cell(solver):
+def test_the_host_waits_once_in_several_batches_and_not_for_each_cell():
     toy = Toy()
     with Reads(toy) as reads:
-        solve(solver, embedder_for(toy, True), STIMULI)
+        solve("exact", embedder_for(toy, True), STIMULI)
     waits = [len(list(group)) for _, group in itertools.groupby(reads.after)]
     assert 0 < len(waits) <= len(toy.batches) / 4
     assert max(waits) <= 4
 
 
-def test_centring_waits_for_the_device_twice_a_step_and_not_for_each_layer_or_batch():
+def test_centring_waits_for_the_device_once_a_cell():
     model = Fragile()
-    embedder = Embedder(python_backend.adapt(model, 2), CPU, "fp16", 8)
-    embedder.on_gpu, anchors = True, STIMULI.reference_srgb[:8].repeat(8, axis=0)
-    embedder.cells_at_once(8)
+    guard = Guard(Embedder(python_backend.adapt(model, 2), CPU, "fp32", 8), STIMULI, "fp16", lambda rows: rows[1:])
     with Reads(model) as reads:
-        embedder.embed(torch.from_numpy(STIMULI.srgb[:8, :8].reshape(-1, 3)), anchors)
-    assert reads.after == [2, 11]  # after the calibration; and after the anchors and eight batches
-
-
-def measurement_on_gpu(toy, solver):
-    settings = ThresholdSettings(solver=solver, device="cpu", precision="fp32", batch_size=8)
-    measurement = ThresholdMeasurement(ModelSpec.parse("toy"), python_backend.adapt(toy, 2), settings, STIMULI)
-    measurement.embedder.on_gpu = True
-    list(measurement.run())
-    return measurement
-
-
-@pytest.mark.parametrize(
-    ("eager_seconds", "compiled_seconds", "ripple", "kept"),
-    [(10, 8, 0, True), (1, 0.1, 0, False), (10, 8, 0.01, False), (10, 11, 0, False), (10, None, 0, False)],
-    ids=["faster", "too short a run", "wrong", "slower", "no compiler"],
-)
-def test_a_compiled_graph_is_taken_only_if_it_pays_and_is_right(
-    monkeypatch, eager_seconds, compiled_seconds, ripple, kept
-):
-    clock = [0]
-
-    def taking(seconds):
-        def tick(_, colors):
-            clock[0] += seconds
-            return colors
-
-        return tick
-
-    compiled = Toy(ripple=ripple, frequency=9, before=taking(compiled_seconds))
-    monkeypatch.setattr(devices, "perf_counter", lambda: clock[0])
-    monkeypatch.setattr(torch, "compile", lambda *_, **__: lambda srgb: compiled(srgb[:, :, None, None]))
-    measurement = measurement_on_gpu(Toy(before=taking(eager_seconds)), "exact")  # 188 batches
-    assert (compiled.passes > 1000) == kept
-    expected = solve("exact", embedder_for(Toy(), False), STIMULI).distance
-    np.testing.assert_allclose(measurement.result().arrays["distance"], expected, rtol=1e-2, atol=1e-8)
-
-
-def test_an_encoder_traces_as_one_graph(monkeypatch):
-    graphs, compile_with = [], torch.compile
-
-    def backend(graph, _):
-        graphs.append(graph)
-        return graph.forward
-
-    monkeypatch.setattr(
-        torch, "compile", lambda forward, **settings: compile_with(forward, backend=backend, **settings)
-    )
-    embedder = Embedder(timm_backend.adapt(timm.create_model("test_vit")), CPU, "fp32", 2)
-    shortcuts.compiled_if_it_pays(embedder.encoder, embedder.scene, torch.rand(2, 3), "fp32", batches=1e12)
-    assert len(graphs) == 1
+        guard.in_half(*STIMULI.for_scene(0))
+    assert reads.after == [2 + 13]  # the two that find the layouts, and 100 samples in eights
 
 
 def small_vit():
@@ -161,15 +146,12 @@ def test_flat_maps_stay_on_a_fake_cuda_device(name):
 
 @pytest.mark.filterwarnings("ignore:.*CUDA is not available")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("slots", [[0] * 6, [0, 1, 2, 3, 4, 5]], ids=["one cell", "six cells"])
-def test_centring_stays_on_a_fake_cuda_device(dtype, slots):
+def test_centring_stays_on_a_fake_cuda_device(dtype):
     cuda = torch.device("cuda", 0)
     with FakeTensorMode(), cuda, computing_in("fp32", cuda):
         encoder = timm_backend.adapt(timm.create_model("test_resnet").eval())
         encoder.flat_maps = True
-        centring = Centring(encoder.embed_colors, cuda, dtype, memory=1 << 30, most=6)
-        centring.record(torch.rand(6, 3), np.arange(6))
-        embeddings = centring.embed(torch.rand(6, 3), np.array(slots))
+        embeddings = Centring(encoder.embed_colors, torch.rand(2, 3), dtype)(torch.rand(6, 3))
     assert (embeddings.device, embeddings.dtype, len(embeddings)) == (cuda, torch.float32, 6)
 
 

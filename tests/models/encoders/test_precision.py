@@ -2,15 +2,17 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
+import timm
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from toy_encoders import Fragile, Toy, being_vetted
 
 from encoder_probe import ProbeError, probe
-from encoder_probe.experiments.thresholds import surrogate
+from encoder_probe.models.devices import computing_in
 from encoder_probe.models.encoders import python_backend
 from encoder_probe.models.encoders.base import Normalisation
 from encoder_probe.models.encoders.embedder import Embedder
@@ -77,6 +79,18 @@ def test_a_model_may_use_either_kind_of_tf32_switch_and_the_users_settings_come_
     subprocess.run([sys.executable, "-c", SWITCHES, *settings], check=True)
 
 
+def test_no_kernel_is_chosen_by_a_clock_or_sums_in_half_and_the_users_settings_come_back(request):
+    matmul = torch.backends.cuda.matmul
+    switches = [(torch.backends.cudnn, "benchmark"), (matmul, "allow_fp16_accumulation")]
+    switches += [(matmul, f"allow_{name}_reduced_precision_reduction") for name in ("fp16", "bf16")]
+    for owner, name in switches:
+        request.addfinalizer(partial(setattr, owner, name, getattr(owner, name)))
+        setattr(owner, name, True)
+    with computing_in("fp32", torch.device("cpu")):
+        assert not any(getattr(*each) for each in switches)
+    assert all(getattr(*each) for each in switches)
+
+
 def cramped(limit):
     def check(_, colors):
         if len(colors) > limit:
@@ -89,27 +103,22 @@ def cramped(limit):
 def test_the_batch_halves_on_out_of_memory():
     toy = cramped(20)
     cube = probe(toy, batch_size=64, **CELLS)
-    assert max(map(len, toy.batches)) == 16
+    assert 16 <= max(map(len, toy.batches)) <= 20
     np.testing.assert_allclose(cube.distance, probe(cramped(1e9), **CELLS).distance, rtol=1e-6)
     with pytest.raises(ProbeError, match="batch of one"):
         probe(cramped(0), **CELLS)
 
 
 @pytest.mark.filterwarnings("ignore:.*CUDA is not available")
-def test_rendering_distances_and_ranking_stay_on_a_fake_cuda_device():
+def test_rendering_and_distances_stay_on_a_fake_cuda_device():
     # Fake tensors refuse to mix devices, and cannot be read back to the host.
     cuda = torch.device("cuda", 0)
     with FakeTensorMode():
         encoder = python_backend.adapt(torch.nn.Flatten(), 4)
         embedder = Embedder(encoder, cuda, "fp32", 5)
         points = embedder.points(embedder.embed(torch.rand(12, 3, device=cuda)))
-        colors, counts = torch.rand(50, 3, dtype=torch.float64, device=cuda), torch.ones(50, device=cuda)
-        known = torch.arange(12, device=cuda)
-        chords, roughness = surrogate.predict_chords(colors, known, points)
-        doubt = surrogate.wrong_side_probability(chords, surrogate.cut_between(chords, counts, 25), roughness)
-        picks = surrogate.farthest_points(colors, known, doubt, 4)
-        distance = embedder.distance(chords)
-    assert {tensor.device for tensor in (points, chords, doubt, picks, distance)} == {cuda}
+        distance = embedder.distance((points - points[:1]).norm(dim=1))
+    assert points.device == distance.device == cuda
 
 
 @pytest.mark.filterwarnings("ignore:.*CUDA is not available")
@@ -122,15 +131,16 @@ def test_a_scene_is_drawn_on_a_fake_cuda_device(scene):
 
 
 @pytest.mark.gpu
-@pytest.mark.hub
 @pytest.mark.parametrize(("solver", "scene"), [("exact", "flat"), ("adaptive", "flat"), ("adaptive", "disc")])
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "auto"])
 def test_a_gpu_scores_as_the_cpu_does(solver, scene, precision):
     settings = {"hues": [80, 280], "chromas": [5, 20, 60, 80], "solver": solver, "scene": scene}
-    gpu = probe("timm:resnet18.a1_in1k", device="cuda", precision=precision, **settings)
-    cpu = probe("timm:resnet18.a1_in1k", device="cpu", precision="fp32", **settings)
+    torch.manual_seed(0)  # seeded weights, since a compute node may have no network
+    model = timm.create_model("resnet18", num_classes=0, zero_init_last=False)
+    gpu = probe(model, device="cuda", precision=precision, **settings)
+    cpu = probe(model, device="cpu", precision="fp32", **settings)
     assert gpu.device.item().startswith("cuda")
-    assert precision in (gpu.precision.item(), "auto")
+    assert gpu.precision.item() == ("fp16" if solver == "exact" and precision != "fp32" else "fp32")
     assert abs(gpu.iou - cpu.iou).max() <= 0.011
 
 

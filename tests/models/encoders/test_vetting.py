@@ -51,3 +51,12 @@ def test_what_does_not_change_a_distance_is_no_fault():
     np.testing.assert_allclose(probe(Scaled(), **CELL).iou, probe(Toy(), **CELL).iou)
     with pytest.raises(ProbeError, match="batch"):
         probe(Scaled(), metric="euclidean", **CELL)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_chaotic_model_may_magnify_the_rounding_of_another_batch_size(seed):
+    def other_kernels(_, colors):
+        return colors * (1 + 2e-7 * (len(colors) % 8 > 0))
+
+    chaotic = Toy(seed, ripple=1, frequency=1e6, before=other_kernels)
+    assert probe(chaotic, **CELL).iou.notnull().all()

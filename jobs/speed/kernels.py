@@ -1,0 +1,88 @@
+"""Counts the kernel launches and the bytes that one batch would take on a GPU. It needs no GPU, and no weights.
+
+An operation reads each input once and writes each output once. The compiled counts are those of Inductor's schedule
+for a CPU, whose fusions stand in for a GPU's.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor
+from torch._inductor.debug import DebugContext
+from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.graph import GraphLowering
+from torch._inductor.scheduler import NopKernelSchedulerNode, Scheduler
+from torch._inductor.virtualized import V
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from encoder_probe.models.devices import computing_in
+from encoder_probe.models.encoders import timm_backend
+from encoder_probe.models.encoders.centring import Centring
+from encoder_probe.models.encoders.flat import FlatMap
+from jobs.markdown import print_rows
+
+Forward = Callable[[Tensor], Tensor]
+
+BATCH = 256
+_MODELS = (("vit_base_patch16_224", False), ("resnet50", True), ("resnet50", False))  # and whether with flat maps
+_CPU = torch.device("cpu")
+
+
+class _Traffic(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.launches = self.bytes = 0
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if FlatMap in types:
+            return NotImplemented  # it comes back with the smaller map
+        result = op(*args, **(kwargs or {}))
+        written = [each for each in tree_leaves(result) if isinstance(each, Tensor)]
+        if written and not (op.is_view or op.__name__.startswith(("empty", "new_empty", "_unsafe_view"))):
+            read = [each for each in tree_leaves(args) if isinstance(each, Tensor)]
+            self.launches += 1
+            self.bytes += sum(min(each.nbytes, each.untyped_storage().nbytes()) for each in read + written)
+        return result
+
+
+def eager(forward: Forward, colors: Tensor) -> tuple[int, int]:
+    with _Traffic() as traffic:
+        forward(colors)
+    return traffic.launches, traffic.bytes
+
+
+def compiled(forward: Forward, colors: Tensor, mode: FakeTensorMode) -> tuple[int, int]:
+    traced = make_fx(lambda batch: forward(batch))(colors)  # it cannot trace a method
+    functional = make_fx(torch.func.functionalize(traced), select_decomp_table())(colors)
+    graph = GraphLowering(functional, [colors], shape_env=None)
+    with V.set_fake_mode(mode), V.set_graph_handler(graph), V.set_debug_handler(DebugContext()):
+        graph.run(colors)
+        nodes = [each for each in Scheduler(graph.operations).nodes if not isinstance(each, NopKernelSchedulerNode)]
+        sizes = [each.get_read_write_buffers_sizes() for each in nodes]
+    return sum(map(bool, sizes)), sum(sizes)
+
+
+def counts(name: str, *, flat_maps: bool) -> list[dict[str, str]]:
+    encoder = timm_backend.adapt(timm.create_model(name).eval().requires_grad_(False))
+    encoder.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode, computing_in("fp32", _CPU):
+        encoder.flat_maps, colors = flat_maps, torch.rand(BATCH, 3)
+        centred = Centring(encoder.embed_colors, colors[:2], torch.float16)
+        rows = []
+        for precision, forward in (("fp32", encoder.embed_colors), ("centred fp16", centred.__call__)):
+            row = {"model": name + ", flat maps" * flat_maps, "arithmetic": precision}
+            found = {"eager": eager(forward, colors), "compiled": compiled(forward, colors, mode)}
+            for how, (launches, moved) in found.items():
+                row[f"{how}: launches an image"] = f"{launches / BATCH:.2f}"
+                row[f"{how}: MB an image"] = f"{moved / BATCH / 1e6:.0f}"
+            rows.append(row)
+    return rows
+
+
+def run() -> None:
+    print_rows([row for name, flat_maps in _MODELS for row in counts(name, flat_maps=flat_maps)])
