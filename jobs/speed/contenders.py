@@ -148,7 +148,7 @@ def ours(request: Request) -> Run:
     def run(_: NDArray[np.float32]) -> dict[str, Any]:
         stimuli = build_stimuli(Protocol.parse(request["protocol"])).take(request["cells"])
         measurement = ThresholdMeasurement(ModelSpec.parse(request["spec"]), encoder, settings, stimuli)
-        for _share in measurement.run():
+        for _share in measurement.measure():
             pass
         result = measurement.result()
         verdict = result.provenance["precision_guard"]

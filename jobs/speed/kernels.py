@@ -69,7 +69,7 @@ def compiled(forward: Forward, colors: Tensor, mode: FakeTensorMode) -> tuple[in
 
 def counts(name: str, *, flat_maps: bool) -> list[dict[str, str]]:
     encoder = timm_backend.adapt(timm.create_model(name).eval().requires_grad_(False))
-    encoder.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    encoder.model.to(memory_format=torch.channels_last)
     with FakeTensorMode(allow_non_fake_inputs=True) as mode, computing_in("fp32", _CPU):
         encoder.flat_maps, colors = flat_maps, torch.rand(BATCH, 3)
         centred = Centring(encoder.embed_colors, colors[:2], torch.float16)

@@ -31,7 +31,7 @@ def _rates(spec: str, device: torch.device) -> tuple[int, float, float, float]:
             encoder(image.permute(2, 0, 1)[None].to(device)).cpu()
 
     others: dict[Callable[[], object], list[float]] = {lambda: encoder.readout_fn(encoder.model, ready): [], single: []}
-    for step, _ in enumerate(measurement.run()):
+    for step, _ in enumerate(measurement.measure()):
         for work, seconds in others.items() if step % _STEPS_BETWEEN_SAMPLES == 0 else ():
             with computing_in("fp32", device):
                 seconds.append(timed(work, device)[1])

@@ -187,7 +187,7 @@ class EncoderExperiment(Experiment):
             monitor.saved(share)
 
         try:
-            for share in measurement.run():
+            for share in measurement.measure():
                 monitor.progress(share)
                 if monitor.checkpoint_due():
                     checkpoint()

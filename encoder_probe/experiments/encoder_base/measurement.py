@@ -32,7 +32,7 @@ def _made_with(provenance: dict[str, Any]) -> tuple[str, str, bool]:
 
 
 class Measurement(ABC):
-    """Subclasses write `run`, and keep what it finds in `arrays`, which is saved and restored for them."""
+    """Subclasses write `measure`, and keep what it finds in `arrays`, which is saved and restored for them."""
 
     def __init__(
         self, spec: ModelSpec, encoder: Encoder, options: EncoderOptions, scene: Scene = FLAT, **per_row: Any
@@ -72,7 +72,7 @@ class Measurement(ABC):
         self.arrays: Arrays = {}
 
     @abstractmethod
-    def run(self) -> Iterator[float]:
+    def measure(self) -> Iterator[float]:
         """Does what is left. Yields the share done, at moments fit for saving."""
 
     def progress_arrays(self) -> Arrays:

@@ -49,7 +49,7 @@ class PairMeasurement(Measurement):
             self.length[pair] = np.linalg.norm(np.subtract(*self.points(self.pairs[pair])))
         self._held = {row: self._held[row] for row in self.needed() if row in self._held}
 
-    def run(self) -> Iterator[float]:
+    def measure(self) -> Iterator[float]:
         embedder = self.embedder
         left = [row for row in self.needed() if row not in self._held]
         while left:

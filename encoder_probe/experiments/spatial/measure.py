@@ -103,7 +103,7 @@ class SpatialMeasurement(Measurement):
                 self.arrays["probes"] = np.vstack([self.arrays["probes"], measured])
                 yield 1 - (1 - _FIRST_PHASE) * len(left) / total
 
-    def run(self) -> Iterator[float]:
+    def measure(self) -> Iterator[float]:
         yield from self._measure_around_thresholds()
         yield from self._run_searches()
 

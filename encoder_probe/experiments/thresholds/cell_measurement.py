@@ -85,7 +85,7 @@ class CellMeasurement(Measurement):
     def _with_checks(self, arrays: Arrays) -> Arrays:
         return arrays | ({"centred": self.guard.passed, "chord_error": self.guard.error} if self.guard else {})
 
-    def run(self) -> Iterator[float]:
+    def measure(self) -> Iterator[float]:
         if self.guard:
             yield from self.guard.run(~self.finished(), self.keep)
         if not self.finished().all():

@@ -79,7 +79,8 @@ class CellSearch:
         self.chords, spread = surrogate.smooth_chords(self._colors, self.known, points)
         cut, error = self._cut, _ALONG_THE_CHORD * spread
         is_first, doubt = len(self.known) <= 1 + SMOOTH_ROUNDS[0], self._doubt(error)
-        is_smooth = is_first or np.median(spread[np.argsort(np.abs(self.chords - cut))[:_AT_THE_CUT]]) <= _SMOOTH * cut
+        at_the_cut = np.argsort(np.abs(self.chords - cut))[:_AT_THE_CUT]
+        is_smooth = is_first or bool(np.median(spread[at_the_cut]) <= _SMOOTH * cut)
         if is_smooth and not is_first and self._is_within_budget(doubt):
             allowed = held_out.SMOOTH_MISS * cut + held_out.SPREADS * spread[self.held]
             self.settled = is_smooth = bool((np.abs(self.chords[self.held] - self._held_chords) <= allowed).all())

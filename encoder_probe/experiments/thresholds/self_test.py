@@ -32,7 +32,7 @@ def _measure(settings: ThresholdSettings, samples: int, **changes: str) -> tuple
     protocol = Protocol(samples=samples, hues=(40, 220), chromas=(20,)).model_copy(update=scene)
     settings = settings.model_copy(update={"solver": "exact", "precision": "fp32", "protocol": protocol, **changes})
     measurement = ThresholdMeasurement(ModelSpec.parse("timm:resnet18"), encoder, settings)
-    _, seconds = timed(partial(list, measurement.run()), measurement.embedder.device)
+    _, seconds = timed(partial(list, measurement.measure()), measurement.embedder.device)
     result = measurement.result()
     return result, result.arrays["measured"].sum() / seconds
 

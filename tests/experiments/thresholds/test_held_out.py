@@ -59,9 +59,9 @@ def test_resuming_at_any_step_gives_the_same_result_after_an_alarm():
         return ThresholdMeasurement(ModelSpec.parse("module:Flawed"), python_backend.adapt(model, 1), settings)
 
     whole, piecemeal = start(), start()
-    list(whole.run())
+    list(whole.measure())
     while not piecemeal.finished().all():
-        next(piecemeal.run())
+        next(piecemeal.measure())
         earlier, piecemeal = piecemeal.checkpoint(), start()
         assert piecemeal.resume(earlier)
     assert whole.result().provenance["flagged_cells"] > 0
