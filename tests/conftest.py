@@ -64,7 +64,7 @@ def toy_experiment(monkeypatch):
 @pytest.fixture
 def no_workers(monkeypatch):
     """Runs a sweep's tasks in this process. Each worker would spend seconds on importing torch."""
-    monkeypatch.setattr(LocalPool, "run", lambda pool, *_: [task.run_in_array() for task in pool._queue])
+    monkeypatch.setattr(LocalPool, "run", lambda pool, *_: [job.task.run_in_array() for job in pool._queue])
 
 
 @dataclass

@@ -41,7 +41,7 @@ def contents(folder):
         ([SRGB, "samples=10"], "Did you mean protocol.samples"),
         ([SRGB, "+solvr=exact"], "Did you mean solver"),
         ([SRGB, "+protocol.hue=3"], "Did you mean hues"),
-        ([SRGB, "solver=fast"], "not one of adaptive, exact"),
+        ([SRGB, "solver=fast"], "not one of auto, adaptive, exact"),
         ([SRGB, "batch_size=0"], "batch_size must be"),
         ([SRGB, "array_task=1"], "from 0 to 0"),
         ([SRGB, "hydra.launcher.partition=gpu"], "+cluster=slurm missing"),

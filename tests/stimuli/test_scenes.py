@@ -69,7 +69,7 @@ def test_each_scene_works_with_each_solver_and_precision(scene, solver, precisio
     model, pictures = convolution(), noise_pictures(tmp_path, 2, 12)
     settings = CELLS | {"hues": [40, 200], "samples": 100, "solver": solver, "precision": precision}
     cube = probe(model, scene=scene, input_size=12, **settings, **({"image": tmp_path} if scene == "image" else {}))
-    assert cube.precision == precision
+    assert cube.precision == ("fp32" if (solver, precision) == ("adaptive", "fp16") else precision)
     for place, picture in enumerate(pictures):  # the cells take the pictures by turns
         cell = cube.isel(encoder=0, chroma=0, hue=place)
         expected = distances(model, draw(scene, np.vstack([cell.reference_srgb, cell.srgb]), (12, 12), picture))
@@ -81,7 +81,7 @@ def test_each_scene_works_with_each_solver_and_precision(scene, solver, precisio
 def test_an_encoder_that_sees_only_the_corner_scores_chance_on_the_disc(solver, precision):
     settings = CELLS | {"samples": 100, "solver": solver, "precision": precision, "input_size": 16}
     on_disc, on_flat = (probe(Toy(), scene=scene, **settings) for scene in ("disc", "flat"))
-    assert on_disc.miou.item() == pytest.approx(1 / 3)
+    assert on_disc.miou.item() == pytest.approx(1 / 3, abs=0.02)  # rounding may break the ties
     assert on_flat.miou.item() > 0.5
 
 

@@ -59,7 +59,7 @@ def test_an_encoder_blind_along_a_star_confuses_along_a_star(command, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    "stage", [SETTINGS, ("stage=human", "input_size=1"), ("stage=layers", *toy_encoders.SMALL, "protocol.samples=500")]
+    "stage", [SETTINGS, ("stage=human", "input_size=1"), ("stage=layers", *toy_encoders.SMALL, "solver=adaptive")]
 )
 def test_each_further_stage_resumes_to_the_same_cube(command, tmp_path, monkeypatch, stage):
     def interrupt(toy, colors):

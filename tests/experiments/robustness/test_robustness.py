@@ -25,13 +25,13 @@ TWO_SCENES = ("stage=robustness", "robustness.scenes=[flat,disc]", *CELLS)
 @pytest.fixture
 def measured(monkeypatch):
     """The label and scene of each measurement that runs."""
-    seen, run = [], measure.ThresholdMeasurement.run
+    seen, run = [], measure.ThresholdMeasurement.measure
 
     def noting(measurement):
         seen.append((measurement.spec.label, measurement.stimuli.protocol.scene))
         return run(measurement)
 
-    monkeypatch.setattr(measure.ThresholdMeasurement, "run", noting)
+    monkeypatch.setattr(measure.ThresholdMeasurement, "measure", noting)
     return seen
 
 

@@ -102,12 +102,12 @@ def test_distances_are_angles_with_or_without_the_encoders_normalisation(monkeyp
         assert (cube.encoder.size, cube.field_degrees.item()) == (1, 32 / 60)
 
 
-def test_half_precision_is_centred_and_checked():
+def test_half_precision_is_accepted_and_runs_in_fp32():
     exact, half = (
         probe(network(), stage="spatial", tests=FEW, input_size=32, precision=each) for each in ("fp32", "fp16")
     )
-    assert (half.precision.item(), "checked" in half.precision_guard.item()) == ("fp16", True)
-    assert 0 < np.abs(half.distance / exact.distance - 1).max() < 0.005
+    assert (half.precision.item(), half.precision_setting.item()) == ("fp32", "fp16")
+    np.testing.assert_array_equal(half.distance, exact.distance)
 
 
 @pytest.mark.parametrize("stop_at", [3, 14])

@@ -38,4 +38,4 @@ def test_every_roster_name_is_one_that_its_library_keeps_on_the_hub():
 
 def test_the_roster_job_runs_an_architecture():
     outcome = check_roster.check("timm:mobilevitv2_050.cvnets_in1k", torch.device("cpu"))
-    assert outcome.startswith("256 px, pooled pre-classifier features, flat maps, 9")
+    assert outcome.startswith("256 px, pooled pre-classifier features, flat maps, 100.0% in half")
