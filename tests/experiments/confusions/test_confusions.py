@@ -59,7 +59,12 @@ def test_an_encoder_blind_along_a_star_confuses_along_a_star(command, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    "stage", [SETTINGS, ("stage=human", "input_size=1"), ("stage=layers", *toy_encoders.SMALL, "solver=adaptive")]
+    "stage",
+    [
+        SETTINGS,
+        ("stage=human", "input_size=1"),
+        ("stage=layers", *toy_encoders.SMALL, "solver=adaptive", "protocol.samples=500", "protocol.hues=[0,100,200]"),
+    ],
 )
 def test_each_further_stage_resumes_to_the_same_cube(command, tmp_path, monkeypatch, stage):
     def interrupt(toy, colors):
