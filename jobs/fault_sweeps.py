@@ -136,12 +136,13 @@ def slow_and_repeatable(request: Request) -> Response:
 
 
 class VlmSweep(Sweep):
-    _MODELS, _QUESTIONS, _AT_ONCE = ("openai:first", "openai:second"), 48, 4
+    _MODELS: tuple[str, ...] = ("openai:first", "openai:second")
+    _QUESTIONS, _AT_ONCE = 48, 4
 
     def __init__(self, api: Api, environment: Mapping[str, str], out: Path) -> None:
         self._api, self._earlier_requests = api, len(api.requests)
         settings = [f"vlm={','.join(self._MODELS)}", f"limit={self._QUESTIONS}", f"api.concurrency={self._AT_ONCE}"]
-        settings += [f"api.base_url={api.url}", "api.input_price=1000", "api.output_price=0"]
+        settings.append(f"api.base_url={api.url}")
         super().__init__(Study(out, "colorbench"), settings, {**environment, "OPENAI_API_KEY": "none"})
 
     def finished(self) -> dict[str, object]:
@@ -157,14 +158,14 @@ class VlmSweep(Sweep):
 
 
 class CappedSweep(VlmSweep):
-    """Each request costs 1, and the cap stops each model before its last question."""
+    """Each request costs 1, and the cap stops the model before its last question. A price is for one model."""
 
-    _CAP = 40
+    _MODELS, _CAP = ("openai:first",), 40
 
     def __init__(self, api: Api, environment: Mapping[str, str], out: Path) -> None:
         super().__init__(api, environment, out)
         self.cap = f"api.max_cost={self._CAP}"
-        self.settings.append(self.cap)
+        self.settings += ["api.input_price=1000", "api.output_price=0", self.cap]
 
     def check_cap(self) -> None:
         billed = Counter(request.body["model"] for request in self._api.requests[self._earlier_requests :])

@@ -37,3 +37,8 @@ def is_interval(name):
 
 def without_intervals(cube):
     return cube.drop_vars([name for name in cube if is_interval(name) and "threshold" not in name])
+
+
+def only_those_of(before, cube):
+    """Leave out the variables and coordinates that later releases added."""
+    return cube.drop_vars(set(cube.variables) - set(before.variables))

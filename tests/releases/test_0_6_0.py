@@ -14,7 +14,7 @@ import pytest
 import xarray as xr
 import yaml
 from report_commands import undo_command
-from stored_releases import HERE, NEW_DEFAULTS, commands, is_interval, leaves, unpack, without_intervals
+from stored_releases import HERE, NEW_DEFAULTS, commands, is_interval, leaves, only_those_of, unpack, without_intervals
 
 from encoder_probe.experiments.encoder_base import measurement
 from encoder_probe.store.cubes import open_cube
@@ -37,7 +37,7 @@ def cubes_of(study):
 def assert_holds(study, stored):
     for name, before in stored.items():
         rows = {dim: before[dim].values for dim in ("encoder", "model") if dim in before.dims}
-        xr.testing.assert_allclose(open_cube(study / name).sel(rows)[list(before.variables)], before, atol=1e-6)
+        xr.testing.assert_allclose(only_those_of(before, open_cube(study / name).sel(rows)), before, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import xarray as xr
-from stored_releases import without_intervals
+from stored_releases import only_those_of, without_intervals
 from toy_encoders import SMALL
 from vlm_fixtures import as_graded_now
 
@@ -30,7 +30,7 @@ def test_a_stored_study_opens_and_its_parts_give_the_same_numbers(command, tmp_p
     for path, before in stored.items():
         as_before = {name: slice(size) for name, size in before.sizes.items() if name in ("dataset", "pair")}
         xr.testing.assert_allclose(
-            open_cube(path).isel(as_before)[list(before.variables)], as_graded_now(before), atol=1e-6
+            only_those_of(before, open_cube(path).isel(as_before)), as_graded_now(before), atol=1e-6
         )
 
 

@@ -23,7 +23,9 @@ def pictures(tmp_path):
 @pytest.mark.parametrize("stage", ["human", "confusions"])
 @pytest.mark.slow
 def test_the_colour_is_in_the_disc_and_a_pair_shares_its_picture(command, tmp_path, pictures, stage):
-    settings = (f"stage={stage}", "confusions.steps=4", "input_size=4", "device=cpu", "batch_size=512")
+    settings = (f"stage={stage}", "input_size=4", "device=cpu", "batch_size=512")
+    if stage == "confusions":
+        settings, pictures = (*settings, "confusions.steps=4"), f"{pictures}/255.png"
     settings += (f"encoder={','.join(TOYS)},python:toy_encoders:smooth",)
     assert command(*settings, f"out={tmp_path / 'flat'}").code == 0
     assert command(*settings, "protocol.scene=image", pictures, f"out={tmp_path}", report=True).code == 0
@@ -53,8 +55,9 @@ def test_the_last_layer_scores_as_the_threshold_stage_does_in_the_same_scene(com
 @pytest.mark.parametrize("stage", ["human", "layers", "confusions"])
 @pytest.mark.slow
 def test_each_stage_reports_the_gain_from_training(command, tmp_path, stage):
-    settings = (f"stage={stage}", "encoder=python:toy_encoders:layered", *toy_encoders.SMALL, "confusions.steps=6")
-    settings += ("protocol.hues=[0,120,240]", "protocol.scene=disc", "batch_size=512", f"out={tmp_path}")
+    settings = (f"stage={stage}", "encoder=python:toy_encoders:layered", "input_size=4", "device=cpu")
+    own = {"layers": (*toy_encoders.SMALL, "protocol.hues=[0,120,240]"), "confusions": ("confusions.steps=6",)}
+    settings += (*own.get(stage, ()), "protocol.scene=disc", "batch_size=512", f"out={tmp_path}")
     assert command(*settings).code == command(*settings, "weights=untrained:1", report=True).code == 0
     table = pd.read_csv(tmp_path / "report" / "tables" / f"{stage}_training_gain.csv")
     sign = -1 if stage == "human" else 1

@@ -179,7 +179,7 @@ def test_replies_belong_to_the_weights_under_any_spelling_of_their_path(command,
 @pytest.mark.hub
 @pytest.mark.slow
 def test_smolvlm_answers_in_a_batch_as_the_librarys_own_recipe_does_singly(ask, out):
-    options = ("processor.do_image_splitting=false", "generation.max_tokens=6", "batch_size=2")
+    options = ("processor.do_image_splitting=false", "generation.max_tokens=6", "generation.mode=text", "batch_size=2")
     lines = ask(f"vlm=hf:{SMOLVLM}", "colorbench.families=[lightness,rgb]", "limit=2", *options)
     processor = transformers.AutoProcessor.from_pretrained(SMOLVLM, do_image_splitting=False)
     model = transformers.AutoModelForImageTextToText.from_pretrained(SMOLVLM, dtype=torch.float32)
