@@ -126,7 +126,7 @@ def test_the_doctor_tries_the_request_and_submits_nothing(command, tmp_path, mon
     assert (accepted.code, refused.code) == (0, 2)
     assert re.search("would accept .*--gres=gpu:a100:1", accepted.text)
     assert re.search("SLURM refuses .*--gres=gpu:h100:1", refused.text)
-    for setting in ("hydra.launcher.gpus_per_node=9", "+hydra.launcher.additional_parameters.nodelist=nowhere"):
+    for setting in ("hydra.launcher.gpus_per_node=9", "+hydra.launcher.additional_parameters.constraint=none_has_it"):
         assert command(*settings, setting).code == 2
     assert not slurm("squeue", "--noheader")
 

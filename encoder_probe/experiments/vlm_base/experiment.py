@@ -187,7 +187,7 @@ class VlmExperiment(ReplyExperiment):
         table = stored.reset_coords(drop=True).to_dataframe().dropna(how="all")
         kept = [name for name in self.without_sources(stored.model.item()) if name in table]
         for key, values in table.to_dict("index").items():
-            if key in lines and key in rows:
+            if key in lines and key in rows and not any(rows[key][cause] for cause in UNSCORED):
                 rows[key] |= {name: values[name] for name in kept}
             elif key not in lines and values.get("errored") != 1:
                 rows[key] = values
