@@ -157,16 +157,15 @@ class VlmSweep(Sweep):
         require(again <= faults * self._AT_ONCE, f"{again} questions were asked again, after {faults} faults")
 
 
-class CappedSweep(VlmSweep):
-    """Each request costs 1, and the cap stops the model before its last question. A price is for one model."""
+class PricedSweep(VlmSweep):
+    """Each request costs 1. It has one model, since a price is for one."""
 
-    _MODELS, _CAP = ("openai:first",), 40
+    _MODELS = ("openai:first",)
 
     def __init__(self, api: Api, environment: Mapping[str, str], out: Path) -> None:
         super().__init__(api, environment, out)
-        self.cap = f"api.max_cost={self._CAP}"
-        self.settings += ["api.input_price=1000", "api.output_price=0", self.cap]
+        self.settings += ["api.input_price=1000", "api.output_price=0"]
 
-    def check_cap(self) -> None:
+    def check_cap(self, cap: int) -> None:
         billed = Counter(request.body["model"] for request in self._api.requests[self._earlier_requests :])
-        require(max(billed.values(), default=0) <= self._CAP, f"with {self.cap}, the server billed {dict(billed)}")
+        require(max(billed.values(), default=0) <= cap, f"with a cap of {cap}, the server billed {dict(billed)}")

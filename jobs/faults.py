@@ -19,9 +19,9 @@ import xarray as xr
 
 from jobs.fault_changes import ChangeTrial
 from jobs.fault_sweeps import (
-    CappedSweep,
     EncoderSweep,
     Fault,
+    PricedSweep,
     Sweep,
     VlmSweep,
     end,
@@ -33,6 +33,7 @@ from jobs.fault_sweeps import (
 from jobs.loopback_api import serving
 
 KILLS_PER_STUDY = 10
+CAP = 40  # which stops a sweep before its last question
 VLM_SHARE, CAP_SHARE, CHANGE_SHARE = 0.15, 0.2, 0.3  # of the kills. The solvers share the rest.
 
 
@@ -78,18 +79,19 @@ class Trial:
             self._recovers(sweep, faults)
         return f"{total} SIGKILLs, {midway} of them after that run had finished new work"
 
-    def kills_under_cap(self, total: int, make: Callable[[Path], CappedSweep]) -> str:
+    def kills_under_cap(self, total: int) -> str:
         """Kill and rerun until the cap stops the sweep, and then lift the cap."""
         left = total
         while left:
-            sweep, faults = make(Path(tempfile.mkdtemp(dir=self._folder))), 0
-            sweep.settings.append("report=false")
+            sweep, faults = self._fresh(), 0
+            assert isinstance(sweep, PricedSweep)
+            sweep.settings.append(f"api.max_cost={CAP}")
             process = sweep.start()
             while left and self._kill(process):
                 left, faults, process = left - 1, faults + 1, sweep.start()
             require("spending cap" in end(process, 1), "the cap did not stop the sweep")
-            sweep.check_cap()
-            sweep.settings.remove(sweep.cap)
+            sweep.check_cap(CAP)
+            sweep.settings.pop()
             self._recovers(sweep, faults)
         return f"{total} SIGKILLs under a spending cap"
 
@@ -177,7 +179,8 @@ def main() -> None:
             survived(solver, trial.writers(args.writers, report=not args.quick))
             trial = Trial(folder, partial(VlmSweep, api, environment), args.seed)
             survived("VLMs", trial.kills(of_vlms))
-            survived("VLMs", trial.kills_under_cap(under_cap, partial(CappedSweep, api, environment)))
+            priced = Trial(folder, partial(PricedSweep, api, environment), args.seed)
+            survived("VLMs", priced.kills_under_cap(under_cap))
             if not args.quick:
                 survived("VLMs", trial.signals())
                 survived("VLMs", trial.writers(args.writers, report=True))

@@ -55,7 +55,8 @@ def test_a_study_with_every_stage_opens_resumes_and_reports(command, study, monk
     for path, before in stored.items():
         rows = {name: before[name].values for name in ("encoder", "question", "dataset") if name in before.dims}
         rows |= {"pair": np.arange(before.pair.size)} if "pair" in before.dims else {}
-        xr.testing.assert_allclose(only_those_of(before, open_cube(path).sel(rows)), as_graded_now(before), atol=1e-6)
+        expected = as_graded_now(before)
+        xr.testing.assert_allclose(only_those_of(expected, open_cube(path).sel(rows)), expected, atol=1e-6)
     np.testing.assert_allclose(open_cube(study / "thresholds.zarr").distance[-1], np.load("third.npy"), rtol=1e-5)
     answers = open_cube(study / "colorbench.zarr")
     assert answers.correct.notnull().sum("question").values.tolist() == [2, 0]

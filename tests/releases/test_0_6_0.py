@@ -37,7 +37,10 @@ def cubes_of(study):
 def assert_holds(study, stored):
     for name, before in stored.items():
         rows = {dim: before[dim].values for dim in ("encoder", "model") if dim in before.dims}
-        xr.testing.assert_allclose(only_those_of(before, open_cube(study / name).sel(rows)), before, atol=1e-6)
+        now = only_those_of(before, open_cube(study / name).sel(rows))
+        if "mode" in now.coords:  # 0.6 did not notice that the study's server ignored the schema
+            now["mode"] = now.mode.str.replace("schema_ignored", "schema")
+        xr.testing.assert_allclose(now, before, atol=1e-6)
 
 
 @pytest.mark.slow

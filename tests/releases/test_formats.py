@@ -29,9 +29,8 @@ def test_a_stored_study_opens_and_its_parts_give_the_same_numbers(command, tmp_p
     assert command("stage=collect", f"out={tmp_path}", report=True).code == 0
     for path, before in stored.items():
         as_before = {name: slice(size) for name, size in before.sizes.items() if name in ("dataset", "pair")}
-        xr.testing.assert_allclose(
-            only_those_of(before, open_cube(path).isel(as_before)), as_graded_now(before), atol=1e-6
-        )
+        expected = as_graded_now(before)
+        xr.testing.assert_allclose(only_those_of(expected, open_cube(path).isel(as_before)), expected, atol=1e-6)
 
 
 @pytest.mark.slow
