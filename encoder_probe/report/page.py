@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from encoder_probe.experiments import experiments_in
 from encoder_probe.report.exports import write
 from encoder_probe.report.views import KEPT, across_stages, linked_files, templates, view_of
@@ -43,7 +45,8 @@ def build_report(out: Path) -> Path:
     check_report(folder)
     check_writable(folder)
     folder.mkdir(exist_ok=True)
-    with locked(folder / ".lock"):
+    # The figures' matrices are small, and BLAS threads that wait for a busy core would make them several times slower.
+    with locked(folder / ".lock"), threadpool_limits(1, "blas"):
         for each in (folder, folder / "figures", folder / "tables", folder / KEPT):
             clear_scratch(each)
         stages, warnings = [_stage(each, folder) for each in experiments_in(out)], dict[str, list[Any]]()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
 from encoder_probe.errors import NonFinite
 from encoder_probe.experiments.thresholds import held_out
@@ -37,6 +38,7 @@ def _solve(embedder: Embedder, stimuli: Stimuli, field: Field, held: int) -> Ite
     for index in waiting:
         users[np.append(palette.reference[index], palette.sample[index])] += 1
     in_flight, embedded = int(np.clip(embedder.step, *CELLS_IN_FLIGHT)), field.embeddings
+    thread_pools = ThreadpoolController()
 
     cells: list[CellSearch] = []
     while cells or waiting:
@@ -51,9 +53,11 @@ def _solve(embedder: Embedder, stimuli: Stimuli, field: Field, held: int) -> Ite
                 raise NonFinite
             embedded.update(zip(colors, embeddings.numpy(), strict=True))
             yield 1 - (len(waiting) + len(cells)) / len(sizes)
-        for cell in cells:
-            cell.take(embedder.points(torch.from_numpy(np.stack([embedded[color] for color in cell.wanted]))).numpy())
-            field.checks["flagged"][cell.index] |= cell.flagged
+        with thread_pools.limit(limits=1, user_api="blas"):  # more would spin on, and slow the model
+            for cell in cells:
+                embeddings = torch.from_numpy(np.stack([embedded[color] for color in cell.wanted]))
+                cell.take(embedder.points(embeddings).numpy())
+                field.checks["flagged"][cell.index] |= cell.flagged
         if held == held_out.FEW and any(cell.flagged for cell in cells):
             return
         for cell in (each for each in cells if each.settled):
