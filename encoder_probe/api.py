@@ -2,43 +2,45 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from encoder_probe.errors import ProbeError, check_keys, one_of
+from encoder_probe.imports import is_own_code
 
 if TYPE_CHECKING:
     import xarray
 
-    from encoder_probe.experiments.encoder_base.config import EncoderSettings
+    from encoder_probe.runner.task import Task
+    from encoder_probe.stages.encoder import EncoderStage
+    from encoder_probe.stages.settings import EncoderSettings
 
 
 def _entries(models: Any) -> list[Any]:
-    """As `models` takes them. Several modules of one class are numbered."""
+    """List them as `models` takes them. Several modules of one class are numbered."""
     if isinstance(models, Mapping):
         return [models] if "encoder" in models else [{"encoder": each, "label": key} for key, each in models.items()]
-    entries, seen = [], Counter[str]()
+    entries = []
+    seen = Counter[str]()
     for each in models:
         seen[name := f"module:{type(each).__name__}"] += callable(each)
         entries.append({"encoder": each, "label": f"{name} ({seen[name]})"} if seen[name] > 1 else each)
     return entries
 
 
-def _stages() -> "dict[str, type[EncoderSettings]]":
-    from encoder_probe.experiments import EXPERIMENTS, settings_class
-    from encoder_probe.experiments.encoder_base.config import EncoderSettings
-
-    return {name: kind for name in EXPERIMENTS if issubclass(kind := settings_class(name), EncoderSettings)}
-
-
-def _by_dotted_key(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _by_dotted_key(kind: "type[EncoderSettings]", settings: Mapping[str, Any]) -> dict[str, Any]:
     """Take a group's setting from a mapping, by its dotted key, or by its own name alone."""
-    from encoder_probe.experiments import EXPERIMENTS, settings_class
+    from encoder_probe.experiments import STAGES
 
-    fields = [key for stage in EXPERIMENTS for key in settings_class(stage).dotted_fields()]
-    keys = {key.rpartition(".")[2]: key for kind in _stages().values() for key in kind.dotted_fields()}
-    keys |= {key: key for key in fields}
+    fields = [key for each in (*(stage.settings for stage in STAGES.values()), kind) for key in each.dotted_fields()]
+    of_encoders = [
+        key for stage in STAGES.values() if stage.model_key == "encoder" for key in stage.settings.used_keys()
+    ]
+    keys = {key: key for key in fields}
+    keys = {key.rpartition(".")[2]: key for key in of_encoders} | keys
+    keys |= {key.rpartition(".")[2]: key for key in kind.used_keys() if key.rpartition(".")[2] not in kind.model_fields}
     del keys["encoder"], keys["array_task"]
     given: list[tuple[str, Any]] = []
     for key, value in settings.items():
@@ -56,9 +58,9 @@ def _by_dotted_key(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _parse(kind: "type[EncoderSettings]", models: Any, settings: Mapping[str, Any]) -> "EncoderSettings":
-    from encoder_probe.experiments.unused import refuse_unused
+    from encoder_probe.experiments import refuse_unused
 
-    given = _by_dotted_key(settings)
+    given = _by_dotted_key(kind, settings)
     values: dict[str, Any] = {}
     for key in filter(kind.used_keys().__contains__, given):
         group, dot, name = key.rpartition(".")
@@ -73,42 +75,55 @@ def _parse(kind: "type[EncoderSettings]", models: Any, settings: Mapping[str, An
     return parsed
 
 
-def _measure(settings: "EncoderSettings", *, stores: bool) -> "xarray.Dataset":
-    """A study that is stored gets all that can be measured, before the first error is raised."""
+def _measure(stage: "EncoderStage[Any]", settings: "EncoderSettings", *, stores: bool) -> "xarray.Dataset":
+    """Run the sweep in this process. A study that is stored gets all that can be measured, before the first error."""
     from encoder_probe.models.devices import choose_device
-    from encoder_probe.runner import collecting, driver
-    from encoder_probe.stage.monitor import CallMonitor
+    from encoder_probe.runner import collecting
+    from encoder_probe.runner.driver import Sweep
 
     choose_device(settings.device)
-    experiment, errors = driver.configured(settings), []
-    left = driver.prepare([experiment])
-    driver.tell_of_finished([experiment], left, error=True)
-    for task in left:
-        try:
-            task.attempt(CallMonitor(task.record, settings.checkpoint_seconds))
-        except Exception as error:
-            error.add_note(f"The encoder was {task.model.label}.")
-            errors.append(error)
-            if not stores:
-                raise
-    cube = collecting.store_cube(experiment) if stores else experiment.collect()
-    if stores and settings.report and cube is not None:
-        from encoder_probe.report.page import build_report
+    sweep = Sweep([settings])
+    store = stage.store(settings.out)
+    models = [task.model for task in sweep.tasks]
+    errors = []
+    cube = None
 
-        build_report(settings.out)
+    def execute(tasks: "Sequence[Task]", _: object) -> None:
+        for task in tasks:
+            try:
+                task.attempt(task.monitor())
+            except Exception as error:
+                error.add_note(f"The encoder was {task.model.label}.")
+                if not stores:
+                    raise
+                errors.append(error)
+
+    def finish() -> None:
+        nonlocal cube
+        if stores:
+            cube = collecting.add_to_cube(stage, store, [model.label for model in models])
+            if settings.report and cube is not None:
+                collecting.write_report(settings.out)
+        elif (cube := stage.collect(store)) is not None:
+            cube = collecting.labelled_cube(stage, store, cube)
+
+    sweep.run(execute, finish)
     if errors or cube is None:
         raise errors[0] if errors else ProbeError("None of these models has an untrained form.")
-    named = (model for model in experiment.models if not (model.is_baseline and model.is_optional))
+    named = (model for model in models if not (model.is_baseline and model.is_optional))
     labels = [model.label for model in named if model.label in cube.indexes["encoder"]]
-    if any(model.series for model in experiment.models):  # the cube has a run's checkpoints in step order
+    if any(model.series for model in models):  # the cube has a run's checkpoints in step order
         labels = [label for label in cube.encoder.values if label in labels]
-    return cube.sel(encoder=labels).assign_attrs(stimuli_sha256=experiment.stimuli_hash())
+    return cube.sel(encoder=labels).drop_encoding()
 
 
 def probe(
-    spec_or_module: Any = None, stage: str = "thresholds", out: str | Path | None = None, **settings: Any
+    spec_or_module: Any = None,
+    stage: "str | EncoderStage[Any]" = "thresholds",
+    out: str | Path | None = None,
+    **settings: Any,
 ) -> "xarray.Dataset":
-    """Runs a stage on one or more encoders.
+    """Run a stage on one or more encoders.
 
     Parameters
     ----------
@@ -117,7 +132,8 @@ def probe(
         from timm, transformers, open_clip or diffusers; a list of those; or a mapping from labels to those.
         It may also be given as `model`.
     stage
-        "thresholds", "robustness", "human", "layers", "confusions" or "spatial".
+        "thresholds", "robustness", "human", "layers", "confusions" or "spatial"; or your own, as an
+        `EncoderStage` or as "python:MODULE:STAGE".
     out
         A study's folder, to store and resume as the command line does. Without it, nothing is kept.
     **settings
@@ -143,19 +159,25 @@ def probe(
     >>> round(cube.miou.sel(encoder="baseline:constant").item(), 3)  # chance
     0.333
     """
+    from encoder_probe.experiments import STAGES, find_stage, source_of
     from encoder_probe.models import caller
+    from encoder_probe.stages.encoder import EncoderStage
 
-    kind = _stages()[settings.setdefault("stage", one_of("stage", stage, _stages()))]
+    name = source_of(stage) if isinstance(stage, EncoderStage) else stage
+    on_encoders = [key for key, each in STAGES.items() if isinstance(each, EncoderStage)]
+    settings["stage"] = name if is_own_code(name) else one_of("stage", name, on_encoders)
     models = settings.pop("model", None) if spec_or_module is None else spec_or_module
-    with caller.as_guest():
-        if out is not None:
-            return _measure(_parse(kind, models, settings | {"out": out}), stores=True)
-        with tempfile.TemporaryDirectory() as folder:
-            return _measure(_parse(kind, models, settings | {"out": folder, "checkpoint_seconds": 3600}), stores=False)
+    with caller.as_guest(), ExitStack() as stack:
+        found = cast("EncoderStage[Any]", find_stage(settings["stage"]))
+        if out is None:
+            settings |= {"out": stack.enter_context(tempfile.TemporaryDirectory()), "checkpoint_seconds": 3600}
+        else:
+            settings["out"] = out
+        return _measure(found, _parse(found.settings, models, settings), stores=out is not None)
 
 
 def embed(model: Any, images_or_srgb: Any, **settings: Any) -> "xarray.DataArray":
-    """Embeds colours or images in fp32, as the stages do.
+    """Embed colours or images in fp32, as the stages do.
 
     Parameters
     ----------
@@ -186,9 +208,9 @@ def embed(model: Any, images_or_srgb: Any, **settings: Any) -> "xarray.DataArray
     >>> embed("baseline:cielab", ["#ffffff", "#777777"]).sel(color="#777777").round().values.tolist()[0]
     50.0
     """
-    from encoder_probe.experiments.encoder_base.config import EmbedSettings
-    from encoder_probe.experiments.encoder_base.embedding import embed_labelled
     from encoder_probe.models import caller
+    from encoder_probe.stages.embedding import embed_labelled
+    from encoder_probe.stages.settings import EmbedSettings
 
     with caller.as_guest():
         return embed_labelled(_parse(EmbedSettings, model, settings), images_or_srgb)

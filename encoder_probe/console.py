@@ -1,12 +1,17 @@
 """The terminal. Markup is off, so that a name with brackets in it stays as it is."""
 
+import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:  # rich is imported where it is used, which keeps --help quick
     import pandas as pd
     from rich.console import Console
     from rich.progress import Progress
+
+_LOG = logging.getLogger("encoder_probe")
 
 
 def _console() -> "Console":
@@ -28,8 +33,26 @@ def say(text: str = "", *, error: bool = False) -> None:
     print(_printable(text, stream), file=stream, flush=True)
 
 
+def notice(text: str) -> None:
+    """Tell the user of something that is no error. Unless a program routes it, logging writes it to standard error."""
+    _LOG.warning("%s", _printable(text, sys.stderr))
+
+
+@contextmanager
+def plain_notices() -> Iterator[None]:
+    """Write notices to standard error as they are, however a library has set logging up."""
+    handler = logging.StreamHandler(sys.stderr)
+    _LOG.addHandler(handler)
+    _LOG.propagate = False
+    try:
+        yield
+    finally:
+        _LOG.propagate = True
+        _LOG.removeHandler(handler)
+
+
 def progress_bars() -> "Progress":
-    """A task's description is markup, so escape any name in it."""
+    """Make the bars. A task's description is markup, so escape any name in it."""
     from rich.progress import Progress
 
     console = _console()
@@ -37,7 +60,7 @@ def progress_bars() -> "Progress":
 
 
 def show(value: object) -> str:
-    """A table cell. Small numbers keep two significant digits; the unknown is a dash, never zero."""
+    """Format a table cell. Small numbers keep two significant digits; the unknown is a dash, never zero."""
     from pandas import isna
 
     if isna(value):

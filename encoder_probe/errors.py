@@ -1,7 +1,6 @@
 """Errors that a user can act on. The command line prints them without a traceback."""
 
 import difflib
-import importlib.util
 from collections.abc import Collection, Iterable
 
 # Only PyTorch's own GPU allocator has a type for it. The others raise a plain RuntimeError.
@@ -74,14 +73,14 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence with the nearest known names, or an empty string."""
+    """Give a sentence with the nearest known names, or an empty string."""
     by_lower = {item.lower(): item for item in known}
     near = difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.6)
     return f" Did you mean {', '.join(by_lower[item] for item in near)}?" if near else ""
 
 
 def one_of(key: str, value: object, options: Collection[str]) -> str:
-    """The option that `value` names, in any letter case."""
+    """Find the option that `value` names, in any letter case."""
     if (text := str(value).lower()) not in options:
         raise ProbeError(f"{key}={value} is not one of {', '.join(options)}.{did_you_mean(text, options)}")
     return text
@@ -93,13 +92,8 @@ def check_keys(kind: str, given: Iterable[str], known: Collection[str]) -> None:
             raise ProbeError(f"Unknown {kind} {key!r}.{did_you_mean(str(key), known)}")
 
 
-def require(module: str, extra: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise ProbeError(f"This needs {module}, which comes with an extra: pip install '.[{extra}]'")
-
-
 def describe(error: BaseException) -> str:
-    """One line for any exception; a foreign one keeps its type."""
+    """Word one line for any exception; a foreign one keeps its type."""
     text = " ".join(str(error).split())
     if isinstance(error, ProbeError):
         return text

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 PIXELS = "baseline:pixels"  # the baseline of stage=spatial
+READOUTS = ("default", "cls", "mean", "flatten")
 UNTRAINED = re.compile(r"untrained(?::([0-9]{1,9}))?")
 
 
@@ -31,7 +32,7 @@ class ModelSpec:
 
     @property
     def label(self) -> str:
-        """Names the model's files and its row in a cube."""
+        """Name the model's files and its row in a cube."""
         marks = (("@", self.weights), ("+", self.readout), ("+", self.metric))
         return self.given_label or self.source + "".join(mark + value for mark, value in marks if value)
 
@@ -41,7 +42,7 @@ class ModelSpec:
 
     @property
     def untrained_seed(self) -> int | None:
-        """None for trained weights."""
+        """Give the seed, or None for trained weights."""
         return int(found[1] or 0) if (found := UNTRAINED.fullmatch(self.weights)) else None
 
     @property
@@ -49,11 +50,12 @@ class ModelSpec:
         return self.weights if self.untrained_seed is None else ""
 
     def control(self, *, is_shared: bool = False) -> "ModelSpec":
-        """Make its untrained twin, which is named after its label unless rows of its architecture share it."""
+        """Make its untrained control, which is named after its label unless rows of its architecture share it."""
         label = f"{self.given_label}@untrained" if self.given_label and not is_shared else ""
         return replace(self, weights="untrained", given_label=label, series="", pattern="", is_optional=True)
 
     def with_readout(self, readout: str) -> "ModelSpec":
-        """The readout shows in a given label too."""
-        stem, readout = self.given_label.removesuffix(f"+{self.readout}"), readout.removeprefix("default")
+        """Change its readout, which shows in a given label too."""
+        stem = self.given_label.removesuffix(f"+{self.readout}")
+        readout = "" if readout == "default" else readout
         return replace(self, readout=readout, given_label=f"{stem}+{readout}" if stem and readout else stem)

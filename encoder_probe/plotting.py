@@ -1,17 +1,18 @@
 """What all figures share. Colours are Okabe and Ito's, and never the only cue."""
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
 import matplotlib
 import xarray as xr
-from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from encoder_probe.errors import ProbeError
+from encoder_probe.wording import count
 
 P = ParamSpec("P")
 Labels = Mapping[str, str] | None
@@ -57,7 +58,7 @@ _TARGETS = {"ax": "ax\n        Axes to draw into.", "fig": "fig\n        An empt
 
 
 def _paper_style() -> dict[Any, Any]:
-    """Our defaults, where the user's style has kept matplotlib's."""
+    """Give our defaults, where the user's style has kept matplotlib's."""
     return {key: value for key, value in _PAPER.items() if matplotlib.rcParams[key] == matplotlib.rcParamsDefault[key]}  # type: ignore[index]
 
 
@@ -74,7 +75,7 @@ class PaperFigure(Figure):
 
 
 def fix_layout(figure: Figure) -> None:
-    """Lays the figure out now. While it has any layout engine, matplotlib draws it twice for every file."""
+    """Lay the figure out now. While it has any layout engine, matplotlib draws it twice for every file."""
     with matplotlib.rc_context(_paper_style() | {"figure.autolayout": False, "figure.constrained_layout.use": False}):
         if engine := figure.get_layout_engine():
             engine.execute(figure)
@@ -82,7 +83,7 @@ def fix_layout(figure: Figure) -> None:
 
 
 def styled(plot: Callable[P, Figure]) -> Callable[P, Figure]:
-    """Draws in the paper style, or only with its colours in a figure of the user's. Documents the common arguments."""
+    """Draw in the paper style, or only with its colours in a figure of the user's. Documents the common arguments."""
 
     @wraps(plot)
     def draw(*given: P.args, **named: P.kwargs) -> Figure:
@@ -93,15 +94,14 @@ def styled(plot: Callable[P, Figure]) -> Callable[P, Figure]:
             return plot(*given, **named)
 
     arguments = plot.__annotations__
-    common = _COMMON_DOC.format(
-        own=_CUBE_DOC * ("cube" in arguments), target=_TARGETS["ax" if "ax" in arguments else "fig"]
-    )
+    own = _CUBE_DOC if "cube" in arguments else ""
+    common = _COMMON_DOC.format(own=own, target=_TARGETS["ax" if "ax" in arguments else "fig"])
     draw.__doc__ = plot.__doc__ and plot.__doc__.replace("Examples", common, 1)
     return draw
 
 
 def new_figure(width: float, height: float, fig: Figure | None = None) -> Figure:
-    """Made without pyplot, so it needs no display and is freed like any object."""
+    """Make a figure without pyplot, so that it needs no display and is freed like any object."""
     return fig or PaperFigure(figsize=(width, height), layout="constrained")
 
 
@@ -110,7 +110,7 @@ def new_axes(width: float, height: float, ax: Axes | None) -> Axes:
 
 
 def new_panels(count: int, columns: int, height: float, fig: Figure | None, legend: float = 0.4) -> list[Axes]:
-    """In rows of at most `columns`, each `height` inches high."""
+    """Make panels in rows of at most `columns`, each `height` inches high."""
     if not count:
         raise ProbeError("This cube has nothing to draw in this figure.")
     columns = min(columns, count)
@@ -125,12 +125,34 @@ def color(index: int) -> Any:
 
 
 def series_style(index: int) -> dict[str, Any]:
-    """49 distinct pairs of colour and marker."""
+    """Give one of 49 distinct pairs of colour and marker."""
     return {"color": color(index), "marker": MARKERS[(index + index // 7) % 7]}
 
 
+def series_looks(names: Sequence[object], named: Collection[int], labels: Labels) -> list[dict[str, Any]]:
+    """Give the look of each encoder's line. Those at the `named` places have their own, and the rest are pale."""
+    order = {place: number for number, place in enumerate(sorted(set(named) & set(range(len(names)))))}
+    pale = {"color": PALE, "linewidth": 0.6, "zorder": 0, "label": count(len(names) - len(order), "other encoder")}
+    return [
+        series_style(order[place]) | {"label": text(name, labels)} if place in order else dict(pale)
+        for place, name in enumerate(names)
+    ]
+
+
+def interval_rows(axes: Axes, rows: Any, value: Any, low: Any, high: Any, look: Mapping[str, Any]) -> None:
+    """Draw a dot in each of these rows, on the line of its interval."""
+    axes.hlines(rows, low, high, color=look["color"])
+    axes.plot(value, rows, **{**look, "linestyle": ""})
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Label the rows of a dot plot, with the first at the top."""
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+
+
 def paradigm_style(paradigm: str) -> dict[str, Any]:
-    """For points without a line."""
+    """Give the look of points without a line."""
     other = {
         "baseline": {"color": GREY, "marker": "X"},
         "untrained": {"color": color(5), "marker": "o", "markerfacecolor": "white"},
@@ -140,7 +162,7 @@ def paradigm_style(paradigm: str) -> dict[str, Any]:
 
 
 def text(name: object, labels: Labels = None, longest: int = 44) -> str:
-    """The user's text for a name, or else the name as plain text, with its middle cut out if it is very long."""
+    """Give the user's text for a name, or else the name as plain text, with its middle cut out if it is very long."""
     if (name := str(name)) in (labels or {}):
         return (labels or {})[name]
     if len(name) > longest:
@@ -150,7 +172,7 @@ def text(name: object, labels: Labels = None, longest: int = 44) -> str:
 
 
 def finish_figure(axes: Axes, columns: int, ax: Axes | None = None) -> Figure:
-    """Gives the figure that holds `axes` one legend, below all its panels. The user's own `ax` gets it inside."""
+    """Give the figure that holds `axes` one legend, below all its panels. The user's own `ax` gets it inside."""
     figure: Any = axes.figure
     panels = [ax] if ax else figure.axes
     entries = {

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ValidationError, WrapValidator
 from pydantic.fields import FieldInfo
@@ -46,7 +46,7 @@ def choice(options: Collection[str]) -> BeforeValidator:
 
 
 def as_list(value: Any) -> list[Any]:
-    """A single value counts as a list of one."""
+    """Make a list, of one item for a single value."""
     is_one = isinstance(value, str | Mapping) or callable(value) or not isinstance(value, Iterable)  # a module is one
     items = [value] if is_one else list(value)
     if not items or value is None:
@@ -76,6 +76,8 @@ class Settings(
 ):
     """--help shows each field's default, and any text in its annotation. A field that is itself Settings is a group."""
 
+    derived: ClassVar[tuple[str, ...]] = ()  # fields that follow from the others, and that a user does not set
+
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
         try:
@@ -92,11 +94,11 @@ class Settings(
 
     @classmethod
     def dotted_fields(cls) -> dict[str, FieldInfo]:
-        """By their keys on the command line."""
+        """List the fields by their keys on the command line."""
         found: dict[str, FieldInfo] = {}
         for name, field in cls.model_fields.items():
             if group := getattr(field.annotation, "dotted_fields", None):
                 found |= {f"{name}.{key}": inner for key, inner in group().items()}
-            else:
+            elif name not in cls.derived:
                 found[field.alias or name] = field
         return found

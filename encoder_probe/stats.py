@@ -1,19 +1,27 @@
 """Intervals and tests. Cells, pairs and questions come in related groups, which count as the units."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 from scipy import special, stats
+from scipy.stats import rankdata
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
+
+from encoder_probe.color.spaces import Floats
 
 ALPHA = 0.05
 MIN_UNITS = 3
 
+_MOST_UNITS = 200  # more centres than this are left out several at a time
+
 
 def holm(p: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Holm's adjustment; NaN is no test."""
+    """Apply Holm's adjustment; NaN is no test."""
     adjusted = p.copy()
     if (tested := np.isfinite(p)).any():
         adjusted[tested] = multipletests(p[tested], method="holm")[1]
@@ -21,15 +29,16 @@ def holm(p: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def t_test(difference: NDArray[np.float64], error: NDArray[np.float64], units: int) -> dict[str, NDArray[np.float64]]:
-    """Each difference with its 95% interval and its two-sided p, from its standard error."""
+    """Give each difference with its 95% interval and its two-sided p, from its standard error."""
     margin = error * stats.t.ppf(1 - ALPHA / 2, units - 1)
     p = 2 * stats.t.sf(np.abs(difference) / np.maximum(error, 1e-12), units - 1)
     return {"difference": difference, "low": difference - margin, "high": difference + margin, "p": p}
 
 
 def paired_t(steps: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
-    """`t_test` of the mean over the last axis, which holds the units' paired differences."""
-    units, mean = steps.shape[-1], steps.mean(axis=-1)
+    """Test the mean over the last axis, which holds the units' paired differences."""
+    units = steps.shape[-1]
+    mean = steps.mean(axis=-1)
     return t_test(mean, steps.std(axis=-1, ddof=1) / np.sqrt(units) if units >= MIN_UNITS else mean * np.nan, units)
 
 
@@ -38,10 +47,12 @@ def skewed_interval(values: NDArray[np.float64], alpha: float = ALPHA) -> NDArra
 
     The widening is the first term of the Edgeworth expansion of t (Johnson 1978). Under three units give NaN.
     """
-    units, mean = values.shape[-1], values.mean(axis=-1)
+    units = values.shape[-1]
+    mean = values.mean(axis=-1)
     if units < MIN_UNITS:
         return np.full((2, *np.shape(mean)), np.nan)
-    deviation, t = values.std(axis=-1, ddof=1), stats.t.ppf(1 - alpha / 2, units - 1)
+    deviation = values.std(axis=-1, ddof=1)
+    t = stats.t.ppf(1 - alpha / 2, units - 1)
     third_moment = ((values - mean[..., None]) ** 3).sum(axis=-1) * units / ((units - 1) * (units - 2))
     shift = third_moment / np.maximum(deviation, 1e-12) ** 3 * (2 * t**2 + 1) / (6 * np.sqrt(units))
     return mean + np.array([np.minimum(shift, 0) - t, np.maximum(shift, 0) + t]) * deviation / np.sqrt(units)
@@ -52,7 +63,8 @@ def mean_interval(shares: NDArray[np.float64]) -> NDArray[np.float64]:
 
     Near 0 or 1, a sample that misses the long tail shows little spread. So the interval also spans its logit form.
     """
-    mean, plain = shares.mean(axis=-1), skewed_interval(shares)
+    mean = shares.mean(axis=-1)
+    plain = skewed_interval(shares)
     inner = np.clip(mean, 1e-9, 1 - 1e-9)
     low, high = special.expit(special.logit(inner) + (plain - mean) / (inner * (1 - inner)))
     return np.array([mean, np.minimum(plain[0], low).clip(0), np.maximum(plain[1], high).clip(max=1)])
@@ -65,7 +77,7 @@ def as_units(values: pd.Series, groups: pd.Series) -> NDArray[np.float64]:
 
 
 def comparison_table(first: ArrayLike, second: ArrayLike, test: dict[str, NDArray[np.float64]]) -> pd.DataFrame:
-    """A row for each pair of labels, with their `t_test` adjusted for all the pairs."""
+    """Make a row for each pair of labels, with their `t_test` adjusted for all the pairs."""
     table = pd.DataFrame({"first": first, "second": second, **test}).rename(columns={"p": "p_holm"})
     p = holm(test["p"])
     return table.assign(p_holm=p, differs=p < ALPHA)
@@ -95,7 +107,7 @@ def change_interval(changes: pd.Series, groups: pd.Series) -> tuple[float, float
 
 
 def accuracy_table(answers: pd.DataFrame, by: list[str], score: str = "correct", **means: str) -> pd.DataFrame:
-    """A row for each combination of `by`: count, accuracy, interval, and the mean of each further column."""
+    """Make a row for each combination of `by`: count, accuracy, interval, and the mean of each further column."""
     rows = [
         (
             *key,
@@ -110,5 +122,69 @@ def accuracy_table(answers: pd.DataFrame, by: list[str], score: str = "correct",
 
 
 def answered(cube: xr.Dataset) -> pd.DataFrame:
-    """A row for each model and question that has a reply."""
+    """Make a row for each model and question that has a reply."""
     return cube.to_dataframe(["model", "question"]).reset_index().dropna(subset="correct")
+
+
+def _cosine(predicted: Floats, judged: Floats) -> Floats:
+    with np.errstate(invalid="ignore"):
+        return predicted @ judged / (np.linalg.norm(predicted, axis=-1) * np.linalg.norm(judged))
+
+
+def stress(predicted: Floats, judged: Floats) -> Floats:
+    """Compute STRESS. García et al. (2007): 0 is proportional to the judgements, 100 is the worst.
+
+    NaN if either is all zero.
+    """
+    return 100 * np.sqrt(np.maximum(0, 1 - _cosine(predicted, judged) ** 2))
+
+
+def spearman(predicted: Floats, judged: Floats) -> Floats:
+    """Compute ρ, which is NaN where a set gives all its pairs one value, as RIT-DuPont and the ellipses do."""
+    middle = (len(judged) + 1) / 2
+    return _cosine(rankdata(predicted, axis=-1) - middle, rankdata(judged) - middle).round(12)
+
+
+SCORES: dict[str, Callable[[Floats, Floats], Floats]] = {"stress": stress, "spearman": spearman}
+# To a scale on which the score is nearer to normal, and back. Intervals made there cover the truth more often.
+_SCALES: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]] = {
+    "stress": (lambda x: np.log(x + 1e-12), lambda x: np.exp(np.minimum(x, np.log(100)))),
+    "spearman": (lambda x: np.arctanh(x * (1 - 1e-12)), np.tanh),
+}
+# A few centres make most of STRESS, and a sample may lack them. At ALPHA its interval would cover about 90%.
+_ALPHAS = {"stress": ALPHA / 2, "spearman": ALPHA}
+
+
+@dataclass(frozen=True)
+class Jackknife:
+    """The pairs of one centre share their colours and their observers, so they are left out together."""
+
+    score: Floats  # row
+    without: Floats  # row × unit: the score without that unit
+
+    @classmethod
+    def of(cls, name: str, predicted: Floats, judged: Floats, centre: NDArray[np.intp]) -> "Jackknife":
+        """Score the row × pair values `predicted`."""
+        score = SCORES[name](predicted, judged)
+        unit = centre % _MOST_UNITS
+        if len(units := np.unique(unit)) < MIN_UNITS or np.isnan(score).all():
+            return cls(score, np.full((len(score), MIN_UNITS), np.nan))
+        return cls(score, np.stack([SCORES[name](predicted[:, unit != x], judged[unit != x]) for x in units], axis=1))
+
+    def test(self) -> dict[str, Floats]:
+        units = self.without.shape[1]
+        return t_test(self.score, np.sqrt((units - 1) * self.without.var(axis=1)), units)
+
+    def interval(self, name: str) -> tuple[Floats, Floats]:
+        """Give the 95% interval, for the score of this name."""
+        there, back = _SCALES[name]
+        score = there(self.score)
+        units = self.without.shape[1]
+        pseudovalues = units * score[:, None] - (units - 1) * there(self.without)
+        corrected = skewed_interval(pseudovalues, _ALPHAS[name])
+        plain = corrected + score - pseudovalues.mean(axis=1)  # the correction of the bias is itself noisy
+        return back(np.minimum(corrected[0], plain[0])), back(np.maximum(corrected[1], plain[1]))
+
+    def difference(self, first: NDArray[np.intp], second: NDArray[np.intp]) -> "Jackknife":
+        """Take the difference between these rows and those, on the same centres."""
+        return Jackknife(*(each.take(first, axis=0) - each.take(second, axis=0) for each in (self.score, self.without)))

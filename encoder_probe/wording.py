@@ -1,6 +1,9 @@
-"""Numbers in sentences."""
+"""Numbers in sentences, and settings as a command."""
 
-from collections.abc import Sequence
+import math
+import re
+import shlex
+from collections.abc import Mapping, Sequence
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -8,16 +11,40 @@ def count(number: int, noun: str, plural: str = "") -> str:
 
 
 def best_of(name: object, number: int) -> str:
-    """As the subject of a sentence."""
+    """Name it as the subject of a sentence."""
     return f"{name}, the best of {number:,}," if number > 1 else str(name)
 
 
 def with_interval(value: float, low: float, high: float, digits: int = 3, *, percent: bool = False) -> str:
     form = ".0%" if percent else f".{digits}f"
-    interval = f" (95% interval {low:{form}} to {high:{form}})" if low == low else ""
+    interval = f" (95% interval {low:{form}} to {high:{form}})" if not math.isnan(low) else ""
     return f"{value:{form}}{interval}".replace("-", "−")
 
 
 def some_of(names: Sequence[object], most: int = 3) -> str:
-    shown = list(map(str, names[:most])) + [f"{len(names) - most} more"] * (len(names) > most)
+    shown = list(map(str, names[:most]))
+    if len(names) > most:
+        shown.append(f"{len(names) - most} more")
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def _value(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_value, value))}]"
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{_value(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    if value is None:
+        return "null"
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if re.fullmatch(r"[\w./:@+-]+", text, re.ASCII):
+        return text
+    # Hydra takes backslashes as escapes only before a quote, and the closing one counts.
+    escaped = re.sub(r'(\\*)("|\Z)', lambda match: 2 * match[1] + (match[2] and r"\""), text.replace("${", r"\${"))
+    return f'"{escaped}"'
+
+
+def command_line(settings: Mapping[str, object]) -> str:
+    """Write settings as a command that the shell and Hydra both read as meant."""
+    return " ".join(["python -m encoder_probe", *(shlex.quote(f"{k}={_value(v)}") for k, v in settings.items())])

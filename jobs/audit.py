@@ -17,7 +17,7 @@ from scipy.stats import kendalltau
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.thresholds.cube import protocol_of
-from encoder_probe.experiments.thresholds.scoring import iou
+from encoder_probe.experiments.thresholds.field import iou
 from encoder_probe.models.encoders import registry
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
@@ -40,14 +40,14 @@ COSINES = {"exact": None, "fp32": torch.float32, "fp16": torch.float16, "bf16": 
 
 
 def with_rounded_cosine(distance: NDArray[np.floating], dtype: torch.dtype | None) -> NDArray[np.floating]:
-    """The distance 1 − cos, had the cosine been stored in `dtype`. Errors inside the dot product are left out."""
+    """Give the distance 1 − cos, had the cosine been stored in `dtype`. Errors inside the dot product are left out."""
     if dtype is None:
         return distance
     return 1 - (1 - torch.tensor(distance, dtype=torch.float64)).to(dtype).double().numpy()
 
 
 def measure(specs: list[str], cell_count: int, cache: Path) -> pd.DataFrame:
-    """mIoU by (variant, cosine) and encoder, over cells that are evenly spaced among the 72."""
+    """Measure mIoU by (variant, cosine) and encoder, over cells that are evenly spaced among the 72."""
     cells = np.unique(np.linspace(0, Protocol().cells - 1, cell_count).round().astype(int)).tolist()
     stimuli = {name: build_stimuli(Protocol(**changes)).take(cells) for name, changes in VARIANTS.items()}
     rows: dict[tuple[str, str], dict[str, float]] = {}
@@ -63,7 +63,7 @@ def measure(specs: list[str], cell_count: int, cache: Path) -> pd.DataFrame:
 
 
 def effects(scores: pd.DataFrame) -> pd.DataFrame:
-    """Adds each row's shift from the default, its rank agreement with it, and its overlap with the paper."""
+    """Add each row's shift from the default, its rank agreement with it, and its overlap with the paper."""
     encoders = scores.drop(columns="chance")
     default = encoders.iloc[0]
     published = np.array([registry.facts(registry.parse(spec))["published_miou"] for spec in registry.roster()])
@@ -84,7 +84,7 @@ def read_published(path: Path) -> xr.DataArray:
 
 
 def patterns(published: xr.DataArray, outs: list[Path]) -> pd.DataFrame:
-    """Pearson's r between the paper's mean IoU map and ours, over all cells and with chroma's mean removed."""
+    """Give Pearson's r between the paper's mean IoU map and ours, over all cells and with chroma's mean removed."""
     rows = {}
     for out in outs:
         cube = open_cube(out / "thresholds.zarr")

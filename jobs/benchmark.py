@@ -1,4 +1,4 @@
-"""Times our solvers beside a plain loop, thingsvision and the bare forward pass. docs/speed.md has the method.
+"""Times our solvers beside a plain loop and the bare forward pass. docs/speed.md has the method.
 
 It exits 1 where a target is missed. Run it on a machine that does nothing else.
 """
@@ -18,7 +18,7 @@ from encoder_probe.stimuli.protocol import Protocol
 from jobs import check_roster
 from jobs.cached_embedder import DOWNLOADABLE
 from jobs.random_weights import saved_with_random_weights
-from jobs.speed import comparison, precision, profile, projection, scaling, scenes, spatial, start_up, whole_command
+from jobs.speed import comparison, precision, projection, scenes, spatial, whole_command
 from jobs.speed.targets import Target, print_targets
 from jobs.speed.timings import Timer
 
@@ -29,9 +29,6 @@ PARTS = (
     "scenes",
     "errors",
     "kernels",
-    "scaling",
-    "start-up",
-    "profile",
     "roster",
     "half",
     "projection",
@@ -51,9 +48,8 @@ def _arguments() -> argparse.Namespace:
     add("--encoders", nargs="+", default=DOWNLOADABLE, help="timm: models, or hf: ViT, DINOv2 and SigLIP")
     add("--device", choices=("auto", "cpu", "cuda"), default="auto")
     add("--threads", type=_positive, default=torch.get_num_threads())
-    add("--slow-cells", type=_positive, default=2, help="cells for the plain loop and thingsvision (2)")
+    add("--slow-cells", type=_positive, default=2, help="cells for the plain loop (2)")
     add("--exact-cells", nargs="+", type=_positive, default=[72], help="one count, or one for each encoder (72)")
-    add("--peer-python", help="the python of an environment that has thingsvision")
     add("--random-weights", action="store_true", help="needs no network; says nothing of adaptive or the guard")
     add("--out", type=Path, default=Path("outputs/benchmark"))
     add("--resume", action="store_true", help="keep the timings that --out already has")
@@ -65,8 +61,6 @@ def _arguments() -> argparse.Namespace:
         parser.error("--exact-cells must be at least --slow-cells, since exact gives the others' error")
     if args.parts != ["errors"] and not all(spec.startswith(("timm:", "hf:")) for spec in args.encoders):
         parser.error("the plain loop loads timm: and hf: encoders only")
-    if args.peer_python and not Path(args.peer_python).is_file():
-        parser.error(f"--peer-python: there is no {args.peer_python}")
     return args
 
 
@@ -79,7 +73,7 @@ def _processor() -> str:
 def _measure(args: argparse.Namespace) -> list[Target]:
     device = choose_device(args.device)
     parts = args.parts or (PARTS if device.type == "cuda" else PARTS[:-2])
-    timer = Timer(args.out, device.type, args.threads, args.resume, args.peer_python)
+    timer = Timer(args.out, device.type, args.threads, args.resume)
     weights = "RANDOM weights" if args.random_weights else "pretrained weights"
     print(f"{device_name(device)}, {args.threads} threads of {_processor()}, torch {torch.__version__}, {weights}\n")
     specs = {
@@ -95,10 +89,6 @@ def _measure(args: argparse.Namespace) -> list[Target]:
         targets += scenes.run(timer, specs, scenes.UNTUNED, args.slow_cells)
     if "half" in parts:
         targets += precision.speeds(timer, specs, Protocol(), args.exact_cells)
-    if "scaling" in parts:
-        targets += scaling.run(timer, specs[args.encoders[0]], Protocol())
-    if "start-up" in parts:
-        targets += start_up.run()
     torch.set_num_threads(args.threads)
     if "spatial" in parts:
         targets += spatial.run(device, specs)
@@ -110,8 +100,6 @@ def _measure(args: argparse.Namespace) -> list[Target]:
         kernels.run()
     if "roster" in parts:
         targets += check_roster.run(device, registry.roster())
-    if "profile" in parts:
-        profile.run(device, specs, Protocol())
     if "projection" in parts:
         targets += projection.run(device)
     return targets

@@ -10,7 +10,7 @@ from jobs.loopback_api import Request, Response, completion, serving
 
 
 def requests_per_second(concurrency: int, questions: int, latency: float) -> float:
-    """From the first request's arrival to the last one's answer, so start-up and the report are left out."""
+    """Measure from the first request's arrival to the last one's answer, so start-up and the report are left out."""
 
     def respond(_: Request) -> Response:
         time.sleep(latency)
@@ -28,10 +28,8 @@ def main() -> None:
     parser.add_argument("--latency", type=float, default=0.05, help="seconds")
     parser.add_argument("--concurrency", type=int, default=16)
     args = parser.parse_args()
-    serial, together = (
-        requests_per_second(1, 100, args.latency),
-        requests_per_second(args.concurrency, 512, args.latency),
-    )
+    serial = requests_per_second(1, 100, args.latency)
+    together = requests_per_second(args.concurrency, 512, args.latency)
     print(f"serial: {serial:.1f} requests/s; {args.concurrency} at once: {together:.1f} ({together / serial:.1f}×)")
 
 

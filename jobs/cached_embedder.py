@@ -12,7 +12,7 @@ from encoder_probe.models.encoders import loading, registry
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.stimuli.scenes import FLAT, Scene
-from encoder_probe.store.result import array_hash
+from encoder_probe.store.results import array_hash
 
 DOWNLOADABLE = (
     "timm:resnet18.a1_in1k",

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from encoder_probe.experiments.thresholds.field import Palette
-from encoder_probe.experiments.thresholds.scoring import iou
+from encoder_probe.experiments.thresholds.field import Palette, iou
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.stimuli.scenes import Scene

@@ -23,7 +23,7 @@ from jobs.speed.targets import Target
 
 
 def check(spec: str, device: torch.device) -> str:
-    """On two cells of two samples."""
+    """Check it on two cells of two samples."""
     torch.manual_seed(0)
     encoder = with_random_weights(spec)
     stimuli = build_stimuli(Protocol(hues=(40, 220), chromas=(20,), samples=2))
@@ -33,7 +33,8 @@ def check(spec: str, device: torch.device) -> str:
         raise ValueError("the embeddings are zero or not finite")
     facts = [f"{encoder.size[0]} px", encoder.readout, f"{'flat' if encoder.flat_maps else 'full'} maps"]
     facts += [f"{half.share_in_half:.1%} in half", f"{max(half.errors):.3%} off chords of {half.typical_chord:.0e}"]
-    facts += ["FALLS BACK to fp32"] * (max(half.errors) > TOLERANCE)
+    if max(half.errors) > TOLERANCE:
+        facts.append("FALLS BACK to fp32")
     return ", ".join(facts)
 
 

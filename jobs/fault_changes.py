@@ -32,8 +32,11 @@ class ChangeTrial:
     """Its study has a stage of encoders and one of VLMs, so that a change spans two cubes."""
 
     def __init__(self, folder: Path, api: Api, environment: Mapping[str, str], seed: int) -> None:
-        self._environment, self._random, self._out = environment, random.Random(seed), folder / "changed"
-        self._whole, self._part = folder / "whole", folder / "part"
+        self._environment = environment
+        self._random = random.Random(seed)
+        self._out = folder / "changed"
+        self._whole = folder / "whole"
+        self._part = folder / "part"
         for sweep in (EncoderSweep("adaptive", environment, self._whole), VlmSweep(api, environment, self._whole)):
             sweep.settings.append("report=false")
             end(sweep.start(), 0)
@@ -88,7 +91,8 @@ class ChangeTrial:
         ][:total]
         calm = [(study, change, *self._calm(study, change)) for study, change in changes]
         turns = cycle([(phase, *each) for phase in ("change", ".change.*") for each in calm])
-        left, committed = total, 0
+        left = total
+        committed = 0
         while left:
             phase, study, change, after, seconds = next(turns)
             self._begin_with(study)
@@ -96,6 +100,7 @@ class ChangeTrial:
             if not kill_after(process, self._random.uniform(0, seconds[phase])):
                 end(process, 0)
                 continue
-            left, committed = left - 1, committed + (self._out / "parts" / "change").exists()
+            left = left - 1
+            committed = committed + (self._out / "parts" / "change").exists()
             self._recovers(_state(study), after, change)
         return f"{total} SIGKILLs during remove, rename and merge, {committed} of them while files were put in place"

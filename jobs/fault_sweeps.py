@@ -11,16 +11,17 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import xarray as xr
 
-from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
 from encoder_probe.hashing import sha256
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.replies import all_replies
-from encoder_probe.store.result import CHECKPOINT, RESULT
-from encoder_probe.store.study import Study
+from encoder_probe.store.results import CHECKPOINT, RESULT
+from encoder_probe.store.rows import has_result
+from encoder_probe.store.study import Store
 from jobs.loopback_api import Api, Request, Response, completion
 
 PATIENCE_SECONDS = 600
@@ -41,7 +42,9 @@ def require(condition: object, message: str) -> None:
 
 
 def without_locks(folder: Path) -> dict[str, str]:
-    """An environment in which every Python process finds `flock` refused, as on Lustre without its flock option."""
+    """Make an environment in which every Python process finds `flock` refused, as on Lustre without its
+    flock option.
+    """
     (folder / "sitecustomize.py").write_text(_WITHOUT_FLOCK)
     return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
 
@@ -85,19 +88,21 @@ def without_timings(cube: Path) -> xr.Dataset:
 
 
 class Sweep(ABC):
-    def __init__(self, study: Study, settings: list[str], environment: Mapping[str, str]) -> None:
-        self.study, self.settings, self._environment = study, settings, environment
+    def __init__(self, study: Store, settings: list[str], environment: Mapping[str, str]) -> None:
+        self.study = study
+        self.settings = settings
+        self._environment = environment
 
     @abstractmethod
     def finished(self) -> dict[str, object]:
-        """The pieces of work that are saved, each with something that changes if it is done again."""
+        """List the pieces of work that are saved, each with something that changes if it is done again."""
 
     @abstractmethod
     def is_midway(self) -> bool:
-        """Whether some work is saved, and more is under way."""
+        """Tell whether some work is saved, and more is under way."""
 
     def check_cost(self, faults: int) -> None:  # noqa: B027
-        """That this many faults have wasted no more than they must."""
+        """Check that this many faults have wasted no more than they must."""
 
     def cube(self) -> xr.Dataset:
         return without_timings(self.study.cube)
@@ -120,10 +125,10 @@ class EncoderSweep(Sweep):
     def __init__(self, solver: str, environment: Mapping[str, str], out: Path) -> None:
         cells = ["protocol.hues=[0,120,240]", "protocol.chromas=[5,80]", "protocol.samples=60", "input_size=8"]
         run = [f"encoder={','.join(self.LABELS)}", f"solver={solver}", "batch_size=16", "checkpoint_seconds=0.05"]
-        super().__init__(Study(out, "thresholds"), cells + run, environment)
+        super().__init__(Store(out, "thresholds"), cells + run, environment)
 
     def finished(self) -> dict[str, object]:
-        done = filter(EncoderExperiment(self.study).has_result, self.LABELS)
+        done = filter(partial(has_result, self.study), self.LABELS)
         return {label: self.study.file(label, RESULT).stat().st_ino for label in done}
 
     def is_midway(self) -> bool:
@@ -140,14 +145,15 @@ class VlmSweep(Sweep):
     _QUESTIONS, _AT_ONCE = 48, 4
 
     def __init__(self, api: Api, environment: Mapping[str, str], out: Path) -> None:
-        self._api, self._earlier_requests = api, len(api.requests)
+        self._api = api
+        self._earlier_requests = len(api.requests)
         settings = [f"vlm={','.join(self._MODELS)}", f"limit={self._QUESTIONS}", f"api.concurrency={self._AT_ONCE}"]
         settings.append(f"api.base_url={api.url}")
-        super().__init__(Study(out, "colorbench"), settings, {**environment, "OPENAI_API_KEY": "none"})
+        super().__init__(Store(out, "colorbench"), settings, {**environment, "OPENAI_API_KEY": "none"})
 
     def finished(self) -> dict[str, object]:
         replies = all_replies(self.study).items()
-        return {f"{model} {key}": line["seconds"] for model, lines in replies for key, line in lines.items()}
+        return {f"{model} {key}": reply.seconds for model, own in replies for key, reply in own.items()}
 
     def is_midway(self) -> bool:
         return len(self.finished()) > self._QUESTIONS

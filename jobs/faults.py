@@ -39,7 +39,9 @@ VLM_SHARE, CAP_SHARE, CHANGE_SHARE = 0.15, 0.2, 0.3  # of the kills. The solvers
 
 class Trial:
     def __init__(self, folder: Path, make: Callable[[Path], Sweep], seed: int) -> None:
-        self._folder, self._make, self._random = folder, make, random.Random(seed)
+        self._folder = folder
+        self._make = make
+        self._random = random.Random(seed)
         calm, start = self._fresh(), time.time()
         end(calm.start(), 0)
         self._seconds = time.time() - start
@@ -63,15 +65,18 @@ class Trial:
         return kill_after(process, self._random.uniform(0, self._seconds), self._random.choice([os.killpg, os.kill]))
 
     def kills(self, total: int) -> str:
-        left, midway = total, 0
+        left = total
+        midway = 0
         while left:
-            sweep, faults = self._fresh(), 0
+            sweep = self._fresh()
+            faults = 0
             while left and faults < KILLS_PER_STUDY and not sweep.study.cube.exists():
                 before, process = sweep.finished(), sweep.start()
                 if not self._kill(process):
                     end(process, 0)
                     break
-                left, faults = left - 1, faults + 1
+                left = left - 1
+                faults = faults + 1
                 midway += sweep.finished() != before
                 require(before.items() <= sweep.finished().items(), "finished work was lost")
                 if sweep.study.cube.exists():
@@ -83,12 +88,15 @@ class Trial:
         """Kill and rerun until the cap stops the sweep, and then lift the cap."""
         left = total
         while left:
-            sweep, faults = self._fresh(), 0
+            sweep = self._fresh()
+            faults = 0
             assert isinstance(sweep, PricedSweep)
             sweep.settings.append(f"api.max_cost={CAP}")
             process = sweep.start()
             while left and self._kill(process):
-                left, faults, process = left - 1, faults + 1, sweep.start()
+                left = left - 1
+                faults = faults + 1
+                process = sweep.start()
             require("spending cap" in end(process, 1), "the cap did not stop the sweep")
             sweep.check_cap(CAP)
             sweep.settings.pop()
@@ -96,7 +104,7 @@ class Trial:
         return f"{total} SIGKILLs under a spending cap"
 
     def signals(self) -> str:
-        """SIGTERM to the main process, then Ctrl-C, which a terminal sends to the whole group."""
+        """Send SIGTERM to the main process, then Ctrl-C, which a terminal sends to the whole group."""
         for send, number in ((os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)):
             sweep = self._fresh()
             process = sweep.start_until(sweep.is_midway)
@@ -107,7 +115,7 @@ class Trial:
         return "SIGTERM and Ctrl-C"
 
     def full_disk(self) -> str:
-        """A real one where we may mount a small file system; else a limit on file size."""
+        """Fill a real disk where we may mount a small file system, or else limit the size of files."""
         sweep = self._fresh()
         out = sweep.study.out
         mount = ["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", str(out)]

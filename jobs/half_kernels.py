@@ -15,7 +15,10 @@ _HALF = (torch.float16, torch.bfloat16)
 
 
 def _multiply_adds(op: Any, args: Any, result: Any) -> int:
-    """Of linear maps, convolutions and LSTMs. Products of two activations, as in attention, are no linear maps."""
+    """Count those of linear maps, convolutions and LSTMs.
+
+    Products of two activations, as in attention, are left out.
+    """
     if op is aten.convolution.default:
         return int(result.numel() * args[1][0].numel())
     if op in (aten.mm.default, aten.addmm.default) or (op is aten.bmm.default and args[1].stride(0) == 0):

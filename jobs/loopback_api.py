@@ -23,7 +23,7 @@ class Request:
 
     @property
     def question(self) -> tuple[str, str]:
-        """The SHA-256 of the image's bytes, and the prompt."""
+        """Give the SHA-256 of the image's bytes, and the prompt."""
         content = self.body["messages"][0]["content"]
         if isinstance(content, str):
             return "", content
@@ -50,12 +50,13 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 128
 
     def handle_error(self, *_: Any) -> None:
-        """A client that hangs up is part of the script."""
+        """Pass over a client that hangs up, which is part of the script."""
 
 
 @contextmanager
 def serving(respond: Callable[[Request], Response] = lambda _: completion()) -> Iterator[Api]:
-    api, lock = Api(respond), threading.Lock()
+    api = Api(respond)
+    lock = threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"

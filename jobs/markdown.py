@@ -6,7 +6,7 @@ import pandas as pd
 
 
 def print_rows(rows: Sequence[Mapping[str, object]]) -> None:
-    """A column that a row lacks stays blank."""
+    """Print a table. A column that a row lacks stays blank."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
     print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
     for row in rows:

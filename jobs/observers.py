@@ -31,9 +31,10 @@ CURVES = {
 
 
 def mean_colors(png: bytes) -> NDArray[np.float64]:
-    """Linear sRGB in the middles of the left disc, the right disc and the top, without the black between dots."""
+    """Read linear sRGB in the middles of the left disc, the right disc and the top, without the black between dots."""
     image = np.asarray(Image.open(io.BytesIO(png)))
-    side, reach = len(image), len(image) // 10
+    side = len(image)
+    reach = len(image) // 10
     places = [(side // 2, side // 4), (side // 2, 3 * side // 4), (reach, side // 2)]
     patches = [image[y - reach : y + reach : 2, x - reach : x + reach : 2].reshape(-1, 3) for y, x in places]
     linear = colour.cctf_decoding(np.arange(256) / 255)
@@ -41,7 +42,7 @@ def mean_colors(png: bytes) -> NDArray[np.float64]:
 
 
 def signals(kind: str, linear: NDArray[np.float64]) -> NDArray[np.float64]:
-    """How unlike the top each side looks."""
+    """Measure how unlike the top each side looks."""
     if kind == "deuteranope":
         linear = linear @ CVD_MATRICES_MACHADO2010["Deuteranomaly"][1.0].T
     xyz = colour.RGB_to_XYZ(linear, "sRGB")
@@ -54,7 +55,7 @@ def signals(kind: str, linear: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def respond(request: Request) -> Response:
-    """The model's name is KIND-THRESHOLD. The same image always gets the same reply."""
+    """Answer a request. The model's name is KIND-THRESHOLD. The same image always gets the same reply."""
     kind, _, threshold = request.body["model"].partition("-")
     png = base64.b64decode(request.body["messages"][0]["content"][0]["image_url"]["url"].partition(",")[2])
     found = signals(kind, mean_colors(png))
@@ -82,7 +83,8 @@ def main() -> int:
         )
     errors = np.log(cube.threshold.values / truths[:, None])
     coverage = ((cube.threshold_low.values <= truths[:, None]) & (truths[:, None] <= cube.threshold_high.values)).mean()
-    bias, typical = np.expm1(np.nanmean(errors)), np.expm1(np.nanmean(np.abs(errors)))
+    bias = np.expm1(np.nanmean(errors))
+    typical = np.expm1(np.nanmean(np.abs(errors)))
     worst = np.abs(np.expm1(np.nanmean(errors, axis=1))).max()
     print(f"{errors.size} runs, of which {int(cube.reached.sum())} reached a threshold")
     print(f"geometric mean of estimate over truth: {bias:+.1%}; of the worst observer: {worst:.1%} off")

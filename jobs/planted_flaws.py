@@ -39,7 +39,8 @@ class Flawed(nn.Module):
     def __init__(self, kind: str, flaws: list[Flaw]) -> None:
         super().__init__()
         self.weight = torch.randn(3, 48, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-        self._kind, self._flaws = kind, flaws
+        self._kind = kind
+        self._flaws = flaws
 
     def forward(self, images: Tensor) -> Tensor:
         srgb = images[:, :, 0, 0].double()
@@ -51,7 +52,7 @@ class Flawed(nn.Module):
 
 
 def plant(kind: str, stimuli: Stimuli, cell: int, samples: int, random: np.random.Generator) -> Flaw:
-    """One that holds this many samples: a spot around one inside the region, or a cap at the cell's rim."""
+    """Plant a flaw of this many samples: a spot around one inside the region, or a cap at the cell's rim."""
     srgb, reference = (torch.from_numpy(each[cell]).double() for each in (stimuli.srgb, stimuli.reference_srgb))
     chosen = srgb[random.choice(np.flatnonzero(stimuli.inside[cell]))]
     if kind == "spot":
@@ -62,8 +63,10 @@ def plant(kind: str, stimuli: Stimuli, cell: int, samples: int, random: np.rando
 
 
 def trial(kind: str, samples: int, cells: int, seed: int) -> dict[str, float]:
-    protocol, random = Protocol(hues=_HUES, chromas=_CHROMAS, seed=seed), np.random.default_rng(seed)
-    stimuli, flawed = build_stimuli(protocol), random.permutation(protocol.cells)[:cells]
+    protocol = Protocol(hues=_HUES, chromas=_CHROMAS, seed=seed)
+    random = np.random.default_rng(seed)
+    stimuli = build_stimuli(protocol)
+    flawed = random.permutation(protocol.cells)[:cells]
     model = Flawed(kind, [plant(kind, stimuli, cell, samples, random) for cell in flawed])
     settings: dict[str, Any] = {"hues": _HUES, "chromas": _CHROMAS, "seed": seed, "input_size": 1, "device": "cpu"}
     adaptive, exact = (probe(model, solver=solver, **settings).isel(encoder=0) for solver in ("adaptive", "exact"))
@@ -80,7 +83,8 @@ def trial(kind: str, samples: int, cells: int, seed: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=20)
-    args, rows = parser.parse_args(), []
+    args = parser.parse_args()
+    rows = []
     for kind, samples, cells in product(("spot", "jump"), (5, 25), (1, len(_HUES))):
         runs = pd.DataFrame([trial(kind, samples, cells, seed) for seed in range(args.runs)])
         rows.append(

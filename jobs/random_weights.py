@@ -15,7 +15,7 @@ def with_random_weights(spec: str) -> Encoder:
     if backend == "timm":
         import timm
 
-        from encoder_probe.models.encoders import timm_backend
+        from encoder_probe.models.encoders.backends import timm_backend
 
         config = timm.get_pretrained_cfg(name)
         return timm_backend.adapt(
@@ -24,13 +24,13 @@ def with_random_weights(spec: str) -> Encoder:
     if backend == "open_clip":
         import open_clip
 
-        from encoder_probe.models.encoders import open_clip_backend
+        from encoder_probe.models.encoders.backends import open_clip_backend
 
         open_clip_backend.registry_entry(name)  # checks the tag and its activation
         return open_clip_backend.adapt(open_clip.create_model(name.partition("/")[0], pretrained_text=False))
     import diffusers
 
-    from encoder_probe.models.encoders import diffusers_backend
+    from encoder_probe.models.encoders.backends import diffusers_backend
 
     # The VAEs' own configs are on the hub, so this is the Stable Diffusion layout written out.
     third = "stable-diffusion-3" in name
@@ -47,7 +47,7 @@ def with_random_weights(spec: str) -> Encoder:
 
 
 def _transformer(name: str) -> tuple[Any, Any]:
-    """The layout and image processor of a hub model, written out."""
+    """Give the layout and image processor of a hub model, written out."""
     import transformers as tf
 
     if name == "facebook/dinov2-small":
@@ -61,7 +61,7 @@ def _transformer(name: str) -> tuple[Any, Any]:
 
 
 def saved_with_random_weights(spec: str, parent: Path) -> str:
-    """The spec of a folder under `parent`, so that several processes load the very same weights."""
+    """Give the spec of a folder under `parent`, so that several processes load the very same weights."""
     backend, _, name = spec.partition(":")
     folder = (parent / name.replace("/", "--")).absolute()
     torch.manual_seed(0)

@@ -1,7 +1,7 @@
 """A solver by itself, with no guard and no provenance."""
 
-from encoder_probe.experiments.thresholds.cell_measurement import SOLVERS
 from encoder_probe.experiments.thresholds.field import Field
+from encoder_probe.experiments.thresholds.measure import SOLVERS
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.stimuli.cells import Stimuli
 

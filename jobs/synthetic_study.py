@@ -18,12 +18,14 @@ from encoder_probe.models.encoders import registry
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.records import Record
-from encoder_probe.store.result import RESULT, Result
-from encoder_probe.store.study import Study
+from encoder_probe.store.results import Provenance, Result
+from encoder_probe.store.study import Store
 
 
 def write_study(out: Path, labels: list[str], protocol: Protocol) -> None:
-    study, stimuli, roster = Study(out, "thresholds"), build_stimuli(protocol), registry.roster()
+    study = Store(out, "thresholds")
+    stimuli = build_stimuli(protocol)
+    roster = registry.roster()
     study.pin(protocol.to_json())
     offsets = stimuli.lab - stimuli.reference_lab[:, None]
     for index, label in enumerate(labels):
@@ -40,14 +42,13 @@ def write_study(out: Path, labels: list[str], protocol: Protocol) -> None:
             "precision": "fp32",
             "precision_guard": "",
         }
-        Result({"distance": distance.astype(np.float32), "measured": measured}, provenance).save(
-            study.file(label, RESULT)
-        )
+        arrays = {"distance": distance.astype(np.float32), "measured": measured}
+        Result(arrays, Provenance.from_json(provenance | {"encoder_name": label})).save(study, label)
         Record(study, label).update(state="ended")
 
 
 def _time_stage(stage: str, out: Path) -> tuple[float, float]:
-    """Seconds, and peak memory in GB."""
+    """Give its seconds, and its peak memory in GB."""
     start = time.monotonic()
     shutil.rmtree(out / "report", ignore_errors=True)  # or it would keep the views that it has
     command = [sys.executable, "-m", "encoder_probe", f"stage={stage}", f"out={out}"]

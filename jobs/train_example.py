@@ -15,7 +15,7 @@ _SIDE, _BATCH, _SHAPES = 96, 24, 6
 
 
 def shapes(generator: torch.Generator) -> tuple[Tensor, Tensor]:
-    """N×3×H×W sRGB in [0, 1] of flowers with 2 to 7 petals on grey, and their classes."""
+    """Draw N×3×H×W sRGB in [0, 1] of flowers with 2 to 7 petals on grey, and their classes."""
     kind = torch.randint(_SHAPES, (_BATCH, 1, 1, 1), generator=generator)
     turn, size, grey, shift = torch.rand(4, _BATCH, 1, 1, 1, generator=generator)
     y, x = torch.meshgrid(*[torch.linspace(-1, 1, _SIDE)] * 2, indexing="ij")
@@ -26,7 +26,8 @@ def shapes(generator: torch.Generator) -> tuple[Tensor, Tensor]:
 
 def train(folder: Path, augment: v2.Transform, steps: int, every: int) -> None:
     torch.manual_seed(0)
-    model, generator = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=_SHAPES), torch.Generator()
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=_SHAPES)
+    generator = torch.Generator()
     normalise = v2.Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
     folder.mkdir(parents=True, exist_ok=True)

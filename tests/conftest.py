@@ -7,11 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from encoder_probe.cli import main, maintenance
-from encoder_probe.experiments import EXPERIMENTS
-from encoder_probe.runner.local import LocalPool
+from encoder_probe.cli import main
 
-pytest_plugins = ["api_fixtures", "cube_fixtures", "vlm_fixtures"]
+pytest_plugins = ["api_fixtures", "cube_fixtures", "manual_examples", "vlm_fixtures"]
 ROOT = Path(__file__).parents[1]
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -20,6 +18,13 @@ settings.load_profile("seeded")
 # pytest-xdist starts a worker for each core, and PyTorch would take every core in each.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("hub"):  # so that `make test` downloads nothing
+            item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):
@@ -55,16 +60,14 @@ def reference():
     return folder
 
 
-@pytest.fixture
-def toy_experiment(monkeypatch):
-    """Registered for this test alone."""
-    monkeypatch.setitem(EXPERIMENTS, "greys", "toy_experiment:GreySettings")
+def in_this_process(tasks, finish):
+    for task in tasks:
+        task.run_in_array()
 
 
 @pytest.fixture
-def no_workers(monkeypatch):
-    """Runs a sweep's tasks in this process. Each worker would spend seconds on importing torch."""
-    monkeypatch.setattr(LocalPool, "run", lambda pool, *_: [job.task.run_in_array() for job in pool._queue])
+def no_workers():
+    """Makes `command` run a sweep's tasks in this process. Each worker would spend seconds on importing torch."""
 
 
 @dataclass
@@ -74,14 +77,17 @@ class Outcome:
 
 
 @pytest.fixture
-def command(capfd, monkeypatch):
+def command(capfd, request):
     """Runs the command line in this process. The slow report is built only on request."""
-    build_report, handler = maintenance._report, signal.getsignal(signal.SIGTERM)
+    handler = signal.getsignal(signal.SIGTERM)
+    executor = in_this_process if "no_workers" in request.fixturenames else None
 
     def run(*arguments, report=False):
-        monkeypatch.setattr(maintenance, "_report", build_report if report else lambda out: None)
+        arguments = [str(argument) for argument in arguments]
+        if not report and "--cfg" not in arguments:
+            arguments.insert(0, "report=false")
         capfd.readouterr()
-        outcome = Outcome(main.main([str(argument) for argument in arguments]), "".join(capfd.readouterr()))
+        outcome = Outcome(main.main(arguments, executor), "".join(capfd.readouterr()))
         assert "Traceback" not in outcome.text
         return outcome
 

@@ -1,15 +1,12 @@
 """Studies that are made once, for the tests of statistics, figures, the page and the manual."""
 
 import shutil
-from itertools import product
-from pathlib import Path
 
 import pytest
 import xarray as xr
 
-from encoder_probe import probe
 from encoder_probe.cli import main
-from encoder_probe.experiments import open_experiment
+from encoder_probe.experiments import STAGES
 from encoder_probe.models.encoders import registry
 from encoder_probe.runner.collecting import collect
 from encoder_probe.stimuli.protocol import Protocol
@@ -24,7 +21,7 @@ def study(tmp_path_factory):
     """Sixty made-up encoders on all 72 cells."""
     out = tmp_path_factory.mktemp("study")
     write_study(out, [*registry.roster(), *ODD_NAMES, "hf:c", "hf:d", "hf:e"], Protocol())
-    collect(open_experiment(out, "thresholds"))
+    collect(STAGES["thresholds"], STAGES["thresholds"].store(out))
     return out
 
 
@@ -34,26 +31,38 @@ def cube(study):
 
 
 @pytest.fixture(scope="session")
-def stage_cubes(tmp_path_factory, published):
-    """A small cube of every stage, as xarray opens it."""
+def whole_study(tmp_path_factory, published, tiny_vlm):
+    """A small study of every stage, as today's code makes it."""
     import torch
+    from toy_encoders import layered
 
-    out, baselines = tmp_path_factory.mktemp("stages"), "vlm=baseline:oracle,baseline:random"
-    shutil.unpack_archive(Path(__file__).parent / "releases" / "0.2.0.zip", out)
+    out = tmp_path_factory.mktemp("stages")
     shutil.copytree(published, out / "colorbench-questions")
+    for step in (1, 2):
+        state = {key: value * step for key, value in layered().state_dict().items()}
+        torch.save({"state_dict": state, "global_step": step}, out / f"run-{step}.pt")
+    toy, vlm = "encoder=python:toy_encoders:layered", f"vlm=hf:{tiny_vlm}"
+    both = (f"{toy},baseline:oklab", "input_size=16")
+    cells = ("protocol.hues=[0,120,240]", "protocol.chromas=[5,20]", "protocol.samples=40")
     dots = [f"psychometric.{each}" for each in ("task=dots", "hues=[0]", "directions=2", "trials=8")]
-    for settings, task in product(
-        (["stage=colorbench", "colorbench.families=lightness"], ["stage=psychometric", *dots]), (0, 1)
+    for settings in (
+        (*both, *cells, f"weights={out}/run-*.pt", "label=run"),
+        ("stage=robustness", *both, *cells, "robustness.scenes=[flat,disc]"),
+        ("stage=human", *both),
+        ("stage=layers", *both, *cells),
+        ("stage=confusions", *both, "confusions.steps=4"),
+        ("stage=spatial", *both, "spatial.tests=[gabor_yv,masking_incoherent,matching]"),
+        ("stage=colorbench", f"{vlm},baseline:oracle", "colorbench.families=lightness"),
+        ("stage=plates", "vlm=baseline:oracle,baseline:random", "plates.size=12"),
+        ("stage=finetune", vlm, "plates.size=12", "finetune.max_steps=2", "generation.max_tokens=30"),
+        ("stage=psychometric", f"{vlm},baseline:oracle", *dots, "psychometric.trace=true"),
     ):
-        main.main([*settings, baselines, f"array_task={task}", f"out={out}"])
-    for folder in (out / "study", out):
-        main.main(["stage=collect", "report=false", f"out={folder}"])
-    found = {path.stem: xr.open_zarr(path, chunks=None) for path in (*out.glob("study/*.zarr"), *out.glob("*.zarr"))}
-    found["colorbench"]["seconds"] = found["colorbench"].seconds.fillna(1)
-    cells = {"hues": [0, 120, 240], "chromas": [5, 20], "samples": 40}
-    found["robustness"] = probe(
-        ["baseline:srgb", "baseline:oklab"], stage="robustness", scenes=["flat", "disc"], **cells
-    )
-    tests = ["gabor_yv", "masking_incoherent", "matching"]
-    found["spatial"] = probe([torch.nn.Flatten(), "baseline:pixels"], stage="spatial", tests=tests, input_size=16)
-    return found
+        arguments = [*settings, "device=cpu", "report=false", f"out={out}"]
+        assert main.main(arguments, lambda tasks, _: [task.run_in_array() for task in tasks]) == 0
+    return out
+
+
+@pytest.fixture(scope="session")
+def stage_cubes(whole_study):
+    """Its cubes, as xarray opens them."""
+    return {path.stem: xr.open_zarr(path, chunks=None) for path in whole_study.glob("*.zarr")}

@@ -4,7 +4,7 @@ import colour
 import numpy as np
 import torch
 
-from encoder_probe.stimuli.scene_settings import SceneSettings
+from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.stimuli.scenes import Scene
 
 

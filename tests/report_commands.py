@@ -3,6 +3,10 @@
 import html
 import re
 import shlex
+from pathlib import Path
+
+from encoder_probe.experiments import STAGES
+from encoder_probe.store.cubes import open_cube
 
 
 def commands_of(out):
@@ -15,3 +19,9 @@ def commands_of(out):
 def undo_command(outcome):
     """List the settings of the command that `stage=remove` prints."""
     return shlex.split(outcome.text.partition("To put it back:")[2].strip().splitlines()[0])[3:]
+
+
+def stored_commands(out, stage, cube=None):
+    """List the settings that a stage's section gives, without exporting its figures."""
+    store = STAGES[stage].store(Path(out))
+    return STAGES[stage].section_of(store, open_cube(store.cube) if cube is None else cube).commands

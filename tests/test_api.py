@@ -15,8 +15,8 @@ from toy_encoders import Toy
 
 from encoder_probe import ProbeError, embed, probe
 from encoder_probe.experiments.thresholds.cube import color_space_iou
-from encoder_probe.report.commands import command_line
 from encoder_probe.store.cubes import open_cube
+from encoder_probe.wording import command_line
 
 
 @pytest.fixture(scope="module")
@@ -133,13 +133,13 @@ def test_a_module_resumes_in_its_study_and_another_needs_another_label(tmp_path)
     assert open_cube(tmp_path / "thresholds.zarr").encoder.values.tolist() == ["module:Toy", "baseline:srgb"]
 
 
-def test_a_bare_library_model_is_read_as_its_name_would_be(tmp_path, capsys):
+def test_a_bare_library_model_is_read_as_its_name_would_be(tmp_path, caplog):
     model = redrawn(timm.create_model("test_resnet"))
     for given in (model, torch.nn.DataParallel(model), torch.compile(model), deepcopy(model).half()):
         if next(given.parameters()).dtype == torch.float16:
             model.load_state_dict(given.state_dict())
         assert_measures(given, timm_features(model))
-    assert "from timm: using its own normalisation" in capsys.readouterr().err
+    assert "from timm: using its own normalisation" in caplog.text
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     vit = redrawn(tf.ViTForImageClassification(tf.ViTConfig(**sizes, image_size=32)))
     with pytest.raises(ProbeError, match="how it normalises images is unknown"):

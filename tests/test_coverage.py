@@ -8,8 +8,16 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from encoder_probe.experiments.human.scores import SCORES, Jackknife
-from encoder_probe.stats import accuracy_interval, as_units, change_interval, mean_interval, paired_t, skewed_interval
+from encoder_probe.stats import (
+    SCORES,
+    Jackknife,
+    accuracy_interval,
+    as_units,
+    change_interval,
+    mean_interval,
+    paired_t,
+    skewed_interval,
+)
 
 RUNS = 20_000
 IOUS = {

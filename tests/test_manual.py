@@ -7,12 +7,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
+import xarray as xr
 import yaml
 
 import encoder_probe
-from encoder_probe import report
+from encoder_probe import extend, report
 from encoder_probe.cli.main import all_fields
-from encoder_probe.experiments import EXPERIMENTS
+from encoder_probe.experiments import STAGES
+from encoder_probe.store.schema import with_plain_text
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -31,7 +33,7 @@ def test_every_setting_is_listed_with_its_default():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("stage", EXPERIMENTS)
+@pytest.mark.parametrize("stage", STAGES)
 def test_every_variable_of_a_cube_is_listed_with_its_dimensions(stage_cubes, stage):
     parts = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / "docs/cubes.md").read_text(), re.M | re.S))
     cube, own = stage_cubes[stage], rows(next(text for title, text in parts.items() if stage in title))
@@ -46,13 +48,43 @@ def test_every_variable_of_a_cube_is_listed_with_its_dimensions(stage_cubes, sta
     assert [each for each in always if not any(fnmatchcase(name, each) for name in cube.variables)] == []
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_cube_is_as_its_schema_says_and_goes_through_netcdf(stage_cubes, stage, tmp_path):
+    cube, described = stage_cubes[stage], STAGES[stage].schema.variables
+    assert cube.attrs["stage"] == stage
+    for name, variable in cube.variables.items():
+        assert (name, variable.dims) == (name, tuple(dim for dim in described[name].dims if dim != "reference"))
+        assert variable.attrs == {"long_name": described[name].long_name, "units": described[name].units}
+    report.write_netcdf(cube, tmp_path / "cube.nc")
+    again = xr.load_dataset(tmp_path / "cube.nc")
+    xr.testing.assert_equal(again, with_plain_text(cube.load()))
+    assert json.loads(again.protocol) == cube.protocol
+
+
+def test_no_version_of_ours_stands_outside_the_changelog_and_the_upgrades():
+    code = [path for path in ROOT.glob("encoder_probe/**/*.py") if path.name != "upgrade.py"]
+    for path in (*PAGES, *code):
+        assert (
+            re.findall(r"(?i)(?:before|since|release|(?:rows?|study|studies) from) 0\.\d\b", path.read_text()) == []
+        ), path
+
+
 def test_every_public_name_is_in_the_manual():
-    text = (ROOT / "docs/python.md").read_text() + (ROOT / "docs/report.md").read_text()
-    assert [name for name in (*encoder_probe.__all__, *report.__all__) if not re.search(rf"[`.]{name}\b", text)] == []
+    text = (
+        (ROOT / "docs/python.md").read_text()
+        + (ROOT / "docs/report.md").read_text()
+        + (ROOT / "docs/extending.md").read_text()
+    )
+    assert [
+        name
+        for name in (*encoder_probe.__all__, *extend.__all__, *report.__all__)
+        if not re.search(rf"[`.]{name}\b", text)
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_links_lead_somewhere_and_commands_have_known_settings(page, command):
+def test_links_lead_somewhere_and_commands_have_known_settings(page, command, own_code):
     text = page.read_text()
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / name if name else page

@@ -73,9 +73,9 @@ def test_another_column_settles_a_doubt(tmp_path, other, expected):
 
 
 @pytest.mark.parametrize("row", ["Mean,2", "TOTAL:,4", "Grand total,4", "Std dev,1.4"])
-def test_a_summary_row_is_left_out_with_a_notice(tmp_path, capsys, row):
+def test_a_summary_row_is_left_out_with_a_notice(tmp_path, caplog, row):
     assert read(tmp_path, f"model,hue_deg\na,1\nmean-teacher,3\n{row}\n") == [("a", 1), ("mean-teacher", 3)]
-    assert "line 4: left out" in capsys.readouterr().err
+    assert "line 4: left out" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -113,10 +113,10 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_table(tmp_path):
         Table(tmp_path / "t.xlsx", ["model"])
 
 
-def test_among_other_columns_text_is_left_out_and_blanks_are_kept(tmp_path, capsys):
+def test_among_other_columns_text_is_left_out_and_blanks_are_kept(tmp_path, caplog):
     found = table(tmp_path, "model,size,hue_deg,MM (en),MM (cn)\na,7B,1,n/a,5\nb,13B,2,3,6\n").other_numbers("model")
     assert found.fillna(-1).to_dict("list") == {"hue_deg": [1, 2], "MM (en)": [-1, 3], "MM (cn)": [5, 6]}
-    assert "left out the column size" in capsys.readouterr().err
+    assert "left out the column size" in caplog.text
     with pytest.raises(ProbeError, match=r"line 3: hue_deg '2\*'"):
         table(tmp_path, "model,hue_deg\na,1\nb,2*\nc,3\n").other_numbers("model")
 

@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from encoder_probe.experiments.vlm_base.experiment import USAGE
 from encoder_probe.stimuli.colorbench.generate import write_question_set
 from encoder_probe.stimuli.plates.generate import draw_plates, list_plates
 from encoder_probe.stimuli.plates.questions import read_questions
@@ -15,7 +14,11 @@ def as_graded_now(cube):
     """A cube from before 0.6, as collected today: its mode is text, and cut-off replies have no grades."""
     if "model" in cube.dims and "mode" not in cube.coords:
         cube = cube.assign_coords(mode=("model", ["text"] * cube.sizes["model"]))
-    grades = set(cube) - {*USAGE, "truncated"} if "truncated" in cube else ()
+    grades = (
+        set(cube) - {"seconds", "input_tokens", "output_tokens", "cost", "schema_sent", "truncated"}
+        if "truncated" in cube
+        else ()
+    )
     return cube.assign({name: cube[name].where(cube.truncated != 1) for name in grades})
 
 

@@ -45,7 +45,7 @@ def as_yaml(config: DictConfig, part: str) -> str:
 
 
 def launcher(config: DictConfig) -> Launcher | None:
-    """None where tasks run on this machine."""
+    """Give the launcher, or None where tasks run on this machine."""
     options = {key: value for key, value in _resolved(config.hydra.launcher).items() if value is not None}
     name = options.pop("_target_", "").rpartition(".")[2]
     check_keys("launcher", [name], _LAUNCHERS)
@@ -73,7 +73,7 @@ def _explain(error: Exception, known: Collection[str]) -> str:
 
 @contextmanager
 def hydra_session(defaults: Mapping[str, Any]) -> Iterator[None]:
-    """`defaults` has every setting, by its dotted key. conf/config.yaml starts from them."""
+    """Set Hydra up. `defaults` has every setting, by its dotted key. conf/config.yaml starts from them."""
     node = OmegaConf.create()
     for key, value in defaults.items():
         OmegaConf.update(node, key, str(value) if isinstance(value, Path) else value)
@@ -86,7 +86,7 @@ def hydra_session(defaults: Mapping[str, Any]) -> Iterator[None]:
 
 
 def _check_against_defaults(given: Mapping[str, Any]) -> None:
-    """Also the groups that this stage does not use, so that a misspelt key is never passed over."""
+    """Refuse a misspelt key, also in the groups that this stage does not use."""
     known = plain(compose("setting_defaults"))
     check_keys("setting", given, known)
     for group, values in given.items():
@@ -97,7 +97,7 @@ def _check_against_defaults(given: Mapping[str, Any]) -> None:
 
 
 def _as_typed(override: str) -> str:
-    """Quotes each bare word in the value of a key that takes text. `null` keeps its meaning."""
+    """Quote each bare word in the value of a key that takes text. `null` keeps its meaning."""
     key, equals, value = override.partition("=")
     if not _TEXT_KEYS.fullmatch(key.lstrip("+")):
         return override
@@ -108,8 +108,9 @@ def _as_typed(override: str) -> str:
 
 
 def compose_variants(overrides: list[str]) -> list[DictConfig]:
-    """One config for each combination of comma-separated values. Models stay together, as a list."""
-    choices, overrides = [], list(map(_as_typed, overrides))
+    """Compose one config for each combination of comma-separated values. Models stay together, as a list."""
+    choices = []
+    overrides = list(map(_as_typed, overrides))
     for text, override in zip(overrides, OverridesParser.create().parse_overrides(overrides), strict=True):
         key = override.get_key_element()
         if not override.is_discrete_sweep():

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from encoder_probe.console import say
 from encoder_probe.errors import ProbeError, describe
-from encoder_probe.experiments.thresholds.config import ThresholdSettings
-from encoder_probe.models import cuda, hub
+from encoder_probe.experiments.thresholds import ThresholdSettings
+from encoder_probe.models import cuda
 from encoder_probe.models.devices import choose_device, device_name
+from encoder_probe.models.weights import hub
 from encoder_probe.runner.cluster import Launcher
-from encoder_probe.runner.driver import configured
+from encoder_probe.runner.driver import Sweep
 
 Fetchers = Mapping[str, Callable[[], object]]
 # A check yields lines for the user, and raises ProbeError with the cause and what to do.
@@ -54,10 +55,9 @@ def _check_space(folder: Path, needed: float, advice: str) -> str:
 def _disk(settings: ThresholdSettings) -> Lines:
     yield _check_space(settings.out, _STUDY_BYTES, "Free some space, or choose another out.")
     if settings.as_given():
-        experiment = configured(settings.model_copy(update={"stage": "thresholds"}))  # refuses as a sweep would
+        tasks = Sweep([settings.model_copy(update={"stage": "thresholds"})]).tasks  # refuses as a sweep would
         if not settings.redo:
-            done = sum(map(experiment.has_finished, experiment.models))
-            yield f"{done} of {len(experiment.models)} encoders are done there"
+            yield f"{sum(task.plan().is_finished for task in tasks)} of {len(tasks)} encoders are done there"
 
 
 def _cache(models: Fetchers) -> Lines:
@@ -100,7 +100,7 @@ def _slurm(launcher: Launcher | None, tasks: int) -> Lines:
 
 
 def _report(name: str, check: Callable[[], Lines]) -> bool:
-    """Prints one check, and tells whether it passed."""
+    """Print one check, and tell whether it passed."""
     try:
         for line in check():
             say(f"{name:8}{line}")

@@ -4,19 +4,22 @@ import argparse
 import io
 import json
 import os
+import re
 import signal
 import sys
+from collections.abc import Iterable
+from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from encoder_probe.cli import rows
-from encoder_probe.console import say
+from encoder_probe.cli.commands import COMMANDS, RowSettings
+from encoder_probe.console import plain_notices, say
 from encoder_probe.errors import ProbeError, describe, one_of
-from encoder_probe.experiments import EXPERIMENTS, settings_class
-from encoder_probe.experiments.unused import refuse_unused
+from encoder_probe.experiments import STAGES, Stage, find_stage, refuse_unused
+from encoder_probe.imports import is_own_code
+from encoder_probe.runner.task import Executor
+from encoder_probe.stages.settings import StageSettings
 
-MAINTENANCE_COMMANDS = ("doctor", "status", "fetch", "collect", "report", "list_layers")  # in cli.maintenance
-_COMMANDS = (*MAINTENANCE_COMMANDS, *rows.COMMANDS)
 _ENVIRONMENT = {"USE_HUB_KERNELS": "NO"} | {
     f"{name}_VERBOSITY": "error" for name in ("HF_HUB", "TRANSFORMERS", "DIFFUSERS")
 }
@@ -30,13 +33,14 @@ _EXAMPLES = """examples:
 """
 
 
-def all_fields() -> dict[str, FieldInfo]:
-    fields = {key: field for name in EXPERIMENTS for key, field in settings_class(name).dotted_fields().items()}
-    return fields | {"sources": rows.RowSettings.model_fields["sources"]}
+def all_fields(own: Iterable[Stage] = ()) -> dict[str, FieldInfo]:
+    """List every setting by its key, with those of the user's `own` stages."""
+    found = {key: each for stage in (*STAGES.values(), *own) for key, each in stage.settings.dotted_fields().items()}
+    return found | {"sources": RowSettings.model_fields["sources"]}
 
 
 def _settings_help() -> str:
-    lines = [f"experiments: {', '.join(EXPERIMENTS)}", f"commands: {', '.join(_COMMANDS)}"]
+    lines = [f"experiments: {', '.join(STAGES)}, python:MODULE:STAGE", f"commands: {', '.join(COMMANDS)}"]
     lines.append("\nsettings and their defaults:")
     for key, field in all_fields().items():
         default = json.dumps(field.default, default=str).replace('"', "")
@@ -60,37 +64,41 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(arguments: argparse.Namespace) -> int:
-    from encoder_probe.cli import config, maintenance
-    from encoder_probe.runner.driver import run_sweep
+def _parsed(values: dict[str, Any]) -> StageSettings:
+    name = values.get("stage", "thresholds")
+    name = name if is_own_code(name) else one_of("stage", name, [*STAGES, *COMMANDS])
+    kind = COMMANDS[name].settings if name in COMMANDS else find_stage(name).settings
+    return kind.parse({key: values[key] for key in kind.model_fields if key in values} | {"stage": name})
 
-    with config.hydra_session({key: field.default for key, field in all_fields().items()}):
+
+def _run(arguments: argparse.Namespace, here: Executor | None) -> int:
+    from encoder_probe.cli import config, sweeps
+
+    typed_stages = [each.partition("=")[2] for each in arguments.overrides if each.lstrip("+").startswith("stage=")]
+    known = all_fields(map(find_stage, re.findall(r"python:[^,'\"]*", ",".join(typed_stages))))
+    with config.hydra_session({key: each.get_default(call_default_factory=True) for key, each in known.items()}):
         configs = config.compose_variants(arguments.overrides)
         if arguments.cfg:
             say(config.as_yaml(configs[0], arguments.cfg))
             return 0
-        given, launcher = list(map(config.plain, configs)), config.launcher(configs[0])
-    variants = []
-    for values in given:
-        stage = one_of("stage", values.get("stage", "thresholds"), [*EXPERIMENTS, *_COMMANDS])
-        command = rows.RowSettings if stage in rows.COMMANDS else maintenance.CommandSettings
-        kind = settings_class(stage) if stage in EXPERIMENTS else command
-        variants.append(kind.parse({key: values[key] for key in kind.model_fields if key in values} | {"stage": stage}))
-    commands = [settings for settings in variants if settings.stage in _COMMANDS]
+        given = list(map(config.plain, configs))
+        launcher = config.launcher(configs[0])
+    variants = list(map(_parsed, given))
+    commands = [settings for settings in variants if settings.stage in COMMANDS]
     if not commands:
-        refuse_unused(config.typed_settings(arguments.overrides, all_fields()), variants)
-        return run_sweep(
-            variants, launcher, maintenance.finish, plan_only=arguments.plan, baselines_here=arguments.baselines_here
-        )
+        refuse_unused(config.typed_settings(arguments.overrides, known), variants)
+        options = {"plan_only": arguments.plan, "baselines_here": arguments.baselines_here}
+        return sweeps.run_sweep(variants, launcher, here or sweeps.in_pool, **options)
     if commands != variants or arguments.plan:
         raise ProbeError(f"stage={commands[0].stage} runs by itself, without --plan or a measuring stage.")
-    return max(
-        getattr(rows if each.stage in rows.COMMANDS else maintenance, each.stage)(each, launcher) for each in commands
-    )
+    return max(COMMANDS[each.stage].run(each, launcher) for each in commands)
 
 
-def main(argv: list[str]) -> int:
-    """Returns 0, 1 where a model failed, 2 for bad input, or 130 when interrupted."""
+def main(argv: list[str], here: Executor | None = None) -> int:
+    """Return 0, 1 where a model failed, 2 for bad input, or 130 when interrupted.
+
+    `here` runs the tasks that stay on this machine, in place of a pool of workers.
+    """
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a terminal may lack Δ, or a character of a label
             stream.reconfigure(errors="backslashreplace")
@@ -100,7 +108,8 @@ def main(argv: list[str]) -> int:
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     try:
-        return _run(arguments)
+        with plain_notices():
+            return _run(arguments, here)
     except (ProbeError, OSError) as error:
         say(f"Error: {describe(error)}", error=True)
         return 2

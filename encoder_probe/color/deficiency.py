@@ -12,12 +12,12 @@ DEFICIENCIES = {"protan": "Protanomaly", "deutan": "Deuteranomaly", "tritan": "T
 
 @cache
 def machado_matrix(deficiency: str) -> Floats:
-    """Acts on linear sRGB."""
+    """Act on linear sRGB."""
     from colour.blindness import CVD_MATRICES_MACHADO2010
 
     return np.asarray(CVD_MATRICES_MACHADO2010[DEFICIENCIES[deficiency]][1.0])
 
 
 def simulate(srgb: ArrayLike, deficiency: str) -> Floats:
-    """sRGB in [0, 1] to the same, as that observer would see it."""
+    """Convert sRGB in [0, 1] to what that observer would see."""
     return linear_to_srgb((srgb_to_linear(srgb) @ machado_matrix(deficiency).T).clip(0, 1))

@@ -13,7 +13,7 @@ def _chroma_weight(chroma: Floats) -> Floats:
 
 
 def ciede2000(reference: ArrayLike, sample: ArrayLike) -> Floats:
-    """ΔE00 with unit weights, after Sharma, Wu & Dalal (2005)."""
+    """Compute ΔE00 with unit weights, after Sharma, Wu & Dalal (2005)."""
     (l1, a1, b1), (l2, a2, b2) = channels(reference), channels(sample)
     stretch = 1.5 - 0.5 * _chroma_weight((np.hypot(a1, b1) + np.hypot(a2, b2)) / 2)
     c1, c2 = np.hypot(stretch * a1, b1), np.hypot(stretch * a2, b2)
@@ -24,7 +24,8 @@ def ciede2000(reference: ArrayLike, sample: ArrayLike) -> Floats:
     wraps = np.abs(h2 - h1) > 180 + 1e-10
     hue_step = np.where(wraps, h2 - h1 - 360 * np.sign(h2 - h1), h2 - h1)
     hue = np.where(c1 * c2 == 0, h1 + h2, ((h1 + h2) / 2 + 180 * wraps) % 360)
-    chroma, from_mid_grey = (c1 + c2) / 2, ((l1 + l2) / 2 - 50) ** 2
+    chroma = (c1 + c2) / 2
+    from_mid_grey = ((l1 + l2) / 2 - 50) ** 2
 
     t = (
         1
@@ -41,7 +42,7 @@ def ciede2000(reference: ArrayLike, sample: ArrayLike) -> Floats:
 
 
 def cie94(reference: ArrayLike, sample: ArrayLike) -> Floats:
-    """ΔE94 with the graphic-arts weights. Not symmetric: the reference's chroma sets the weights."""
+    """Compute ΔE94 with the graphic-arts weights. Not symmetric: the reference's chroma sets the weights."""
     (l1, c1, h1), (l2, c2, h2) = channels(to_polar(reference)), channels(to_polar(sample))
     dh = 2 * np.sqrt(c1 * c2) * np.sin(np.radians(h2 - h1) / 2)
     return np.sqrt((l2 - l1) ** 2 + ((c2 - c1) / (1 + 0.045 * c1)) ** 2 + (dh / (1 + 0.015 * c1)) ** 2)

@@ -4,7 +4,9 @@ sRGB is gamma-encoded and nominally in [0, 1]; XYZ has Y = 1 for white; CIELAB h
 OKLab has L in [0, 1]. Nothing here clips.
 """
 
+import hashlib
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -39,7 +41,7 @@ def channels(array: ArrayLike) -> Floats:
 
 
 def linear_to_srgb(linear: ArrayLike) -> Floats:
-    """Negative values continue the straight segment, as in colour-science."""
+    """Encode linear sRGB. Negative values continue the straight segment, as in colour-science."""
     x = np.asarray(linear, dtype=float)
     return np.where(x <= _SRGB_KNEE, 12.92 * x, 1.055 * np.abs(x) ** (1 / 2.4) - 0.055)
 
@@ -82,7 +84,7 @@ def oklab_to_linear(oklab: ArrayLike) -> Floats:
 
 
 def srgb_to_cam16ucs(srgb: ArrayLike) -> Floats:
-    """J'a'b' with J' in [0, 100], under colour-science's default (sRGB) viewing conditions."""
+    """Convert to J'a'b' with J' in [0, 100], under colour-science's default (sRGB) viewing conditions."""
     with warnings.catch_warnings(action="ignore"):
         import colour  # slow to import, and only this space needs it
 
@@ -90,13 +92,13 @@ def srgb_to_cam16ucs(srgb: ArrayLike) -> Floats:
 
 
 def from_polar(lch: ArrayLike) -> Floats:
-    """(L, C, h°) to (L, a, b), for CIELAB or OKLab."""
+    """Convert (L, C, h°) to (L, a, b), for CIELAB or OKLab."""
     lightness, chroma, hue = channels(lch)
     return np.stack([lightness, chroma * np.cos(np.radians(hue)), chroma * np.sin(np.radians(hue))], axis=-1)
 
 
 def to_polar(lab: ArrayLike) -> Floats:
-    """(L, a, b) to (L, C, h°) with h in [0, 360)."""
+    """Convert (L, a, b) to (L, C, h°) with h in [0, 360)."""
     lightness, a, b = channels(lab)
     return np.stack([lightness, np.hypot(a, b), np.degrees(np.arctan2(b, a)) % 360], axis=-1)
 
@@ -104,3 +106,25 @@ def to_polar(lab: ArrayLike) -> Floats:
 def in_gamut(rgb: ArrayLike, tolerance: float = 1e-9) -> NDArray[np.bool_]:
     x = np.asarray(rgb, dtype=float)
     return np.asarray(((x >= -tolerance) & (x <= 1 + tolerance)).all(axis=-1))
+
+
+def lattice(steps: int) -> NDArray[np.float32]:
+    """Give steps³ × 3 sRGB in [0, 1], blue fastest."""
+    return (np.indices((steps,) * 3).reshape(3, -1).T / (steps - 1)).astype(np.float32, order="C")
+
+
+def _random(srgb: ArrayLike) -> Floats:
+    """Give a hash of the colour: no structure, and no dependence on batch, order or machine."""
+    colors = np.asarray(srgb, dtype="<f4")
+    digests = b"".join(hashlib.sha256(color.tobytes()).digest() for color in colors.reshape(-1, 3))
+    return np.frombuffer(digests, dtype="<u4").reshape(*colors.shape[:-1], 8) / 2.0**32
+
+
+BASELINES: dict[str, Callable[[ArrayLike], Floats]] = {
+    "constant": lambda srgb: np.ones(np.shape(srgb)),
+    "random": _random,
+    "srgb": lambda srgb: np.asarray(srgb, dtype=float),
+    "cielab": srgb_to_lab,
+    "oklab": srgb_to_oklab,
+    "cam16ucs": srgb_to_cam16ucs,
+}

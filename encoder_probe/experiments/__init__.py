@@ -1,45 +1,108 @@
-"""The experiments by name. docs/architecture.md shows how to add one."""
+"""The experiments by name. Each package's __init__.py has its schema and its STAGE."""
 
 import re
-from importlib import import_module
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from encoder_probe.stage.config import StageSettings
-from encoder_probe.store.study import Study
+from encoder_probe.console import notice
+from encoder_probe.errors import ProbeError, one_of
+from encoder_probe.experiments import (
+    colorbench,
+    confusions,
+    finetune,
+    human,
+    layers,
+    plates,
+    psychometric,
+    robustness,
+    spatial,
+    thresholds,
+)
+from encoder_probe.imports import import_named, is_own_code
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.stages.settings import EncoderSettings, StageSettings
+from encoder_probe.stages.vlm import VlmStage
+from encoder_probe.store.study import Store, own_stages_in
 
-if TYPE_CHECKING:
-    from encoder_probe.stage.experiment import Experiment
+Stage = EncoderStage[Any] | VlmStage[Any]
 
-# Each one's settings class. The rest is found beside it, and imported only when needed.
-EXPERIMENTS = {
-    "thresholds": "encoder_probe.experiments.thresholds.config:ThresholdSettings",
-    "robustness": "encoder_probe.experiments.robustness.config:RobustnessSettings",
-    "human": "encoder_probe.experiments.human.config:HumanSettings",
-    "layers": "encoder_probe.experiments.layers.config:LayerSettings",
-    "confusions": "encoder_probe.experiments.confusions.config:ConfusionSettings",
-    "spatial": "encoder_probe.experiments.spatial.config:SpatialSettings",
-    "colorbench": "encoder_probe.experiments.colorbench.config:ColorBenchSettings",
-    "plates": "encoder_probe.experiments.plates.config:PlatesSettings",
-    "finetune": "encoder_probe.experiments.finetune.config:FinetuneSettings",
-    "psychometric": "encoder_probe.experiments.psychometric.config:PsychometricSettings",
-}
-
-
-def settings_class(stage: str) -> type[StageSettings]:
-    return resolve_name(EXPERIMENTS[stage])
+_BUILT_IN: tuple[Stage, ...] = (
+    thresholds.STAGE,
+    robustness.STAGE,
+    human.STAGE,
+    layers.STAGE,
+    confusions.STAGE,
+    spatial.STAGE,
+    colorbench.STAGE,
+    plates.STAGE,
+    finetune.STAGE,
+    psychometric.STAGE,
+)
+STAGES = {stage.name: stage for stage in _BUILT_IN}
+_TAKEN = (*STAGES, "change", "hashes", "pictures", "plans", "overview", "methods")  # in `parts`, or on the page
+_GIVEN: dict[str, EncoderStage[Any]] = {}  # stages that were handed over in Python, by their sources
 
 
-def part(stage: str, name: str) -> Any:
-    """The module `measure`, `cube` or `section` beside an experiment's config.py, or else its one file."""
-    return import_module(re.sub(r"\.config$", f".{name}", settings_class(stage).__module__))
+def _checked(stage: object, source: str) -> EncoderStage[Any]:
+    if not isinstance(stage, EncoderStage):
+        raise ProbeError(f"stage={source} must name an EncoderStage, not a {type(stage).__name__}.")
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", stage.name) or stage.name in _TAKEN:
+        raise ProbeError(f"stage={source} needs a name of its own, in lower-case letters, digits and underscores.")
+    if not (isinstance(stage.settings, type) and issubclass(stage.settings, EncoderSettings)):
+        raise ProbeError(f"The settings of stage={source} must be a subclass of EncoderSettings.")
+    if lacking := [key for key, each in stage.settings.dotted_fields().items() if each.is_required()]:
+        raise ProbeError(f"The setting {lacking[0]} of stage={source} needs a default.")
+    return replace(stage, source=source)
 
 
-def open_experiment(out: Path, stage: str) -> "Experiment":
-    defaults = settings_class(stage)()
-    return resolve_name(defaults.experiment)(Study(out, stage, defaults.shared()))
+def source_of(stage: EncoderStage[Any]) -> str:
+    """Name a stage that was handed over in Python, as `find_stage` takes it."""
+    module = sys.modules.get(getattr(stage.measure, "__module__", ""))
+    names = [name for name, value in vars(module).items() if value is stage] if module else []
+    source = f"python:{module.__name__}:{names[0]}" if module and names else f"python:__main__:{stage.name}"
+    _GIVEN[source] = _checked(stage, source)
+    return source
 
 
-def experiments_in(out: Path) -> list["Experiment"]:
-    return [open_experiment(out, stage) for stage in EXPERIMENTS if Study(out, stage).exists()]
+def find_stage(name: str) -> Stage:
+    """Find a stage by its name, or the user's own as `python:MODULE:STAGE`."""
+    if not is_own_code(name):
+        return STAGES[one_of("stage", name, STAGES)]
+    return _GIVEN.get(name) or _checked(import_named(name.removeprefix("python:"), "stage"), name)
+
+
+def stages_in(out: Path, *, needs_all: bool = False) -> list[Stage]:
+    """List the stages that a study has. One whose code is not at hand is left out, unless all are needed."""
+    found = [stage for stage in STAGES.values() if Store(out, stage.name).exists()]
+    for name, source in own_stages_in(out).items():
+        try:
+            if (stage := find_stage(source)).name != name:
+                raise ProbeError(f"{source} is now named {stage.name}.")
+            found.append(stage)
+        except ProbeError as error:
+            if needs_all:
+                raise ProbeError(f"{out} has the stage {name}, whose code this command needs. {error}") from error
+            notice(f"The stage {name} is left out. {error}")
+    return found
+
+
+def _why_unused(key: str, settings: StageSettings) -> str:
+    if key in settings.used_keys():
+        return settings.why_no_effect(key)
+    users = [name for name, stage in STAGES.items() if key in stage.settings.used_keys()] or ["merge"]
+    name = key.rpartition(".")[2]
+    forms = (name, f"{name}s", name.removesuffix("s"), name.removesuffix("es"))
+    alike = [own for own in settings.used_keys() if own.rpartition(".")[2] in forms]
+    hint = f" Did you mean {alike[0]}?" if alike else ""
+    return f"The {settings.stage} stage does not use {key}, which is for stage={', '.join(users)}.{hint}"
+
+
+def refuse_unused(typed: Iterable[str], variants: Sequence[StageSettings]) -> None:
+    """Raise for a dotted key that the user typed, and that none of a command's variants uses."""
+    for key in typed:
+        reasons = [_why_unused(key, settings) for settings in variants]
+        if all(reasons):
+            raise ProbeError(reasons[0])

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from encoder_probe.console import say
+from encoder_probe.console import notice
 from encoder_probe.errors import StopSweep, UnusableGpu, describe
 
 # NVIDIA's least driver for each major version of CUDA, and PyTorch's build for it.
@@ -28,7 +28,7 @@ class Gpu(NamedTuple):
 
 
 def listed_gpus() -> list[Gpu]:
-    """As the driver lists them, whatever PyTorch makes of them."""
+    """List the GPUs as the driver does, whatever PyTorch makes of them."""
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
         lines = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30).stdout.splitlines()
@@ -44,7 +44,7 @@ def _install(cuda: int) -> str:
 
 
 def _advice_for(driver: str) -> str:
-    """Where PyTorch does not see the GPU at all. An unknown driver gets the build that suits the most."""
+    """Say what to install where PyTorch does not see the GPU. An unknown driver gets the build that suits the most."""
     major = driver.partition(".")[0]
     runs = [cuda for cuda, (least, _) in _BUILDS.items() if int(major) >= least] if major.isdecimal() else [12]
     built_for = int((torch.version.cuda or "0").partition(".")[0])
@@ -58,7 +58,9 @@ def _advice_for(driver: str) -> str:
 
 def _advice_without_kernels() -> str:
     capability = torch.cuda.get_device_capability()
-    needs = f"This GPU needs driver {_BUILDS[13][0]} or newer. " * (capability >= _FIRST_CAPABILITY_BEYOND_CUDA_12)
+    needs = (
+        f"This GPU needs driver {_BUILDS[13][0]} or newer. " if capability >= _FIRST_CAPABILITY_BEYOND_CUDA_12 else ""
+    )
     return needs + _install(13 if capability >= _FIRST_CAPABILITY_OF_CUDA_13 else 12)
 
 
@@ -91,13 +93,13 @@ def _amd_advice() -> str:
 def _tell_of_other_gpus() -> None:
     """Tell, once. It is no error, since most laptops have one."""
     if _has_amd_gpu():
-        say(f"Running on the CPU: PyTorch {build()}, cannot use this machine's AMD GPU. {_amd_advice()}", error=True)
+        notice(f"Running on the CPU: PyTorch {build()}, cannot use this machine's AMD GPU. {_amd_advice()}")
     elif (sys.platform, platform.machine()) == ("darwin", "arm64"):
-        say("Running on the CPU: Apple's GPU lacks the float64 that the measurement needs.", error=True)
+        notice("Running on the CPU: Apple's GPU lacks the float64 that the measurement needs.")
 
 
 def usable_gpu() -> torch.device | None:
-    """None where there is no GPU, or the user has hidden it. One that is there but unusable raises StopSweep."""
+    """Give the GPU, or None where there is none or it is hidden. One that is there but unusable raises StopSweep."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         available = torch.cuda.is_available()

@@ -18,7 +18,7 @@ DTYPES |= {"fp16_plain": torch.float16, "bf16_plain": torch.bfloat16}
 
 
 def choose_device(setting: str) -> torch.device:
-    """`auto` takes the CPU only where there is no GPU: falling back would waste an allocation."""
+    """Choose the device. `auto` takes the CPU only where there is no GPU: falling back would waste an allocation."""
     if setting == "cpu":
         return torch.device("cpu")
     if gpu := cuda.usable_gpu():
@@ -33,7 +33,10 @@ def device_name(device: torch.device) -> str:
 
 
 def keep_freed_memory() -> None:
-    """glibc gives a batch's activations back to the kernel, and the next batch faults them in again page by page."""
+    """Keep memory for the next batch.
+
+    glibc gives a batch's activations back to the kernel, and the next batch faults them in again page by page.
+    """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         mallopt = ctypes.CDLL(None).mallopt
@@ -42,7 +45,7 @@ def keep_freed_memory() -> None:
 
 
 def timed(work: Callable[[], T], device: torch.device) -> tuple[T, float]:
-    """The result, and the seconds until the device had finished it."""
+    """Give the result, and the seconds until the device had finished it."""
 
     def now() -> float:
         if device.type == "cuda":
@@ -55,7 +58,7 @@ def timed(work: Callable[[], T], device: torch.device) -> tuple[T, float]:
 
 @contextmanager
 def _without_tf32() -> Iterator[None]:
-    """Sets torch's old switches and its new ones alike: where they disagree, `cudnn.flags()` and others raise."""
+    """Set torch's old switches and its new ones alike: where they disagree, `cudnn.flags()` and others raise."""
     backends: Any = torch.backends
     cudnn, mkldnn = backends.cudnn, backends.mkldnn
     switches = (backends, cudnn, cudnn.conv, cudnn.rnn, backends.cuda.matmul, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
@@ -65,7 +68,8 @@ def _without_tf32() -> Iterator[None]:
         switch.fp32_precision = "none"
     # The old ones can be read only while the new ones agree with them, as these values of the new ones do if any.
     cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32"
-    old_matmul, old_cudnn = torch.get_float32_matmul_precision(), False
+    old_matmul = torch.get_float32_matmul_precision()
+    old_cudnn = False
     with suppress(RuntimeError):
         old_cudnn = cudnn.allow_tf32
 
@@ -102,7 +106,7 @@ def _without_shortcuts() -> Iterator[None]:
 
 @contextmanager
 def computing_in(precision: str, device: torch.device) -> Iterator[None]:
-    """fp32, or autocast for the plain half types. TF32 has fp16's mantissa, so it is off: fp32 means fp32."""
+    """Compute in fp32, or under autocast for the plain half types. TF32 has fp16's mantissa, so it is off."""
     half = precision != "fp32"
     autocast = torch.autocast(device.type, DTYPES[precision] if half else None, half)
     with _without_tf32(), _without_shortcuts(), torch.no_grad(), autocast:

@@ -5,12 +5,11 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, StrictBool
 
-from encoder_probe.model_spec import UNTRAINED, ModelSpec
+from encoder_probe.model_spec import READOUTS, UNTRAINED, ModelSpec
 from encoder_probe.settings import Settings, as_list, choice, whole
 
 CENTRED = ("fp16", "bf16")
 PLAIN = ("fp16_plain", "bf16_plain")
-READOUTS = ("default", "cls", "mean", "flatten")
 OWN_MODULE_READOUT, OWN_MODULE_SIZE = "module output", 224
 EXPORTED_READOUT = "exported module output"
 VAE_READOUT = "latent mean, flattened"
@@ -18,7 +17,7 @@ _AUTO = BeforeValidator(lambda value: None if value == "auto" else value)
 
 
 def _weights(value: object) -> tuple[str, ...]:
-    """Each is empty for the pretrained ones. Only the two words may be in any letter case."""
+    """List the weights, with "" for the pretrained ones. Only the two words may be in any letter case."""
     texts = ["" if each is None else str(each) for each in as_list([value] if value is None else value)]
     lowered = (text.lower() if UNTRAINED.fullmatch(text.lower()) else text for text in texts)
     return tuple("" if text.lower() == "pretrained" else text for text in lowered)
@@ -44,7 +43,8 @@ class EncoderOptions(ModelOptions):
     metric: Annotated[str, choice(("cosine", "euclidean")), "or euclidean"] = "cosine"
 
     def variants_of(self, model: ModelSpec) -> list[ModelSpec]:
-        """One for each of `weights`. A baseline has no variants."""
-        readout, metric = self.readout.removeprefix("default"), self.metric.removeprefix("cosine")
+        """Make one for each of `weights`. A baseline has no variants."""
+        readout = "" if self.readout == "default" else self.readout
+        metric = "" if self.metric == "cosine" else self.metric
         variant = replace(model, readout=readout, metric=metric, input_size=self.input_size)
         return [model] if model.is_baseline else [replace(variant, weights=each) for each in self.weights or [""]]

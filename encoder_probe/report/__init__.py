@@ -1,11 +1,11 @@
 """Figures, tables and the HTML page, built from the stores alone. docs/report.md lists the functions."""
 
-from encoder_probe.experiments.colorbench.figures import plot_colorbench, plot_cost, plot_separation
+from encoder_probe.experiments.colorbench.section import plot_colorbench, plot_cost, plot_separation
 from encoder_probe.experiments.confusions.section import plot_confusions
 from encoder_probe.experiments.finetune.section import plot_losses
 from encoder_probe.experiments.human.section import plot_stress
 from encoder_probe.experiments.layers.section import plot_layers
-from encoder_probe.experiments.plates.figures import (
+from encoder_probe.experiments.plates.section import (
     plot_plate_contrast,
     plot_plate_examples,
     plot_plate_palettes,
@@ -17,7 +17,7 @@ from encoder_probe.experiments.psychometric.figures import (
     plot_trace,
     plot_trials,
 )
-from encoder_probe.experiments.robustness.figures import plot_robustness
+from encoder_probe.experiments.robustness.section import plot_robustness
 from encoder_probe.experiments.spatial.figures import (
     plot_masking,
     plot_matching,
@@ -29,7 +29,7 @@ from encoder_probe.experiments.thresholds.ellipse_figures import ellipse_summary
 from encoder_probe.experiments.thresholds.field_figure import plot_fields
 from encoder_probe.experiments.thresholds.score_figures import plot_by_group, plot_by_hue, plot_heatmap, plot_ranking
 from encoder_probe.experiments.thresholds.statistics import leaderboard, paired_comparisons, rank_stability
-from encoder_probe.report.any_stage import plot_scenes, plot_training_curves
+from encoder_probe.report.any_stage import plot_scenes, plot_training_curves, write_netcdf
 
 __all__ = [
     "ellipse_summary",
@@ -65,4 +65,5 @@ __all__ = [
     "plot_training_curves",
     "plot_trials",
     "rank_stability",
+    "write_netcdf",
 ]

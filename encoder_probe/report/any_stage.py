@@ -1,41 +1,42 @@
-"""The figures that several stages on encoders have."""
+"""The figures that several stages on encoders have, and any cube as a NetCDF file."""
 
+import json
 from pathlib import Path
 
 import xarray as xr
 from matplotlib.figure import Figure
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.experiments import part
-from encoder_probe.experiments.encoder_base.curves import curve_table, draw_curves
-from encoder_probe.experiments.encoder_base.scene_figure import scene_rows
+from encoder_probe.experiments import STAGES
 from encoder_probe.experiments.thresholds.cube import protocol_of, restored
 from encoder_probe.plotting import Labels, styled
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.stages.encoder_section import curve_table, draw_curves, draw_scenes
+from encoder_probe.stages.examples import is_kept
 from encoder_probe.stimuli.scenes import with_picture
-
-# A variable that tells each stage's cube, in an order in which the first that is present decides.
-_STAGES = {
-    "score": "spatial",
-    "stress": "human",
-    "neighbour": "confusions",
-    "distance": "thresholds",
-    "scene": "robustness",
-}
+from encoder_probe.store import upgrade
+from encoder_probe.store.schema import with_plain_text
 
 
 @styled
 def plot_training_curves(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws the scores of each run's checkpoints against their step, after the untrained control.
+    """Draw the scores of each run's checkpoints against their step, after the untrained control.
 
     It takes the cube of any stage on encoders but `layers`. `labels` names the runs.
 
     Examples
     --------
-    >>> report.plot_training_curves(xarray.open_zarr("outputs/curves/thresholds.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/thresholds.zarr")
+    >>> report.plot_training_curves(cube).axes[0].get_xlabel()
+    'step'
     """
-    stage = next((stage for name, stage in _STAGES.items() if name in cube), "thresholds")
-    cube = part(stage, "cube").SHAPE.restore(cube)
-    if (table := curve_table(cube, part(stage, "section").curve_scores(cube))).empty:
+    stage = STAGES.get(upgrade.cube(cube).attrs["stage"])
+    if not isinstance(stage, EncoderStage) or stage.scores is None:
+        raise ProbeError("This needs the cube of a stage on encoders that has training curves.")
+    cube = stage.schema.restore(cube)
+    if (table := curve_table(cube, stage.scores(cube))).empty:
         raise ProbeError("This cube has no run with two or more checkpoints. Measure some with weights='run/*.ckpt'.")
     return draw_curves(table, labels=labels, fig=fig)
 
@@ -44,7 +45,9 @@ def plot_training_curves(cube: xr.Dataset, *, labels: Labels = None, fig: Figure
 def plot_scenes(
     cube: xr.Dataset, out: str | Path | None = None, *, labels: Labels = None, fig: Figure | None = None
 ) -> Figure:
-    """Draws a few references of a threshold cube as the encoders saw them. The scene `image` needs the study's `out`.
+    """Draw a few references of a threshold cube as the encoders saw them.
+
+    Your own pictures or scene need the study's `out`.
 
     Examples
     --------
@@ -54,8 +57,24 @@ def plot_scenes(
     'disc'
     """
     cube = restored(cube)
-    protocol, colors = protocol_of(cube), cube.reference_srgb.values.reshape(-1, 3)
-    if protocol.scene == "image" and out is None:
+    protocol = protocol_of(cube)
+    colors = cube.reference_srgb.values.reshape(-1, 3)
+    if is_kept(protocol) and out is None:
         raise ProbeError("The study keeps the pictures. Give its folder as out.")
     shown = with_picture(colors, cube.get("picture", 0 * cube.chance).values.ravel() - protocol.seed, protocol)
-    return scene_rows(Path(out or ""), [(protocol, shown)], labels=labels, fig=fig)
+    return draw_scenes(Path(out or ""), [(protocol, shown)], labels=labels, fig=fig)
+
+
+def write_netcdf(cube: xr.Dataset, path: str | Path) -> None:
+    """Write a cube, or a selection of one, as a NetCDF file. Its attribute `protocol` becomes JSON text.
+
+    Examples
+    --------
+    >>> import xarray
+    >>> from encoder_probe import probe, report
+    >>> report.write_netcdf(probe("baseline:oklab", hues=[0, 180], chromas=[5]), "cube.nc")
+    >>> xarray.load_dataset("cube.nc").hue.attrs["units"]
+    'degree'
+    """
+    attributes = {key: json.dumps(each) if isinstance(each, dict | bool) else each for key, each in cube.attrs.items()}
+    with_plain_text(cube.compute()).drop_encoding().assign_attrs(attributes).to_netcdf(path)

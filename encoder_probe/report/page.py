@@ -1,35 +1,174 @@
-"""Builds OUT/report/index.html: an overview, a view for each stage that has a cube, and the methods."""
+"""Builds OUT/report/index.html: an overview, a view for each stage that has a cube, and the methods.
 
+A view is kept beside the page, and built again only when what it shows has changed.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cache
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import jinja2
+import matplotlib
+import xarray as xr
+from markupsafe import Markup
 from threadpoolctl import threadpool_limits
 
-from encoder_probe.experiments import experiments_in
-from encoder_probe.report.exports import write
-from encoder_probe.report.views import KEPT, across_stages, linked_files, templates, view_of
-from encoder_probe.stage.experiment import Experiment
-from encoder_probe.store.locks import locked
-from encoder_probe.store.ownership import check_report, check_writable
-from encoder_probe.store.scratch import clear_scratch, remove
-from encoder_probe.wording import count
+from encoder_probe.console import show
+from encoder_probe.errors import ProbeError, describe
+from encoder_probe.experiments import Stage, stages_in
+from encoder_probe.report.exports import export_figure, export_table, write
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.stages.section import Section
+from encoder_probe.store.cubes import open_cube
+from encoder_probe.store.files import clear_scratch, locked, read_json, remove
+from encoder_probe.store.records import recorded_labels
+from encoder_probe.store.replies import WANTED
+from encoder_probe.store.study import Store, check_report, check_writable
+from encoder_probe.wording import command_line, count
+
+KEPT = ".views"  # in the report's folder
+_FILES = resources.files("encoder_probe")
+_IN_SEVERAL_SECTIONS = ("scenes", "training_gain", "training_curves")
 
 
-def _stage(experiment: Experiment, folder: Path) -> dict[str, Any]:
-    view = view_of(experiment, folder) if experiment.study.cube.exists() else None
+@dataclass(frozen=True)
+class View:
+    key: str
+    title: str
+    rows: list[str]
+    scope: str
+    finding: str
+    warnings: list[str]
+    commands: list[str]
+    results: str  # HTML
+    methods: str  # HTML
+
+
+def asset(name: str) -> Markup:
+    return Markup((_FILES / name).read_text(encoding="utf-8"))
+
+
+@cache
+def templates() -> jinja2.Environment:
+    found = jinja2.Environment(loader=jinja2.FunctionLoader(asset), autoescape=True, undefined=jinja2.StrictUndefined)
+    found.filters["show"] = show
+    found.globals |= {"asset": asset, "count": count}
+    return found
+
+
+def linked_files(folder: Path, html: str) -> set[Path]:
+    return {folder / name for name in re.findall(r'<a href="((?:figures|tables)/[\w-]+\.\w+)"', html)}
+
+
+def _key(stage: Stage, store: Store) -> str:
+    """Hash all that a view is made from. A cube goes by its contents, since collecting always writes it anew."""
+    style = {key: value for key, value in dict.items(matplotlib.rcParams) if not key.startswith("backend")}
+    digest = hashlib.sha256(json.dumps([store.cube_attributes(), style], sort_keys=True, default=repr).encode())
+    paths = [*store.cube.glob("*/**/*"), *store.parts.glob(f"*{WANTED}"), *store.folder("replies").glob("*.jsonl")]
+    paths += [store.out / name for name in store.layout.shared]
+    paths += (path for path in Path(str(_FILES)).rglob("*.*") if path.suffix in (".py", ".html", ".js", ".yaml"))
+    for path in sorted(paths):
+        digest.update(path.read_bytes() if path.is_file() else b"")
+    return "" if stage.source else digest.hexdigest()  # nothing tells whether the user's own section has changed
+
+
+def _macros(stage: str, *, has_figures: bool = True) -> Any:
+    own = f"experiments/{stage}/section.html"
+    return (
+        templates()
+        .get_template(own if has_figures and (_FILES / own).is_file() else "report/assets/plain_section.html")
+        .module
+    )
+
+
+def _command(stage: Stage, command: Mapping[str, object] | str) -> str:
+    if isinstance(command, str):
+        return f"# {command}"
+    return command_line({"stage": stage.source or stage.name, **command, "out": "outputs/again"})
+
+
+def _section(stage: Stage, store: Store, cube: xr.Dataset) -> Section:
+    try:
+        return stage.section_of(store, cube)
+    except Exception as error:
+        if not stage.source:
+            raise
+        raise ProbeError(
+            f"The section of stage={stage.source} fails ({describe(error)}). Its cube is saved."
+        ) from error
+
+
+def _build(stage: Stage, store: Store, folder: Path, key: str) -> View:
+    cube = open_cube(store.cube)
+    cube.attrs["protocol"] = store.defaults | cube.attrs["protocol"]
+    section = _section(stage, store, cube)
+    rows = cube[store.layout.row].values.tolist()
+
+    def name(key: str) -> str:
+        prefix = f"{stage.name}_" if section.prefix is None or key in _IN_SEVERAL_SECTIONS else section.prefix
+        return prefix + re.sub(r"[^\w-]+", "_", key)
+
+    shown = section.facts | {
+        "cube": cube,
+        "protocol": cube.attrs["protocol"],
+        "figures": {key: export_figure(folder, name(key), each) for key, each in section.figures.items()},
+        "tables": {key: export_table(folder, name(key), each) for key, each in section.tables.items()},
+    }
+    macros = _macros(stage.name, has_figures=bool(section.figures))
+    return View(
+        key=key,
+        title=stage.title or stage.name.replace("_", " ").capitalize(),
+        rows=rows,
+        scope=", ".join(filter(None, [count(len(rows), store.layout.row), section.scope])),
+        finding=section.finding,
+        warnings=section.warnings,
+        commands=[_command(stage, each) for each in section.commands or ()],
+        results=macros.results(shown),
+        methods=macros.methods(shown),
+    )
+
+
+def view_of(stage: Stage, store: Store, folder: Path) -> View:
+    path = folder / KEPT / f"{stage.name}.json"
+    key = _key(stage, store)
+    kept = read_json(path) or {}
+    if key and kept.get("key") == key and all(each.exists() for each in linked_files(folder, kept["results"])):
+        return View(**kept)
+    view = _build(stage, store, folder, key)
+    write(path, json.dumps(asdict(view)).encode())
+    return view
+
+
+def across_stages(stage: Stage, store: Store, folder: Path) -> str:
+    """Give the HTML of the tables that also need other stages' cubes. They are quick, and are always made again."""
+    if not isinstance(stage, EncoderStage) or stage.across is None:
+        return ""
+    tables = stage.across(store.out, open_cube(store.cube))
+    return _macros(stage.name).across_stages({key: export_table(folder, key, each) for key, each in tables.items()})
+
+
+def _stage(stage: Stage, store: Store, folder: Path) -> dict[str, Any]:
+    view = view_of(stage, store, folder) if store.cube.exists() else None
     unfinished = {}
-    for label, status in experiment.statuses().items():
-        if status.state != "done":
+    for label in recorded_labels(store):
+        if (status := stage.status(store, label)).state != "done":
             unfinished[label] = f"{status.state}: {status.detail}"
         elif not view or label not in view.rows:
             unfinished[label] = "finished, but not collected yet (stage=collect)"
-    warnings = [f"{count(len(unfinished), 'model')} not finished."] * bool(unfinished) + (view.warnings if view else [])
-    more = across_stages(experiment, folder) if view else ""
-    return {"name": experiment.study.stage, "view": view, "more": more, "unfinished": unfinished, "warnings": warnings}
+    warnings = [f"{count(len(unfinished), 'model')} not finished."] if unfinished else []
+    warnings += view.warnings if view else []
+    more = across_stages(stage, store, folder) if view else ""
+    return {"name": stage.name, "view": view, "more": more, "unfinished": unfinished, "warnings": warnings}
 
 
 def _exports(folder: Path) -> set[Path]:
-    """The files that the page links to."""
+    """List the files that the page links to."""
     page = folder / "index.html"
     return linked_files(folder, page.read_text(encoding="utf-8", errors="replace")) if page.exists() else set()
 
@@ -49,7 +188,8 @@ def build_report(out: Path) -> Path:
     with locked(folder / ".lock"), threadpool_limits(1, "blas"):
         for each in (folder, folder / "figures", folder / "tables", folder / KEPT):
             clear_scratch(each)
-        stages, warnings = [_stage(each, folder) for each in experiments_in(out)], dict[str, list[Any]]()
+        stages = [_stage(each, each.store(out), folder) for each in stages_in(out)]
+        warnings: dict[str, list[Any]] = {}
         for stage in stages:
             for warning in stage["warnings"]:
                 warnings.setdefault(warning, []).append(stage)

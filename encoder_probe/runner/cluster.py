@@ -14,7 +14,7 @@ from typing import Any
 
 import submitit
 
-from encoder_probe.console import progress_bars, say
+from encoder_probe.console import plain_notices, progress_bars, say
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.runner.task import Task
 
@@ -48,10 +48,11 @@ class _ArrayJob(submitit.helpers.Checkpointable):
 
     def __call__(self, index: int) -> None:
         os.environ.update(self.environment)
-        self.tasks[index].run_in_array()
-        # The last task collects, in case the user has logged out.
-        if all(task.status().state in ("done", "failed") for task in self.tasks):
-            self.finish()
+        with plain_notices():
+            self.tasks[index].run_in_array()
+            # The last task collects, in case the user has logged out.
+            if all(task.status().state in ("done", "failed") for task in self.tasks):
+                self.finish()
 
 
 def _in_queue(job: str) -> bool:
@@ -87,8 +88,9 @@ class Launcher:
     environment: dict[str, str]
 
     def check(self) -> None:
-        if self.cluster == "slurm" and not shutil.which("sbatch"):
-            raise ProbeError("+cluster=slurm needs sbatch, which is not on the PATH. Run it on a login node.")
+        for program in ("sbatch", "squeue", "scontrol") if self.cluster == "slurm" else ():
+            if not shutil.which(program):
+                raise ProbeError(f"+cluster=slurm needs {program}, which is not on the PATH. Run it on a login node.")
 
     def request(self) -> list[str]:
         """Give what each task would ask for, as options of sbatch and srun."""
@@ -97,7 +99,7 @@ class Launcher:
     def try_submission(self, tasks: int) -> str:
         """Give SLURM's reason for refusing an array of this many tasks, if it would. Nothing is submitted."""
         count = min(tasks, _largest_array())
-        array = [f"--array=0-{count - 1}%{min(count, self.options['array_parallelism'])}"] * (count > 1)
+        array = [f"--array=0-{count - 1}%{min(count, self.options['array_parallelism'])}"] if count > 1 else []
         further = {"wckey": "submitit"} | self.options.get("additional_parameters", {})
         options = [*self.request(), *array, *(_as_option(*each) for each in further.items())]
         with _outside_any_job():
@@ -125,7 +127,8 @@ class Launcher:
         submitit's own wait will not do on SLURM: without an accounting database it never ends for a killed task.
         """
         logging.getLogger("submitit").setLevel(logging.ERROR)
-        on_slurm, work = self.cluster == "slurm", _ArrayJob(tasks, finish, self.environment)
+        on_slurm = self.cluster == "slurm"
+        work = _ArrayJob(tasks, finish, self.environment)
         size = _largest_array() if on_slurm else len(tasks)
         jobs: list[submitit.Job[None]] = []
         arrays: list[str] = []

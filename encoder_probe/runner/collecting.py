@@ -1,90 +1,128 @@
-"""Builds a study's cube from what is finished, and says what is not."""
+"""Builds a study's cubes from what is finished, and says what is not."""
 
 import shutil
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from encoder_probe.console import print_frame, say
-from encoder_probe.experiments import part
-from encoder_probe.stage.experiment import Experiment
-from encoder_probe.store.locks import locked
-from encoder_probe.store.records import Record, Status
-from encoder_probe.store.study import Study, new_removed_folder, only_in_cube
+from encoder_probe.console import notice, print_frame, say
+from encoder_probe.experiments import Stage, find_stage
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.store import rows
+from encoder_probe.store.files import locked
+from encoder_probe.store.records import Record, Status, recorded_labels
+from encoder_probe.store.results import RESULT
+from encoder_probe.store.study import Store, new_removed_folder, only_in_cube
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-def print_statuses(statuses: Mapping[str, Status], *, error: bool = False) -> None:
-    for label, status in statuses.items():
-        say(f"  {status.state:8} {label}" + (f": {status.detail}" if status.detail else ""), error=error)
+def statuses(stage: Stage, store: Store) -> dict[str, Status]:
+    return {label: stage.status(store, label) for label in recorded_labels(store)}
 
 
-def _done(experiment: Experiment) -> set[str]:
-    return {label for label, each in experiment.statuses().items() if each.state == "done"}
+def status_line(label: str, status: Status) -> str:
+    return f"  {status.state:8} {label}" + (f": {status.detail}" if status.detail else "")
 
 
-def _stored_rows(experiment: Experiment) -> list[str] | None:
-    """List the rows of its cube. None where the cube is too damaged to tell."""
-    from encoder_probe.store.cubes import previous_cube
-
-    if not experiment.study.cube.exists():
-        return []
-    cube = previous_cube(experiment.study.cube, [experiment.row])
-    return None if cube is None else cube[experiment.row].values.tolist()
-
-
-def _set_aside(study: Study) -> None:
-    if study.cube.exists():  # without locks, another run may be between its two renames
-        shutil.copytree(study.cube, kept := new_removed_folder(study.out) / study.cube.name)
-        say(
-            f"{study.cube} was damaged, and is built again from the study's results. The old one is {kept}.", error=True
-        )
+def labelled_cube(stage: Stage, store: Store, cube: "xr.Dataset") -> "xr.Dataset":
+    """Give a cube the attributes and descriptions that every one has."""
+    attributes = {
+        "stage": stage.name,
+        "stimuli_sha256": stage.stimuli_hash(store),
+        "written_by": version("encoder_probe"),
+    }
+    if stage.source:
+        attributes["stage_source"] = stage.source
+    return stage.schema.described(cube).assign_attrs(attributes | {"protocol": store.settings()})
 
 
-def _collected(experiment: Experiment) -> "xr.Dataset | None":
+def _collected(stage: Stage, store: Store) -> "xr.Dataset | None":
     """Collect a cube that can take the stored one's place with no loss."""
-    study, stored, cube = experiment.study, _stored_rows(experiment), experiment.collect()
-    if cube is None:
+    from encoder_probe.store.cubes import stored_rows
+
+    stored = stored_rows(store)
+    if (cube := stage.collect(store)) is None:
         return None
-    if stored is None:
-        _set_aside(study)
-    elif lost := [label for label in stored if label not in cube[experiment.row]]:
-        raise only_in_cube(study, lost)
-    return cube
+    if lost := [label for label in stored or () if label not in cube[store.layout.row]]:
+        raise only_in_cube(store, lost)
+    if stored is None and store.cube.exists():  # without locks, another run may be between its two renames
+        shutil.copytree(store.cube, kept := new_removed_folder(store.out) / store.cube.name)
+        notice(f"{store.cube} was damaged, and is built again from the study's results. The old one is {kept}.")
+    return labelled_cube(stage, store, cube)
 
 
-def store_cube(experiment: Experiment) -> "xr.Dataset | None":
-    """Collect and write the cube. None where there was nothing to collect."""
+def store_cube(stage: Stage, store: Store) -> "xr.Dataset | None":
+    """Collect and write the cube. Return None where there was nothing to collect."""
     from encoder_probe.store.cubes import write_cube
 
-    study = experiment.study
-    study.check_writable()
-    study.parts.mkdir(parents=True, exist_ok=True)
-    with locked(study.cube_lock):
+    store.check_writable()
+    store.parts.mkdir(parents=True, exist_ok=True)
+    collected = cube = None
+    with locked(store.cube_lock):
         # Without locks, this cube may have replaced a later one, so it goes on until no model has finished meanwhile.
-        collected, cube = None, None
-        while (done := _done(experiment)) != collected:
-            collected, cube = done, _collected(experiment)
-            if cube is not None:
-                cube.attrs["stimuli_sha256"] = experiment.stimuli_hash()
-                study.pin_stimuli(cube.attrs["stimuli_sha256"])
-                write_cube(cube, study.cube)
+        while (done := {label for label, each in statuses(stage, store).items() if each.state == "done"}) != collected:
+            collected = done
+            if (cube := _collected(stage, store)) is not None:
+                store.pin_stimuli(cube.attrs["stimuli_sha256"])
+                write_cube(cube, store.cube)
     return cube
 
 
-def collect(experiment: Experiment) -> bool:
-    """Stores the cube, and prints its scores and what it lacks. False where there was nothing to collect."""
-    study, cube = experiment.study, store_cube(experiment)
-    if cube is not None:
+def _is_current(store: Store, besides: Iterable[str]) -> bool:
+    """Tell whether no row but these has finished since the cube was written."""
+    written = (store.cube / "zarr.json").stat().st_mtime_ns
+    own = {store.file(label, RESULT) for label in besides}
+    own |= {part.store.file(part.label, RESULT) for label in besides for part in rows.parts_of(store, label)}
+    results = (path for each in (store, *store.variants()) for path in each.parts.glob(f"*{RESULT}"))
+    return all(path in own or path.stat().st_mtime_ns < written for path in results)
+
+
+def add_to_cube(stage: EncoderStage[Any], store: Store, labels: Sequence[str]) -> "xr.Dataset | None":
+    """Bring the cube up to date, and return one that has these rows, as far as they are finished.
+
+    Where they only add to the stored cube, its other rows are neither read nor written.
+    """
+    from encoder_probe.store.cubes import append_rows, stored_rows
+
+    with locked(store.cube_lock), suppress(FileNotFoundError):  # another run may be swapping the cube
+        stored = set(stored_rows(store) or ())
+        new = [label for label in labels if label not in stored]
+        if stored and new and _is_current(store, new) and (cube := stage.collect(store, labels)) is not None:
+            cube = labelled_cube(stage, store, cube)
+            if append_rows(cube.isel(encoder=cube.encoder.isin(new).values), store.cube, "encoder"):
+                return cube
+    return store_cube(stage, store)
+
+
+def collect(stage: Stage, store: Store) -> bool:
+    """Store the cube, and print its scores and what it lacks. Return False where there was nothing to collect."""
+    if (cube := store_cube(stage, store)) is not None:
         # An outdated row stays in the cube, since it may be all that is left of the earlier model.
-        current = [label for label in cube[experiment.row].values if not Record(study, label).is_outdated]
-        if current:
-            print_frame(part(study.stage, "section").summary(cube.sel({experiment.row: current})))
-        for warning in experiment.warnings(cube):
-            say(warning, error=True)
-        say(f"Cube: {study.cube}")
-    if unfinished := {label: each for label, each in experiment.statuses().items() if each.state != "done"}:
-        say(f"Not finished in {study.out} ({study.stage}):", error=True)
-        print_statuses(unfinished, error=True)
+        row = store.layout.row
+        if current := [label for label in cube[row].values if not Record(store, label).read().outdated]:
+            print_frame(stage.summary_of(cube.sel({row: current})))
+        for warning in stage.warnings(cube):
+            notice(warning)
+        say(f"Cube: {store.cube}")
+    if lines := [status_line(*each) for each in statuses(stage, store).items() if each[1].state != "done"]:
+        notice("\n".join([f"Not finished in {store.out} ({store.stage}):", *lines]))
     return cube is not None
+
+
+def write_report(out: Path) -> Path:
+    from encoder_probe.report.page import build_report
+
+    return build_report(out)
+
+
+def finish(studies: Iterable[tuple[str, Path]], with_report: bool) -> bool:
+    """Collect each named stage in its `out`, and build the reports. Return False where there was nothing to collect."""
+    stages = [(find_stage(name), out) for name, out in studies]
+    collected = [out for stage, out in stages if collect(stage, stage.store(out))]
+    for out in dict.fromkeys(collected) if with_report else ():
+        say(f"Report: {write_report(out)}")
+    return bool(collected)

@@ -1,159 +1,119 @@
-"""A sweep from start to end: check everything, run what is left, and finish."""
+"""A sweep from start to end, for the command line and for `probe`: check, prepare, execute, finish."""
 
-import sys
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
-from functools import partial
-from importlib import import_module
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import Any
 
-from encoder_probe.console import say
+from encoder_probe.console import notice
 from encoder_probe.errors import ProbeError
-from encoder_probe.experiments import open_experiment, part
-from encoder_probe.models.checkpoint_paths import tell_of_skipped
-from encoder_probe.runner.cluster import Launcher
-from encoder_probe.runner.collecting import print_statuses
-from encoder_probe.runner.local import LocalPool
-from encoder_probe.runner.numbering import Numbering
-from encoder_probe.runner.task import Task
-from encoder_probe.stage.config import StageSettings
-from encoder_probe.stage.experiment import Experiment
+from encoder_probe.experiments import find_stage
+from encoder_probe.hashing import sha256
+from encoder_probe.models.weights.checkpoint_paths import tell_of_skipped
+from encoder_probe.runner.task import Executor, Task
+from encoder_probe.stages.plan import Plan, Step
+from encoder_probe.stages.settings import StageSettings
+from encoder_probe.stages.vlm import VlmStage
 from encoder_probe.store.changes import complete_change
-from encoder_probe.store.ownership import check_report
-from encoder_probe.store.study import Study
+from encoder_probe.store.files import read_json, write_json
+from encoder_probe.store.study import Store, check_report
 
 
-def configured(settings: StageSettings) -> Experiment:
-    complete_change(settings.out)
-    return open_experiment(settings.out, settings.stage).configure(settings)
+class Sweep:
+    """The tasks of one command, whose commas may have made several `variants` of the settings.
+
+    Making it refuses all that can be refused, and writes nothing.
+    """
+
+    def __init__(self, variants: Sequence[StageSettings]) -> None:
+        self._commands = [(find_stage(each.stage), each, each.named()) for each in variants]
+        self.studies: dict[Store, StageSettings] = {}  # each with the last settings for it
+        protocols: dict[Store, dict[str, Any]] = {}
+        tasks: dict[tuple[Store, str], Task] = {}
+        for stage, settings, models in self._commands:
+            complete_change(settings.out)
+            store = stage.store(settings.out)
+            shared = stage.shared(settings)
+            store.check(shared)
+            stage.check(settings, models)
+            if protocols.setdefault(store, shared) != shared:
+                raise ProbeError(
+                    f"The commas in this command make several protocols for the one folder {store.out}. "
+                    "Write a list in brackets ('protocol.hues=[0,20]'), or give each its own out "
+                    "('out=outputs/seed${protocol.seed}')."
+                )
+            self.studies[store] = settings
+            for model in models:  # where several commands name a row, it is measured once
+                first = tasks.setdefault((store, model.label), Task(settings, model))
+                if first.model != model and not model.is_optional:
+                    raise ProbeError(f"Two models would have the label {model.label}. Use models=FILE.yaml.")
+        self.tasks = list(tasks.values())
+
+    def prepare(self) -> list[tuple[Task, Plan]]:
+        """Set up the studies, record the tasks so that status knows of them, and return those left with their plans."""
+        tell_of_skipped(task.model for task in self.tasks)
+        for settings in self.studies.values():
+            if settings.report:
+                check_report(settings.out / "report")  # now, and not after hours of measuring
+        for stage, settings, models in self._commands:
+            stage.pin(settings, models)
+            stage.prepare(settings, models)
+        plans = [(task, task.plan()) for task in self.tasks]
+        for task, plan in plans:
+            if task.record.status().state == "running":
+                continue
+            if plan.step is Step.SKIP:
+                task.record.update(state="ended", outdated=False)
+            else:
+                task.record.update(state="waiting")
+        return [(task, plan) for task, plan in plans if plan.step is not Step.SKIP]
+
+    def conclude(self, left: Collection[Task]) -> None:
+        """Write what the command asked for besides the cubes."""
+        for store, settings in self.studies.items():
+            stage = find_stage(settings.stage)
+            if isinstance(stage, VlmStage) and stage.conclude:
+                stage.conclude(
+                    store, settings, all(task.status().state == "done" for task in left if task.store == store)
+                )
+
+    def run(self, execute: Executor, finish: Callable[[], object]) -> list[Task]:
+        """Execute what is left, and return those tasks. `finish` collects and reports."""
+        plans = self.prepare()
+        left = [task for task, _ in plans]
+        to_check = sum(plan.step is Step.VERIFY for _, plan in plans)
+        if finished := len(self.tasks) - len(left) + to_check:
+            checking = f" Loading {to_check} of them, to see that they have not changed." if to_check else ""
+            notice(f"{finished} of {len(self.tasks)} already done.{checking}")
+        execute(left, finish)
+        finish()
+        self.conclude(left)
+        return left
 
 
-def _check_one_protocol_each(experiments: Sequence[Experiment]) -> None:
-    first: dict[Study, Experiment] = {}
-    for experiment in experiments:
-        if first.setdefault(experiment.study, experiment).shared != experiment.shared:
-            raise ProbeError(
-                f"The commas in this command make several protocols for the one folder {experiment.study.out}. "
-                "Write a list in brackets ('protocol.hues=[0,20]'), or give each its own out "
-                "('out=outputs/seed${protocol.seed}')."
-            )
+class Numbering:
+    """The numbers of an array's tasks. A pattern may match more checkpoints later, and those follow."""
 
+    def __init__(self, variants: Sequence[StageSettings], tasks: Sequence[Task]) -> None:
+        command = sha256(repr([each.model_copy(update={"array_task": None}) for each in variants]))
+        self._path: Path = variants[0].out / "parts" / "plans" / f"{command[:16]}.json"
+        self._tasks = {self._name(task): task for task in tasks}
+        self._names = list(dict.fromkeys([*(read_json(self._path) or ()), *self._tasks]))
 
-def _run_one(task: Task) -> int:
-    experiment, study = task.experiment, task.experiment.study
-    study.pin(experiment.shared)
-    task.is_done()  # a refusal is bad input, and no failure of the task
-    study.pin_stimuli(experiment.stimuli_hash())
-    return 0 if task.run_in_array() else 1
+    @staticmethod
+    def _name(task: Task) -> str:
+        return f"{task.model.label} in {task.store.parts}"
 
+    def save(self) -> None:
+        if any(task.model.checkpoint for task in self._tasks.values()):
+            self._path.parent.mkdir(exist_ok=True)
+            write_json(self._path, self._names)
 
-def _tasks(experiments: Sequence[Experiment]) -> list[Task]:
-    """Where commas make several commands for one study, each row is measured once."""
-    found: dict[tuple[Study, str], Task] = {}
-    for task in (Task(experiment, model) for experiment in experiments for model in experiment.models):
-        first = found.setdefault((task.experiment.study, task.model.label), task)
-        if first.model != task.model and not task.model.is_optional:
-            raise ProbeError(f"Two models would have the label {task.model.label}. Use models=FILE.yaml.")
-    return list(found.values())
+    def number(self, task: Task) -> int:
+        return self._names.index(self._name(task))
 
-
-def prepare(experiments: Sequence[Experiment]) -> list[Task]:
-    """Sets up the studies, and returns the tasks that are left."""
-    tasks = _tasks(experiments)
-    tell_of_skipped(task.model for task in tasks)
-    for experiment in experiments:
-        if experiment.settings.report:
-            check_report(experiment.study.out / "report")  # now, and not after hours of measuring
-    for experiment in experiments:
-        experiment.study.pin(experiment.shared)
-        experiment.prepare()
-        experiment.study.pin_stimuli(experiment.stimuli_hash())
-    return _record_tasks(tasks)
-
-
-def _record_tasks(tasks: list[Task]) -> list[Task]:
-    """So that status knows of them before they start. Returns those not yet done."""
-    left = [task for task in tasks if not task.is_done()]
-    for task in tasks:
-        if task.record.status().state != "running":
-            task.record.update(**{"state": "waiting"} if task in left else {"state": "ended", "outdated": False})
-    return left
-
-
-def tell_of_finished(experiments: Sequence[Experiment], left: list[Task], *, error: bool = False) -> None:
-    count = len(_tasks(experiments))
-    to_check = sum(task.experiment.has_finished(task.model) for task in left)
-    if finished := count - len(left) + to_check:
-        checking = f" Loading {to_check} of them, to see that they have not changed." if to_check else ""
-        say(f"{finished} of {count} already done.{checking}", error=error)
-
-
-def _run_light(tasks: list[Task]) -> None:
-    """On this machine, which may have no GPU. They take seconds, and an array task would hold a GPU for each."""
-    on_cpu = [
-        Task(configured(task.experiment.settings.model_copy(update={"device": "cpu"})), task.model) for task in tasks
-    ]
-    with redirect_stdout(sys.stderr):  # a script reads the plan
-        LocalPool(on_cpu).run()
-
-
-def _import_for_collecting(experiments: Sequence[Experiment]) -> None:
-    from encoder_probe.color.spaces import srgb_to_cam16ucs
-
-    for experiment in experiments:
-        part(experiment.study.stage, "section")
-    for name in ("zarr", "matplotlib.backends.backend_pdf"):
-        import_module(name)
-    srgb_to_cam16ucs([0.5, 0.5, 0.5])  # which imports colour-science
-
-
-def _conclude(experiments: Sequence[Experiment], tasks: Sequence[Task]) -> None:
-    for experiment in {each.study: each for each in experiments}.values():
-        own = (task for task in tasks if task.experiment.study == experiment.study)
-        experiment.conclude(is_finished=all(task.status().state == "done" for task in own))
-
-
-def run_sweep(
-    variants: Sequence[StageSettings],
-    launcher: Launcher | None,
-    finish: Callable[[list[Experiment], bool], object],
-    *,
-    plan_only: bool,
-    baselines_here: bool,
-) -> int:
-    """The exit code. `finish` collects and reports, here and in an array's last task."""
-    experiments = list(map(configured, variants))
-    _check_one_protocol_each(experiments)
-    tasks = _tasks(experiments)
-    numbering = Numbering(variants, tasks)
-    if variants[0].array_task is not None:
-        return _run_one(numbering.task(variants[0].array_task))
-
-    if launcher:
-        launcher.check()
-    left = queued = prepare(experiments)
-    if baselines_here or (launcher and not plan_only):
-        queued = [task for task in left if not task.experiment.is_light(task.model)]
-        _run_light([task for task in left if task not in queued])
-    if plan_only:
-        _conclude(experiments, left)
-        say(str(variants[0].out / "logs"))
-        numbering.save()
-        for task in queued:
-            say(f"{numbering.number(task)} {task.model.label}")
-        return 0
-    tell_of_finished(experiments, left)
-    studies = list({experiment.study: experiment for experiment in experiments}.values())
-    finish_all = partial(finish, studies, variants[0].report)
-    if queued and launcher:
-        launcher.run(queued, finish_all)
-    else:
-        LocalPool(queued).run(partial(_import_for_collecting, studies))
-    finish_all()
-    _conclude(experiments, left)
-    done = [task for task in left if task.status().state == "done"]
-    kept = [record for task in done if (record := task.record.read()).get("state") == "failed"]
-    for record in kept:
-        say(f"{record['label']} keeps its earlier result. {record['cause']}", error=True)
-    unknown = {task.model.label: task.status() for task in left if task.record.read().get("hidden") == "unknown"}
-    print_statuses(unknown, error=True)  # this once only: the study does not list them
-    return 1 if kept or done != left else 0
+    def task(self, number: int) -> Task:
+        if number >= len(self._names):
+            raise ProbeError(f"array_task must be a whole number from 0 to {len(self._names) - 1}, not {number}.")
+        if self._names[number] not in self._tasks:
+            raise ProbeError(f"The checkpoint of task {number} is gone: {self._names[number]}.")
+        return self._tasks[self._names[number]]

@@ -1,39 +1,87 @@
-"""Runs tasks on this machine: one worker process for each GPU, or one for the CPU."""
+"""Runs tasks on this machine: one worker process for each GPU, or one for the CPU. A crash costs one model."""
 
+import gc
 import multiprocessing
 import os
 import signal
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from rich.markup import escape
 from rich.progress import TaskID
 
-from encoder_probe.console import progress_bars, say
+from encoder_probe.console import plain_notices, progress_bars, say
 from encoder_probe.errors import StopSweep
-from encoder_probe.runner import worker
-from encoder_probe.runner.task import Failure, Task
+from encoder_probe.monitor import Monitor, Timer
+from encoder_probe.runner.task import Fault, Task
 
 _GRACE_SECONDS = 30
 
 
+def _monitor(task: Task, pipe: Connection, draws_bars: bool) -> Monitor:
+    """Make one that sends all to the pool."""
+    timer = Timer(0.1)
+
+    def send_progress(share: float) -> None:
+        if timer.is_due:
+            timer.restart()
+            pipe.send(("progress", share))  # small enough to be one write, so threads may share the pipe
+
+    return task.monitor(lambda text: pipe.send(("note", text)), send_progress if draws_bars else None)
+
+
+def _stop_once(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second signal must not cut the last checkpoint short
+    raise KeyboardInterrupt
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+def serve(pipe: Connection, gpu: str | None, count_gpus: bool, draws_bars: bool) -> None:
+    """Answer each Task with notes, progress, and ("end", Fault or None)."""
+    gc.set_threshold(20_000)  # as in __main__, which a spawned process does not run
+    if gpu is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ["HIP_VISIBLE_DEVICES"] = gpu
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    with suppress(KeyboardInterrupt, EOFError, BrokenPipeError), plain_notices():
+        if count_gpus:
+            import torch
+
+            pipe.send(("gpus", torch.cuda.device_count()))
+        while True:
+            task = pipe.recv()
+            signal.signal(signal.SIGTERM, _stop_once)
+            fault = task.run(_monitor(task, pipe, draws_bars))
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # an idle worker has nothing to save
+            pipe.send(("end", fault))
+            gc.collect()
+    os._exit(0)  # all is saved; unloading torch would take seconds
+
+
 @dataclass(eq=False)
-class _Job:
+class _Queued:
     task: Task
     too_full: set[str | None] = field(default_factory=set)  # the GPUs on which it ran out of memory
 
 
 class _Worker:
-    job: _Job | None = None
+    job: _Queued | None = None
     bar: TaskID
 
     def __init__(self, gpu: str | None, count_gpus: bool, draws_bars: bool) -> None:
         context = multiprocessing.get_context("spawn")
         self.gpu = gpu
         self.pipe, far_end = context.Pipe()
-        self.process = context.Process(target=worker.serve, args=(far_end, gpu, count_gpus, draws_bars))
+        self.process = context.Process(target=serve, args=(far_end, gpu, count_gpus, draws_bars))
         # The worker inherits that Ctrl-C is ignored; the pool stops it, once, with SIGTERM.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
@@ -56,16 +104,16 @@ def _visible_gpus(count: int) -> list[str]:
 class LocalPool:
     """A model that runs out of memory is tried on each other GPU, and a GPU that cannot be used is left out."""
 
-    def __init__(self, tasks: list[Task]) -> None:
-        self._queue = [_Job(task) for task in tasks]
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self._queue = [_Queued(task) for task in tasks]
         self._gpus: list[str | None] = [None]  # None is the first GPU, or the CPU
         self._workers: dict[str | None, _Worker] = {}
-        self._must_count_gpus = any(task.experiment.uses_gpu(task.model) for task in tasks)
+        self._must_count_gpus = any(task.settings.uses_gpu(task.model) for task in tasks)
         self._bars = progress_bars()
         self._overall = self._bars.add_task(f"all {len(tasks)} models", total=len(tasks))
 
     def run(self, meanwhile: Callable[[], object] = lambda: None) -> None:
-        """Returns when every task has ended, well or badly; their records say which.
+        """Return when every task has ended, well or badly; their records say which.
 
         `meanwhile` runs while the first worker imports its libraries, which leaves a core free.
         """
@@ -92,7 +140,8 @@ class LocalPool:
                 self._must_count_gpus = False
             self._queue.remove(job)
             idle = self._workers[gpu]
-            idle.job, idle.bar = job, self._bars.add_task(escape(job.task.model.label), total=None)
+            idle.job = job
+            idle.bar = self._bars.add_task(escape(job.task.model.label), total=None)
             idle.pipe.send(job.task)
 
     def _handle_message(self, sender: _Worker) -> None:
@@ -105,7 +154,8 @@ class LocalPool:
             code = sender.process.exitcode or 0
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
             hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
-            kind, value = "end", Failure(f"Its process {how}{hint}.", "unexpected")
+            kind = "end"
+            value = Fault(f"Its process {how}{hint}.", "unexpected")
             sender.job.task.record.update(state="failed", cause=value.cause)
         if kind == "gpus":  # the sender has the first
             self._gpus += _visible_gpus(value)[1:]
@@ -117,22 +167,23 @@ class LocalPool:
             self._end(sender, sender.job, value)
         self._dispatch()
 
-    def _end(self, sender: _Worker, job: _Job, failure: Failure | None) -> None:
-        kind, label = failure and failure.kind, job.task.model.label
-        if failure and (kind == "stops the sweep" or (kind == "unusable GPU" and len(self._gpus) == 1)):
-            raise StopSweep(failure.cause)
+    def _end(self, sender: _Worker, job: _Queued, fault: Fault | None) -> None:
+        kind = fault and fault.kind
+        label = job.task.model.label
+        if fault and (kind == "stops the sweep" or (kind == "unusable GPU" and len(self._gpus) == 1)):
+            raise StopSweep(fault.cause)
         sender.job = None
         self._bars.remove_task(sender.bar)
-        if failure and kind != "explained":  # a CUDA error spoils its process for good
+        if fault and kind != "explained":  # a CUDA error spoils its process for good
             self._workers.pop(sender.gpu).stop()
-        if failure and kind == "unusable GPU":
+        if fault and kind == "unusable GPU":
             self._gpus.remove(sender.gpu)
-            say(f"Going on without {f'GPU {sender.gpu}' if sender.gpu else 'the first GPU'}. {failure.cause}")
+            say(f"Going on without {f'GPU {sender.gpu}' if sender.gpu else 'the first GPU'}. {fault.cause}")
         if kind in ("out of memory", "unusable GPU"):
             job.too_full.add(sender.gpu)
             if set(self._gpus) - job.too_full:
                 say(f"{label}: trying another GPU")
                 self._queue.insert(0, job)
                 return
-        say(f"{label}: {'failed' if failure else 'done'}")
+        say(f"{label}: {'failed' if fault else 'done'}")
         self._bars.advance(self._overall)

@@ -1,13 +1,15 @@
-"""One model of one experiment. Every route, local or SLURM, ends in `Task.run`."""
+"""One model of one stage. Every route, here, in a pool or in an array, ends in `Task.attempt`."""
 
 import errno
 import os
 import signal
 import traceback
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from encoder_probe.console import notice, say
 from encoder_probe.errors import (
     ModelChanged,
     NoUntrained,
@@ -18,55 +20,85 @@ from encoder_probe.errors import (
     describe,
     is_out_of_memory,
 )
+from encoder_probe.experiments import Stage, find_stage, stages_in
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.stage.experiment import Experiment
-from encoder_probe.stage.monitor import Monitor
-from encoder_probe.store.locks import locked
+from encoder_probe.monitor import Estimates, Monitor, Timer
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.stages.plan import Plan, Step
+from encoder_probe.stages.settings import StageSettings
+from encoder_probe.stages.vlm import VlmStage
+from encoder_probe.store import rows
+from encoder_probe.store.files import clear_scratch, locked
 from encoder_probe.store.records import Record, Status
-from encoder_probe.store.scratch import clear_scratch
-from encoder_probe.store.study import slug
+from encoder_probe.store.study import Store, slug
 
 
 @dataclass(frozen=True)
-class Failure:
+class Fault:
     cause: str
     kind: Literal["explained", "unexpected", "out of memory", "unusable GPU", "stops the sweep"]
 
-
-def _failure(error: Exception) -> Failure:
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return Failure(f"The disk is full ({error.strerror}). Free some space and run again.", "stops the sweep")
-    if isinstance(error, StopSweep):
-        return Failure(describe(error), "unusable GPU" if isinstance(error, UnusableGpu) else "stops the sweep")
-    if is_out_of_memory(error):
-        return Failure(describe(error), "out of memory")
-    return Failure(describe(error), "explained" if isinstance(error, ProbeError) else "unexpected")
+    @classmethod
+    def of(cls, error: Exception) -> "Fault":
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            return cls(f"The disk is full ({error.strerror}). Free some space and run again.", "stops the sweep")
+        if isinstance(error, StopSweep):
+            return cls(describe(error), "unusable GPU" if isinstance(error, UnusableGpu) else "stops the sweep")
+        if is_out_of_memory(error):
+            return cls(describe(error), "out of memory")
+        return cls(describe(error), "explained" if isinstance(error, ProbeError) else "unexpected")
 
 
 @dataclass(frozen=True)
 class Task:
-    experiment: Experiment
+    """It is pickled into workers and SLURM jobs, which find its stage again by name."""
+
+    settings: StageSettings
     model: ModelSpec
 
     @property
-    def record(self) -> Record:
-        return Record(self.experiment.study, self.model.label)
+    def stage(self) -> Stage:
+        return find_stage(self.settings.stage)
 
-    def is_done(self) -> bool:
-        return self.experiment.is_done(self.model)
+    @property
+    def store(self) -> Store:
+        return self.stage.store(self.settings.out)
+
+    @property
+    def record(self) -> Record:
+        return Record(self.store, self.model.label)
+
+    def plan(self) -> Plan:
+        return self.stage.plan(self.settings, self.model).checked()
 
     def status(self) -> Status:
-        return self.experiment.status(self.model.label)
+        return self.stage.status(self.store, self.model.label)
+
+    def monitor(
+        self, note: Callable[[str], None] | None = None, progress: Callable[[float], None] | None = None
+    ) -> Monitor:
+        """Make its monitor, which by default tells all in notices."""
+        note = note or (lambda text: notice(f"{self.model.label}: {text}"))
+        timer = Timer(self.settings.checkpoint_seconds)
+        return Monitor(note, progress or Estimates(note), lambda share: self.record.update(saved=share), timer)
+
+    def _run(self, monitor: Monitor) -> None:
+        stage = self.stage
+        if isinstance(stage, VlmStage):
+            return stage.run(self.settings, self.model, monitor)
+        stages = stages_in(self.settings.out) if self.model.checkpoint else []
+        stage.run(self.settings, self.model, monitor, [each for each in stages if isinstance(each, EncoderStage)])
 
     def attempt(self, monitor: Monitor) -> None:
-        """Raises what went wrong, once it is recorded."""
-        study, label = self.experiment.study, self.model.label
+        """Do what is left, and raise what went wrong once it is recorded."""
+        store = self.store
+        label = self.model.label
         try:
-            with locked(study.file(label, ".lock"), lambda: monitor.note("waiting for another run of it")):
-                clear_scratch(study.parts, slug(label))
-                if not self.is_done():
+            with locked(store.file(label, ".lock"), lambda: monitor.note("waiting for another run of it")):
+                clear_scratch(store.parts, slug(label))
+                if self.plan().step is not Step.SKIP:
                     with self.record.running():
-                        self.experiment.run(self.model, monitor)
+                        self._run(monitor)
                 self.record.update(state="ended", saved=0, outdated=False)
         except Exception as error:
             if isinstance(error, NoUntrained) and self.model.is_optional:
@@ -74,33 +106,38 @@ class Task:
                 self.record.update(state="ended", hidden="left out")
                 return
             with suppress(OSError):  # the disk may be full
-                self._record_failure(error)
+                self._record_fault(error)
             raise
 
-    def _record_failure(self, error: Exception) -> None:
-        failure, label = _failure(error), self.model.label
-        cause, is_unknown = failure.cause, isinstance(error, UnknownModel) and not self.experiment.has_work(label)
-        if failure.kind == "unexpected":
-            log = self.experiment.study.file(label, ".error.txt")
+    def _record_fault(self, error: Exception) -> None:
+        fault = Fault.of(error)
+        cause = fault.cause
+        if fault.kind == "unexpected":
+            log = self.store.file(self.model.label, ".error.txt")
             log.write_text(traceback.format_exc(), encoding="utf-8")
             cause += f" (details in {log})"
-        outdated = isinstance(error, ModelChanged) or self.record.is_outdated
-        self.record.update(state="failed", cause=cause, outdated=outdated, hidden="unknown" * is_unknown)
+        is_unknown = isinstance(error, UnknownModel) and not rows.has_work(self.store, self.model.label)
+        outdated = isinstance(error, ModelChanged) or self.record.read().outdated
+        self.record.update(state="failed", cause=cause, outdated=outdated, hidden="unknown" if is_unknown else "")
 
-    def run(self, monitor: Monitor) -> Failure | None:
+    def run(self, monitor: Monitor) -> Fault | None:
         os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
         try:
             self.attempt(monitor)
         except Exception as error:
-            return _failure(error)
+            return Fault.of(error)
         return None
 
     def run_in_array(self) -> bool:
-        """The body of an array task, on both routes. True where it succeeded."""
-        monitor = Monitor(self.record, self.experiment.settings.checkpoint_seconds)
+        """Run it as the body of an array task, and tell whether it succeeded."""
+        monitor = self.monitor(lambda text: say(f"{self.model.label}: {text}"))
         if "SLURM_JOB_ID" in os.environ:
             # A job that exits on SIGTERM may count as finished and not be requeued: save, and let SLURM end it.
-            signal.signal(signal.SIGTERM, lambda *_: monitor.ask_for_checkpoint())
-        failure = self.run(monitor)
-        monitor.note(f"failed: {self.record.read().get('cause') or failure.cause}" if failure else "done")
-        return failure is None
+            signal.signal(signal.SIGTERM, lambda *_: monitor.timer.ring())
+        fault = self.run(monitor)
+        monitor.note(f"failed: {self.record.read().cause or fault.cause}" if fault else "done")
+        return fault is None
+
+
+# Runs tasks to their ends, well or badly. It gets what collects them too, for a last task that runs unattended.
+Executor = Callable[[Sequence[Task], Callable[[], object]], object]

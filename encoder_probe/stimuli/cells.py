@@ -38,7 +38,7 @@ class Stimuli:
         return self.delta_e <= self.protocol.threshold
 
     def for_scene(self, cells: Any = slice(None)) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """The references and the samples of these cells, as a scene takes them."""
+        """Give the references and the samples of these cells, as a scene takes them."""
         place = self.place[cells]
         return (
             with_picture(self.reference_srgb[cells], place, self.protocol),
@@ -51,8 +51,11 @@ class Stimuli:
 
 
 def region_reach(reference: Floats, formula: str, threshold: float, directions: Floats) -> Floats:
-    """How far the formula's region reaches from a CIELAB reference along each of N×3 unit directions, by bisection."""
-    low, step = np.zeros(len(directions)), _FURTHEST_BOUNDARY
+    """Find how far the formula's region reaches from a CIELAB reference along each of N×3 unit directions, by
+    bisection.
+    """
+    low = np.zeros(len(directions))
+    step = _FURTHEST_BOUNDARY
     while (step := step / 2) > 1e-7:
         low += step * (FORMULAS[formula](reference, reference + (low + step)[:, None] * directions) <= threshold)
     return low
@@ -61,7 +64,7 @@ def region_reach(reference: Floats, formula: str, threshold: float, directions: 
 def region_boundary(
     reference: Floats, formula: str, threshold: float, points: int = 360, plane: Floats = AB_PLANE
 ) -> Floats:
-    """The region's outline as offsets (points × 2) along the two unit CIELAB directions of `plane`."""
+    """Give the region's outline as offsets (points × 2) along the two unit CIELAB directions of `plane`."""
     angle = np.linspace(0, 2 * np.pi, points, endpoint=False)
     circle = np.stack([np.cos(angle), np.sin(angle)], axis=-1)
     return region_reach(reference, formula, threshold, circle @ plane)[:, None] * circle
@@ -73,12 +76,12 @@ def _outline(reference: tuple[float, ...], formula: str, threshold: float) -> Fl
 
 
 def region_outline(reference: Floats, protocol: Protocol, every: int = 1) -> Floats:
-    """The boundary in a*b*, at every so many degrees. It is found once, for the sampling and for all figures."""
+    """Give the boundary in a*b*, at every so many degrees. It is found once, for the sampling and for all figures."""
     return _outline(tuple(reference), protocol.formula, protocol.threshold)[::every].copy()
 
 
 def sampling_radius(reference: Floats, protocol: Protocol) -> float:
-    """Twice the region's furthest reach. Both formulas keep lightness apart, so that is in a*b* or along L*."""
+    """Give twice the region's furthest reach. Both formulas keep lightness apart, so that is in a*b* or along L*."""
     reach = np.hypot(*region_outline(reference, protocol).T).max()
     if protocol.space == "lab":
         reach = max(reach, *region_reach(reference, protocol.formula, protocol.threshold, _ALONG_LIGHTNESS))
@@ -95,9 +98,11 @@ def shown_srgb(lab: Floats, protocol: Protocol) -> NDArray[np.float32]:
 
 
 def _sample_cell(protocol: Protocol, name: str, reference: Floats, lch: Sequence[float]) -> Floats:
-    radius, axes = sampling_radius(reference, protocol), len(protocol.space)
+    radius = sampling_radius(reference, protocol)
+    axes = len(protocol.space)
     bits = stream(protocol.seed, *(round(value * 1e6) for value in (lch[0], lch[1], lch[2] % 360)))
-    lab, inside = np.empty((0, 3)), np.empty(0, dtype=bool)
+    lab = np.empty((0, 3))
+    inside = np.empty(0, dtype=bool)
     half = protocol.samples // 2
     while True:
         box = 2 * uniform(bits, _DRAW, axes) - 1
@@ -120,7 +125,7 @@ def _sample_cell(protocol: Protocol, name: str, reference: Floats, lch: Sequence
 
 
 def _references(protocol: Protocol) -> list[tuple[str, Floats, Sequence[float]]]:
-    """Each cell's name, and its reference in CIELAB and in LCh."""
+    """List each cell's name, and its reference in CIELAB and in LCh."""
     if protocol.references:
         return [(name, np.array(lab), to_polar(lab).tolist()) for name, *lab in protocol.references]
     polar = [(protocol.lightness, chroma, hue) for chroma in protocol.chromas for hue in protocol.hues]
@@ -131,12 +136,13 @@ def _references(protocol: Protocol) -> list[tuple[str, Floats, Sequence[float]]]
 @lru_cache(maxsize=2)
 def _draw(protocol: Protocol) -> Stimuli:
     cells = _references(protocol)
-    reference, lab = np.stack([cell[1] for cell in cells]), np.stack([_sample_cell(protocol, *cell) for cell in cells])
+    reference = np.stack([cell[1] for cell in cells])
+    lab = np.stack([_sample_cell(protocol, *cell) for cell in cells])
     delta_e = FORMULAS[protocol.formula](reference[:, None], lab)
     shown = shown_srgb(reference, protocol), shown_srgb(lab, protocol)
     return Stimuli(protocol, reference, lab, delta_e, *shown, np.arange(len(cells)))
 
 
 def build_stimuli(protocol: Protocol) -> Stimuli:
-    """All scenes have the same colours."""
-    return replace(_draw(protocol.model_copy(update={"scene": "flat"}).in_effect()), protocol=protocol)
+    """Draw the cells' colours, which are the same in all scenes."""
+    return replace(_draw(protocol.with_scene("flat").in_effect()), protocol=protocol)

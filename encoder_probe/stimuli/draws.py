@@ -10,5 +10,5 @@ def stream(*key: int) -> np.random.PCG64:
 
 
 def uniform(bits: np.random.PCG64, *shape: int) -> Floats:
-    """In [0, 1). numpy guarantees the raw stream across versions, but not its distributions."""
+    """Draw numbers in [0, 1). numpy guarantees the raw stream across versions, but not its distributions."""
     return (bits.random_raw(shape) >> np.uint64(11)) / 2.0**53

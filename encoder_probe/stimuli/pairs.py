@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 from encoder_probe.color.difference import ciede2000
 from encoder_probe.color.spaces import D65, Floats, in_gamut, srgb_to_lab, xyz_to_srgb
 from encoder_probe.errors import ProbeError
-from encoder_probe.stimuli.color_columns import layouts, read_colors
-from encoder_probe.stimuli.scene_settings import SceneSettings
+from encoder_probe.stimuli.color_tables import layouts, read_colors
+from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.stimuli.scenes import with_picture
 from encoder_probe.tabular.table import Table
 
@@ -46,7 +46,7 @@ class Pairs:
 
 
 def _as_srgb(xyz: Floats, white: ArrayLike) -> Floats:
-    """XYZ seen under `white` to the sRGB that looks the same under D65."""
+    """Convert XYZ seen under `white` to the sRGB that looks the same under D65."""
     return xyz_to_srgb(colour.adaptation.chromatic_adaptation_VonKries(xyz, white, D65, "Bradford"))
 
 
@@ -55,18 +55,19 @@ def _vsl_ial(name: str) -> Any:
 
 
 def combvd_file(name: str) -> tuple[Floats, Floats, Floats]:
-    """XYZ pairs (pair × 2 × 3) and their own white, both with the white's Y at 1, and the judgements."""
+    """Read XYZ pairs (pair × 2 × 3) and their own white, both with the white's Y at 1, and the judgements."""
     data = _vsl_ial(f"distance/combvd/{name}")
     return np.array(data["xyz"])[data["pairs"]] / 100, np.array(data["reference_white"]) / 100, np.array(data["dv"])
 
 
 def _rims(ellipses: Floats, directions: int, white: ArrayLike) -> Pairs:
-    """From each centre to points on its ellipse, which are all one step away.
+    """Pair each centre with points on its ellipse, which are all one step away.
 
     A row has x, y, Y (1 for the white), the two semi-axes in xy, and the long one's angle in degrees.
     """
     x, y, luminance, long, short, angle = ellipses.T[..., None]
-    turn, centre = np.exp(2j * np.pi * np.arange(directions) / directions), x + 1j * y
+    turn = np.exp(2j * np.pi * np.arange(directions) / directions)
+    centre = x + 1j * y
     rim = centre + (long * turn.real + 1j * short * turn.imag) * np.exp(1j * np.radians(angle))
     xy = np.stack(np.broadcast_arrays(centre, rim), axis=-1)
     xyz = luminance[..., None, None] * np.stack([xy.real, xy.imag, 1 - xy.real - xy.imag], axis=-1) / xy.imag[..., None]
@@ -81,7 +82,10 @@ def _macadam() -> Pairs:
 
 @cache
 def _luo_rigg() -> Pairs:
-    """The table has the studies' ellipses on one scale already, so its last column, their factor, is not applied."""
+    """Read Luo and Rigg's ellipses.
+
+    The table has the studies' ellipses on one scale already, so its last column, their factor, is not applied.
+    """
     rows = [row for study in _vsl_ial("stash/luo-rigg").values() for row in study.values()]
     x, y, luminance, long, ratio, angle, _ = np.array(rows).T
     ellipses = np.stack([x, y, luminance / 100, 1e-4 * long, 1e-4 * long / ratio, angle], axis=1)
@@ -98,24 +102,25 @@ def _published() -> dict[str, Pairs]:
 
 
 def all_pairs(own: list[list[float]] | None) -> dict[str, Pairs]:
-    """`own` holds rows of two sRGB colours and a judgement."""
+    """List the sets. `own` holds rows of two sRGB colours and a judgement."""
     rows = np.array(own or [])
     sets = _published() | ({"own": Pairs(rows[:, :6].reshape(-1, 2, 3), rows[:, 6])} if own else {})
-    return sets | {"luo_rigg": _luo_rigg()}  # last, since stored results from before 0.4 end without it
+    return sets | {"luo_rigg": _luo_rigg()}  # last, since the order is part of a study's hash
 
 
 def shown_pairs(sets: Mapping[str, Pairs]) -> Pairs:
-    """Those inside sRGB, set after set."""
+    """Join the pairs that are inside sRGB, set after set."""
     kept = [(pairs.srgb[pairs.showable].clip(0, 1), pairs.judged[pairs.showable]) for pairs in sets.values()]
     return Pairs(*(np.concatenate(each) for each in zip(*kept, strict=True)))
 
 
 def colour_centres(srgb: Floats) -> NDArray[np.intp]:
-    """Numbers the groups of pair × 2 × 3 sRGB that lie around one colour. The data sets do not say which those are.
+    """Number the groups of pair × 2 × 3 sRGB that lie around one colour. The data sets do not say which those are.
 
     The first pair that has no centre starts one, and takes all the free pairs whose middles are near its own.
     """
-    middle, centre = srgb_to_lab(srgb).mean(axis=1), np.full(len(srgb), -1)
+    middle = srgb_to_lab(srgb).mean(axis=1)
+    centre = np.full(len(srgb), -1)
     while len(free := np.flatnonzero(centre < 0)):
         near = free[np.abs(middle[free, 0] - middle[free[0], 0]) <= 1.75 * _SAME_CENTRE]  # ΔE00 ≥ |ΔL*| / 1.75
         centre[near[ciede2000(middle[free[0]], middle[near]) <= _SAME_CENTRE]] = centre.max() + 1
@@ -123,12 +128,12 @@ def colour_centres(srgb: Floats) -> NDArray[np.intp]:
 
 
 def for_scene(srgb: Floats, scene: SceneSettings) -> NDArray[np.float32]:
-    """pair × 2 × 3 sRGB as a scene takes it. The pairs around one colour centre share a picture."""
+    """Give pair × 2 × 3 sRGB as a scene takes it. The pairs around one colour centre share a picture."""
     return with_picture(srgb, colour_centres(srgb)[:, None] if scene.pictures > 1 else np.zeros(()), scene)
 
 
 def read_own_pairs(path: Path) -> list[list[float]]:
-    """Rows of two sRGB colours and a judgement, from a table with `difference` and the two colours."""
+    """Read rows of two sRGB colours and a judgement, from a table with `difference` and the two colours."""
     needs = "difference, and one of: hex1, hex2; r1, g1, b1, r2, g2, b2; L1, a1, b1, L2, a2, b2"
     table = Table(path, *([*each, "difference"] for each in layouts("12").values()), needs=needs)
     pairs = Pairs(read_colors(table, "12")[0].srgb, table.numbers("difference").to_numpy()[:, 0])

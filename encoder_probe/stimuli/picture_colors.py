@@ -107,7 +107,7 @@ def _png_code_points(header: bytes) -> bytes | None:
 
 
 def _is_adobe_rgb(image: Image.Image) -> bool:
-    """Cameras say so by the interoperability index R03, and a few by the colour space 2."""
+    """Tell by the interoperability index R03, or by the colour space 2, which a few cameras use."""
     exif = Image.Image.getexif(image)  # PNG's own method would decode the whole picture
     tags = exif.get_ifd(ExifTags.IFD.Exif)
     index = exif.get_ifd(ExifTags.IFD.Interop).get(1) if ExifTags.IFD.Interop in tags else None
@@ -116,12 +116,13 @@ def _is_adobe_rgb(image: Image.Image) -> bool:
 
 
 def _from_tags(image: Image.Image, header: bytes) -> Reading:
-    """For a picture with no profile that fits it."""
+    """Read the colour space of a picture with no profile that fits it."""
     info = image.info
     if image.format == "AVIF" and (found := re.search(rb"colrnclx(..)(..)", header, re.DOTALL)):
         return _from_code_points(int.from_bytes(found[1]), int.from_bytes(found[2]))
     if "srgb" not in info and ("gamma" in info or "chromaticity" in info):
-        gamma, chromaticities = 1 / (info.get("gamma") or 1 / 2.2), info.get("chromaticity", _SRGB)
+        gamma = 1 / (info.get("gamma") or 1 / 2.2)
+        chromaticities = info.get("chromaticity", _SRGB)
         if abs(gamma - 2.2) > 0.03 or not np.allclose(chromaticities, _SRGB, atol=0.002):  # which is written for sRGB
             return _from_space(chromaticities, partial(_power, gamma), "gAMA and cHRM")
     if "srgb" not in info and image.mode != "CMYK" and _is_adobe_rgb(image):

@@ -1,13 +1,16 @@
-"""The user's own pictures, as backgrounds in sRGB."""
+"""The user's pictures, and colours or images as a caller has them, as sRGB in [0, 1]."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from matplotlib.colors import to_hex, to_rgb
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
@@ -35,6 +38,10 @@ _TURNS = {
     8: (Image.Transpose.ROTATE_90, True),
 }
 
+_HEX = re.compile(r"#([0-9a-f]{3}){1,2}", re.IGNORECASE)
+_WHITE = (1.0, 1.0, 1.0)  # behind what is transparent
+Size = tuple[int, int]
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -45,7 +52,7 @@ class Picture:
 
 
 def picture_files(path: Path) -> list[Path]:
-    """The file itself, or the pictures directly in a folder."""
+    """List the file itself, or the pictures directly in a folder."""
     if path.is_file():
         return [path]
     if not path.is_dir():
@@ -57,7 +64,7 @@ def picture_files(path: Path) -> list[Path]:
 
 
 def find_pictures(items: Iterable[object]) -> tuple[Picture, ...]:
-    """Each item is a file, a folder, or a picture as a study stores it."""
+    """Find the pictures. Each item is a file, a folder, or a picture as a study stores it."""
     found: list[Picture] = []
     for item in items:
         if isinstance(item, Mapping) and set(item) == {"sha256"}:
@@ -74,7 +81,8 @@ def find_pictures(items: Iterable[object]) -> tuple[Picture, ...]:
 @contextmanager
 def _opened(source: Path | Image.Image) -> Iterator[tuple[Image.Image, Reading]]:
     """Open a picture without decoding it. Whatever goes wrong with it inside is put down to the picture."""
-    pillows_limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    pillows_limit = Image.MAX_IMAGE_PIXELS
+    Image.MAX_IMAGE_PIXELS = None
     image = None
     try:
         image = Image.open(source) if isinstance(source, Path) else source
@@ -108,7 +116,7 @@ def _identity(path: Path) -> str:
 
 
 def fitted(planes: Iterable[NDArray[np.floating]], size: tuple[int, int]) -> NDArray[np.float32]:
-    """3×H×W sRGB in [0, 1], cropped about its centre and resized."""
+    """Give 3×H×W sRGB in [0, 1], cropped about its centre and resized."""
     images = (Image.fromarray(np.ascontiguousarray(plane, np.float32)) for plane in planes)
     return np.stack([np.asarray(ImageOps.fit(each, size[::-1], Image.Resampling.BICUBIC)) for each in images]).clip(
         0, 1
@@ -122,7 +130,8 @@ def _upright_strips(image: Image.Image, orientation: int) -> Iterator[Image.Imag
     width, height = image.size[::-1] if is_sideways else image.size
     rows = max(_STRIP_PIXELS // width, 1)
     for top in range(0, height, rows):
-        start, end = top, min(top + rows, height)
+        start = top
+        end = min(top + rows, height)
         if is_reversed:
             start, end = height - end, height - start
         strip = image.crop((start, 0, end, width) if is_sideways else (0, start, width, end))
@@ -145,7 +154,8 @@ def read_picture(source: Path | Image.Image, size: tuple[int, int], behind: tupl
         if image is not source and image.width * image.height > _HALVED_ABOVE:
             image.draft(None, (image.width // 2, image.height // 2))
         image.load()  # which turns a TIFF upright by itself
-        white, orientation = white_level(image), image.getexif().get(ExifTags.Base.Orientation, 1)
+        white = white_level(image)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         width, height = image.size[::-1] if orientation in (5, 6, 7, 8) else image.size
         scale = min(width / size[1], height / size[0])
         left, top = (max(whole - scale * side, 0) / 2 for whole, side in zip((width, height), size[::-1], strict=True))
@@ -168,3 +178,74 @@ def load_picture(picture: Picture, size: tuple[int, int], behind: tuple[float, .
     if _identity(picture.path) != picture.sha256:
         raise ProbeError(f"{picture.path} has changed since this run began.")
     return read_picture(picture.path, size, behind)
+
+
+@dataclass(frozen=True)
+class Colors:
+    srgb: NDArray[np.float32]  # N × 3
+
+    @property
+    def labels(self) -> list[str]:
+        return list(map(to_hex, self.srgb.tolist()))
+
+
+@dataclass(frozen=True)
+class Images:
+    labels: list[Any]
+    draw: Callable[[int, Size], NDArray[np.float32]]  # one of them, as 3×H×W; a folder need not fit the memory
+
+
+def _unit_range(values: Any) -> NDArray[np.float32]:
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() else values
+    try:
+        array = np.asarray(values)
+        # A plain [1, 0, 0] is red, and no near-black.
+        is_bytes = array.dtype == np.uint8 or (array.dtype.kind in "iu" and array.max(initial=0) > 1)
+        array = array.astype(np.float32) / (255 if is_bytes else 1)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ProbeError(
+            "Give colours as N×3 numbers or hex codes, and images as arrays, files or PIL images."
+        ) from error
+    if not array.size or not -1e-4 <= array.min() <= array.max() <= 1 + 1e-4:
+        raise ProbeError("Give at least one colour or image, with floats from 0 to 1 or integers from 0 to 255.")
+    return array.astype(np.float32, copy=False)
+
+
+def _channels_first(image: NDArray[np.float32]) -> NDArray[np.float32]:
+    if image.ndim != 3 or 3 not in image.shape[::2]:
+        raise ProbeError(f"An image must be 3×H×W or H×W×3, not {'×'.join(map(str, image.shape))}.")
+    return image if image.shape[0] == 3 else np.moveaxis(image, 2, 0)
+
+
+def _draw(item: Any, size: Size) -> NDArray[np.float32]:
+    if isinstance(item, Path | Image.Image):
+        return read_picture(item, size, _WHITE)
+    return fitted(_channels_first(_unit_range(item)), size)
+
+
+def colors_or_images(given: Any) -> Colors | Images:
+    items = [given] if isinstance(given, str | Path | Image.Image) else given
+    if isinstance(items, np.ndarray) and items.dtype.kind in "UO":
+        items = items.tolist()
+    if isinstance(items, list | tuple) and items:
+        if all(isinstance(item, str) and _HEX.fullmatch(item) for item in items):
+            return Colors(np.array(list(map(to_rgb, items)), dtype=np.float32))
+        if any(isinstance(item, str | Path | Image.Image) or getattr(item, "ndim", 0) == 3 for item in items):
+            found = [
+                each
+                for item in items
+                for each in (picture_files(Path(item).expanduser()) if isinstance(item, str | Path) else [item])
+            ]
+            labels = [str(each) if isinstance(each, Path) else place for place, each in enumerate(found)]
+            return Images(labels, lambda place, size: _draw(found[place], size))
+    array = _unit_range(items)
+    if array.ndim in (1, 2) and array.shape[-1] == 3:
+        return Colors(array.reshape(-1, 3))
+    if array.ndim not in (3, 4):
+        raise ProbeError(
+            f"Colours must be N×3, and images N×3×H×W or N×H×W×3; this is {'×'.join(map(str, array.shape))}."
+        )
+    images = array if array.ndim == 4 else array[None]
+    return Images(list(range(len(images))), lambda place, size: fitted(_channels_first(images[place]), size))

@@ -1,17 +1,128 @@
-"""The settings that decide which colours are shown and the region that they are scored against."""
+"""The settings that decide which colours are shown, how they are drawn, and what they are scored against."""
 
 import math
-from typing import Annotated, Any, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
-from encoder_probe.errors import ProbeError
-from encoder_probe.settings import Many, choice, number, whole
-from encoder_probe.stimuli.scene_settings import SceneSettings
+from encoder_probe.errors import ProbeError, one_of
+from encoder_probe.imports import is_own_code
+from encoder_probe.settings import Many, Seed, Settings, as_list, choice, number, whole
+
+# Each is drawn by the function of its name in scenes.py, from these settings.
+SCENES = {
+    "flat": (),
+    "disc": ("size", "surround"),
+    "texture": ("seed",),
+    "mondrian": ("size", "seed"),
+    "image": ("size", "surround", "image", "seed"),
+}
 
 MAX_CELLS = 10_000
 MAX_STIMULI = 5_000_000
 _GRID = ("hues", "chromas", "lightness")
+
+
+def _scene_name(value: object) -> str:
+    if is_own_code(value):
+        return str(value)
+    try:
+        return one_of("", value, SCENES)
+    except ProbeError as error:
+        raise ValueError(f"{error} Write your own as python:MODULE:FUNCTION.") from None
+
+
+def _drawing_hash(scene: object) -> str:
+    if not is_own_code(scene):
+        return ""
+    from encoder_probe.stimuli.own_scenes import OwnScene
+
+    return OwnScene(str(scene)).drawing_hash()
+
+
+def _three(value: object) -> list[Any]:
+    if len(items := as_list(value)) != 3:
+        raise ValueError(f" must be a CIELAB colour such as [50,0,0], not {value!r}.")
+    return items
+
+
+def _find_pictures(value: object) -> object:
+    from encoder_probe.stimuli.pictures import find_pictures
+
+    return find_pictures(as_list(value))
+
+
+SceneName = Annotated[str, BeforeValidator(_scene_name)]
+_Coordinate = Annotated[float, number(-200, 200)]
+_Pictures = Annotated[
+    Any, AfterValidator(_find_pictures), PlainSerializer(lambda found: [{"sha256": each.sha256} for each in found])
+]
+
+
+class SceneSettings(Settings, extra="ignore"):
+    """The part of `protocol` that every stage on encoders reads."""
+
+    optional: ClassVar[tuple[str, ...]] = ("size", "surround", "image", "seed")  # only some scenes use these
+
+    derived = ("scene_sha256",)
+
+    scene: Annotated[SceneName, "or disc, texture, mondrian, image, python:MODULE:FUNCTION"] = "flat"
+    scene_sha256: str = Field("", exclude_if=lambda digest: not digest)  # of what the user's own scene draws
+    size: Annotated[float, number(0.01, 1), "the disc's diameter, as a share of the side"] = 0.5
+    surround: Annotated[
+        tuple[_Coordinate, _Coordinate, _Coordinate], BeforeValidator(_three), "around the disc, in CIELAB"
+    ] = (50, 0, 0)
+    image: Annotated[_Pictures | None, "a picture or a folder of pictures"] = None
+    seed: Seed = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _draw_own_scene(cls, values: Any) -> Any:
+        """Hash the user's own scene, unless these are a study's settings, which need no code to be read."""
+        if isinstance(values, Mapping) and not values.get("scene_sha256"):
+            return {**values, "scene_sha256": _drawing_hash(values.get("scene"))}
+        return values
+
+    def with_scene(self, name: str) -> Self:
+        return self.model_copy(update={"scene": name, "scene_sha256": _drawing_hash(name)})
+
+    @property
+    def is_own(self) -> bool:
+        return is_own_code(self.scene)
+
+    @property
+    def clips(self) -> bool:
+        """Tell whether images are kept within [0, 1], as a texture's brightest parts need."""
+        return True
+
+    @property
+    def pictures(self) -> int:
+        return len(self.image or ()) if self.scene == "image" else 1
+
+    def unused(self) -> list[str]:
+        """List the settings that were changed and have no effect."""
+        changed = (key for key in self.optional if getattr(self, key) != type(self).model_fields[key].default)
+        return [key for key in changed if not self._uses(key)]
+
+    def _uses(self, key: str) -> bool:
+        return key in SCENES.get(self.scene, ())
+
+    def why_unused(self, key: str) -> str:
+        """Say why one of `unused` has no effect."""
+        scenes = " or ".join(name for name, keys in SCENES.items() if key in keys)
+        return f"protocol.{key} needs protocol.scene={scenes}; the scene is {self.scene}."
+
+    def in_effect(self) -> Self:
+        """Put the unused settings at their defaults, so that equal stimuli have equal settings."""
+        defaults = type(self)()
+        return self.model_copy(update={key: getattr(defaults, key) for key in self.unused()})
+
+    @model_validator(mode="after")
+    def _check_pictures(self) -> Self:
+        if self.scene == "image" and not self.image:
+            raise ProbeError("protocol.scene=image needs protocol.image: a picture, or a folder of pictures.")
+        return self
 
 
 def distinct(axis: tuple[float, ...]) -> tuple[float, ...]:
@@ -22,7 +133,7 @@ def distinct(axis: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def _read_references(value: object) -> object:
-    from encoder_probe.stimuli.references import references_from
+    from encoder_probe.stimuli.color_tables import references_from
 
     return references_from(value, MAX_CELLS)
 
@@ -49,10 +160,14 @@ class Protocol(SceneSettings, extra="forbid"):
 
     @property
     def axes(self) -> dict[str, list[Any]]:
-        """The cube's dimensions for the cells, and their labels."""
+        """Give the cube's dimensions for the cells, and their labels."""
         if self.references:
             return {"reference": [name for name, *_ in self.references]}
         return {"chroma": list(self.chromas), "hue": list(self.hues)}
+
+    @property
+    def clips(self) -> bool:
+        return self.gamut == "clip"
 
     @property
     def shape(self) -> tuple[int, ...]:

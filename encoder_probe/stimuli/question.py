@@ -1,7 +1,7 @@
 """What a VLM is asked."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.hashing import sha256
+from encoder_probe.store.replies import Failure, Reply
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Question:
 
     @property
     def options(self) -> list[str]:
-        """Of a choice."""
+        """List the options, where it is a choice."""
         return (self.schema or {}).get("properties", {}).get("choice", {}).get("enum", [])
 
     def png(self) -> bytes:
@@ -36,9 +37,12 @@ class Question:
 
     @property
     def sha256(self) -> str:
-        """Of the image and the prompt."""
+        """Hash the image and the prompt."""
         image = self.image_sha256 or (self.image and sha256(self.png()))
         return sha256(f"{image} {self.prompt}")
+
+
+Save = Callable[[Question, Reply | Failure], None]  # how a backend hands over what came back
 
 
 def stable_hash(text: str) -> int:
@@ -46,7 +50,7 @@ def stable_hash(text: str) -> int:
 
 
 def select_evenly(questions: Sequence[Question], limit: int | None) -> list[Question]:
-    """Takes from each stratum in turn, group by group. A higher limit keeps all that a lower one chose."""
+    """Take from each stratum in turn, group by group. A higher limit keeps all that a lower one chose."""
     strata = defaultdict(list)
     for question in sorted(questions, key=lambda each: stable_hash(each.group)):
         strata[question.stratum].append(question)

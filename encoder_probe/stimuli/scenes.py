@@ -13,7 +13,7 @@ from encoder_probe.color.spaces import Floats, in_gamut, lab_to_srgb
 from encoder_probe.errors import ProbeError
 from encoder_probe.stimuli.draws import stream, uniform
 from encoder_probe.stimuli.pictures import load_picture
-from encoder_probe.stimuli.scene_settings import SceneSettings
+from encoder_probe.stimuli.protocol import SceneSettings
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -47,10 +47,11 @@ def _disc_on(backgrounds: NDArray[Any], settings: SceneSettings, size: Size) -> 
 
 
 def _pink_noise(seed: int, size: Size) -> Floats:
-    """Amplitude 1/f, mean 0 and variance 1. A frequency has its phase at any size, so all encoders see one texture."""
+    """Draw noise of amplitude 1/f, mean 0 and variance 1. A frequency has one phase at any size, for all encoders."""
     if size == (1, 1):
         raise ProbeError("A texture needs more than one pixel. Raise input_size.")
-    down, across = np.fft.fftfreq(size[0], 1 / size[0]).round(), np.arange(size[1] // 2 + 1)
+    down = np.fft.fftfreq(size[0], 1 / size[0]).round()
+    across = np.arange(size[1] // 2 + 1)
     phase = np.stack([uniform(stream(seed, _NOISE_KEY, int(row) % 2**16), len(across)) for row in down])
     frequency = np.hypot(down[:, None], across)
     noise = np.fft.irfft2(np.exp(2j * np.pi * phase) / np.where(frequency > 0, frequency, np.inf), size)
@@ -70,9 +71,12 @@ def texture(settings: SceneSettings, size: Size) -> Layers:
 
 
 def mondrian(settings: SceneSettings, size: Size) -> Layers:
-    (y, x), background = _pixel_centres(size), np.empty((3, *size))
+    (y, x) = _pixel_centres(size)
+    background = np.empty((3, *size))
     for place, draw in enumerate(uniform(stream(settings.seed, _MONDRIAN_KEY), _RECTANGLES, 7)):
-        centre, reach, color = draw[:2], 0.05 + 0.15 * draw[2:4], draw[4:]
+        centre = draw[:2]
+        reach = 0.05 + 0.15 * draw[2:4]
+        color = draw[4:]
         covers = (np.abs(y / size[0] - centre[0]) <= reach[0]) & (np.abs(x / size[1] - centre[1]) <= reach[1])
         background[:, covers | (place == 0)] = color[:, None]
     return _disc_on(background[None], settings, size)
@@ -87,7 +91,9 @@ _DRAW = {each.__name__: each for each in (flat, disc, texture, mondrian, image)}
 
 
 def with_picture(srgb: NDArray[Any], turn: NDArray[Any], settings: SceneSettings) -> NDArray[np.float32]:
-    """What a Scene takes: … × 3 sRGB, and among several pictures a fourth column, with the one whose `turn` it is."""
+    """Give what a Scene takes: … × 3 sRGB, and among several pictures a fourth column, with the one whose `turn` it
+    is.
+    """
     if settings.pictures == 1:
         return srgb.astype(np.float32, copy=False)
     picture = np.broadcast_to((turn + settings.seed) % settings.pictures, srgb.shape[:-1])
@@ -95,18 +101,28 @@ def with_picture(srgb: NDArray[Any], turn: NDArray[Any], settings: SceneSettings
 
 
 def fill(srgb: "Tensor", size: Size) -> "Tensor":
-    """Flat patches, as a view that stores one pixel an image. Encoders recognise that, and skip the repeated work."""
+    """Make flat patches, as a view that stores one pixel an image.
+
+    Encoders recognise that, and skip the repeated work.
+    """
     return srgb[:, :, None, None].expand(-1, -1, *size)
 
 
 class Scene:
-    """`clips` keeps a texture's brightest parts within [0, 1]."""
+    """Draws batches of colours on a device."""
 
-    def __init__(self, settings: SceneSettings | None = None, *, clips: bool = True) -> None:
-        self.settings, self._clips = settings or SceneSettings(), clips
+    def __init__(self, settings: SceneSettings | None = None) -> None:
+        self.settings = settings or SceneSettings()
         self.is_flat = self.settings.scene == "flat"
         self.columns = 3 if self.settings.pictures == 1 else 4  # of `with_picture`
         self._on_device: dict[tuple[Size, object], tuple[Tensor, ...]] = {}
+        self._own = None
+        if self.settings.is_own:
+            from encoder_probe.stimuli.own_scenes import OwnScene
+
+            self._own = OwnScene(self.settings.scene)
+            if self._own.drawing_hash() != self.settings.scene_sha256:
+                raise ProbeError(f"The scene {self.settings.scene} has changed since the command began. Run it again.")
 
     def layers(self, size: Size) -> Layers:
         return _DRAW[self.settings.scene](self.settings, size)
@@ -115,22 +131,25 @@ class Scene:
         return self.layers(EXAMPLE_SIZE)
 
     def __call__(self, colors: "Tensor", size: Size) -> "Tensor":
-        """N colours, as `with_picture` gives them, to N×3×H×W sRGB in float on their device."""
+        """Draw N colours, as `with_picture` gives them, as N×3×H×W sRGB in float on their device."""
         if self.is_flat:
             return fill(colors, size)
+        if self._own:
+            images = self._own(colors, size)
+            return images.clamp(0, 1) if self.settings.clips else images
         if (key := (size, colors.device)) not in self._on_device:
             self._on_device[key] = tuple(colors.new_tensor(each.astype(np.float32)) for each in self.layers(size))
         gain, backgrounds = self._on_device[key]
         background = backgrounds[colors[:, 3].long()] if colors.shape[1] > 3 else backgrounds[:1]
         images = background.addcmul(gain, colors[:, :3, None, None])
-        return images.clamp_(0, 1) if self._clips else images
+        return images.clamp_(0, 1) if self.settings.clips else images
 
 
 FLAT = Scene()
 
 
 def hashed_layers(settings: SceneSettings) -> Layers | tuple[()]:
-    """For the hash of a study's stimuli. A flat patch adds nothing, and pictures have hashes of their own."""
-    if settings.scene == "flat":
+    """Give the scene's part of a study's stimuli. Pictures and the user's own scenes have hashes of their own."""
+    if settings.scene == "flat" or settings.is_own:
         return ()
     return disc(settings, EXAMPLE_SIZE) if settings.scene == "image" else Scene(settings).examples()

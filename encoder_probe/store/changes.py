@@ -3,32 +3,30 @@
 It is made on a copy. One rename then commits it, and whoever finds it committed carries it out, as often as need be.
 """
 
-import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.store.atomic import move_in, read_json, replacing, replacing_folder, write_json
-from encoder_probe.store.locks import locked
-from encoder_probe.store.scratch import clear_scratch, remove, scratch_name
+from encoder_probe.store.files import (
+    clear_scratch,
+    copy_new,
+    locked,
+    move_in,
+    read_json,
+    remove,
+    replacing,
+    replacing_folder,
+    scratch_name,
+    write_json,
+)
 
-_PENDING, _LOCK = Path("parts", "change"), Path("parts", "change.lock")
+# Files and folders in `out`, each with whether a link will do for a copy, since it is large and never changed.
+Names = Mapping[str, bool]
 
-
-def copy_new(source: Path, target: Path) -> None:
-    """A file, or each file of a folder, unless it is there already. Copies can be written, whatever the source."""
-    if source.is_dir():
-        for each in source.iterdir():
-            if not (each.name.startswith(".") or each.suffix == ".lock"):
-                copy_new(each, target / each.name)
-        if source.suffix == ".zarr":  # so that a cube made in its place never has its time
-            os.utime(target, ns=(0, 0))
-    elif source.exists() and not target.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, target)
-        os.utime(target, ns=(source.stat().st_mtime_ns,) * 2)
+_PENDING = Path("parts", "change")
+_LOCK = Path("parts", "change.lock")
 
 
 def _version(path: Path) -> tuple[int, int]:
@@ -46,18 +44,18 @@ def _pieces(folder: Path) -> dict[str, Path]:
     return found
 
 
-def working_copy(out: Path, names: Sequence[str], copy: Path) -> None:
+def working_copy(out: Path, names: Names, copy: Path) -> None:
     copy.mkdir()
-    for name in names:
-        if name.endswith("-questions") and (out / name).exists():  # large, and never changed
+    for name, is_linked in names.items():
+        if is_linked and (out / name).exists():
             (copy / name).symlink_to((out / name).absolute())
         else:
             copy_new(out / name, copy / name)
 
 
-def _versions(out: Path, names: Sequence[str]) -> dict[Path, tuple[int, int]]:
+def _versions(out: Path, names: Names) -> dict[Path, tuple[int, int]]:
     """Note what `working_copy` copies, so that any later write to it shows."""
-    tops = [out / name for name in names if not name.endswith("-questions")]
+    tops = [out / name for name, is_linked in names.items() if not is_linked]
     found = {}
     for path in (*tops, *(each for top in tops for each in top.rglob("*"))):
         is_scratch = any(part.startswith(".") for part in path.relative_to(out).parts)
@@ -68,7 +66,7 @@ def _versions(out: Path, names: Sequence[str]) -> dict[Path, tuple[int, int]]:
 
 
 @contextmanager
-def changing(out: Path, own_files: Callable[[], Sequence[str]]) -> Iterator[Path]:
+def changing(out: Path, own_files: Callable[[], Names]) -> Iterator[Path]:
     """Give a copy of these files and folders of `out`. Its parent is free for other scratch work.
 
     Changes take turns. One is refused if the study has moved under it, as a sweep or a lack of locks allows.
@@ -112,7 +110,8 @@ def _carry_out(pending: Path, out: Path, steps: dict[str, list[str]]) -> None:
     # The cubes are swapped last, one right after the other.
     with ExitStack() as cubes:
         for name in steps["write"]:
-            source, target = pending / "study" / name, out / name
+            source = pending / "study" / name
+            target = out / name
             if source.is_symlink():
                 with suppress(FileExistsError):
                     target.symlink_to(source.readlink())

@@ -1,50 +1,48 @@
 """Reads and writes zarr cubes."""
 
 import errno
+import json
+import os
+import shutil
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import cast
 
-import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
+import zarr
 from tenacity import Retrying, stop_after_attempt, wait_random_exponential
 
 from encoder_probe.errors import DamagedCube, ProbeError, describe
-from encoder_probe.store.atomic import replacing_folder
-from encoder_probe.store.result import Result
-from encoder_probe.store.scratch import remove
-from encoder_probe.store.study import FORMAT_VERSION, check_format
+from encoder_probe.store import upgrade
+from encoder_probe.store.files import remove, replacing_folder
+from encoder_probe.store.results import Provenance
+from encoder_probe.store.schema import PROVENANCE, column, with_plain_text
+from encoder_probe.store.study import Store
+from encoder_probe.store.upgrade import check_format
 
-# Provenance that is kept as data variables, so that `cube[names]` brings the same coordinates in every release.
-_AS_VARIABLES = (
-    *("precision_setting", "precision_error", "encoder_name", "weights", "fingerprint"),
-    *("solver_error", "solver_error_limit", "flagged_cells"),
-    *("series", "step", "epoch", "weights_set"),
-)
+
+def _identity(path: Path) -> tuple[int, int]:
+    stat = (path / "zarr.json").stat()
+    return stat.st_ino, stat.st_mtime_ns
+
+
+def _replaced() -> OSError:
+    return OSError(errno.EAGAIN, "other runs keep replacing it")
 
 
 def _read_whole(path: Path, names: Sequence[str] | None) -> xr.Dataset:
-    """A collect elsewhere may swap the folder in mid-read, and zarr would fill the chunks that it misses."""
-
-    def identity() -> tuple[int, int]:
-        stat = (path / "zarr.json").stat()
-        return stat.st_ino, stat.st_mtime_ns
-
+    """Read again if a collect elsewhere swaps the folder meanwhile, since zarr fills the chunks that it misses."""
     for attempt in Retrying(stop=stop_after_attempt(8), wait=wait_random_exponential(0.02), reraise=True):
         with attempt:
-            before, cube = identity(), xr.open_zarr(path, chunks=None)
+            before = _identity(path)
+            cube = xr.open_zarr(path, chunks=None)
             cube = (cube if names is None else cube[list(names)]).load()
-            if identity() != before:
-                raise OSError(errno.EAGAIN, "other runs keep replacing it")
+            if _identity(path) != before:
+                raise _replaced()
     return cube
-
-
-def with_plain_text(cube: xr.Dataset) -> xr.Dataset:
-    """zarr gives numpy's string type, which pandas and matplotlib take badly."""
-    return cube.assign({name: each.astype(object) for name, each in cube.variables.items() if each.dtype.kind == "T"})
 
 
 def _may_pass(error: Exception) -> bool:
@@ -64,9 +62,7 @@ def open_cube(path: Path, names: Sequence[str] | None = None) -> xr.Dataset:
             raise ProbeError(f"{cause} It is left as it is; try again.") from error
         raise DamagedCube(f"{cause} stage=collect builds it again.") from error
     check_format(cube.attrs.get("format_version"), path)
-    if names is None and "encoder" in cube.dims and "encoder_name" not in cube:  # from 0.3 or before
-        cube = _with_provenance(cube, [Result({}, row).provenance for row in provenance_by_encoder(cube).values()])
-    return cube
+    return upgrade.cube(cube) if names is None else cube
 
 
 def previous_cube(path: Path, names: Sequence[str] | None = None) -> xr.Dataset | None:
@@ -77,8 +73,16 @@ def previous_cube(path: Path, names: Sequence[str] | None = None) -> xr.Dataset 
         return None
 
 
+def stored_rows(store: Store) -> list[str] | None:
+    """List the rows of a stage's cube. Return None where the cube is too damaged to tell."""
+    if not store.cube.exists():
+        return []
+    cube = previous_cube(store.cube, [store.layout.row])
+    return None if cube is None else cube[store.layout.row].values.tolist()
+
+
 def stable_order(previous: Iterable[str], labels: Iterable[str]) -> list[str]:
-    """Rows keep their places and new ones follow in the order given.
+    """Keep the rows in their places, and let new ones follow in the order given.
 
     xarray reads lazily, so a cube that is open in a notebook would otherwise show one model's
     numbers under another's name after the next collect.
@@ -87,49 +91,60 @@ def stable_order(previous: Iterable[str], labels: Iterable[str]) -> list[str]:
     return [label for label in dict.fromkeys([*previous, *wanted]) if label in wanted]
 
 
-def column(values: Sequence[Any]) -> NDArray[Any]:
-    """A coordinate's values. None becomes NaN, or "" among text. zarr stores objects with no fixed width."""
-    if any(isinstance(value, str) for value in values):
-        return np.array(["" if value is None else str(value) for value in values], dtype=object)
-    return np.array([np.nan if value is None else value for value in values])
+def provenance_by_encoder(cube: xr.Dataset) -> dict[str, Provenance]:
+    names = [name for name in (*cube.coords, *PROVENANCE) if name in cube and cube[name].dims == ("encoder",)]
+    rows = cube[list(dict.fromkeys(names))].to_dataframe().to_dict("index")
+    return {label: Provenance.from_json(row) for label, row in rows.items()}
 
 
-def _with_provenance(cube: xr.Dataset, rows: Sequence[Mapping[str, Any]]) -> xr.Dataset:
-    """Rows from different releases need not have the same fields."""
-    rows = [{"encoder_name": label, "weights": "", **row} for label, row in zip(cube.encoder.values, rows, strict=True)]
-    facts = {key: ("encoder", column([row.get(key) for row in rows])) for key in sorted(set().union(*rows))}
-    return cube.assign_coords(facts).reset_coords([name for name in _AS_VARIABLES if name in facts])
-
-
-def encoder_cube(
-    variables: Mapping[str, Any], coords: Mapping[str, Any], results: Mapping[str, Result], settings: Mapping[str, Any]
-) -> xr.Dataset:
-    """A cube with a row for each result, and its provenance."""
-    attrs = {"format_version": FORMAT_VERSION, "protocol": settings}
-    cube = xr.Dataset(variables, {"encoder": column(list(results)), **coords}, attrs)
-    return _with_provenance(cube, [result.provenance for result in results.values()])
-
-
-def provenance_by_encoder(cube: xr.Dataset) -> dict[str, dict[str, Any]]:
-    names = [name for name in (*cube.coords, *_AS_VARIABLES) if name in cube and cube[name].dims == ("encoder",)]
-    return cube[names].to_dataframe().to_dict("index")
+@contextmanager
+def _new_folder(path: Path) -> Iterator[Path]:
+    with replacing_folder(path) as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message="Consolidated metadata")
+        yield folder
 
 
 def write_cube(cube: xr.Dataset, path: Path) -> None:
-    """Chunks have a fixed size along the dimensions that grow, for the same reason as `stable_order`."""
-    encoding = {}
-    for name, variable in cube.variables.items():
-        fixed = {
-            "encoder": 8 if {"sample", "pair", "color", "layer", "condition"} & {*variable.dims} else 1024,
-            "layer": 256,
-            "variant": 64,
-            "model": 16,
-            "question": 4096,
+    """Replace the stored cube. Of each variable's encoding, only its chunks are kept."""
+    chunks = {name: {"chunks": each.encoding.get("chunks", each.shape)} for name, each in cube.variables.items()}
+    with _new_folder(path) as folder:
+        cube.drop_encoding().to_zarr(folder, mode="w", zarr_format=3, consolidated=True, encoding=chunks)
+
+
+def _can_follow(new: xr.Dataset, stored: xr.Dataset, row: str) -> bool:
+    def form(cube: xr.Dataset) -> dict[Hashable, object]:
+        return {
+            name: (each.dims, each.shape[1:], each.dtype.kind.replace("T", "O"))
+            for name, each in cube.variables.items()
+            if row in each.dims
         }
-        encoding[name] = {"chunks": tuple(fixed.get(str(dim), size) for dim, size in variable.sizes.items())}
-    with replacing_folder(path) as folder, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="Consolidated metadata")
-        cube.to_zarr(folder, mode="w", zarr_format=3, consolidated=True, encoding=encoding)
+
+    shared = with_plain_text(stored.drop_dims(row).load())
+    has_same_attributes = json.loads(json.dumps(new.attrs)) == stored.attrs
+    return has_same_attributes and form(new) == form(stored) and shared.equals(new.drop_dims(row))
+
+
+def append_rows(new: xr.Dataset, path: Path, row: str) -> bool:
+    """Add rows without reading or writing the others. Return False, with nothing changed, where they do not fit.
+
+    The cube is still replaced as a whole, by a folder of hard links. zarr writes a chunk as a new file.
+    """
+    try:
+        before = _identity(path)
+        if not _can_follow(new, xr.open_zarr(path, chunks=None), row):
+            return False
+        with _new_folder(path) as folder:
+            shutil.copytree(path, folder, copy_function=os.link, dirs_exist_ok=True)
+            group = zarr.open_group(folder, mode="r+", use_consolidated=False)
+            for name, variable in new.variables.items():
+                if row in variable.dims:
+                    cast(zarr.Array, group[str(name)]).append(variable.values)
+            zarr.consolidate_metadata(folder)
+            if _identity(path) != before:
+                raise _replaced()
+    except (OSError, ValueError, RuntimeError):  # no hard links here, or damage, which a whole collect mends
+        return False
+    return True
 
 
 def relabel_rows(path: Path, row: str, labels: Mapping[str, str | None]) -> None:
@@ -139,7 +154,7 @@ def relabel_rows(path: Path, row: str, labels: Mapping[str, str | None]) -> None
     new = [labels.get(label, label) for label in cube[row].values]
     kept = [label is not None and label not in new[:place] for place, label in enumerate(new)]
     if any(kept):
-        cube = cube.isel({row: kept}).drop_encoding()
-        write_cube(cube.assign_coords({row: column(list(compress(new, kept)))}), path)
+        names = xr.Variable(row, column(list(compress(new, kept))), cube[row].attrs, cube[row].encoding)
+        write_cube(cube.isel({row: kept}).assign_coords({row: names}), path)
     else:
         remove(path)

@@ -7,57 +7,73 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Literal, Self
 
-from encoder_probe.store.atomic import read_json, write_json
-from encoder_probe.store.locks import is_locked
-from encoder_probe.store.study import Study
+from encoder_probe.store import upgrade
+from encoder_probe.store.files import is_locked, read_json, write_json
+from encoder_probe.store.study import Store
 
 HEARTBEAT_SECONDS = 15
 SILENT_SECONDS = 180  # allows for clock skew and NFS's attribute cache
+_SUFFIX = ".task.json"
 
 
 @dataclass(frozen=True)
 class Status:
-    state: str  # done, running, failed or missing
+    state: Literal["done", "running", "failed", "missing", "ready"]
     detail: str = ""
 
 
 @dataclass(frozen=True)
+class TaskState:
+    label: str = ""
+    state: Literal["", "waiting", "running", "stopped", "failed", "ended"] = ""
+    cause: str = ""  # of a failure
+    outdated: bool = False  # the model has changed since its result was made, and no run of it has succeeded since
+    hidden: Literal["", "unknown", "left out"] = ""  # a misspelt name, or a control that the model does not have
+    host: str = ""
+    job: str | None = None  # SLURM's
+    saved: float = 0  # the share that its checkpoint holds
+    parts: Sequence[Sequence[str]] | None = None  # the variants that were asked for: each one's folder and label
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        stored = upgrade.record(read_json(path) or {})
+        return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+
+
+@dataclass(frozen=True)
 class Record:
-    study: Study
+    store: Store
     label: str
 
-    def read(self) -> dict[str, Any]:
-        return read_json(self.study.file(self.label, ".task.json")) or {}
-
     @property
-    def state(self) -> str:
-        return self.read().get("state", "")
+    def path(self) -> Path:
+        return self.store.file(self.label, _SUFFIX)
 
-    @property
-    def is_outdated(self) -> bool:
-        """Whether the model has changed since its result was made. That holds until a run of it succeeds."""
-        record = self.read()
-        return record.get("outdated", record.get("state") == "outdated")  # the second is from before 0.5
+    def read(self) -> TaskState:
+        return TaskState.read(self.path)
 
-    def update(self, **values: Any) -> None:
-        kept = {"label": self.label, "outdated": self.is_outdated}
-        write_json(self.study.file(self.label, ".task.json"), self.read() | kept | values)
+    def write(self, task: TaskState) -> None:
+        write_json(self.path, asdict(replace(task, label=self.label)))
+
+    def update(self, **changes: Any) -> None:
+        self.write(replace(self.read(), **changes))
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Marks the task as running, and keeps the record's time fresh for other hosts to see."""
+        """Mark the task as running, and keep the record's time fresh for other hosts to see."""
         self.update(state="running", hidden="", cause="", host=socket.gethostname(), job=os.environ.get("SLURM_JOB_ID"))
         stop = threading.Event()
 
         def beat() -> None:
             while not stop.wait(HEARTBEAT_SECONDS):
                 with suppress(OSError):
-                    os.utime(self.study.file(self.label, ".task.json"))
+                    os.utime(self.path)
 
         threading.Thread(target=beat, daemon=True).start()
         try:
@@ -68,24 +84,27 @@ class Record:
         finally:
             stop.set()
 
-    def _alive(self, host: str) -> bool:
-        held = is_locked(self.study.file(self.label, ".lock"))
+    def _is_alive(self, host: str) -> bool:
+        held = is_locked(self.store.file(self.label, ".lock"))
         if held or (held is not None and host == socket.gethostname()):
             return bool(held)
-        return time.time() - self.study.file(self.label, ".task.json").stat().st_mtime < SILENT_SECONDS
+        return time.time() - self.path.stat().st_mtime < SILENT_SECONDS
 
-    def status(self) -> Status:
-        """Of a task that has no whole result."""
-        record = self.read()
-        saved = f"; {record['saved']:.0%} saved" if record.get("saved") else ""
-        match record.get("state"):
+    def status(self, *, has_result: bool = False) -> Status:
+        task = self.read()
+        if task.hidden == "left out":
+            return Status("done", "left out")
+        if has_result and not task.outdated:
+            return Status("done")
+        saved = f"; {task.saved:.0%} saved" if task.saved else ""
+        match task.state:
             case "running":
-                where = record["host"] + (f", job {record['job']}" if record["job"] else "")
-                if self._alive(record["host"]):
+                where = f"{task.host}, job {task.job}" if task.job else task.host
+                if self._is_alive(task.host):
                     return Status("running", f"on {where}{saved}")
                 return Status("failed", f"its process on {where} was killed (memory, time limit or preemption){saved}")
-            case "failed" | "outdated":
-                return Status("failed", record["cause"])
+            case "failed":
+                return Status("failed", task.cause)
             case "stopped":
                 return Status("missing", f"interrupted{saved}")
             case "ended":
@@ -93,7 +112,7 @@ class Record:
         return Status("missing", f"not started{saved}")
 
 
-def recorded_labels(study: Study, *, hidden: bool = False) -> list[str]:
-    """`hidden` adds those that never came to be a row: a misspelt name, or a control that a model does not have."""
-    records = (read_json(path) for path in study.parts.glob("*.task.json"))
-    return sorted(record["label"] for record in records if record and (hidden or not record.get("hidden")))
+def recorded_labels(store: Store, *, hidden: bool = False) -> list[str]:
+    """List the labels that have a record. `hidden` adds those that never came to be a row."""
+    tasks = map(TaskState.read, store.parts.glob(f"*{_SUFFIX}"))
+    return sorted(task.label for task in tasks if task.label and (hidden or not task.hidden))

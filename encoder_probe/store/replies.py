@@ -1,41 +1,112 @@
-"""A model's raw replies, as JSON Lines. The file only grows, and each line stands by itself."""
+"""A VLM's raw replies, as JSON Lines. A file only grows, and each line stands by itself."""
 
 import json
 import os
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from encoder_probe.store.study import Study, slug
+from encoder_probe.errors import ProbeError
+from encoder_probe.store import upgrade
+from encoder_probe.store.files import read_json, write_json
+from encoder_probe.store.study import Store, slug
 
-Line = dict[str, Any]
+WANTED = ".wanted.json"
+_SERVED = ("served_model", "provider", "system_fingerprint")
 
 
-def replies_folder(study: Study) -> Path:
-    return study.out / f"{study.stage}-replies"
+@dataclass(frozen=True)
+class Reply:
+    """A backend fills in what came back, and the Asker the rest. None is unknown."""
+
+    text: str  # as it came, with any reasoning that the model wrote into it
+    truncated: bool = False
+    seconds: float | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None  # reasoning included
+    cost: float | None = None
+    schema_sent: bool = False
+    reasoning: str = ""  # what a server sent apart from the text
+    filtered: bool = False
+    temperature: float | None = None  # as it was sent to a server
+    log_probabilities: dict[str, float] | None = None  # of the options, under generation.mode=options
+    declined: bool = False  # in the field that a server has for that, where no schema holds
+    request: str = ""  # its booking under the spending cap
+    # As the server names them.
+    served_model: str = ""
+    provider: str = ""
+    system_fingerprint: str = ""
+    # What was asked, and of which row.
+    question: str = ""
+    asked_sha256: str = ""  # of the image and the prompt
+    model: str = ""  # the row's label
+    source: str = ""  # the model's name
+    settings: dict[str, Any] = field(default_factory=dict)  # those that shape a reply, by their keys
+    identity: dict[str, str] = field(default_factory=dict)  # a local model's revision and precision
+    account: dict[str, Any] | None = None  # the settings that say who paid
+    closed: str = ""  # why its row can take no further replies, if so
+
+    @property
+    def mode(self) -> str:
+        """Give text, constrained or options; or schema, where a server was sent one and need not have kept to it."""
+        return self.settings.get("generation.mode") or ("schema" if self.schema_sent else "text")
 
 
-def replies_file(study: Study, label: str) -> Path:
-    return replies_folder(study) / f"{slug(label)}.jsonl"
+@dataclass(frozen=True)
+class Failure:
+    """A request that brought no reply."""
+
+    cause: str
+    may_be_billed: bool = False
+    cost: float | None = None
+    request: str = ""
+    question: str = ""
+
+
+Replies = Mapping[str, Reply]  # by question
+_Line = TypeVar("_Line", Reply, Failure)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the latest command asked of a model."""
+
+    selection: dict[str, Any] = field(default_factory=dict)  # the settings that chose the questions
+    ids: list[str] | None = None  # of the questions, where they are fixed
+    trained_on: Sequence[str] = ()  # the groups of questions that it is not scored on
+    earlier: Sequence[dict[str, Any]] = ()  # earlier commands' selections, whose replies the row has too
+
+    @classmethod
+    def read(cls, store: Store, label: str) -> "Wanted":
+        stored = read_json(store.file(label, WANTED))
+        return cls(**stored) if stored else cls(ids=[])
+
+    def save(self, store: Store, label: str) -> None:
+        before = Wanted.read(store, label)
+        selections = [*before.earlier, before.selection] if replies_of(store, label) else []
+        earlier = {json.dumps(each): each for each in selections}
+        earlier.pop(json.dumps(self.selection), None)
+        write_json(store.file(label, WANTED), vars(self) | {"earlier": list(earlier.values())})
+
+
+def replies_file(store: Store, label: str, kind: str = "replies") -> Path:
+    return store.folder(kind) / f"{slug(label)}.jsonl"
 
 
 def failures_file(replies: Path) -> Path:
-    """Requests that brought no reply, with what they cost."""
+    """Give the file of the requests that brought no reply, with what they cost."""
     return replies.with_suffix(".failures")
 
 
 def bookings_file(replies: Path) -> Path:
-    """Each request, from before it was sent. A reply or a failure settles it."""
+    """Give the file that has each request from before it was sent. A reply or a failure settles it."""
     return replies.with_suffix(".requests")
 
 
-def source_of(line: Line) -> str:
-    """The model that was asked. Its row may have another label."""
-    return line.get("source") or line["model"]
-
-
-def read_lines(path: Path) -> list[Line]:
-    """A line torn by a kill is passed over."""
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    """Read the lines as they were written. One that a kill has torn is passed over."""
     lines = []
     for raw in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(ValueError):
@@ -43,25 +114,72 @@ def read_lines(path: Path) -> list[Line]:
     return [line for line in lines if isinstance(line, dict) and isinstance(line.get("question"), str)]
 
 
-def read_replies(path: Path) -> dict[str, Line]:
-    """By question. A question's first reply stands."""
-    lines: dict[str, Line] = {}
-    for line in read_lines(path):
-        lines.setdefault(line["question"], line)
-    return lines
-
-
-def all_replies(study: Study) -> dict[str, dict[str, Line]]:
-    """By model, in the order of their names."""
-    files = filter(None, map(read_replies, replies_folder(study).glob("*.jsonl")))
-    return dict(sorted((next(iter(lines.values()))["model"], lines) for lines in files))
-
-
-def append_reply(path: Path, line: Line) -> None:
-    """Returns once the line is on disk. It is one write in append mode, so threads may share the file."""
+def append_line(path: Path, line: Mapping[str, Any]) -> None:
+    """Return once the line is on disk. It is one write in append mode, so threads may share the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+b") as file:
         is_torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-        file.write(b"\n" * is_torn + json.dumps(line).encode() + b"\n")
+        file.write((b"\n" if is_torn else b"") + json.dumps(line).encode() + b"\n")
         file.flush()
         os.fsync(file.fileno())
+
+
+def _typed(kind: type[_Line], lines: Iterable[dict[str, Any]]) -> list[_Line]:
+    names = {each.name for each in fields(kind)}
+    return [kind(**{key: value for key, value in line.items() if key in names}) for line in lines]
+
+
+def every_reply(path: Path) -> list[Reply]:
+    return _typed(Reply, map(upgrade.reply, read_lines(path)))
+
+
+def read_failures(replies: Path) -> list[Failure]:
+    return _typed(Failure, read_lines(failures_file(replies)))
+
+
+def read_replies(path: Path) -> dict[str, Reply]:
+    """Read them by question. A question's first reply stands."""
+    found: dict[str, Reply] = {}
+    for reply in every_reply(path):
+        found.setdefault(reply.question, reply)
+    return found
+
+
+def replies_of(store: Store, label: str, kind: str = "replies") -> dict[str, Reply]:
+    return read_replies(replies_file(store, label, kind))
+
+
+def first_of(replies: Replies) -> Reply | None:
+    return next(iter(replies.values()), None)
+
+
+def all_replies(store: Store) -> dict[str, dict[str, Reply]]:
+    """Read every row's, in the order of their labels."""
+    files = map(read_replies, store.folder("replies").glob("*.jsonl"))
+    by_label = {first.model: replies for replies in files if (first := first_of(replies))}
+    return dict(sorted(by_label.items()))
+
+
+def first_served(replies: Iterable[Reply]) -> Reply | None:
+    """Find the first reply in which a server names its model, which need not be the one that was asked for."""
+    return next((reply for reply in replies if reply.served_model), None)
+
+
+def served_facts(replies: Sequence[Reply]) -> dict[str, str]:
+    """List all that a server named in a row's replies, for the cube."""
+    named = {key: {getattr(reply, key) for reply in replies} for key in _SERVED}
+    return {key: ", ".join(sorted(filter(None, values))) for key, values in named.items()}
+
+
+def check_served_once(reply: Reply | None, path: Path) -> None:
+    """Refuse a model that another row beside `path` has got from the same server, under another name."""
+    if reply is None or not reply.served_model:
+        return
+    for other in (first_served(every_reply(each)) for each in path.parent.glob("*.jsonl") if each != path):
+        if other is None or other.served_model != reply.served_model or other.source == reply.source:
+            continue
+        if other.settings["api.base_url"] == reply.settings["api.base_url"]:
+            raise ProbeError(
+                f"{reply.model} and {other.model} are one model: the server answers both with "
+                f"{reply.served_model}. It may ignore the name that it is asked for. Keep one of the two."
+            )

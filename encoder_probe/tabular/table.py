@@ -1,24 +1,132 @@
 """The one reader of users' tables. docs/tables.md says what it takes."""
 
+import csv
+import io
+import math
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from bs4 import UnicodeDammit
 from numpy.typing import ArrayLike
 
-from encoder_probe.console import say
-from encoder_probe.errors import ProbeError
-from encoder_probe.tabular.numbers import BLANKS, MARKS, likely_mark, marks_that_fit, parse
-from encoder_probe.tabular.rows import read_rows
+from encoder_probe.console import notice
+from encoder_probe.errors import ProbeError, describe
+
+MARKS = ".,"
+BLANKS = ("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")
+
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_LONGEST_CELL = 2**31 - 1
 
 _STATISTICS = r"means?|averages?|avg|totals?|sum|median|overall|sd|std|(st|std|standard)\W*dev(iation)?"
 _SUMMARY = re.compile(rf"(grand |overall |sub-?)?({_STATISTICS})\W*", re.IGNORECASE)
 _RULE = re.compile(r"[-–:=]+|```.*")  # Markdown's
 _BRACKETED = r"[(\[].*[)\]]"
 _UNIT_CELL = re.compile(rf"[%°]|(?!.[-+\d.,]+.$){_BRACKETED}|.0[-–]\d+.")  # (12.5) is an accountant's number
+
+
+def _pattern(mark: str) -> re.Pattern[str]:
+    thousands = f"[{MARKS.replace(mark, '')} '’]"
+    return re.compile(rf"([-+]?)([1-9]\d{{0,2}}(?:{thousands}\d{{3}})+|\d*)(?:[{mark}](\d*))?([eE][-+]?\d+)? ?(%?)")
+
+
+_NUMBER = {mark: _pattern(mark) for mark in MARKS}
+
+
+def parse(cell: str, mark: str) -> float:
+    """Read numbers, with NaN where a cell is none with this decimal mark. A percentage is divided by 100."""
+    match = _NUMBER[mark].fullmatch(unicodedata.normalize("NFKC", cell).replace("−", "-"))
+    if not match or not (match[2] or match[3]):
+        return math.nan
+    sign, whole, fraction, exponent, percent = match.groups("")
+    value = float(f"{sign}{''.join(filter(str.isdigit, whole))}.{fraction}{exponent}")
+    return value / (100 if percent else 1) if math.isfinite(value) else math.nan
+
+
+def marks_that_fit(cell: str) -> set[str]:
+    return {mark for mark in MARKS if not math.isnan(parse(cell, mark))}
+
+
+def likely_mark(cells: Collection[str], delimiter: str) -> str | None:
+    """Guess the mark of a column that either would read, such as 2,328. Give None where it is ambiguous."""
+    used = [mark for mark in MARKS if any(mark in cell for cell in cells)]
+    if used == ["."] and delimiter != ";":
+        return "."
+    # Whole numbers in thousands would seldom all lie between 1,000 and 999,999.
+    return used[0] if len(used) == 1 and delimiter != "," and all(used[0] in cell for cell in cells) else None
+
+
+class Row(NamedTuple):
+    line: int  # its first
+    cells: list[str] | None  # None where its quotes do not match
+    numeric: frozenset[int] = frozenset()  # the places of a workbook's cells that hold numbers, and not text
+
+
+def read_text(path: Path) -> str:
+    try:
+        return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    except OSError as error:
+        raise ProbeError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _split(text: str, delimiter: str) -> Iterator[Row]:
+    unpadded = re.sub(rf'" +(?=[{delimiter}\r\n]|$)', '"', text)
+    reader = csv.reader(io.StringIO(unpadded, newline=None), delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        line = reader.line_num + 1
+        try:
+            yield Row(line, [cell.strip() for cell in next(reader)])
+        except csv.Error:
+            yield Row(line, None)
+        except StopIteration:
+            return
+
+
+def _at_header(rows: Iterable[Row], is_header: Callable[[list[str]], bool]) -> tuple[list[Row], list[Row]] | None:
+    """Split the rows that are not empty into those above the header and the rest."""
+    kept = [row for row in rows if row.cells is None or any(row.cells)]
+    place = next((place for place, row in enumerate(kept) if row.cells and is_header(row.cells)), None)
+    return None if place is None else (kept[:place], kept[place:])
+
+
+def _sheet_row(line: int, cells: list[object]) -> Row:
+    numeric = frozenset(place for place, cell in enumerate(cells) if isinstance(cell, int | float))
+    return Row(line, [str(cell).strip() for cell in cells], numeric)
+
+
+def _sheets(path: Path) -> dict[str, list[Row]]:
+    try:
+        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine")
+    except Exception as error:  # each format has errors of its own
+        raise ProbeError(f"{path} cannot be read as a workbook ({describe(error)}).") from error
+    return {
+        name: [_sheet_row(line, cells) for line, cells in enumerate(sheet.values.tolist(), 1)]
+        for name, sheet in sheets.items()
+    }
+
+
+def read_rows(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[str, list[Row], list[Row]]:
+    """Return the delimiter (empty for a workbook), the rows above the header, and the rows from the header on."""
+    if path.suffix.lower() in _WORKBOOKS:
+        found = {name: parts for name, rows in _sheets(path).items() if (parts := _at_header(rows, is_header))}
+        if len(found) > 1:
+            raise ProbeError(f"{path} has such a table in several sheets: {', '.join(found)}. Keep one.")
+        return "", *next(iter(found.values()), ([], []))
+    text = read_text(path)
+    callers_limit = csv.field_size_limit(_LONGEST_CELL)
+    try:
+        for delimiter in ",;\t|":
+            if parts := _at_header(_split(text, delimiter), is_header):
+                return delimiter, *parts
+    finally:
+        csv.field_size_limit(callers_limit)
+    return "", [], []
 
 
 def _key(heading: str) -> str:
@@ -70,7 +178,7 @@ class Table:
                 left_out[line] = filled[0]
             kept[line] = (cells + [""] * len(self.header))[: len(self.header)]
         for line, start in left_out.items() if len(left_out) < len(kept) else ():  # or else they are the data
-            say(f"{path}, line {line}: left out {start[:40]!r}, as a summary or a note.", error=True)
+            notice(f"{path}, line {line}: left out {start[:40]!r}, as a summary or a note.")
             del kept[line]
         if not kept:
             raise ProbeError(f"{path} has a header but no rows.")
@@ -80,10 +188,10 @@ class Table:
         return len(self._cells)
 
     def error(self, line: object, why: str) -> ProbeError:
-        return ProbeError(f"{self.path}, line {line}: {why}" + "." * (not why.endswith("?")))
+        return ProbeError(f"{self.path}, line {line}: {why}" + ("" if why.endswith("?") else "."))
 
     def refuse(self, wrong: ArrayLike, why: str) -> None:
-        """The first row that is true anywhere in `wrong`, whose first axis runs over the rows."""
+        """Refuse the first row that is true anywhere in `wrong`, whose first axis runs over the rows."""
         if (rows := np.reshape(np.asarray(wrong), (len(self._cells), -1)).any(axis=1)).any():
             raise self.error(self._cells.index[rows.argmax()], why)
 
@@ -91,7 +199,7 @@ class Table:
         return _has(self.header, names)
 
     def _place(self, name: str, beside: int | None = None) -> int:
-        """Of two columns with one heading, as with CIELAB's b and RGB's, the nearer to `beside`."""
+        """Choose the nearer to `beside` of two columns with one heading, as with CIELAB's b and RGB's."""
         places = [place for place, heading in enumerate(self.header) if _key(heading) == _key(name)]
         away = {place: 0 if beside is None else abs(place - beside) for place in places}
         nearest = [place for place in places if away[place] == min(away.values())]
@@ -122,13 +230,13 @@ class Table:
 
     @cached_property
     def _mark_elsewhere(self) -> str | None:
-        """The decimal mark that the table shows where it is plain, if that is always the same."""
+        """Find the decimal mark that the table shows where it is plain, if that is always the same."""
         shown = {min(marks) for cell in set(self._cells.values.flat) if len(marks := marks_that_fit(cell)) == 1}
         return shown.pop() if len(shown) == 1 else None
 
     @cached_property
     def _hidden_rows(self) -> "pd.Series[bool]":
-        """Two stray quotes make one cell of all the lines between them."""
+        """Look for rows that two stray quotes have made into one cell."""
 
         def hides_rows(cell: str) -> bool:
             later = (line for line in cell.split("\n")[1:] if re.search(r"\d", line))
@@ -158,19 +266,19 @@ class Table:
         return read[mark or "."].reindex(self._cells.index)
 
     def numbers(self, *names: str) -> pd.DataFrame:
-        """Columns that belong together, such as a colour's three."""
+        """Read columns that belong together, such as a colour's three."""
         places = zip(names, self._places(names), strict=True)
         return pd.DataFrame({name: self._column(place, blanks=False) for name, place in places})
 
     def other_numbers(self, *besides: str) -> pd.DataFrame:
-        """Every other headed column, with NaN for blanks. One that is mostly text is left out."""
+        """Read every other headed column, with NaN for blanks. One that is mostly text is left out."""
         columns: dict[str, pd.Series] = {}
         for place, name in enumerate(self.header):
             if not _key(name) or _has(besides, [name]) or name.startswith("Unnamed: "):  # pandas' index
                 continue
             filled = [cell for cell in self._cells[place] if cell.lower() not in BLANKS]
             if 2 * sum(bool(marks_that_fit(cell)) for cell in filled) < len(filled):
-                say(f"{self.path}: left out the column {name}, which holds text.", error=True)
+                notice(f"{self.path}: left out the column {name}, which holds text.")
             elif name.casefold() in map(str.casefold, columns):
                 raise ProbeError(f"{self.path} has two columns called {name}.")
             else:

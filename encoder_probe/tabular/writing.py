@@ -17,5 +17,5 @@ def _as_cell(value: object) -> object:
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    """Text that would run as a formula gets a leading apostrophe, and a very long one loses its middle."""
+    """Write CSV. Text that would run as a formula gets a leading apostrophe, and a very long one loses its middle."""
     return table.map(_as_cell).rename(columns=_as_cell).to_csv(index=False, lineterminator="\n")

@@ -24,7 +24,7 @@ class Recipe(Settings):
         return min(self.epochs * math.ceil(examples / self.batch_size), self.max_steps or 10**12)
 
     def divide(self, questions: Sequence[Question]) -> tuple[list[Question], list[Question]]:
-        """Training and held-out questions: 70/30 within each category, and without the controls.
+        """Give training and held-out questions: 70/30 within each category, and without the controls.
 
         Split by answer, no held-out answer is ever trained on, so a memorised one cannot score.
         """

@@ -2,24 +2,117 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import peft
 import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.models.hf_folders import TRAINING_NOTES
 from encoder_probe.models.vlm.hf_files import is_folder
 from encoder_probe.models.vlm.hf_model import ChatModel
-from encoder_probe.stage.monitor import Monitor
+from encoder_probe.models.weights.hf_folders import TRAINING_NOTES
+from encoder_probe.monitor import Monitor
+from encoder_probe.stimuli.plates.questions import right_reply
 from encoder_probe.stimuli.question import Question
-from encoder_probe.store.atomic import replacing, replacing_folder, write_json
-from encoder_probe.training.loss import AnswerLoss
+from encoder_probe.store.files import replacing, replacing_folder, write_json
 from encoder_probe.training.recipe import Recipe
 
+_CACHE_BYTES = 4 << 30
+_IGNORED = -100
+
 _WARM_UP_SHARE = 0.05
+
+
+class AnswerLoss:
+    """The vision tower is frozen, so its features are computed once a plate and spliced into the text.
+
+    Where a model's own forward pass does more than that (Qwen-VL's positions, Gemma 3's attention), splicing would
+    train something else. It is checked on one example, and such a model gets its own pass, one example at a time.
+    """
+
+    def __init__(self, chat: ChatModel, sample: Question) -> None:
+        self._chat = chat
+        self._model = chat.model
+        self._features: dict[object, Tensor] = {}
+        self._prompts: dict[str, Tensor] = {}  # plates are all one size, so the tokens depend on the words alone
+        own = self._hidden_state(self._plain, sample)
+        try:
+            self.splices = torch.equal(self._hidden_state(self._spliced, sample), own)
+        except (AttributeError, TypeError, RuntimeError):
+            self.splices = False
+
+    def _hidden_state(self, loss: Callable[[Sequence[Question]], Tensor], sample: Question) -> Tensor:
+        """Give the language model's last. The same inputs give the same bits, so no tolerance can hide a difference."""
+        states: list[Tensor] = []
+        with torch.no_grad(), self._model.get_decoder().register_forward_hook(lambda *call: states.append(call[2][0])):
+            loss([sample])
+        return states[-1] if states else torch.tensor(torch.nan)
+
+    def __call__(self, questions: Sequence[Question]) -> Tensor:
+        """Give the mean loss over the batch's answer tokens."""
+        return self._spliced(questions) if self.splices else self._plain(questions)
+
+    def answer_tokens(self, question: Question) -> Tensor:
+        """Give what the answer adds to the prompt's tokens, and the token that ends the turn."""
+        chat = self._chat
+        added = chat.reply_tokens(chat.prompt(question), right_reply(question.entry))
+        return torch.tensor([*added, chat.tokenizer.eos_token_id], device=chat.device)
+
+    def _plain(self, questions: Sequence[Question]) -> Tensor:
+        losses = []
+        for question in questions:
+            inputs = dict(self._chat.inputs([question]))
+            answer = self.answer_tokens(question)
+            shape = inputs["input_ids"].shape
+            fed = answer[None, :-1]
+            for key, value in inputs.items():
+                if value.shape == shape:  # one value a token
+                    more = {"input_ids": fed, "attention_mask": torch.ones_like(fed)}.get(key, torch.zeros_like(fed))
+                    inputs[key] = torch.cat([value, more.to(value.dtype)], dim=1)
+            logits = self._model(**inputs, use_cache=False).logits[0, -len(answer) :]
+            losses.append(cross_entropy(logits.float(), answer, reduction="none"))
+        return torch.cat(losses).mean()
+
+    def _prompt_and_features(self, question: Question) -> tuple[Tensor, Tensor]:
+        features = self._features.get(question.image)
+        if features is None or question.prompt not in self._prompts:
+            inputs = self._chat.inputs([question])
+            self._prompts[question.prompt] = inputs["input_ids"][0]
+        if features is None:
+            shape = inputs["input_ids"].shape
+            with torch.no_grad():
+                output: Any = self._model.get_image_features(**{k: v for k, v in inputs.items() if v.shape != shape})
+            features = torch.cat(
+                [part.reshape(-1, part.shape[-1]) for part in getattr(output, "pooler_output", output)]
+            )
+            if (len(self._features) + 1) * features.nbytes <= _CACHE_BYTES:
+                self._features[question.image] = features.cpu()
+        return self._prompts[question.prompt], features.to(self._chat.device)
+
+    def _spliced(self, questions: Sequence[Question]) -> Tensor:
+        prompts, features = zip(*map(self._prompt_and_features, questions), strict=True)
+        answers = [self.answer_tokens(question) for question in questions]
+
+        def padded(rows: list[Tensor], value: int) -> Tensor:
+            return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=value)
+
+        # Padding on the right is out of a causal model's sight, and needs no mask.
+        tokens = padded(
+            [torch.cat([p, a[:-1]]) for p, a in zip(prompts, answers, strict=True)], self._chat.tokenizer.pad_token_id
+        )
+        targets = padded(
+            [torch.cat([torch.full_like(p[1:], _IGNORED), a]) for p, a in zip(prompts, answers, strict=True)], _IGNORED
+        )
+        embeddings = self._model.get_input_embeddings()(tokens)
+        is_image = (tokens == self._model.config.image_token_id)[..., None]
+        embeddings = embeddings.masked_scatter(is_image, torch.cat(features).to(embeddings.dtype))
+        scored = targets.shape[1] - min(map(len, prompts)) + 1
+        logits = self._model(inputs_embeds=embeddings, use_cache=False, logits_to_keep=scored).logits
+        return cross_entropy(logits.float().flatten(0, 1), targets[:, -scored:].flatten(), ignore_index=_IGNORED)
 
 
 def recompute_activations(decoder: Any) -> None:
@@ -33,7 +126,9 @@ class Trainer:
     """Adapts every linear layer of the language model, and nothing else."""
 
     def __init__(self, chat: ChatModel, examples: Sequence[Question], recipe: Recipe) -> None:
-        self._chat, self._examples, self._recipe = chat, examples, recipe
+        self._chat = chat
+        self._examples = examples
+        self._recipe = recipe
         self._loss = AnswerLoss(chat, examples[0])
         decoder = chat.model.get_decoder()
         linear = {module for module in decoder.modules() if isinstance(module, torch.nn.Linear)}
@@ -57,7 +152,7 @@ class Trainer:
         return shuffled[place * size : (place + 1) * size]
 
     def step(self) -> None:
-        """Linear warm-up, then linear decay."""
+        """Take one step, at a rate with linear warm-up and then linear decay."""
         step = len(self.losses)
         share = min((step + 1) / math.ceil(_WARM_UP_SHARE * self.steps), 1 - step / self.steps)
         self._optimizer.param_groups[0]["lr"] = self._recipe.learning_rate * share
@@ -98,18 +193,24 @@ class Trainer:
         return True
 
     def train(self, checkpoint: Path, monitor: Monitor) -> None:
-        """A checkpoint is taken only between steps, since a step cut short leaves the weights half-updated."""
+        """Train to the end.
+
+        A checkpoint is taken only between steps, since a step cut short leaves the weights half-updated.
+        """
         if self.resume(checkpoint):
             monitor.note(f"resuming at step {len(self.losses) + 1} of {self.steps}")
         while len(self.losses) < self.steps:
             self.step()
             monitor.progress(len(self.losses) / self.steps)
-            if monitor.checkpoint_due():
+            if monitor.timer.is_due:
                 self.save_checkpoint(checkpoint)
                 monitor.saved(len(self.losses) / self.steps)
 
     def save_adapter(self, folder: Path, base: str, notes: dict[str, object]) -> None:
-        """`base` is the name that finds the base model again: a hub id, or a folder. `notes` are saved with it."""
+        """Save the adapter.
+
+        `base` is the name that finds the base model again: a hub id, or a folder. `notes` are saved with it.
+        """
         self.model.peft_config["default"].base_model_name_or_path = (
             str(Path(base).expanduser().resolve()) if is_folder(base) else base
         )

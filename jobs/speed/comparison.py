@@ -9,18 +9,18 @@ from numpy.typing import NDArray
 from encoder_probe.stimuli.protocol import Protocol
 from jobs.markdown import print_rows
 from jobs.speed.targets import CELL_TOLERANCE, MEAN_TOLERANCE, Target
-from jobs.speed.timings import DidNotRun, Timer, Timing
+from jobs.speed.timings import Timer, Timing
 
 Contender = tuple[str, str]  # kind, precision
 BASELINE, EXACT, ADAPTIVE = ("plain loop", "fp32"), ("exact", "fp32"), ("adaptive", "fp32")
 BARE = ("bare forward", "bare forward, our way")
-ON_CPU = [BASELINE, ("thingsvision", "fp32"), *((kind, "fp32") for kind in BARE), EXACT, ADAPTIVE]
+ON_CPU = [BASELINE, *((kind, "fp32") for kind in BARE), EXACT, ADAPTIVE]
 ON_GPU = [*ON_CPU, ("plain loop", "fp16"), (BARE[0], "fp16"), (BARE[1], "fp16_plain"), ("exact", "fp16")]
 TRANSFORMERS = ("hf:facebook/dinov2-small", "hf:google/vit-base-patch16-224", "hf:google/siglip-base-patch16-224")
 
 
 def iou_error(timing: Timing, exact: Timing) -> NDArray[np.float64]:
-    """In the cells that both ran."""
+    """Compare the cells that both ran."""
     assert timing.iou is not None and exact.iou is not None
     _, own, true = np.intersect1d(timing.cells, exact.cells, return_indices=True)
     return np.abs(timing.iou[own] - exact.iou[true])
@@ -69,25 +69,17 @@ def _targets(by_encoder: Mapping[str, Mapping[Contender, Timing]]) -> list[Targe
 def run(
     timer: Timer, specs: Mapping[str, str], protocol: Protocol, slow_cells: int, exact_cells: Mapping[str, int]
 ) -> list[Target]:
-    """`specs` maps each encoder's name to what is loaded for it."""
+    """Time every contender. `specs` maps each encoder's name to what is loaded for it."""
     by_encoder: dict[str, dict[Contender, Timing]] = {}
-    rows, notes = [], []
+    rows = []
     on_gpu = timer.device == "cuda"
     for name, spec in specs.items():
         timings = by_encoder[name] = {}
         cells = {"exact": exact_cells[name], "adaptive": protocol.cells} | dict.fromkeys(BARE, 1)
         for kind, precision in ON_GPU if on_gpu else ON_CPU:
-            try:
-                timings[kind, precision] = timer.run(spec, kind, precision, protocol, cells.get(kind, slow_cells))
-            except DidNotRun as error:
-                if kind != "thingsvision":
-                    raise DidNotRun(f"{name}, {kind}: {error}") from error
-                notes.append(f"thingsvision did not run: {error}.")
+            timings[kind, precision] = timer.run(spec, kind, precision, protocol, cells.get(kind, slow_cells))
         for kind, precision in timings:
             contender = f"{kind}, {precision}" if on_gpu else kind
             rows.append({"encoder": name, "contender": contender} | _row(timings, (kind, precision)))
-        if peer := timings.get(("thingsvision", "fp32")):
-            notes.append(f"thingsvision ran on torch {peer.torch}.")
     print_rows(rows)
-    print(*dict.fromkeys(notes), sep="\n", end="\n\n")
     return _targets(by_encoder)

@@ -1,7 +1,6 @@
 """Runs one contender in this process: `python -m jobs.speed.contenders REQUEST.json`.
 
-A process of its own gives each its own peak memory, and lets the peer run in another environment. So
-encoder_probe and thingsvision are imported only by those that use them.
+A process of its own gives each its own peak memory. So encoder_probe is imported only by those that use it.
 """
 
 import json
@@ -9,6 +8,7 @@ import resource
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,17 +54,12 @@ def plain_in_scene(request: Request) -> Run:
     return _cell_by_cell(lambda srgb: plain_loop.distances_in_scene(model, srgb, gain, background))
 
 
-def thingsvision(request: Request) -> Run:
-    from jobs.speed.peer import extractor_for
-
-    return _cell_by_cell(extractor_for(_warm_model(request)))
-
-
 def _repeat(request: Request, forward: Callable[[], Any], batch_size: int, per_cell: int) -> dict[str, Any]:
-    """Repeats one ready batch, and gives its rate as the time that a cell's passes would take."""
+    """Repeat one ready batch, and give its rate as the time that a cell's passes would take."""
     forward()
     _wait(request)
-    start, passes = time.perf_counter(), 0
+    start = time.perf_counter()
+    passes = 0
     while not passes or time.perf_counter() - start < request["bare_seconds"]:
         forward()
         passes += batch_size
@@ -73,7 +68,7 @@ def _repeat(request: Request, forward: Callable[[], Any], batch_size: int, per_c
 
 
 def bare(request: Request) -> Run:
-    """The library's model as it comes, at the better of two batch sizes."""
+    """Time the library's model as it comes, at the better of two batch sizes."""
     model = _warm_model(request)
 
     def at(size: int, cell: NDArray[np.float32]) -> dict[str, Any]:
@@ -85,7 +80,7 @@ def bare(request: Request) -> Run:
 
 
 def _our_encoder(request: Request) -> tuple[Any, Any]:
-    from encoder_probe.experiments.thresholds.config import ThresholdSettings
+    from encoder_probe.experiments.thresholds import ThresholdSettings
     from encoder_probe.models.encoders import loading, registry
 
     settings = ThresholdSettings(device=request["device"], precision=request["precision"])
@@ -95,7 +90,7 @@ def _our_encoder(request: Request) -> tuple[Any, Any]:
 
 
 def bare_flat(request: Request) -> Run:
-    """The forward pass as our solvers make it; in half precision, without centring."""
+    """Time the forward pass as our solvers make it; in half precision, without centring."""
     from encoder_probe.models.devices import computing_in
     from encoder_probe.models.encoders.embedder import Embedder
 
@@ -110,7 +105,7 @@ def bare_flat(request: Request) -> Run:
 
 
 def _clock_drawing(request: Request) -> list[float]:
-    """From now on the list gets the seconds of each batch that a scene draws. Waiting for them slows a GPU a little."""
+    """Give a list that gets the seconds of each batch that a scene draws. Waiting for them slows a GPU a little."""
     from encoder_probe.models.devices import timed
     from encoder_probe.stimuli.scenes import Scene
 
@@ -128,13 +123,14 @@ def _clock_drawing(request: Request) -> list[float]:
 
 def ours(request: Request) -> Run:
     """Timed with all that the product does after loading: the stimuli, the weights' digest, the checks."""
-    from encoder_probe.experiments.thresholds.measure import ThresholdMeasurement
+    from encoder_probe.experiments.thresholds.measure import measure
     from encoder_probe.model_spec import ModelSpec
+    from encoder_probe.stages.measuring import Identified
     from encoder_probe.stimuli.cells import build_stimuli
     from encoder_probe.stimuli.protocol import Protocol
 
     encoder, settings = _our_encoder(request)
-    settings = settings.model_copy(update={"solver": request["kind"]})
+    settings = settings.model_copy(update={"solver": request["kind"], "protocol": Protocol.parse(request["protocol"])})
     batches: list[int] = []
     readout = encoder.readout_fn
 
@@ -146,16 +142,16 @@ def ours(request: Request) -> Run:
     drawing = _clock_drawing(request) if request["protocol"]["scene"] != "flat" else []
 
     def run(_: NDArray[np.float32]) -> dict[str, Any]:
-        stimuli = build_stimuli(Protocol.parse(request["protocol"])).take(request["cells"])
-        measurement = ThresholdMeasurement(ModelSpec.parse(request["spec"]), encoder, settings, stimuli)
-        for _share in measurement.measure():
+        stimuli = build_stimuli(settings.protocol).take(request["cells"])
+        measurement = Identified(ModelSpec.parse(request["spec"]), encoder, settings).measurement(settings)
+        for _share in measurement.steps(partial(measure, stimuli=stimuli)):
             pass
-        result = measurement.result()
-        verdict = result.provenance["precision_guard"]
+        result = measurement.result
+        verdict = result.provenance.precision_guard
         return {
             "distance": result.arrays["distance"],
             "passes": sum(batches),
-            "guard": verdict and f"{result.provenance['precision']}: {verdict}",
+            "guard": verdict and f"{result.provenance.precision}: {verdict}",
             "draw_seconds": sum(drawing),
         }
 
@@ -165,7 +161,6 @@ def ours(request: Request) -> Run:
 KINDS: dict[str, Callable[[Request], Run]] = {
     "plain loop": plain,
     "plain loop in a scene": plain_in_scene,
-    "thingsvision": thingsvision,
     "bare forward": bare,
     "bare forward, our way": bare_flat,
     "exact": ours,
@@ -194,7 +189,6 @@ def main(path: Path) -> None:
         "load_seconds": loaded - start,
         "peak_bytes": _peak_bytes(),
         "gpu_bytes": torch.cuda.max_memory_allocated() if request["device"] == "cuda" else 0,
-        "torch": str(torch.__version__),
     }
     np.savez(path.with_suffix(".npz"), **figures | outcome)
 

@@ -21,7 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from encoder_probe.models.devices import computing_in
-from encoder_probe.models.encoders import timm_backend
+from encoder_probe.models.encoders.backends import timm_backend
 from encoder_probe.models.encoders.centring import Centring
 from encoder_probe.models.encoders.flat import FlatMap
 from jobs.markdown import print_rows
@@ -71,7 +71,8 @@ def counts(name: str, *, flat_maps: bool) -> list[dict[str, str]]:
     encoder = timm_backend.adapt(timm.create_model(name).eval().requires_grad_(False))
     encoder.model.to(memory_format=torch.channels_last)
     with FakeTensorMode(allow_non_fake_inputs=True) as mode, computing_in("fp32", _CPU):
-        encoder.flat_maps, colors = flat_maps, torch.rand(BATCH, 3)
+        encoder.flat_maps = flat_maps
+        colors = torch.rand(BATCH, 3)
         centred = Centring(encoder.embed_colors, colors[:2], torch.float16)
         rows = []
         for precision, forward in (("fp32", encoder.embed_colors), ("centred fp16", centred.__call__)):

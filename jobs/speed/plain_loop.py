@@ -1,4 +1,4 @@
-"""The loop that a researcher would write. It uses nothing of encoder_probe, so the peer's environment can import it."""
+"""The loop that a researcher would write. It uses nothing of encoder_probe."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -67,7 +67,7 @@ def load(request: dict[str, Any]) -> Model:
 
 
 def patch(srgb: NDArray[np.float32]) -> Image.Image:
-    """PIL holds colour in 8 bits."""
+    """Make a patch. PIL holds colour in 8 bits."""
     return Image.new("RGB", (224, 224), tuple(int(level) for level in np.round(srgb * 255)))
 
 
@@ -84,12 +84,12 @@ def from_the_first(embeddings: Tensor) -> NDArray[np.float32]:
 
 
 def distances(model: Model, srgb: NDArray[np.float32]) -> NDArray[np.float32]:
-    """From the first of N×3 sRGB colours to each of the others."""
+    """Measure from the first of N×3 sRGB colours to each of the others."""
     return from_the_first(torch.cat([model(batch).clone() for batch in batches(model, srgb)]))
 
 
 def distances_in_scene(model: Model, srgb: NDArray[np.float32], gain: Tensor, ground: Tensor) -> NDArray[np.float32]:
-    """Each image is drawn by itself, in float, so these are the exact distances too."""
+    """Draw each image by itself, in float, so that these are the exact distances too."""
     images = (model.normalise((ground + gain * color[:, None, None]).clamp(0, 1)) for color in torch.tensor(srgb))
     embeddings = []
     while batch := list(islice(images, BATCH_SIZE)):

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.thresholds.guard import TOLERANCE, Guard, cell_error
@@ -34,13 +33,8 @@ class Accuracy:
 
 def _chords(embedder: Embedder, stimuli: Stimuli, precision: str) -> tuple[list[Floats], HalfKernels]:
     """Give each cell's chords, and the kernels that the last cell ran. A CPU emulates the half ones."""
-
-    def from_the_first(embeddings: Tensor) -> Tensor:
-        points = embedder.points(embeddings)
-        return (points[1:] - points[:1]).norm(dim=1, keepdim=True)
-
-    embedder.precision = "fp32" if precision in CENTRED else precision
-    guard, found = Guard(embedder, stimuli, precision, from_the_first), []
+    guard = Guard(embedder.changed(precision="fp32" if precision in CENTRED else precision), stimuli, precision)
+    found = []
     for cell in range(len(stimuli.srgb)):
         with HalfKernels(emulate=not embedder.on_gpu) as kernels:
             found.append((guard.in_half if precision in CENTRED else guard.uncentred)(*stimuli.for_scene(cell)))
@@ -61,7 +55,8 @@ def accuracy(embedder: Embedder, stimuli: Stimuli, precisions: Sequence[str]) ->
 def errors(device: torch.device, specs: Mapping[str, str], protocol: Protocol) -> list[Target]:
     few = build_stimuli(protocol.model_copy(update={"samples": _ERROR_SAMPLES}))
     few = few.take(spread_cells(protocol.cells, _ERROR_CELLS))
-    rows, worst = [], 0.0
+    rows = []
+    worst = 0.0
     for name, spec in specs.items():
         print(f"{spec}: errors of half precision", file=sys.stderr, flush=True)
         encoder = loading.load(registry.parse(spec), EncoderOptions())

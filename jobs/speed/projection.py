@@ -21,9 +21,10 @@ from jobs.speed.targets import Target
 
 def _seconds_per_cell(embedder: Embedder, stimuli: Stimuli) -> dict[str, float]:
     """Time a whole cell on a GPU, and scale up one batch on a CPU. fp16 includes its check."""
-    guard = Guard(embedder, stimuli, "fp16", lambda embeddings: embeddings[1:, :1])
+    guard = Guard(embedder, stimuli, "fp16")
     reference, samples = stimuli.for_scene(0)
-    some, per_pass = samples if embedder.on_gpu else samples[: embedder.batch_size], {}
+    some = samples if embedder.on_gpu else samples[: embedder.batch_size]
+    per_pass = {}
     for precision, measure in (("fp32", guard.uncentred), ("fp16", guard.in_half)):
         measure(reference, some)  # warms up, and settles the batch size
         per_pass[precision] = timed(partial(measure, reference, some), embedder.device)[1] / len(some)
@@ -35,7 +36,8 @@ def run(device: torch.device, specs: list[str] | None = None) -> list[Target]:
     """Give a total for each precision, since random weights cannot show which the guard would allow."""
     stimuli = build_stimuli(Protocol())
     minutes: dict[str, float] = defaultdict(float)
-    rows, failed = [], 0
+    rows = []
+    failed = 0
     for spec in specs or registry.roster():
         print(f"{spec}: one cell", file=sys.stderr, flush=True)
         try:

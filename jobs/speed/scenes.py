@@ -15,7 +15,8 @@ UNTUNED = Protocol(lightness=58, seed=11, hues=(35, 155, 275), chromas=(10, 40))
 def run(timer: Timer, specs: Mapping[str, str], protocol: Protocol, slow_cells: int) -> list[Target]:
     rows, targets = [], []
     for scene in ("disc", "texture"):
-        shown, figures = protocol.model_copy(update={"scene": scene}), []
+        shown = protocol.model_copy(update={"scene": scene})
+        figures = []
         for name, spec in specs.items():
             plain = timer.run(spec, "plain loop in a scene", "fp32", shown, slow_cells)
             ours = timer.run(spec, "adaptive", "fp32", shown, shown.cells)

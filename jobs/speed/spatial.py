@@ -6,12 +6,12 @@ from time import perf_counter
 
 import torch
 
-from encoder_probe.experiments.spatial.config import SpatialSettings
-from encoder_probe.experiments.spatial.measure import SpatialMeasurement
+from encoder_probe.experiments.spatial import SpatialSettings
+from encoder_probe.experiments.spatial.measure import measure
 from encoder_probe.models.devices import computing_in, timed
 from encoder_probe.models.encoders import loading
-from encoder_probe.stimuli.spatial.conditions import conditions
-from encoder_probe.stimuli.spatial.display import example
+from encoder_probe.stages.measuring import Identified
+from encoder_probe.stimuli.spatial.conditions import conditions, example
 from jobs.markdown import print_rows
 from jobs.speed.targets import Target
 
@@ -19,10 +19,15 @@ _STEPS_BETWEEN_SAMPLES = 8
 
 
 def _rates(spec: str, device: torch.device) -> tuple[int, float, float, float]:
-    """The stage's images, and the images a second of all three. The others run between its steps, against drift."""
+    """Give the stage's images, and the images a second of all three.
+
+    The others run between its steps, against drift.
+    """
     settings = SpatialSettings.parse({"encoder": spec, "device": device.type, "precision": "fp32"})
-    encoder, shown = loading.load(model := settings.named()[0], settings), cycle(conditions(settings.spatial.tests))
-    start, measurement = perf_counter(), SpatialMeasurement(model, encoder, settings)
+    encoder = loading.load(model := settings.named()[0], settings)
+    shown = cycle(conditions(settings.spatial.tests))
+    start = perf_counter()
+    measurement = Identified(model, encoder, settings).measurement(settings)
     ready = encoder.normalise(torch.rand(measurement.embedder.batch_size, 3, *encoder.size, device=device))
 
     def single() -> None:
@@ -31,7 +36,7 @@ def _rates(spec: str, device: torch.device) -> tuple[int, float, float, float]:
             encoder(image.permute(2, 0, 1)[None].to(device)).cpu()
 
     others: dict[Callable[[], object], list[float]] = {lambda: encoder.readout_fn(encoder.model, ready): [], single: []}
-    for step, _ in enumerate(measurement.measure()):
+    for step, _ in enumerate(measurement.steps(measure)):
         for work, seconds in others.items() if step % _STEPS_BETWEEN_SAMPLES == 0 else ():
             with computing_in("fp32", device):
                 seconds.append(timed(work, device)[1])

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.experiments.thresholds.scoring import iou
+from encoder_probe.experiments.thresholds.field import iou
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 
@@ -37,7 +37,6 @@ class Timing:
     gpu_bytes: int
     iou: NDArray[np.float64] | None  # for each of `cells`
     guard: str
-    torch: str
     draw_seconds: float = 0  # of `seconds`, in drawing a scene
 
     @property
@@ -46,14 +45,14 @@ class Timing:
 
 
 def spread_cells(total: int, count: int) -> list[int]:
-    """`count` cells that spread over chroma and hue. A smaller count's cells are among a larger one's."""
+    """Choose `count` cells that spread over chroma and hue. A smaller count's cells are among a larger one's."""
     stride = next(step for step in range(round(0.618 * total), 2 * total + 1) if math.gcd(step, total) == 1)
     return sorted((total // 2 + place * stride) % total for place in range(min(count, total)))
 
 
 def weights_of(spec: str) -> dict[str, str]:
-    """Where the product finds the weights, so that every contender loads that very file."""
-    from encoder_probe.models.encoders import hf_backend, timm_backend
+    """Find where the product finds the weights, so that every contender loads that very file."""
+    from encoder_probe.models.encoders.backends import hf_backend, timm_backend
 
     backend, _, name = spec.partition(":")
     snapshot = timm_backend.locate(name) if backend == "timm" else hf_backend.locate(name)[0]
@@ -72,7 +71,6 @@ class Timer:
     device: str
     threads: int
     resume: bool = False
-    peer_python: str | None = None
     bare_seconds: float = 10
 
     def run(self, spec: str, kind: str, precision: str, protocol: Protocol, count: int) -> Timing:
@@ -87,17 +85,15 @@ class Timer:
             self.out.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
             np.save(path.with_suffix(".npy"), np.concatenate([stimuli.reference_srgb[:, None], stimuli.srgb], axis=1))
-            self._start(path, self.peer_python if kind == "thingsvision" else sys.executable)
+            self._start(path)
         with np.load(path.with_suffix(".npz")) as saved:
             figures = {"guard": ""} | {name: saved[name].item() for name in saved if name != "distance"}
             scores = iou(saved["distance"], stimuli.inside) if "distance" in saved else None
         return Timing(cells=cells, iou=scores, **figures)  # type: ignore[arg-type]
 
-    def _start(self, request: Path, python: str | None) -> None:
-        if python is None:
-            raise DidNotRun("no --peer-python was given")
+    def _start(self, request: Path) -> None:
         threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.threads))
-        command = [python, "-m", "jobs.speed.contenders", str(request)]
+        command = [sys.executable, "-m", "jobs.speed.contenders", str(request)]
         environment = os.environ | threads | {"PYTHONPATH": str(_ROOT)}
         ended = subprocess.run(command, env=environment, capture_output=True, text=True)
         if ended.returncode:

@@ -13,7 +13,8 @@ from jobs.speed.timings import DidNotRun, Timer
 
 
 def _seconds(timer: Timer, *settings: str) -> float:
-    start, environment = time.perf_counter(), os.environ | {"OMP_NUM_THREADS": str(timer.threads)}
+    start = time.perf_counter()
+    environment = os.environ | {"OMP_NUM_THREADS": str(timer.threads)}
     ended = subprocess.run([sys.executable, "-m", "encoder_probe", *settings], env=environment, capture_output=True)
     if ended.returncode:
         raise DidNotRun(ended.stderr.decode()[-400:])
@@ -21,7 +22,7 @@ def _seconds(timer: Timer, *settings: str) -> float:
 
 
 def run(timer: Timer, spec: str, slow_cells: int) -> list[Target]:
-    """The plain loop's time is that of `slow_cells`, scaled to all 72, and leaves out its loading."""
+    """Time the command. The plain loop's time is that of `slow_cells`, scaled to all 72, and leaves out its loading."""
     plain = timer.run(spec, "plain loop", "fp32", Protocol(), slow_cells).seconds_per_cell * Protocol().cells
     with tempfile.TemporaryDirectory() as out:
         whole = _seconds(timer, f"encoder={spec}", f"device={timer.device}", f"out={out}")

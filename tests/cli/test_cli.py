@@ -8,7 +8,7 @@ import xarray as xr
 from toy_encoders import SMALL
 
 from encoder_probe import ProbeError, probe
-from encoder_probe.experiments import EXPERIMENTS, settings_class
+from encoder_probe.experiments import STAGES
 from encoder_probe.models.encoders import registry
 from encoder_probe.store.cubes import open_cube
 
@@ -74,9 +74,9 @@ def test_a_deleted_setting_takes_its_default(command, tmp_path):
     assert open_cube(tmp_path / "thresholds.zarr").protocol["seed"] == 0
 
 
-@pytest.mark.parametrize("stage", EXPERIMENTS)
+@pytest.mark.parametrize("stage", STAGES)
 def test_any_value_of_any_setting_is_parsed_or_refused_by_its_key(stage):
-    settings, refused = settings_class(stage), 0
+    settings, refused = STAGES[stage].settings, 0
     for key in settings.dotted_fields():
         for value in (None, "", "text", -1, 0.5, float("nan"), True, [], [None], [[1]], {}, {"a": 1}):
             group, _, name = key.rpartition(".")
@@ -158,7 +158,7 @@ def test_help_status_collect_and_report_never_import_torch(command, tmp_path):
     script = (
         "import sys; from encoder_probe.cli import main as cli\n"
         "assert 'protocol.hues' in cli._parser().format_help()\n"
-        "assert not {'numpy', 'hydra', 'rich'} & set(sys.modules)\n"
+        "assert not {'pandas', 'scipy', 'hydra', 'rich'} & set(sys.modules)\n"
         "assert [cli.main([f'stage={s}', 'out=.']) for s in ('status', 'collect', 'wrong')] == [0, 0, 2]\n"
         "assert 'torch' not in sys.modules"
     )

@@ -76,11 +76,11 @@ def test_embed_refuses_it(settings):
         embed(Toy(), np.zeros((1, 3, 4, 4)), input_size=4, **settings)
 
 
-def test_probe_shows_the_command_lines_notices(tmp_path, capsys):
+def test_probe_shows_the_command_lines_notices(tmp_path, caplog, capsys):
     settings = {"scenes": ["flat"], "hues": [0], "chromas": [5], "samples": 20, "input_size": 4, "report": False}
     for _ in range(2):
         probe(Toy(), "robustness", tmp_path, **settings)
-    out, told = capsys.readouterr()
+    out, told = capsys.readouterr().out, caplog.text
     assert ("untrained: left out" in told, "already done" in told, "already measured" in told, out) == (
         True,
         True,

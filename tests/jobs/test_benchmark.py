@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from encoder_probe import probe
 from encoder_probe.stimuli.protocol import Protocol
 from jobs import benchmark
-from jobs.speed import comparison, contenders, plain_loop, precision, profile, projection, scenes
+from jobs.speed import comparison, contenders, plain_loop, precision, projection, scenes
 from jobs.speed.timings import Timer, Timing, spread_cells, weights_of
 
 SMALL = {"hues": [40, 200], "chromas": [20], "samples": 40, "threshold": 5}
@@ -69,19 +69,11 @@ def test_the_scenes_targets_are_the_worst_encoders():
     class Scripted:
         def run(self, spec, kind, precision, protocol, count):
             seconds, iou = (float(spec), 0.52) if kind == "adaptive" else (30, 0.5)
-            return Timing([0], seconds, 1, 0, 0, 0, np.array([iou]), "", "", draw_seconds=0.04)
+            return Timing([0], seconds, 1, 0, 0, 0, np.array([iou]), "", draw_seconds=0.04)
 
     targets = scenes.run(Scripted(), {"a": "1", "b": "3"}, scenes.UNTUNED, 1)
     assert [each.figure for each in targets] == pytest.approx([10, 0.02, 4] * 2)
     assert [each.met for each in targets] == [False, False, True] * 2
-
-
-def test_the_profile_names_the_operators(tmp_path, capsys):
-    profile.run(torch.device("cpu"), {"tiny": saved("timm", tmp_path)}, Protocol(**SMALL))
-    _, _, row = capsys.readouterr().out.strip().splitlines()
-    name, operators, *shares = row.strip("| ").split(" | ")
-    assert (name, operators.count("%"), len(shares)) == ("tiny", 3, 2)
-    assert all(0 < float(share.rstrip("%")) < 100 for share in shares)
 
 
 class Scripted:
@@ -90,20 +82,17 @@ class Scripted:
     device = "cpu"
 
     def run(self, spec, kind, precision, protocol, count):
-        if kind == "thingsvision":
-            raise comparison.DidNotRun("it is not installed")
         cells = spread_cells(protocol.cells, count)
         per_cell = {"plain loop": 100, "exact": 50, "adaptive": {"a": 2.5, "b": 10}[spec]}.get(kind, 40)
         per_cell /= 2 if precision == "fp16" else 1
         scores = np.array(cells) / 100 + 0.02 * (kind == "adaptive") * (np.array(cells) == spread_cells(72, 1)[0])
-        return Timing(cells, per_cell * len(cells), 0, 0, 0, 0, None if "bare" in kind else scores, "", "")
+        return Timing(cells, per_cell * len(cells), 0, 0, 0, 0, None if "bare" in kind else scores, "")
 
 
-def test_targets_follow_from_the_timings(capsys):
+def test_targets_follow_from_the_timings():
     targets = comparison.run(Scripted(), {"a": "a", "b": "b"}, Protocol(), 1, {"a": 4, "b": 72})
     assert [target.figure for target in targets] == pytest.approx([20, 10, 0.02, 0.005, 0.8, 0.8])
     assert [target.met for target in targets] == [False, True, False, False, False, False]
-    assert "thingsvision did not run: it is not installed." in capsys.readouterr().out
 
 
 def test_a_gpu_gets_the_target_of_half_precision():
@@ -149,7 +138,6 @@ def test_the_projection_gives_no_total_where_a_model_fails(capsys):
         ("--exact-cells 1", "at least --slow-cells"),
         ("--threads 0", "not a whole number above 0"),
         ("--encoders baseline:srgb", "timm: and hf: encoders only"),
-        ("--peer-python /no/python", "there is no /no/python"),
     ],
 )
 def test_bad_arguments_are_named(monkeypatch, capsys, arguments, message):

@@ -4,8 +4,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from encoder_probe.models.checkpoint_files import read_checkpoint
-from encoder_probe.models.checkpoint_kinds import holds_weights
+from encoder_probe.models.weights.checkpoint_files import read_checkpoint
+from encoder_probe.models.weights.files import holds_weights
 
 STEPS = {
     "epoch=3-step=800.ckpt": 800,

@@ -8,8 +8,9 @@ import torch
 import transformers
 
 from encoder_probe import ProbeError, probe
-from encoder_probe.models import cuda, hub
+from encoder_probe.models import cuda
 from encoder_probe.models.devices import choose_device
+from encoder_probe.models.weights import hub
 
 
 @pytest.fixture
@@ -78,12 +79,12 @@ def test_no_gpu_or_a_hidden_one_is_an_error_only_where_one_was_asked_for(machine
         probe("baseline:srgb")
 
 
-def test_an_amd_gpu_is_never_passed_over_in_silence(machine, monkeypatch, tmp_path, capsys):
+def test_an_amd_gpu_is_never_passed_over_in_silence(machine, monkeypatch, tmp_path, caplog):
     machine()
     (tmp_path / "rocm-smi").touch(0o755)
     cuda._tell_of_other_gpus.cache_clear()
     assert [choose_device("auto").type for _ in range(2)] == ["cpu"] * 2
-    assert capsys.readouterr().err.count("AMD GPU") == 1
+    assert caplog.text.count("AMD GPU") == 1
     monkeypatch.setenv("SLURM_JOB_GPUS", "0")
     with pytest.raises(ProbeError, match="ROCm build"):
         choose_device("auto")

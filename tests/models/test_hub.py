@@ -89,7 +89,7 @@ def test_a_cached_half_precision_file_stands_only_where_the_hub_has_no_other(tmp
     server = serve(tmp_path / "hub")
     environment = {key: value for key, value in os.environ.items() if key not in ("HF_TOKEN", "HF_HUB_OFFLINE")}
     environment["HF_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
-    locate = "from encoder_probe.models import files, hub\n"
+    locate = "from encoder_probe.models.weights import files, hub\n"
     locate += "print(hub.locate('lab/tiny', files.TRANSFORMERS_WEIGHTS).weights.name)"
 
     def run(program, cache, **variables):

@@ -16,9 +16,7 @@ import yaml
 from stored_releases import HERE, NEW_DEFAULTS, commands, is_interval, leaves, only_those_of, unpack, without_intervals
 from vlm_fixtures import as_graded_now
 
-from encoder_probe.experiments.encoder_base import measurement
 from encoder_probe.store.cubes import open_cube
-from encoder_probe.store.result import Result
 
 THIRD = "python:own_encoders:third"
 
@@ -41,15 +39,12 @@ def test_a_study_with_every_stage_opens_resumes_and_reports(command, study, monk
         for line in left:
             assert "already measured" in command(*settings, f"array_task={line.split()[0]}").text
 
-    # A checkpoint goes on only under the PyTorch that made it.
-    checkpoint = Result.read(next(study.glob("parts/thresholds/*.checkpoint.npz")))
-    monkeypatch.setattr(measurement, "version", lambda name: checkpoint.provenance["versions"].split()[-1])
-    passes = sys.modules["own_encoders"].Small.passes
     outcome = command(*commands()[0], f"encoder={THIRD}", "array_task=0")
-    assert (outcome.code, "resuming" in outcome.text) == (0, True)
-    assert sys.modules["own_encoders"].Small.passes - passes < 246 - 128 + 50  # and a look at whether it is the same
+    assert (outcome.code, "starting again" in outcome.text) == (0, True)
     colorbench = commands()[4]
-    assert command(*colorbench, "limit=3", "array_task=1").code == 0
+    outcome = command(*colorbench, "limit=3", "array_task=1")
+    assert (outcome.code, "cannot be mixed with new" in outcome.text) == (1, True)
+    assert command(*colorbench).code == 0
 
     assert command("stage=collect", "out=study", report=True).code == 0
     for path, before in stored.items():
@@ -60,7 +55,7 @@ def test_a_study_with_every_stage_opens_resumes_and_reports(command, study, monk
     np.testing.assert_allclose(open_cube(study / "thresholds.zarr").distance[-1], np.load("third.npy"), rtol=1e-5)
     answers = open_cube(study / "colorbench.zarr")
     assert answers.correct.notnull().sum("question").values.tolist() == [2, 0]
-    assert answers.truncated.sum("question").values.tolist() == [0, 3]  # the tiny VLM runs into its 4 tokens
+    assert answers.truncated.sum("question").values.tolist() == [0, 2]  # the tiny VLM runs into its 4 tokens
     page = browse(study)
     assert page.locator("body > section").count() == 7 + 2
     assert page.locator("#leaderboard tbody tr").count() == 4

@@ -16,9 +16,10 @@ import yaml
 from report_commands import undo_command
 from stored_releases import HERE, NEW_DEFAULTS, commands, is_interval, leaves, only_those_of, unpack, without_intervals
 
-from encoder_probe.experiments.encoder_base import measurement
+from encoder_probe.stages import measuring
 from encoder_probe.store.cubes import open_cube
-from encoder_probe.store.result import Result
+from encoder_probe.store.results import CHECKPOINT, Result
+from encoder_probe.store.study import Store
 
 THIRD = "python:own_encoders:third"
 
@@ -57,8 +58,8 @@ def test_a_study_with_all_ten_stages_opens_resumes_and_reports(command, no_worke
     assert {path: path.read_bytes() for path in study.rglob("*.jsonl")} == kept
 
     # A checkpoint goes on only under the PyTorch that made it.
-    checkpoint = Result.read(next(study.glob("parts/thresholds/*.checkpoint.npz")))
-    monkeypatch.setattr(measurement, "version", lambda name: checkpoint.provenance["versions"].split()[-1])
+    checkpoint = Result.read(Store(study, "thresholds"), THIRD, CHECKPOINT)
+    monkeypatch.setattr(measuring, "version", lambda name: checkpoint.provenance.versions.split()[-1])
     outcome = command(f"encoder={THIRD}", *commands()[0][1:])
     assert (outcome.code, "resuming" in outcome.text) == (0, True)
     distance = open_cube(study / "thresholds.zarr").distance.sel(encoder=THIRD)

@@ -50,9 +50,42 @@ def words(figure):
     return " ".join(each.get_text() for each in figure.findobj(Text))
 
 
-def test_every_public_figure_is_tested_here_or_with_its_stage():
-    others = {"plot_trace", "plot_losses", "plot_plate_examples", "plot_training_curves"}
-    assert {name for _, name in PLOTS} | others | set(TABLES) == set(report.__all__)
+def data(figure):
+    """The numbers that a figure draws, and the labels of its rows and lines."""
+    lines = (each for axes in figure.axes for each in axes.lines)
+    drawn = [
+        (each.get_label().lstrip("_child0123456789"), np.asarray(each.get_xydata(), float).round(5).tolist())
+        for each in lines
+    ]
+    images = [np.asarray(each.get_array(), float).round(5).tolist() for axes in figure.axes for each in axes.images]
+    bars = [
+        (each.get_xy(), each.get_facecolor())
+        for axes in figure.axes
+        for each in axes.patches
+        if hasattr(each, "get_xy")
+    ]
+    return repr((drawn, images, bars)), [[each.get_text() for each in axes.get_yticklabels()] for axes in figure.axes]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stage", "name"), PLOTS)
+def test_a_selection_draws_what_the_same_rows_do_in_a_whole_cube(stage_cubes, stage, name):
+    cube, plot = stage_cubes[stage], getattr(report, name)
+    row = "encoder" if "encoder" in cube.dims else "model"
+    first, last = (data(plot(cube.isel({row: [place]}))) for place in (0, -1))
+    assert data(plot(cube.isel({row: 0}))) == first
+    assert data(plot(cube.isel({row: slice(None, None, -1)}).transpose().isel({row: 0}))) == last
+    joined = xr.concat([cube.isel({row: place}) for place in range(cube.sizes[row])], row, data_vars="all")
+    assert data(plot(joined)) == data(plot(cube))
+    assert (first == last) == (name in ("plot_scenes", "plot_patterns", "plot_trials"))  # which show no model
+
+
+def test_a_reversed_cube_keeps_each_score_with_its_label():
+    cube = probe(["baseline:srgb", "baseline:oklab"], **SMALL).isel(encoder=[1, 0], hue=[2, 0, 1])
+    (axes,) = report.plot_ranking(cube).axes
+    dots = next(line for line in axes.lines if line.get_label() == "baseline")
+    drawn = {axes.get_yticklabels()[int(row)].get_text(): score for score, row in dots.get_xydata()}
+    assert {label: drawn[label] for label in cube.encoder.values} == pytest.approx(cube.miou.to_series().to_dict())
 
 
 @pytest.mark.slow

@@ -7,15 +7,16 @@ import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
+from report_commands import stored_commands
 
 from encoder_probe import probe, report
-from encoder_probe.experiments import open_experiment
-from encoder_probe.experiments.thresholds.section import protocol_settings
-from encoder_probe.report.commands import command_line
+from encoder_probe.experiments import STAGES
+from encoder_probe.report.exports import to_latex
 from encoder_probe.report.page import build_report
-from encoder_probe.report.tables import to_latex
-from encoder_probe.stage.experiment import Printed
+from encoder_probe.stages.section import Format, Table
+from encoder_probe.stages.vlm_section import reply_commands
 from encoder_probe.stimuli.protocol import Protocol
+from encoder_probe.wording import command_line
 
 FIGURES = [
     report.plot_fields,
@@ -98,7 +99,7 @@ def test_the_commands_give_back_the_settings_and_every_name(cube, command, tmp_p
     protocol = Protocol(sampling="uniform", hues=(12.5,), bits=8, seed=3)
     cube.attrs["protocol"] = protocol.to_json()
     solvers = {}
-    for each in open_experiment(tmp_path, "thresholds").commands(cube, protocol_settings(cube)):
+    for each in stored_commands(tmp_path, "thresholds", cube):
         settings = settings_of(command, command_line(each))
         assert Protocol.parse(settings["protocol"]) == protocol
         solvers |= dict.fromkeys(settings["encoder"], settings["solver"])
@@ -115,7 +116,7 @@ def test_latex_is_escaped_and_rounded_with_intervals_and_the_best_in_bold():
     frame = pd.DataFrame(
         {"encoder": [r"\input{x} 5% a_b", "ρ山"], "miou": [0.51234, 0.7], "low": [0.4, np.nan], "high": 0.6}
     )
-    assert to_latex(Printed(frame, ["miou"])).splitlines()[2:6] == [
+    assert to_latex(Table(frame, {"miou": Format("Mean IoU")}, highest=["miou"])).splitlines()[2:6] == [
         r"Encoder & \shortstack[r]{Mean IoU \\ {[}95\% interval{]}} \\",
         r"\midrule",
         r"\textbackslash{}input\{x\} 5\% a\_b & 0.512 {[}0.400, 0.600{]} \\",
@@ -175,7 +176,7 @@ def test_the_commands_cover_the_replies_of_every_earlier_command(command, out):
             "array_task=0",
             f"out={out}",
         )
-    commands = open_experiment(out, "colorbench").commands({})
+    commands = reply_commands(STAGES["colorbench"].store(out), {})
     assert [each["colorbench.families"] for each in commands] == [["hue"], ["rgb"]]
 
 

@@ -14,8 +14,7 @@ from toy_encoders import SMALL, Toy
 from encoder_probe import probe
 from encoder_probe.errors import ProbeError
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.runner.housekeeping import remove_rows
-from encoder_probe.runner.row_names import Name
+from encoder_probe.runner.housekeeping import Name, remove_rows
 from encoder_probe.store import changes
 from encoder_probe.store.cubes import open_cube
 
@@ -143,7 +142,7 @@ def test_a_renamed_row_keeps_its_numbers_and_resumes_under_its_new_label(run, mo
     assert run("stage=rename", f"encoder={OTHER}", f"label={SMOOTH}", "out=both").code == 2
     assert run("stage=rename", f"encoder={OTHER}", "label=a=b (2)", "out=both").code == 0
     for name, cube in before.items():
-        before[name] = cube.assign_coords(encoder=cube.encoder.where(cube.encoder != OTHER, "a=b (2)").values)
+        before[name] = cube.assign_coords(encoder=cube.encoder.where(cube.encoder != OTHER, "a=b (2)").variable)
     assert_same(cubes("both"), before)
     assert OTHER not in (status := run("stage=status", "out=both").text)
     assert status.count("2 done") == 3

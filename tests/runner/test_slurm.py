@@ -99,11 +99,15 @@ def test_a_requeued_array_gives_the_cube_of_a_local_run(route, command, tmp_path
     assert not list((out / "logs").rglob("*_2[._]*"))  # the baseline had no task
 
 
-@pytest.mark.usefixtures("toy_experiment")
-def test_a_newly_registered_experiment_runs_as_an_array(command, tmp_path):
-    settings = ("stage=greys", "encoder=python:toy_encoders:smooth,python:toy_encoders:other", "device=cpu")
+@pytest.mark.usefixtures("own_code")
+def test_the_manuals_experiment_runs_as_an_array(command, tmp_path):
+    settings = (
+        "stage=python:greys:STAGE",
+        "encoder=python:toy_encoders:smooth,python:toy_encoders:other",
+        "device=cpu",
+    )
     launcher = ("+cluster=slurm", "hydra.launcher.timeout_min=7", "hydra.launcher.comment=toy")
-    outcome = command(*settings, *launcher, f"out={tmp_path}")
+    outcome = command(*settings, *launcher, f"out={tmp_path}", report=True)
     assert outcome.code == 0, outcome.text
     job = slurm("scontrol", "show", "job", re.search(r"2 tasks as job (\d+)", outcome.text)[1])
     assert (job.count("TimeLimit=00:07:00"), job.count("Comment=toy")) == (2, 2)

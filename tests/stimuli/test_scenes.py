@@ -9,7 +9,7 @@ from toy_encoders import Toy
 
 from encoder_probe import ProbeError, probe
 from encoder_probe.stimuli import scenes
-from encoder_probe.stimuli.scene_settings import SCENES, SceneSettings
+from encoder_probe.stimuli.protocol import SCENES, SceneSettings
 from encoder_probe.stimuli.scenes import Scene
 
 CELLS = {"hues": [40], "chromas": [20], "samples": 20, "solver": "exact", "device": "cpu"}

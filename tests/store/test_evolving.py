@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from toy_encoders import SMALL
 
-from encoder_probe.experiments.thresholds.config import ThresholdSettings
+from encoder_probe.experiments.thresholds import ThresholdSettings
 from encoder_probe.stimuli import cells
 from encoder_probe.store.cubes import open_cube
-from encoder_probe.store.result import RESULT, Result
-from encoder_probe.store.study import Study
+from encoder_probe.store.results import Result
+from encoder_probe.store.study import Store
 
 SMOOTH, OTHER = "python:toy_encoders:smooth", "python:toy_encoders:other"
 
@@ -48,10 +48,9 @@ def test_a_setting_from_a_newer_release_is_not_passed_over(run, tmp_path):
 def test_rows_with_different_fields_make_one_cube_and_a_missing_row_setting_is_its_default(run, tmp_path, monkeypatch):
     monkeypatch.setattr(ThresholdSettings, "per_row", lambda self: {"solver": self.solver, "mode": self.device})
     assert run("array_task=0", encoder=OTHER).code == 0
-    path = Study(tmp_path, "thresholds").file(OTHER, RESULT)
-    newer = Result.read(path)
-    newer.provenance["drift"] = 0.25
-    newer.save(path)
+    store = Store(tmp_path, "thresholds")
+    newer = Result.read(store, OTHER)
+    Result(newer.arrays, newer.provenance.updated({"drift": 0.25})).save(store, OTHER)
     for _ in range(2):  # the second time, both rows are restored from the cube
         assert run("stage=collect").code == 0
         cube = open_cube(tmp_path / "thresholds.zarr").sel(encoder=[SMOOTH, OTHER])

@@ -13,23 +13,23 @@ import pytest
 import xarray as xr
 
 from encoder_probe import ProbeError
-from encoder_probe.store import atomic, scratch
+from encoder_probe.store import files
 from encoder_probe.store.cubes import open_cube, write_cube
-from encoder_probe.store.locks import is_locked, locked
+from encoder_probe.store.files import is_locked, locked
 from encoder_probe.store.records import Record
-from encoder_probe.store.study import Study, slug
+from encoder_probe.store.study import Store, slug
 
 
 @pytest.mark.parametrize("can_swap", [True, False])
 def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch, can_swap):
     if not can_swap:
-        monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
+        monkeypatch.setattr(files, "_exchange", lambda *_: False)
     target = tmp_path / "cube"
     for name in ("old", "new"):
-        with atomic.replacing_folder(target) as folder:
+        with files.replacing_folder(target) as folder:
             (folder / name).touch()
             assert not (target / name).exists()
-    with pytest.raises(OSError, match="full"), atomic.replacing_folder(target) as folder:
+    with pytest.raises(OSError, match="full"), files.replacing_folder(target) as folder:
         (folder / "half").touch()
         raise OSError("full")
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["cube", "new"]
@@ -38,7 +38,7 @@ def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch, can_swa
 @pytest.mark.parametrize("can_swap", [True, False])
 def test_writers_with_no_lock_leave_a_whole_cube_and_readers_see_only_whole_ones(tmp_path, monkeypatch, can_swap):
     if not can_swap:
-        monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
+        monkeypatch.setattr(files, "_exchange", lambda *_: False)
 
     def write_and_read(number):
         cube = xr.Dataset({name: ("x", np.full(4, number)) for name in "abcd"}, attrs={"format_version": 1})
@@ -52,15 +52,15 @@ def test_writers_with_no_lock_leave_a_whole_cube_and_readers_see_only_whole_ones
 
 
 def test_scratch_is_cleared_only_once_its_writer_is_gone(tmp_path, monkeypatch):
-    script = "from pathlib import Path; from encoder_probe.store.scratch import *; scratch_name(Path('a')).mkdir()"
+    script = "from pathlib import Path; from encoder_probe.store.files import *; scratch_name(Path('a')).mkdir()"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    kept = {scratch.scratch_name(tmp_path / "a"), tmp_path / ".a.0123abcd-1-0123456789ab.tmp", tmp_path / ".a.own.tmp"}
+    kept = {files.scratch_name(tmp_path / "a"), tmp_path / ".a.0123abcd-1-0123456789ab.tmp", tmp_path / ".a.own.tmp"}
     for path in kept:
         path.touch()
-    scratch.clear_scratch(tmp_path)
+    files.clear_scratch(tmp_path)
     assert set(tmp_path.iterdir()) == kept
-    monkeypatch.setattr(scratch, "_ABANDONED_SECONDS", -1)
-    scratch.clear_scratch(tmp_path)
+    monkeypatch.setattr(files, "_ABANDONED_SECONDS", -1)
+    files.clear_scratch(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == [".a.own.tmp"]
 
 
@@ -79,7 +79,7 @@ def test_of_two_runs_that_create_a_study_at_once_one_wins_and_the_other_is_refus
 
     def pin(seed):
         try:
-            Study(tmp_path, "thresholds").pin({"seed": seed})
+            Store(tmp_path, "thresholds").pin({"seed": seed})
             return seed
         except ProbeError:
             return None
@@ -90,7 +90,7 @@ def test_of_two_runs_that_create_a_study_at_once_one_wins_and_the_other_is_refus
         monkeypatch.setattr(os, name, at_the_last_moment(getattr(os, name)))
     with ThreadPoolExecutor(2) as pool:
         winners = set(pool.map(pin, (1, 2))) - {None}
-    assert winners == {Study(tmp_path, "thresholds").settings()["seed"]}
+    assert winners == {Store(tmp_path, "thresholds").settings()["seed"]}
 
 
 def test_a_lock_waits_for_its_holder_and_dies_with_it(tmp_path):
@@ -120,7 +120,7 @@ def test_labels_never_share_a_file_or_leave_the_folder():
 
 
 def test_a_running_record_counts_only_while_its_process_lives(tmp_path):
-    study = Study(tmp_path, "thresholds")
+    study = Store(tmp_path, "thresholds")
     study.pin({})
     record = Record(study, "x")
     with locked(study.file("x", ".lock")), record.running():

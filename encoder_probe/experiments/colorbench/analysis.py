@@ -1,4 +1,4 @@
-"""Tables from the answered questions (see intervals.answered). None pools the families into one score."""
+"""Tables from the answered questions. None pools the families into one score."""
 
 import pandas as pd
 
@@ -13,8 +13,9 @@ def _in_order(answers: pd.DataFrame) -> pd.DataFrame:
 
 
 def by_family(answers: pd.DataFrame) -> pd.DataFrame:
-    """Cost and time are per question, and unknown if they are for any question."""
-    answers, by = _in_order(answers), ["model", "family"]
+    """Score each family. Cost and time are per question, and unknown if they are for any question."""
+    answers = _in_order(answers)
+    by = ["model", "family"]
     means = {"chance": "chance", "valid": "valid", "cost": "cost", "seconds": "seconds"}
     strict = accuracy_table(answers, by, **means)
     lenient = accuracy_table(answers, by, "correct_lenient", lenient_valid="valid_lenient")
@@ -29,7 +30,10 @@ def by_separation(answers: pd.DataFrame) -> pd.DataFrame:
 
 
 def numeric(answers: pd.DataFrame) -> pd.DataFrame:
-    """Strict reading. Bands and similarity count an invalid reply as a miss; errors use valid replies only."""
+    """Score the estimates.
+
+    Strict reading. Bands and similarity count an invalid reply as a miss; errors use valid replies only.
+    """
     rows = []
     for (model, family), part in _in_order(answers[answers.family.isin(COMPONENTS)]).groupby(
         ["model", "family"], sort=False
@@ -51,7 +55,10 @@ def numeric(answers: pd.DataFrame) -> pd.DataFrame:
 
 
 def paired_changes(answers: pd.DataFrame) -> pd.DataFrame:
-    """The same colours and reference under two conditions. A question whose partner has no reply is left out."""
+    """Compare the same colours and reference under two conditions.
+
+    A question whose partner has no reply is left out.
+    """
     small, context = (answers[answers.family == family] for family in ("smallmatch", "context"))
     neutral = context.condition.str.startswith("neutral")
     comparisons = {
@@ -81,12 +88,13 @@ def paired_changes(answers: pd.DataFrame) -> pd.DataFrame:
 
 
 def same_different(answers: pd.DataFrame) -> pd.DataFrame:
-    """Over valid replies. Consistency is giving one image the same judgement under both letter mappings."""
+    """Score the valid replies. Consistency is giving one image the same judgement under both letter mappings."""
     trials = answers[(answers.family == "samediff") & answers.direction.isin(["sameA", "sameB"])]
     rows = []
     for reading, suffix in READINGS.items():
         for model, part in trials[trials[f"valid{suffix}"] == 1].groupby("model", sort=False):
-            is_same, right = part.direction == "same" + part.truth.astype(str), part[f"correct{suffix}"] == 1
+            is_same = part.direction == "same" + part.truth.astype(str)
+            right = part[f"correct{suffix}"] == 1
             says_same = (is_same == right).astype(float)
             both = says_same.groupby(part.image).agg(["size", "nunique"]).query("size == 2")
             rows.append(

@@ -7,12 +7,13 @@ from pathlib import Path
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.colorbench.grading import components_of
 from encoder_probe.stimuli.colorbench.families import CHOICES
-from encoder_probe.stimuli.colorbench.oracle import read_truth
+from encoder_probe.stimuli.colorbench.generate import read_truth
 from encoder_probe.stimuli.question import Question
 
 
 def _random(question: Question) -> str:
-    draw, family = random.Random(question.id), question.stratum
+    draw = random.Random(question.id)
+    family = question.stratum
     if family in CHOICES:
         return json.dumps({"choice": draw.choice(CHOICES[family])})
     return json.dumps(components_of(family, list(draw.randbytes(3))))

@@ -2,25 +2,118 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
 
-from encoder_probe.experiments.colorbench import analysis, figures
-from encoder_probe.experiments.vlm_base.accuracy_figures import real_models
-from encoder_probe.experiments.vlm_base.browser import browser_data
-from encoder_probe.experiments.vlm_base.experiment import VlmExperiment
-from encoder_probe.experiments.vlm_base.unscored import NOTHING_SCORED
-from encoder_probe.stage.experiment import Printed, Section
+from encoder_probe.experiments.colorbench import BANDS, SCHEMA, analysis, questions
+from encoder_probe.plotting import Labels, styled
+from encoder_probe.stages.section import Format, Section, Table, percentages
+from encoder_probe.stages.vlm_section import (
+    ACCURACY_FORMATS,
+    NOTHING_SCORED,
+    browser_data,
+    draw_against,
+    draw_intervals,
+    real_models,
+    reply_commands,
+    scored_answers,
+)
 from encoder_probe.stats import answered
+from encoder_probe.store.study import Store
 from encoder_probe.wording import count, some_of, with_interval
 
-TITLE = "ColorBench"
+_USAGE = {"cost": "cost per question", "seconds": "seconds per question"}
+
+_FORMATS = {
+    **ACCURACY_FORMATS,
+    **percentages(
+        "exact", "right_when_same", "right_when_different", "consistency", says_a="Says A", says_same="Says “same”"
+    ),
+    **percentages(
+        *(f"within_{band}" for band in BANDS), lenient="Accuracy, read leniently", lenient_valid="Valid, read leniently"
+    ),
+    **dict.fromkeys(("similarity", "tight_similarity"), Format(digits=1)),
+    "separation": Format(style="significant"),
+    "mean_delta_e": Format("Mean ΔE"),
+    "median_delta_e": Format("Median ΔE"),
+    "p90_delta_e": Format("90th percentile of ΔE"),
+    "out_of_srgb": Format("Outside sRGB"),
+}
 _PRINTED = {
     "separation": ["model", "family", "axis", "separation", "accuracy", "low", "high"],
     "numeric": ["model", "family", "within_0.01", "within_0.05", "median_delta_e"],
     "paired": ["model", "comparison", "reading", "change", "low", "high"],
     "same_different": ["model", "reading", "says_same", "low", "high", "consistency"],
 }
+
+
+def _reading(answers: pd.DataFrame) -> str:
+    """Choose the reading to draw. Strict curves say nothing of colour for a model that wraps its JSON."""
+    return "lenient" if (answers.valid != answers.valid_lenient).mean() > 0.05 else "accuracy"
+
+
+def separation_curves(separations: pd.DataFrame) -> pd.DataFrame:
+    family, axis = separations.family, separations.axis
+    curves = separations.assign(panel=family.where(family == axis, family + ": " + axis))
+    return curves[curves.groupby("panel").separation.transform("nunique") > 1]
+
+
+@styled
+def plot_colorbench(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw the accuracy in each family, with its 95% interval, and beside it the lenient reading's.
+
+    Examples
+    --------
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/colorbench.zarr")
+    >>> report.plot_colorbench(cube).axes[0].get_title()
+    'lightness'
+    """
+    return draw_intervals(
+        analysis.by_family(scored_answers(cube, SCHEMA, "family")), "family", 4, "lenient", labels, fig
+    )
+
+
+@styled
+def plot_separation(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw ColorBench's accuracy against the step between the options.
+
+    Examples
+    --------
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/colorbench.zarr")
+    >>> report.plot_separation(cube).axes[0].get_xlabel()
+    'separation (OKLCH)'
+    """
+    answers = scored_answers(cube, SCHEMA, "family")
+    separations = analysis.by_separation(answers)
+    curves = separation_curves(separations)
+    curves = curves if len(curves) else separations.assign(panel=separations.family)
+    return draw_against(
+        curves, "panel", "separation", "separation (OKLCH)", labels, fig, y=_reading(answers), ordinal=True
+    )
+
+
+@styled
+def plot_cost(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw ColorBench's accuracy against the cost of a question, or against its time where no cost is known.
+
+    Examples
+    --------
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/colorbench.zarr")
+    >>> report.plot_cost(cube).axes[0].get_xlabel()
+    'seconds per question'
+    """
+    answers = scored_answers(cube, SCHEMA, "family")
+    families = analysis.by_family(answers)
+    key = "cost" if families.cost.notna().any() else "seconds"
+    return draw_against(families, "family", key, _USAGE[key], labels, fig, y=_reading(answers))
 
 
 def _verdict(row: Any) -> str:
@@ -50,47 +143,56 @@ def _finding(families: pd.DataFrame) -> str:
     own = families[families.model == model]
     best = own.loc[(own.accuracy - own.chance.fillna(0)).idxmax()]
     choices = count(own.chance.count(), "choice family", "choice families")
-    told = f"{model} is above chance, by its 95% interval, in {own.above.sum()} of {choices}. " * bool(
-        own.chance.count()
+    told = (
+        f"{model} is above chance, by its 95% interval, in {own.above.sum()} of {choices}. "
+        if own.chance.count()
+        else ""
     )
     accuracy = with_interval(best.accuracy, best.low, best.high, percent=True)
     return f"{told}{'Its' if told else f'For {model}, the'} best is “{best.family}”, at {accuracy}."
 
 
-def section(experiment: VlmExperiment, cube: xr.Dataset) -> Section:
-    answers, protocol = answered(cube), cube.attrs["protocol"]
-    own = {f"colorbench.{key}": protocol[key] for key in ("seed", "size")}
-    if protocol["manifest"]:
-        own = {"colorbench.manifest": str(experiment.questions_folder())}
-    if answers.empty:
-        return Section({}, {}, experiment.commands(own), finding=NOTHING_SCORED)
-    families, separations = analysis.by_family(answers), analysis.by_separation(answers)
-    drawn = {"family": figures.draw_families(families)}
-    if len(curves := figures.separation_curves(separations)):
-        drawn["separation"] = figures.draw_separation(answers, curves)
-    drawn |= {
-        key: figures.draw_usage(answers, families, key) for key in ("cost", "seconds") if families[key].notna().any()
-    }
-    tables = {
-        "families": families,
-        "separation": separations,
+def _tables(answers: pd.DataFrame, families: pd.DataFrame) -> dict[str, Table | pd.DataFrame]:
+    printed = families[["family", "model", "answered", "accuracy", "low", "high", "lenient", "chance"]]
+    frames = {
+        "separation": analysis.by_separation(answers),
         "numeric": analysis.numeric(answers),
         "paired": analysis.paired_changes(answers),
         "same_different": analysis.same_different(answers),
     }
-    browser = browser_data(experiment, answers, _verdict)
-    tables = {key: table for key, table in tables.items() if len(table)}
-    columns = ["family", "model", "answered", "accuracy", "low", "high", "lenient", "chance"]
-    printed = {"families": Printed(families[columns], ["accuracy", "lenient"], within=["family"])}
-    for key, own_columns in _PRINTED.items():
-        printed |= {key: Printed(tables[key][own_columns])} if key in tables else {}
-    asked, size = cube.question.size, protocol["size"]
-    warnings = [f"Only {asked} of the {size} questions were asked."] * (asked < size)
+    return {
+        "families": Table(families, _FORMATS, printed=printed, highest=["accuracy", "lenient"], within=["family"]),
+        **{key: Table(frame, _FORMATS, printed=frame[_PRINTED[key]]) for key, frame in frames.items() if len(frame)},
+    }
+
+
+def section(store: Store, cube: xr.Dataset) -> Section:
+    protocol = cube.attrs["protocol"]
+    own = {f"colorbench.{key}": protocol[key] for key in ("seed", "size")}
+    commands = reply_commands(store, {"colorbench.manifest": str(store.questions)} if protocol["manifest"] else own)
+    if (answers := answered(cube)).empty:
+        return Section(commands=commands, finding=NOTHING_SCORED)
+    families = analysis.by_family(answers)
+    drawn = {"family": plot_colorbench(cube)}
+    if len(separation_curves(analysis.by_separation(answers))):
+        drawn["separation"] = plot_separation(cube)
+    if families.cost.notna().any():
+        drawn["cost"] = plot_cost(cube)
+    if families.seconds.notna().any():
+        drawn["seconds"] = plot_cost(cube.assign(cost=cube.cost * np.nan))
+    warnings = []
+    if cube.question.size < protocol["size"]:
+        warnings.append(f"Only {cube.question.size} of the {protocol['size']} questions were asked.")
     if len(modes := set(real_models(answers).get("mode", ()))) > 1:
         warnings.append(
             f"The models were asked in different modes ({some_of(sorted(modes))}), which affects the strict scores."
         )
-    scope, facts = count(asked, "question"), {"browser": browser}
     return Section(
-        drawn, tables, experiment.commands(own), facts, "colorbench_", scope, _finding(families), warnings, printed
+        figures=drawn,
+        tables=_tables(answers, families),
+        commands=commands,
+        facts={"browser": browser_data(store, questions.read(store.questions), answers, _verdict)},
+        scope=count(cube.question.size, "question"),
+        finding=_finding(families),
+        warnings=warnings,
     )

@@ -1,35 +1,56 @@
-"""Embeds the lattice, and finds each colour's neighbours."""
+"""Embeds the lattice, and finds each colour's neighbours through faiss."""
+
+import sys
+from collections.abc import Iterator
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
-from encoder_probe.experiments.confusions.config import ConfusionSettings
-from encoder_probe.experiments.confusions.neighbours import lattice, nearest_by_embedding
-from encoder_probe.experiments.encoder_base.pair_measurement import PairMeasurement
-from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models.encoders.base import Encoder
-from encoder_probe.stimuli.scenes import Scene
-from encoder_probe.store.result import Arrays
+from encoder_probe.color.spaces import Floats, lattice
+from encoder_probe.experiments.confusions import ConfusionSettings
+from encoder_probe.models.encoders.embedder import Embedder
+from encoder_probe.store.results import Arrays
 
-
-class LatticeMeasurement(PairMeasurement):
-    """It has no pairs, and needs every embedding until the end."""
-
-    def __init__(self, spec: ModelSpec, encoder: Encoder, settings: ConfusionSettings) -> None:
-        steps, self._neighbours = settings.confusions.steps, settings.confusions.neighbours
-        scene = Scene(settings.protocol.model_copy(update={"image": (settings.protocol.image or ())[:1]}))
-        super().__init__(spec, encoder, settings, scene, lattice(steps), np.empty((0, 2), dtype=int))
-        self._every = np.arange(steps**3)
-
-    def needed(self) -> list[int]:
-        return list(range(len(self._every)))
-
-    def restore(self, arrays: Arrays) -> None:
-        super().restore(arrays | {"length": self.length})  # before 0.7, it had pairs
-
-    def final_arrays(self) -> Arrays:
-        points = self.points(self._every)
-        neighbour, length = nearest_by_embedding(points, self._neighbours, on_gpu=self.embedder.on_gpu)
-        return {"neighbour": neighbour, "length": length}
+# faiss compares in fp32 through dot products, which can misorder close neighbours; so ask it for more.
+_CANDIDATES_PER_NEIGHBOUR, _MIN_CANDIDATES = 4, 64
 
 
-start = LatticeMeasurement
+def _candidates(points: NDArray[np.float32], count: int, *, on_gpu: bool) -> NDArray[np.int64]:
+    if sys.platform == "darwin":  # faiss and torch each bring an OpenMP there, and the two crash one process
+        table = torch.from_numpy(points)
+        return torch.cat([torch.cdist(rows, table).topk(count, largest=False)[1] for rows in table.split(1024)]).numpy()
+    import faiss
+
+    index: faiss.Index = faiss.IndexFlatL2(points.shape[1])
+    if on_gpu and hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus():
+        index = faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), 0, index)
+    index.add(points)
+    return np.asarray(index.search(points, count)[1])
+
+
+def nearest_by_embedding(points: Floats, count: int, *, on_gpu: bool) -> tuple[NDArray[np.int32], Floats]:
+    """Find each point's `count` nearest others, nearest first, and their float64 lengths."""
+    centred = (points - points.mean(axis=0)).astype(np.float32)  # which spares the dot products a large common part
+    wanted = min(len(points), max(_MIN_CANDIDATES, _CANDIDATES_PER_NEIGHBOUR * count))
+    candidates = _candidates(centred, wanted, on_gpu=on_gpu)
+    neighbours = np.empty((len(points), count), dtype=np.int32)
+    lengths = np.empty((len(points), count))
+    for row, found in enumerate(candidates):
+        others = np.sort(found[found != row])
+        precise = np.linalg.norm(points[others] - points[row], axis=1)
+        best = np.argsort(precise, kind="stable")[:count]
+        neighbours[row], lengths[row] = others[best], precise[best]
+    return neighbours, lengths
+
+
+def measure(embedder: Embedder, settings: ConfusionSettings, arrays: Arrays) -> Iterator[float]:
+    colors = lattice(settings.confusions.steps)
+    embeddings = arrays["embeddings"] = list(arrays.get("embeddings", ()))
+    while len(embeddings) < len(colors):
+        embeddings.extend(embedder.embed_finite(colors[len(embeddings) :][: embedder.step]))
+        yield len(embeddings) / len(colors)
+    points = embedder.points(torch.from_numpy(np.array(embeddings))).numpy()
+    neighbour, length = nearest_by_embedding(points, settings.confusions.neighbours, on_gpu=embedder.on_gpu)
+    arrays.clear()
+    arrays |= {"neighbour": neighbour, "length": length}

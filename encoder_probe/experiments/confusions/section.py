@@ -9,21 +9,22 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 
-from encoder_probe.color.spaces import Floats
-from encoder_probe.experiments.confusions.config import ConfusionOptions
-from encoder_probe.experiments.confusions.cube import SHAPE, agreement_by_color
-from encoder_probe.experiments.confusions.neighbours import lattice
-from encoder_probe.experiments.encoder_base.controls import gain_table, missing_controls
-from encoder_probe.experiments.encoder_base.curves import training_curves
-from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
-from encoder_probe.experiments.encoder_base.scene_figure import changed_settings, scene_rows, scene_warning
-from encoder_probe.plotting import PAGE, Labels, finish_figure, new_axes, styled, text
-from encoder_probe.stage.experiment import Printed, Section
+from encoder_probe.color.spaces import Floats, lattice
+from encoder_probe.experiments.confusions import SCHEMA
+from encoder_probe.experiments.confusions.cube import agreement_by_color
+from encoder_probe.plotting import PAGE, Labels, finish_figure, name_rows, new_axes, styled, text
+from encoder_probe.stages.section import Format, Section, Table, percentages
 from encoder_probe.stats import as_units, mean_interval, skewed_interval
-from encoder_probe.stimuli.scene_settings import SceneSettings
 from encoder_probe.wording import best_of, count, with_interval
 
-TITLE = "Confusions"
+_FORMATS = {
+    **percentages("agreement", "chance"),
+    "color": Format("Colour"),
+    "delta_e": Format("ΔE00", 1),
+    "median_delta_e": Format("Median ΔE00", 1),
+    "worst_delta_e": Format("Worst ΔE00", 1),
+    **{f"axis_{name}": Format(f"Axis: {name}*", 2) for name in "Lab"},
+}
 _PAIRS_SHOWN = 8
 _BLOCKS = 3  # along each channel
 
@@ -42,7 +43,7 @@ def summary(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def worst_pairs(cube: xr.Dataset, count: int) -> pd.DataFrame:
-    """For each encoder, the colours furthest by ΔE00 from their nearest neighbour. No colour shows twice."""
+    """List, for each encoder, the colours furthest by ΔE00 from their nearest neighbour. No colour shows twice."""
     codes, neighbours = (
         list(map(to_hex, each)) for each in (cube.srgb.values, lattice(cube.attrs["protocol"]["steps"]))
     )
@@ -60,13 +61,17 @@ def worst_pairs(cube: xr.Dataset, count: int) -> pd.DataFrame:
 
 @styled
 def plot_confusions(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = None) -> Figure:
-    """Draws each encoder's worst pairs of a colour and its nearest neighbour, with their ΔE00.
+    """Draw each encoder's worst pairs of a colour and its nearest neighbour, with their ΔE00.
 
     Examples
     --------
-    >>> report.plot_confusions(xarray.open_zarr("outputs/study/confusions.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/confusions.zarr")
+    >>> report.plot_confusions(cube).axes[0].get_yticklabels()[0].get_text() in cube.encoder
+    True
     """
-    cube = SHAPE.restore(cube)
+    cube = SCHEMA.restore(cube)
     pairs = worst_pairs(cube.sortby("agreement", ascending=False), _PAIRS_SHOWN)
     groups = pairs.groupby("encoder", sort=False)
     rows, places = groups.ngroup(), groups.cumcount()
@@ -75,13 +80,13 @@ def plot_confusions(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None 
         axes.barh(rows, 0.33, 0.8, places + shift, color=pairs[column], edgecolor="#999999", linewidth=0.3)
     for row, place, delta_e in zip(rows, places, pairs.delta_e, strict=True):
         axes.text(place + 0.69, row, f"{delta_e:.0f}", fontsize="small", va="center")
-    axes.set_yticks(range(groups.ngroups), [text(name, labels) for name in pairs.encoder.unique()])
-    axes.set(xticks=[], xlim=(-0.05, _PAIRS_SHOWN), ylim=(groups.ngroups - 0.5, -0.5), frame_on=False)
+    name_rows(axes, [text(name, labels) for name in pairs.encoder.unique()])
+    axes.set(xticks=[], xlim=(-0.05, _PAIRS_SHOWN), frame_on=False)
     return finish_figure(axes, 1, ax)
 
 
 def _blocks(cube: xr.Dataset) -> pd.Series:
-    """Near colours share their neighbours, so the units are blocks of the lattice."""
+    """Number each colour's block. Near colours share their neighbours, so the units are blocks of the lattice."""
     return pd.Series((cube.srgb.values * _BLOCKS).astype(int).clip(max=_BLOCKS - 1) @ _BLOCKS ** np.arange(3))
 
 
@@ -97,26 +102,23 @@ def _gain(cube: xr.Dataset, *labels: str) -> list[dict[str, float]]:
     return [{**scores, "gain": trained.mean() - untrained.mean(), "low": low, "high": high}]
 
 
-def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
-    table, stored = summary(cube), cube.attrs["protocol"]
-    pairs, scene = worst_pairs(cube.sel(encoder=list(table.encoder)), _PAIRS_SHOWN), SceneSettings.parse(stored)
-    own = {f"confusions.{key}": stored[key] for key in ConfusionOptions.model_fields}
-    shown = cube.srgb.values[np.random.default_rng(0).permutation(cube.sizes["color"])]
-    figures = {"confusions": plot_confusions(cube), "scenes": scene_rows(experiment.study.out, [(scene, shown)])}
-    tables = {"confusions_summary": table, "confusions_worst_pairs": pairs, **gain_table(cube, partial(_gain, cube))}
-    scores = curve_scores(cube)
-    curves = training_curves(cube, scores)
-    ranked = pd.DataFrame(scores["agreement"].T, columns=["agreement", "low", "high"]).loc[table.index]
-    printed = pd.concat([table.encoder, ranked, table[["median_delta_e", "worst_delta_e"]]], axis=1)
+def section(cube: xr.Dataset) -> Section:
+    table = summary(cube)
+    ranked = pd.DataFrame(curve_scores(cube)["agreement"].T, columns=["agreement", "low", "high"]).loc[table.index]
+    errors = ["median_delta_e", "worst_delta_e"]
+    printed = pd.concat([table.encoder, ranked, table[errors]], axis=1)
     best = printed.loc[min(printed.index, key=lambda row: cube.paradigm.values[row] == "baseline")]
     subject = best_of(best.encoder, int((cube.paradigm != "baseline").sum()))
     share = with_interval(best.agreement, best.low, best.high, percent=True)
     return Section(
-        figures | curves.figures,
-        tables | curves.tables,
-        experiment.commands(cube, own | changed_settings(scene)),
-        scope=f"{count(cube.sizes['color'], 'colour')}, scene “{scene.scene}”",
+        figures={"confusions": plot_confusions(cube)},
+        tables={
+            "confusions_summary": Table(table, _FORMATS, printed=printed, highest=["agreement"], lowest=errors),
+            "confusions_worst_pairs": Table(worst_pairs(cube.sel(encoder=list(table.encoder)), _PAIRS_SHOWN), _FORMATS),
+        },
+        prefix="",
+        scope=count(cube.sizes["color"], "colour"),
         finding=f"{subject} agrees with ΔE00 on {share} of the nearest neighbours; chance is {float(cube.chance):.1%}.",
-        warnings=[scene_warning(scene.scene), *missing_controls(cube)],
-        printed={"confusions_summary": Printed(printed, ["agreement"], ["median_delta_e", "worst_delta_e"], digits=1)},
+        colors=lambda _: cube.srgb.values[np.random.default_rng(0).permutation(cube.sizes["color"])],
+        gain=partial(_gain, cube),
     )

@@ -8,20 +8,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from encoder_probe.experiments.plates import section as plates
-from encoder_probe.experiments.vlm_base.experiment import VlmExperiment
 from encoder_probe.plotting import COLUMN, Labels, color, finish_figure, new_axes, styled, text
-from encoder_probe.stage.experiment import Section
+from encoder_probe.stages.section import Section
+from encoder_probe.stages.vlm_section import reply_commands
 from encoder_probe.stats import answered, change_interval
-from encoder_probe.store.atomic import read_json
 from encoder_probe.store.cubes import open_cube
-from encoder_probe.store.study import Study
+from encoder_probe.store.files import read_json
+from encoder_probe.store.study import Store
 from encoder_probe.wording import with_interval
-
-TITLE = "Fine-tuning"
 
 
 def before_and_after(answers: pd.DataFrame) -> pd.DataFrame:
-    """For the fine-tuning cube: each adapter against its base model, on the questions that both answered."""
+    """Compare each adapter with its base model, on the questions that both answered."""
     tuned = answers[answers.tuned_from != ""]
     pairs = tuned.merge(
         answers, left_on=["tuned_from", "question"], right_on=["model", "question"], suffixes=("", "_before")
@@ -35,7 +33,7 @@ def before_and_after(answers: pd.DataFrame) -> pd.DataFrame:
 
 
 def _losses(out: Path) -> dict[str, list[float]]:
-    cube = open_cube(Study(out, "finetune").cube, ["adapter"])
+    cube = open_cube(Store(out, "finetune").cube, ["adapter"])
     adapters = zip(cube.tuned_from.values, cube.adapter.values, strict=True)
     notes = {model: read_json(out / folder / "training.json") for model, folder in adapters if folder}
     return {model: training["losses"] for model, training in notes.items() if training}
@@ -43,11 +41,13 @@ def _losses(out: Path) -> dict[str, list[float]]:
 
 @styled
 def plot_losses(out: str | Path, *, labels: Labels = None, ax: Axes | None = None) -> Figure:
-    """Draws the fine-tuning loss by step, with its running mean, for the study in `out`.
+    """Draw the fine-tuning loss by step, with its running mean, for the study in `out`.
 
     Examples
     --------
-    >>> report.plot_losses("outputs/study")  # doctest: +SKIP
+    >>> from encoder_probe import report
+    >>> report.plot_losses("outputs/study").axes[0].get_xlabel()
+    'step'
     """
     axes = new_axes(COLUMN, 2.5, ax)
     for index, (model, values) in enumerate(_losses(Path(out)).items()):
@@ -64,12 +64,13 @@ def summary(cube: xr.Dataset) -> pd.DataFrame:
     return table.join(cube.adapter.to_series().rename("adapter, within out"), on="model") if len(table) else table
 
 
-def section(experiment: VlmExperiment, cube: xr.Dataset) -> Section:
-    found = plates.plate_scores(experiment, cube, experiment.study.settings(), change=before_and_after(answered(cube)))
-    if found.figures and _losses(experiment.study.out):
-        found.figures["loss"] = plot_losses(experiment.study.out)
-    if "change" in found.tables:
-        best = found.tables["change"].sort_values("change").iloc[-1]
+def section(store: Store, cube: xr.Dataset) -> Section:
+    changes = before_and_after(answered(cube))
+    found = plates.plate_scores(store, cube, reply_commands(store, store.settings()), change=changes)
+    if found.figures and _losses(store.out):
+        found.figures["loss"] = plot_losses(store.out)
+    if len(changes):
+        best = changes.sort_values("change").iloc[-1]
         change = with_interval(100 * best.change, 100 * best.low, 100 * best.high, 0)
         found.finding = f"LoRA takes {best.model} from {best.before:.0%} to {best.after:.0%} on held-out plates"
         found.finding += f" ({best.task}), a change of {change} percentage points."

@@ -1,1 +1,85 @@
-"""Encoders against measured human judgements of colour difference."""
+"""`stage=human`: how nearly an encoder's distances are proportional to the differences that observers judged."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from encoder_probe.hashing import sha256
+from encoder_probe.imports import deferred
+from encoder_probe.settings import Settings, as_path
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.stages.settings import EncoderSettings, changed_settings
+from encoder_probe.stimuli.protocol import SceneSettings
+from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
+
+if TYPE_CHECKING:
+    from encoder_probe.experiments.human import cube, measure, section
+else:
+    cube, measure, section = deferred(__name__, "cube", "measure", "section")
+
+DATASETS = {"combvd": "COMBVD", "bfd_p": "BFD-P", "leeds": "Leeds", "rit_dupont": "RIT-DuPont", "witt": "Witt"}
+DATASETS |= {"macadam": "MacAdam", "luo_rigg": "Luo–Rigg", "own": "Your pairs"}
+FORMULAS = {f"formula: {name.lower().replace('-', '')}": name for name in ("CIEDE2000", "CIELAB", "OKLab", "CAM16-UCS")}
+OWN_PAIRS_FILE = "human-own-pairs.json"  # in `out`
+
+SCHEMA = Schema(
+    "human",
+    **with_interval_ends("stress", Variable(("encoder", "dataset"), "STRESS")),
+    **with_interval_ends("spearman", Variable(("encoder", "dataset"), "Spearman's ρ")),
+    **with_interval_ends("formula_stress", Variable(("formula", "dataset"), "STRESS of the formula")),
+    **with_interval_ends("formula_spearman", Variable(("formula", "dataset"), "Spearman's ρ of the formula")),
+    dataset=coordinate("dataset", "set of judged pairs", blank="selected"),
+    formula=coordinate("formula", "colour-difference formula"),
+    pairs=Variable(("dataset",), "pairs used"),
+    left_out=Variable(("dataset",), "pairs left out as outside sRGB"),
+    centres=Variable(("dataset",), "colour centres"),
+    centre=Variable(("dataset", "pair"), "colour centre of the pair, or -1 if it is not in the set"),
+    length=Variable(("encoder", "pair"), "chord between the pair's embeddings"),
+    formula_length=Variable(("formula", "pair"), "the formula's difference"),
+    judged=Variable(("pair",), "difference that observers judged"),
+    source=coordinate("pair", "set that the pair comes from"),
+    srgb=Variable(("pair", "end", "channel"), "the pair's colours, in sRGB"),
+)
+
+
+def _read_pairs(path: object) -> list[list[float]]:
+    from encoder_probe.stimuli.pairs import read_own_pairs
+
+    return read_own_pairs(as_path(path))
+
+
+class HumanOptions(Settings):
+    # The file is read here and once, since it may change while the tasks wait.
+    pairs: Annotated[
+        Annotated[Any, AfterValidator(_read_pairs)] | None, "a table of your own colour pairs and judgements"
+    ] = None
+
+
+class HumanSettings(EncoderSettings):
+    human: HumanOptions = Field(default_factory=HumanOptions)
+
+    def shared(self) -> dict[str, Any]:
+        return {
+            "own_pairs": self.human.pairs and sha256(repr(self.human.pairs))[:16]
+        } | self.protocol.in_effect().to_json()
+
+    @classmethod
+    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+        own = {"human.pairs": "YOUR_PAIRS.csv"} if shared["own_pairs"] else {}
+        return own | changed_settings(SceneSettings.parse(shared))
+
+
+STAGE = EncoderStage(
+    "human",
+    HumanSettings,
+    SCHEMA,
+    title="Human judgements",
+    measure=measure.measure,
+    stimuli=cube.stimulus_arrays,
+    cube=cube.build_cube,
+    summary=section.summary,
+    section=section.section,
+    scores=section.curve_scores,
+    shared_files=(OWN_PAIRS_FILE,),
+)

@@ -1,34 +1,54 @@
-"""The length between an encoder's embeddings of each pair."""
+"""The chord between an encoder's embeddings of each pair.
+
+Cosine distance is quadratic in a small step, and judgements are not.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
-from encoder_probe.experiments.encoder_base.pair_measurement import PairMeasurement
-from encoder_probe.experiments.human.config import OWN_PAIRS_FILE, HumanSettings
-from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models.encoders.base import Encoder
+from encoder_probe.experiments.human import OWN_PAIRS_FILE, HumanSettings
+from encoder_probe.models.encoders.embedder import Colors, Embedder
 from encoder_probe.stimuli.pairs import all_pairs, for_scene, shown_pairs
-from encoder_probe.stimuli.scenes import Scene
-from encoder_probe.store.atomic import write_json
-from encoder_probe.store.result import Arrays
+from encoder_probe.store.files import write_json
+from encoder_probe.store.results import Arrays
 
 
-class HumanMeasurement(PairMeasurement):
-    """The chord between unit embeddings: cosine distance is quadratic in a small step, and judgements are not."""
+def pair_chords(embedder: Embedder, colors: Colors, pairs: NDArray[np.intp], arrays: Arrays) -> Iterator[float]:
+    """Fill `arrays["length"]`, and yield the share done. `pairs` is pair × 2, and indexes the N×3 sRGB `colors`.
 
-    def __init__(self, spec: ModelSpec, encoder: Encoder, settings: HumanSettings) -> None:
-        sets, scene = all_pairs(settings.human.pairs), settings.protocol
-        shown = for_scene(shown_pairs(sets).srgb, scene)
-        # Luo and Rigg's colours sort last, which keeps the order of a checkpoint from before 0.4.
-        is_last = np.arange(2 * len(shown)) >= 2 * (len(shown) - sets["luo_rigg"].showable.sum())
-        rows = np.column_stack([is_last, shown.reshape(len(is_last), -1)])
-        colors, ends = np.unique(rows, axis=0, return_inverse=True)
-        super().__init__(spec, encoder, settings, Scene(scene), colors[:, 1:].copy(), ends.reshape(-1, 2))
+    A pair's chord is taken as soon as both its ends are embedded. Memory holds the ends of unfinished pairs only.
+    """
+    length = arrays.setdefault("length", np.full(len(pairs), np.nan))
+    held = dict(zip(map(int, arrays.get("embedded", ())), arrays.get("embeddings", ()), strict=True))
 
-    def final_arrays(self) -> Arrays:
-        return {"length": self.length}
+    def needed() -> list[int]:
+        return list(dict.fromkeys(pairs[np.isnan(length)].ravel().tolist()))
+
+    left = [row for row in needed() if row not in held]
+    for start in range(0, len(left), embedder.step):
+        rows = left[start : start + embedder.step]
+        held.update(
+            zip(rows, map(np.array, embedder.embed_finite(colors[rows])), strict=True)
+        )  # a view keeps its batch
+        for pair in np.flatnonzero(np.isnan(length) & np.isin(pairs, list(held)).all(axis=1)):
+            ends = torch.from_numpy(np.array([held[row] for row in pairs[pair].tolist()]))
+            length[pair] = np.linalg.norm(np.subtract(*embedder.points(ends).numpy()))
+        held = {row: held[row] for row in needed() if row in held}
+        arrays |= {"embedded": list(held), "embeddings": list(held.values())}
+        yield 1 - (len(left) - start - len(rows)) / len(colors)
+    for name in ("embedded", "embeddings"):
+        arrays.pop(name, None)
 
 
-def start(model: ModelSpec, encoder: Encoder, settings: HumanSettings) -> HumanMeasurement:
+def measure(embedder: Embedder, settings: HumanSettings, arrays: Arrays) -> Iterator[float]:
     if settings.human.pairs:
         write_json(settings.out / OWN_PAIRS_FILE, settings.human.pairs)
-    return HumanMeasurement(model, encoder, settings)
+    sets = all_pairs(settings.human.pairs)
+    shown = for_scene(shown_pairs(sets).srgb, settings.protocol)
+    # Checkpoints and batches depend on the colours' order, in which Luo and Rigg's come last.
+    is_last = np.arange(2 * len(shown)) >= 2 * (len(shown) - sets["luo_rigg"].showable.sum())
+    colors, ends = np.unique(np.column_stack([is_last, shown.reshape(len(is_last), -1)]), axis=0, return_inverse=True)
+    yield from pair_chords(embedder, colors[:, 1:], ends.reshape(-1, 2), arrays)

@@ -10,36 +10,42 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from encoder_probe.color.spaces import Floats
-from encoder_probe.experiments.encoder_base.controls import gain_table, missing_controls
-from encoder_probe.experiments.encoder_base.curves import training_curves
-from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
-from encoder_probe.experiments.encoder_base.scene_figure import changed_settings, scene_rows, scene_warning
-from encoder_probe.experiments.human.config import DATASETS, FORMULAS
-from encoder_probe.experiments.human.cube import SHAPE, jackknives, with_scores
-from encoder_probe.experiments.human.scores import SCORES, Jackknife
+from encoder_probe.experiments.human import DATASETS, FORMULAS, SCHEMA
+from encoder_probe.experiments.human.cube import jackknives, with_scores
 from encoder_probe.plotting import (
-    GREY,
     PAGE,
     Labels,
     finish_figure,
+    interval_rows,
+    name_rows,
     new_figure,
     paradigm_style,
     styled,
     text,
 )
-from encoder_probe.stage.experiment import Printed, Section
-from encoder_probe.stats import comparison_table
+from encoder_probe.stages.controls import gain_row
+from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
+from encoder_probe.stats import SCORES, Jackknife, comparison_table
 from encoder_probe.stimuli.pairs import COMBVD, for_scene
-from encoder_probe.stimuli.scene_settings import SceneSettings
+from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.wording import best_of, count, with_interval
 
 Jackknives = dict[tuple[str, str], Jackknife]  # by dataset and score
 
-TITLE = "Human judgements"
+_SCORE_NAMES = {"stress": "STRESS", "spearman": "Spearman’s ρ"}
+_FORMATS = {
+    **TEST_FORMATS,
+    **{key: Format(name) for key, name in DATASETS.items()},
+    "dataset": Format(names=DATASETS),
+    "score": Format(names=_SCORE_NAMES),
+    **dict.fromkeys(("observer", "second"), Format(names=FORMULAS)),
+    "stress": Format(_SCORE_NAMES["stress"], 1),
+    "spearman": Format(_SCORE_NAMES["spearman"], 2),
+}
 
 
 def score_table(cube: xr.Dataset, score: str) -> pd.DataFrame:
-    """Encoders and formulas by dataset, in the order of their STRESS on COMBVD."""
+    """Tabulate encoders and formulas by dataset, in the order of their STRESS on COMBVD."""
 
     def both(name: str) -> pd.DataFrame:
         return pd.concat([cube[name].to_pandas(), cube[f"formula_{name}"].to_pandas().rename("formula: {}".format)])
@@ -54,29 +60,30 @@ def summary(cube: xr.Dataset) -> pd.DataFrame:
 
 @styled
 def plot_stress(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws STRESS against human judgements, with 95% intervals, beside the colour-difference formulas.
+    """Draw STRESS against human judgements, with 95% intervals, beside the colour-difference formulas.
 
     Examples
     --------
-    >>> report.plot_stress(xarray.open_zarr("outputs/study/human.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/human.zarr")
+    >>> report.plot_stress(cube).axes[0].get_xlabel()
+    'STRESS'
     """
-    cube = SHAPE.restore(cube)
-    cube = cube if "centre" in cube else with_scores(cube)
+    cube = with_scores(SCHEMA.restore(cube))
     table, low, high = (score_table(cube, f"stress{end}").set_index("observer") for end in ("", "_low", "_high"))
     kinds = table.index.to_series().map(cube.paradigm.to_series()).fillna("baseline").reset_index(drop=True)
-    panels = new_figure(PAGE, 1.1 + 0.12 * len(table), fig).subplots(1, len(table.columns), sharey=True, squeeze=False)[
-        0
-    ]
+    figure = new_figure(PAGE, 1.1 + 0.12 * len(table), fig)
+    panels = figure.subplots(1, len(table.columns), sharey=True, squeeze=False)[0]
     for axes, dataset in zip(panels, table, strict=True):
-        if dataset in low:
-            axes.hlines(range(len(table)), low[dataset], high[dataset], color=GREY, linewidth=1)
         for kind, rows in kinds.groupby(kinds).groups.items():
-            label = {"label": "formula or baseline"} if kind == "baseline" else {}
-            axes.plot(table[dataset].values[rows], rows, **paradigm_style(str(kind)) | label)
-        axes.set(xlim=(0, 100), ylim=(len(table) - 0.5, -0.5), xlabel="STRESS", xticks=(0, 50))
+            look = paradigm_style(str(kind)) | ({"label": "formula or baseline"} if kind == "baseline" else {})
+            value, *ends = (each.reindex(columns=[dataset]).values[rows, 0] for each in (table, low, high))
+            interval_rows(axes, rows, value, ends[0], ends[1], look)
+        axes.set(xlim=(0, 100), xlabel="STRESS", xticks=(0, 50))
         axes.set_title(text(dataset, {**DATASETS, **(labels or {})}), fontsize="small")
         axes.grid(True)
-    panels[0].set_yticks(range(len(table)), [text(name, {**FORMULAS, **(labels or {})}, 36) for name in table.index])
+    name_rows(panels[0], [text(name, {**FORMULAS, **(labels or {})}, 36) for name in table.index])
     return finish_figure(axes, 6)
 
 
@@ -88,7 +95,7 @@ def _intervals(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def _comparisons(cube: xr.Dataset, found: Jackknives) -> pd.DataFrame:
-    """Every two encoders, and each against CIEDE2000, with Holm's adjustment within a dataset and a score."""
+    """Compare every two encoders, and each against CIEDE2000, with Holm's adjustment within a dataset and a score."""
     labels = np.array([*cube.encoder.values, f"formula: {cube.formula.values[0]}"], dtype=object)
     first, second = np.triu_indices(len(labels), 1)
     tables = {
@@ -99,17 +106,16 @@ def _comparisons(cube: xr.Dataset, found: Jackknives) -> pd.DataFrame:
 
 
 def _gains(cube: xr.Dataset, found: Jackknives, *labels: str) -> Iterator[dict[str, Any]]:
-    """In STRESS, so a gain is a fall."""
+    """Yield the gain in each data set, which is the fall in STRESS."""
     rows = cube.indexes["encoder"].get_indexer(labels)
     for dataset in cube.dataset.values:
         each = found[dataset, "stress"]
-        test = {key: value.item() for key, value in each.difference(rows[1:], rows[:1]).test().items()}
-        scores = dict(zip(("trained", "untrained"), each.score[rows], strict=True))
-        yield {"dataset": dataset, **scores, "gain": test.pop("difference"), **test}
+        trained, untrained = each.score[rows]
+        yield {"dataset": dataset, **gain_row(trained, untrained, each.difference(rows[1:], rows[:1]).test())}
 
 
 def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
-    stress = cube[["stress", "stress_low", "stress_high"]].isel(dataset=0)
+    stress = with_scores(cube)[["stress", "stress_low", "stress_high"]].isel(dataset=0)
     return {f"STRESS on {DATASETS.get(stress.dataset.item())} (lower is better)": stress.to_dataarray().values}
 
 
@@ -123,41 +129,32 @@ def _finding(cube: xr.Dataset) -> str:
     return f"{told}, against {formula:.0f} for CIEDE2000. Lower is better."
 
 
-def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
-    cube = cube if "centre" in cube else with_scores(cube)
+def section(cube: xr.Dataset) -> Section:
+    cube = with_scores(cube)
     found = {(name, score): each for name in cube.dataset.values for score, each in jackknives(cube, name).items()}
-    tables = {score: score_table(cube, score) for score in SCORES} | {
-        "intervals": _intervals(cube),
-        "comparisons": _comparisons(cube, found),
-        "pairs": pd.DataFrame({name: cube[name].values for name in ("dataset", "pairs", "left_out", "centres")}),
-        **gain_table(cube, partial(_gains, cube, found)),
-    }
-    scene = SceneSettings.parse(cube.attrs["protocol"])
-    figures = {
-        "stress": plot_stress(cube),
-        "scenes": scene_rows(experiment.study.out, [(scene, for_scene(cube.srgb.values, scene)[:, 0])]),
-    }
-    curves = training_curves(cube, curve_scores(cube))
-    figures, tables = figures | curves.figures, tables | curves.tables
-    own = {"human.pairs": "YOUR_PAIRS.csv"} if cube.attrs["protocol"]["own_pairs"] else {}
-    facts = {"unmeasured": cube.encoder.values[cube.length.isnull().any("pair")].tolist()}
-    sets = {key: [name for name in tables[key].columns[1:] if name not in COMBVD] for key in SCORES}
-    pooled = tables["intervals"][tables["intervals"].dataset.isin(["combvd", "own"])]
-    compared = tables["comparisons"].query("dataset == 'combvd' and score == 'stress'")
-    compared = compared.rename(columns={"first": "STRESS on COMBVD of", "second": "Minus that of"})
+    stress, spearman = (score_table(cube, score) for score in SCORES)
+    sets = [name for name in stress.columns[1:] if name not in COMBVD]
+    intervals = _intervals(cube)
+    pooled = intervals[intervals.dataset.isin(["combvd", "own"])]
+    compared = _comparisons(cube, found)
+    printed = compared.query("dataset == 'combvd' and score == 'stress'").drop(columns=["dataset", "score", "differs"])
+    printed = printed.rename(columns={"first": "STRESS on COMBVD of", "second": "Minus that of"})
+    counts = pd.DataFrame({name: cube[name].values for name in ("dataset", "pairs", "left_out", "centres")})
     return Section(
-        figures,
-        tables,
-        experiment.commands(cube, own | changed_settings(scene)),
-        facts,
-        "human_",
-        f"{count(cube.pair.size, 'pair')}, scene “{scene.scene}”",
-        _finding(cube),
-        [scene_warning(scene.scene), *missing_controls(cube)],
-        {
-            "stress": Printed(tables["stress"][["observer", *sets["stress"]]], lowest=sets["stress"], digits=1),
-            "spearman": Printed(tables["spearman"], list(tables["spearman"].columns[1:]), digits=2),
-            "intervals": Printed(pooled, ["spearman"], ["stress"], ["dataset"]),
-            "comparisons": Printed(compared.drop(columns=["dataset", "score", "differs"]), digits=1),
+        figures={"stress": plot_stress(cube)},
+        tables={
+            "stress": Table(stress, _FORMATS, digits=1, printed=stress[["observer", *sets]], lowest=sets),
+            "spearman": Table(spearman, _FORMATS, digits=2, printed=spearman, highest=list(spearman.columns[1:])),
+            "intervals": Table(
+                intervals, _FORMATS, printed=pooled, highest=["spearman"], lowest=["stress"], within=["dataset"]
+            ),
+            "comparisons": Table(compared, _FORMATS | {"Minus that of": _FORMATS["second"]}, digits=2, printed=printed),
+            "pairs": Table(counts, _FORMATS),
         },
+        facts={"unmeasured": cube.encoder.values[cube.length.isnull().any("pair")].tolist()},
+        scope=count(cube.pair.size, "pair"),
+        finding=_finding(cube),
+        colors=lambda shared: for_scene(cube.srgb.values, SceneSettings.parse(shared))[:, 0],
+        gain=partial(_gains, cube, found),
+        gain_formats=_FORMATS,
     )

@@ -1,1 +1,72 @@
-"""The threshold protocol at an encoder's inner layers."""
+"""`stage=layers`: the threshold score at an encoder's inner layers."""
+
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import Field
+
+from encoder_probe.experiments import thresholds
+from encoder_probe.experiments.thresholds import CELL, CELL_VARIABLES, ThresholdSettings
+from encoder_probe.imports import deferred
+from encoder_probe.settings import Many, Settings, whole
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.store.schema import Schema, Variable, coordinate
+
+if TYPE_CHECKING:
+    from encoder_probe.experiments.layers import measure, section
+else:
+    measure, section = deferred(__name__, "measure", "section")
+
+MAX_LAYERS = 255
+
+_BY_LAYER = ("encoder", "layer")
+SCHEMA = Schema(
+    "layers",
+    depth=Variable(_BY_LAYER, "share of the model's modules that have run"),
+    layer=coordinate("layer", "number of the layer", chunk=256),
+    layer_name=Variable(_BY_LAYER, "name of the layer"),
+    layers=coordinate("encoder", "setting that chose the layers"),
+    iou=replace(thresholds.SCHEMA.own["iou"], dims=(*_BY_LAYER, *CELL)),
+    **{name: replace(thresholds.SCHEMA.own[name], dims=_BY_LAYER) for name in ("miou", "miou_in_gamut")},
+    **CELL_VARIABLES,
+)
+
+
+class LayerOptions(Settings):
+    names: Annotated[
+        Annotated[Many[str], Field(max_length=MAX_LAYERS)] | None, "a list; null is evenly spaced blocks"
+    ] = None
+    count: Annotated[int, whole(1, MAX_LAYERS), "of those blocks"] = 6
+
+
+class LayerSettings(ThresholdSettings):
+    layers: LayerOptions = Field(default_factory=LayerOptions)
+
+    def why_no_effect(self, key: str) -> str:
+        if key == "layers.count" and self.layers.names:
+            return "layers.count cannot go with layers.names, which give the layers."
+        return super().why_no_effect(key)
+
+    def per_row(self) -> dict[str, Any]:
+        names = " ".join(sorted(set(self.layers.names or ())))
+        return super().per_row() | {"layers": names or f"{self.layers.count} blocks"}
+
+    @classmethod
+    def typed_row(cls, per_row: dict[str, Any]) -> dict[str, Any]:
+        blocks = re.fullmatch(r"(\d+) blocks", per_row["layers"])
+        own = {"layers.count": blocks[1]} if blocks else {"layers.names": per_row["layers"].split()}
+        return {"solver": per_row["solver"], **own}
+
+
+STAGE = EncoderStage(
+    "layers",
+    LayerSettings,
+    SCHEMA,
+    title="Layers",
+    measure=measure.measure,
+    stimuli=thresholds.STAGE.stimuli,
+    cube=section.build_cube,
+    summary=section.summary,
+    section=section.section,
+)

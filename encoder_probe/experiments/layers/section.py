@@ -1,7 +1,6 @@
-"""The report's section on layers."""
+"""The cube of scores by layer, and the report's section on it."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -11,30 +10,47 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from encoder_probe.experiments.encoder_base.controls import gain_table, missing_controls, paired_gain
-from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
-from encoder_probe.experiments.encoder_base.scene_figure import scene_rows, scene_warning
-from encoder_probe.experiments.layers.cube import SHAPE
-from encoder_probe.experiments.thresholds.cube import by_unit, protocol_of, restored, unit_name
-from encoder_probe.experiments.thresholds.section import cell_warnings, protocol_settings
+from encoder_probe.experiments.layers import SCHEMA
+from encoder_probe.experiments.thresholds.cube import (
+    by_unit,
+    cell_coordinates,
+    reference_colors,
+    restored,
+    stimulus_variables,
+    unit_name,
+    with_means,
+)
+from encoder_probe.experiments.thresholds.section import IOU_FORMATS, cell_warnings
 from encoder_probe.plotting import (
     COLUMN,
-    PALE,
     Labels,
     chance_and_ceiling,
     finish_figure,
     new_axes,
-    series_style,
+    series_looks,
     styled,
-    text,
 )
-from encoder_probe.stage.experiment import Printed, Section
+from encoder_probe.stages.controls import paired_gain
+from encoder_probe.stages.section import Format, Section, Table
 from encoder_probe.stats import mean_interval
 from encoder_probe.stimuli.cells import build_stimuli
+from encoder_probe.stimuli.protocol import Protocol
+from encoder_probe.store.results import Result, facts_of
+from encoder_probe.store.schema import stacked
+from encoder_probe.store.study import Store
 from encoder_probe.wording import count, with_interval
 
-TITLE = "Layers"
+_FORMATS = IOU_FORMATS | {"layer_name": Format("Layer"), "depth": Format(digits=2)}
 _NAMED_LINES = 12
+
+
+def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
+    protocol = Protocol.parse(store.settings())
+    shared = stimulus_variables(build_stimuli(protocol))
+    values = {name: stacked([each.arrays[name] for each in results.values()]) for name in ("depth", "layer_name")}
+    values["iou"] = stacked([each.arrays["iou"].reshape(-1, *protocol.shape) for each in results.values()])
+    values |= {name: shared[name] for name in ("chance", "ceiling", "reference_in_gamut")}
+    return with_means(SCHEMA.cube(values | cell_coordinates(protocol), facts_of(results), protocol.to_json()))
 
 
 def layer_table(cube: xr.Dataset) -> pd.DataFrame:
@@ -49,26 +65,30 @@ def summary(cube: xr.Dataset) -> pd.DataFrame:
 
 @styled
 def plot_layers(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = None) -> Figure:
-    """Draws mean IoU against depth. Of many encoders, those with the best layers are named.
+    """Draw mean IoU against depth. Of many encoders, those with the best layers are named.
 
     Examples
     --------
-    >>> report.plot_layers(xarray.open_zarr("outputs/study/layers.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/layers.zarr")
+    >>> report.plot_layers(cube).axes[0].get_ylabel()
+    'mean IoU'
     """
-    cube = restored(cube, SHAPE)
+    cube = restored(cube, SCHEMA)
     axes = new_axes(COLUMN, 2.6 + 0.12 * min(cube.encoder.size, _NAMED_LINES), ax)
     table = layer_table(cube)
-    for index, label in enumerate(table.groupby("encoder").miou.max().sort_values(ascending=False).index):
-        rows, named = table[table.encoder == label], index < _NAMED_LINES
-        style = series_style(index) if named else {"color": PALE, "zorder": 0}
-        axes.plot(rows.depth, rows.miou, label=text(label, labels) if named else "others", **style)
+    best_first = table.groupby("encoder").miou.max().sort_values(ascending=False).index
+    for label, look in zip(best_first, series_looks(best_first, range(_NAMED_LINES), labels), strict=True):
+        rows = table[table.encoder == label]
+        axes.plot(rows.depth, rows.miou, **look)
     chance_and_ceiling(axes, cube, vertical=False)
     axes.set(xlim=(0, 1.02), ylim=(0, 1.03), xlabel="depth (1 is the usual readout)", ylabel="mean IoU")
     return finish_figure(axes, 3, ax)
 
 
 def _gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
-    """At each layer that both rows have."""
+    """Yield the gain at each layer that both rows have."""
     trained, untrained = (
         dict(zip(row.layer_name.values, by_unit(row.iou), strict=True)) for row in (cube.sel(encoder=x) for x in labels)
     )
@@ -87,24 +107,20 @@ def _finding(cube: xr.Dataset) -> str:
     return f"{told}: mean IoU {score}, against {last:.3f} at its output."
 
 
-def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
-    commands = experiment.commands(cube, protocol_settings(cube))
-    for settings in commands:
-        blocks = re.fullmatch(r"(\d+) blocks", layers := settings.pop("layers"))
-        settings |= {"layers.count": blocks[1]} if blocks else {"layers.names": layers.split()}
-    protocol = protocol_of(cube)
-    scenes = scene_rows(experiment.study.out, [(protocol, build_stimuli(protocol).for_scene()[0])])
-    tables = {"layer_scores": layer_table(cube), **gain_table(cube, partial(_gains, cube))}
-    table = tables["layer_scores"]
+def section(cube: xr.Dataset) -> Section:
+    table = layer_table(cube)
     rows = [by_unit(cube.iou.sel(encoder=x))[cube.depth.sel(encoder=x).notnull().values] for x in cube.encoder.values]
     _, low, high = mean_interval(np.vstack(rows))
+    printed = table.iloc[:, :4].assign(low=low, high=high)
     return Section(
-        {"layers": plot_layers(cube), "scenes": scenes},
-        tables,
-        commands,
-        {"unit": unit_name(cube)},
-        scope=f"{count(cube.chance.size, 'cell')}, scene “{protocol.scene}”",
+        figures={"layers": plot_layers(cube)},
+        tables={"layer_scores": Table(table, _FORMATS, printed=printed, highest=["miou"], within=["encoder"])},
+        facts={"unit": unit_name(cube)},
+        prefix="",
+        scope=count(cube.chance.size, "cell"),
         finding=_finding(cube),
-        warnings=[scene_warning(protocol.scene), *missing_controls(cube), *cell_warnings(cube)],
-        printed={"layer_scores": Printed(table.iloc[:, :4].assign(low=low, high=high), ["miou"], within=["encoder"])},
+        warnings=cell_warnings(cube),
+        colors=reference_colors,
+        gain=partial(_gains, cube),
+        gain_formats=_FORMATS,
     )

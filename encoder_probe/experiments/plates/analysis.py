@@ -1,4 +1,4 @@
-"""Tables from the answered questions (see intervals.answered). Control plates are in no accuracy but their own."""
+"""Tables from the answered questions. Control plates are in no accuracy but their own."""
 
 from itertools import combinations
 
@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 from statsmodels.stats.inter_rater import cohens_kappa
 
-from encoder_probe.experiments.plates.judge import ERRORS
+from encoder_probe.experiments.plates import ERRORS
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.stats import accuracy_table
 from encoder_probe.stimuli.plates.vocabulary import COUNTS
@@ -41,7 +41,10 @@ def by_category(answers: pd.DataFrame) -> pd.DataFrame:
 
 
 def by_task(answers: pd.DataFrame) -> pd.DataFrame:
-    """`accuracy` is over the questions answered; `weighted` weighs the categories as the full set does."""
+    """Score each task.
+
+    `accuracy` is over the questions answered; `weighted` weighs the categories as the full set does.
+    """
     categories = by_category(answers)
     shares = categories.accuracy * categories.category.map(COUNTS).astype(float) / sum(COUNTS.values())
     weighted = shares.groupby([categories.model, categories.task]).sum(min_count=len(COUNTS)).rename("weighted")
@@ -60,13 +63,15 @@ def by_contrast(answers: pd.DataFrame) -> pd.DataFrame:
 
 
 def error_shares(answers: pd.DataFrame) -> pd.DataFrame:
-    """Each type's share of the wrong replies."""
+    """Give each type's share of the wrong replies."""
     wrong = _plates(answers).query("correct == 0").groupby(["model", "task"], sort=False)
     return wrong.agg(wrong=("correct", "size"), **{name: (f"error_{name}", "mean") for name in ERRORS}).reset_index()
 
 
 def judge_agreement(answers: pd.DataFrame) -> pd.DataFrame:
-    """Each two judges on the replies that both judged, with Cohen's κ; and each against METEOR, with Pearson's r."""
+    """Compare each two judges on the replies that both judged, with Cohen's κ; and each against METEOR,
+    with Pearson's r.
+    """
     rows = []
     for first, second in combinations([*JUDGES, "meteor"], 2):
         if len(both := answers[[first, second]].dropna()):
@@ -82,7 +87,7 @@ def judge_agreement(answers: pd.DataFrame) -> pd.DataFrame:
 
 
 def rater_agreement(answers: pd.DataFrame) -> pd.DataFrame:
-    """Fleiss's κ is over the items with two raters or more, before any is set aside."""
+    """Tell how far the raters agree. Fleiss's κ is over the items with two raters or more, before any is set aside."""
     rated, shared = answers[answers.raters > 0], answers[answers.raters > 1]
     if rated.empty:
         return pd.DataFrame()
@@ -95,7 +100,7 @@ def rater_agreement(answers: pd.DataFrame) -> pd.DataFrame:
 
 
 def correlations(answers: pd.DataFrame, benchmarks: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    """Pearson's r over models, which needs three; and the file's names that match no one model here."""
+    """Give Pearson's r over models, which needs three; and the file's names that match no one model here."""
     ours = _plates(answers).groupby(["model", "task"]).correct.mean().unstack()
 
     def label_of(name: str) -> str | None:

@@ -9,14 +9,14 @@ from typing import Any
 
 import pandas as pd
 
-from encoder_probe.console import say
+from encoder_probe.console import notice
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.vlm.reading import final_text, why_unscored
 from encoder_probe.stimuli.plates.questions import answer_text
 from encoder_probe.stimuli.question import Question, stable_hash
-from encoder_probe.store.atomic import read_json, replacing, write_json
-from encoder_probe.store.replies import all_replies, source_of
-from encoder_probe.store.study import Study, slug
+from encoder_probe.store.files import read_json, replacing, write_json
+from encoder_probe.store.replies import all_replies
+from encoder_probe.store.study import Store, slug
 from encoder_probe.tabular.table import Table
 from encoder_probe.tabular.writing import to_csv
 
@@ -28,24 +28,24 @@ _RATINGS = {
 
 
 def item_id(model: str, question: str, text: str) -> str:
-    """It hides the model from the rater, and starts with a letter so that no spreadsheet takes it for a number."""
+    """Name a reply for a rater, without its model, and with a first letter so that no spreadsheet sees a number."""
     return f"item{stable_hash(f'{model} {question} {text}') >> 16:012x}"
 
 
-def sheet(study: Study, questions: Iterable[Question], *, with_unscored: bool = False) -> pd.DataFrame:
-    """Every answer, in an order that mixes the models."""
+def sheet(store: Store, questions: Iterable[Question], *, with_unscored: bool = False) -> pd.DataFrame:
+    """List every answer, in an order that mixes the models."""
     by_id = {question.id: question for question in questions}
     rows = [
         (
-            item_id(source_of(line), key, line["text"]),
+            item_id(reply.source, key, reply.text),
             by_id[key].entry["image"],
             answer_text(by_id[key].entry),
-            final_text(line),
+            final_text(reply),
             "",
         )
-        for lines in all_replies(study).values()
-        for key, line in lines.items()
-        if with_unscored or not why_unscored(line)
+        for replies in all_replies(store).values()
+        for key, reply in replies.items()
+        if with_unscored or not why_unscored(reply)
     ]
     return pd.DataFrame(sorted(set(rows)), columns=["item", "image", "truth", "reply", "rating"])
 
@@ -61,7 +61,7 @@ def write_sheet(table: pd.DataFrame, path: Path) -> None:
 
 
 def read_ratings(path: Path, items: Collection[str]) -> dict[str, int]:
-    """A blank rating is no rating."""
+    """Read a sheet. A blank rating is no rating."""
     ratings: dict[str, int] = {}
     table = Table(path, ["item", "rating"])
     for (line, item), rating in zip(
@@ -80,49 +80,53 @@ def read_ratings(path: Path, items: Collection[str]) -> dict[str, int]:
     return ratings
 
 
-def _folder(study: Study) -> Path:
-    return study.out / f"{study.stage}-ratings"
-
-
-def _raters(study: Study) -> dict[Path, dict[str, Any]]:
-    files = {path: read_json(path) for path in sorted(_folder(study).glob("*.json"))}
+def _raters(store: Store) -> dict[Path, dict[str, Any]]:
+    files = {path: read_json(path) for path in sorted(store.folder("ratings").glob("*.json"))}
     return {path: each for path, each in files.items() if isinstance(each, dict) and {"rater", "ratings"} <= set(each)}
 
 
 def _changed(rater: dict[str, Any], ratings: dict[str, int]) -> dict[str, int]:
-    """The stored ratings that these would replace."""
+    """List the stored ratings that these would replace."""
     return {item: old for item, old in rater["ratings"].items() if ratings.get(item, old) != old}
 
 
-def _file_of_rater(study: Study, raters: dict[Path, Any], path: Path, source: str, ratings: dict[str, int]) -> Path:
-    """A sheet that is new here may be one that has moved, if a rater of its name has lost theirs."""
+def _file_of_rater(store: Store, raters: dict[Path, Any], path: Path, source: str, ratings: dict[str, int]) -> Path:
+    """Find the rater's file.
+
+    A sheet that is new here may be one that has moved, if a rater of its name has lost theirs.
+    """
     if same := [file for file, rater in raters.items() if rater.get("source") == source]:
         return same[0]
     lost = [
         file
         for file, rater in raters.items()
-        if rater["rater"] == path.stem and not ("source" in rater and (study.out / rater["source"]).exists())
+        if rater["rater"] == path.stem and not ("source" in rater and (store.out / rater["source"]).exists())
     ]
     if moved := [file for file in lost if not _changed(raters[file], ratings)]:
-        say(f"{path} is taken as the sheet of the earlier rater {path.stem}, with whose ratings it agrees.", error=True)
+        notice(f"{path} is taken as the sheet of the earlier rater {path.stem}, with whose ratings it agrees.")
         return moved[0]
     if lost:
         raise ProbeError(
             f"{path} has the name of an earlier rater's sheet, and other ratings. If it is another rater's, rename it. "
             f"If it corrects theirs, delete {lost[0]} first."
         )
-    return _folder(study) / f"{slug(source)}.json"
+    return store.folder("ratings") / f"{slug(source)}.json"
 
 
-def import_ratings(study: Study, paths: Sequence[Path], items: Collection[str]) -> None:
-    """A file is a rater. The same file again adds to their ratings or corrects them, and what it replaces is kept."""
-    raters, changes = _raters(study), {}
+def import_ratings(store: Store, paths: Sequence[Path], items: Collection[str]) -> None:
+    """Take in the sheets.
+
+    A file is a rater. The same file again adds to their ratings or corrects them, and what it replaces is kept.
+    """
+    raters = _raters(store)
+    changes = {}
     for path in paths:
-        ratings, source = read_ratings(path, items), os.path.relpath(path.resolve(), study.out.resolve())
-        file = _file_of_rater(study, raters, path, source, ratings)
+        ratings = read_ratings(path, items)
+        source = os.path.relpath(path.resolve(), store.out.resolve())
+        file = _file_of_rater(store, raters, path, source, ratings)
         rater = raters.get(file, {"rater": path.stem, "ratings": {}})
         if replaced := _changed(rater, ratings):
-            say(f"{path} corrects {len(replaced)} of the ratings that it had before.", error=True)
+            notice(f"{path} corrects {len(replaced)} of the ratings that it had before.")
             rater["replaced"] = [*rater.get("replaced", ()), replaced]
         changes[file] = raters[file] = rater | {"source": source, "ratings": rater["ratings"] | ratings}
     for file, rater in changes.items():
@@ -130,26 +134,29 @@ def import_ratings(study: Study, paths: Sequence[Path], items: Collection[str]) 
         write_json(file, rater)
 
 
-def merge_raters(source: Study, target: Study) -> None:
-    """A sheet at the same place in both studies is one rater's."""
+def merge_raters(source: Store, target: Store) -> None:
+    """Pool the ratings. A sheet at the same place in both studies is one rater's."""
     own = {path.name: rater for path, rater in _raters(target).items()}
     for path, rater in _raters(source).items():
         if _changed(known := own.get(path.name, rater), rater["ratings"]):
             raise ProbeError(f"The rater {rater['rater']} has other ratings of the same replies there.")
-        _folder(target).mkdir(exist_ok=True)
-        write_json(_folder(target) / path.name, known | {"ratings": rater["ratings"] | known["ratings"]})
+        target.folder("ratings").mkdir(exist_ok=True)
+        write_json(target.folder("ratings") / path.name, known | {"ratings": rater["ratings"] | known["ratings"]})
 
 
-def votes_by_item(study: Study) -> dict[str, list[int]]:
+def votes_by_item(store: Store) -> dict[str, list[int]]:
     votes = defaultdict(list)
-    for rater in _raters(study).values():
+    for rater in _raters(store).values():
         for item, rating in rater["ratings"].items():
             votes[item].append(rating)
     return votes
 
 
 def summarise(votes: Sequence[int]) -> dict[str, float]:
-    """Agreement is the share of pairs of raters who agree. An item under 0.5 is set aside; one rater stands alone."""
+    """Sum up an item's votes.
+
+    Agreement is the share of pairs of raters who agree. An item under 0.5 is set aside; one rater stands alone.
+    """
     count, yes = len(votes), sum(votes)
     agreement = (math.comb(yes, 2) + math.comb(count - yes, 2)) / math.comb(count, 2) if count > 1 else math.nan
     kept = count and not agreement < MIN_AGREEMENT

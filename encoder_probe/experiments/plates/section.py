@@ -1,25 +1,50 @@
 """The report's section on the plates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
+from PIL import Image
 
-from encoder_probe.experiments.plates import analysis
-from encoder_probe.experiments.plates.experiment import benchmarks_file
-from encoder_probe.experiments.plates.figures import draw_scores, plot_plate_examples
-from encoder_probe.experiments.plates.judge import ERRORS
-from encoder_probe.experiments.vlm_base.accuracy_figures import real_models
-from encoder_probe.experiments.vlm_base.browser import browser_data
-from encoder_probe.experiments.vlm_base.experiment import VlmExperiment
-from encoder_probe.experiments.vlm_base.unscored import NOTHING_SCORED
-from encoder_probe.stage.experiment import Printed, Section
+from encoder_probe.color.deficiency import DEFICIENCIES, simulate
+from encoder_probe.color.spaces import linear_to_srgb, srgb_to_xyz
+from encoder_probe.experiments.plates import BENCHMARKS_FILE, ERRORS, PLATES_FOLDER, SCHEMA, analysis, extras, questions
+from encoder_probe.plotting import PAGE, Labels, new_figure, styled, text
+from encoder_probe.stages.section import Format, Section, Table, percentages
+from encoder_probe.stages.vlm_section import (
+    ACCURACY_FORMATS,
+    NOTHING_SCORED,
+    account_settings,
+    browser_data,
+    draw_against,
+    draw_intervals,
+    real_models,
+    reply_commands,
+    scored_answers,
+)
 from encoder_probe.stats import answered
-from encoder_probe.store.atomic import read_json
+from encoder_probe.stimuli.plates.questions import read_questions
+from encoder_probe.store.files import read_json
+from encoder_probe.store.replies import every_reply
+from encoder_probe.store.study import Store
 from encoder_probe.wording import count, some_of, with_interval
 
-TITLE = "Colour vision plates"
+_FORMATS = {
+    **ACCURACY_FORMATS,
+    **percentages("weighted", "agreement", *ERRORS, llm="LLM judge", llm_agreement="LLM judge agrees"),
+    **percentages(human="Human raters", human_agreement="Raters agree"),
+    "meteor": Format("METEOR", 2),
+    "llm_judged": Format("Judged by the LLM"),
+    "human_judged": Format("Rated by people"),
+    "pearson_r": Format("Pearson’s r", 2),
+    "cohen_kappa": Format("Cohen’s κ"),
+    "fleiss_kappa": Format("Fleiss’s κ"),
+}
 _TASKS = {"CVTE": "with a hint", "CVTH": "without one"}
 _COMPARED_WITHIN = {
     "tasks": ["task"],
@@ -28,6 +53,82 @@ _COMPARED_WITHIN = {
     "contrast": ["task", "contrast"],
 }
 _BROWSER_BYTES = 3_000_000
+
+
+@styled
+def plot_plates(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw the accuracy on the plates by task and category, with 95% intervals.
+
+    Examples
+    --------
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/plates.zarr")
+    >>> report.plot_plates(cube).axes[0].get_title()
+    'CVTE: number'
+    """
+    table = analysis.by_category(scored_answers(cube, SCHEMA, "palette"))
+    return draw_intervals(table.assign(panel=table.task + ": " + table.category), "panel", 5, None, labels, fig)
+
+
+@styled
+def plot_plate_palettes(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw the accuracy on the plates by named hues, confusion line and control.
+
+    Examples
+    --------
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/plates.zarr")
+    >>> report.plot_plate_palettes(cube).axes[0].get_xlabel()
+    'palette'
+    """
+    table = analysis.by_axis(scored_answers(cube, SCHEMA, "palette"))
+    return draw_against(table, "task", "axis", "palette", labels, fig, ordinal=True)
+
+
+@styled
+def plot_plate_contrast(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw the accuracy on the plates by colour contrast.
+
+    Examples
+    --------
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/plates.zarr")
+    >>> report.plot_plate_contrast(cube).axes[0].get_xlabel()
+    'colour contrast (ΔE00)'
+    """
+    table = analysis.by_contrast(scored_answers(cube, SCHEMA, "palette"))
+    return draw_against(table, "task", "contrast", "colour contrast (ΔE00)", labels, fig, ordinal=True)
+
+
+@styled
+def plot_plate_examples(out: str | Path, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw a plate of each palette from the study in `out`: as shown, in luminance alone, and for each deficiency.
+
+    Examples
+    --------
+    >>> from encoder_probe import report
+    >>> report.plot_plate_examples("outputs/study").axes[0].get_title()
+    'as shown'
+    """
+    questions = [each for each in read_questions(Path(out, PLATES_FOLDER), 1) if each.image_sha256]
+    by_contrast = sorted(questions, key=lambda question: question.entry["contrast"])
+    chosen = {question.entry["axis"]: question for question in by_contrast}
+    kinds = [kind for kind in ("hue", *DEFICIENCIES, "control") if kind in chosen]
+    figure = new_figure(PAGE, 0.2 + 1.35 * len(kinds), fig)
+    for kind, row in zip(kinds, figure.subplots(len(kinds), 5, squeeze=False), strict=True):
+        with Image.open(str(chosen[kind].image)) as image:
+            srgb = np.asarray(image.reduce(2)) / 255
+        views = {"as shown": srgb, "luminance": linear_to_srgb(srgb_to_xyz(srgb)[..., [1, 1, 1]]).clip(0, 1)}
+        views |= {f"{name} simulation": simulate(srgb, name) for name in DEFICIENCIES}
+        for axes, (title, view) in zip(row, views.items(), strict=True):
+            axes.imshow(view)
+            axes.set(xticks=[], yticks=[], frame_on=False)
+            axes.set_title(title if kind == kinds[0] else "")
+        row[0].set_ylabel(f"{text(kind, labels)} (ΔE00 {chosen[kind].entry['contrast']:.0f})")
+    return figure
 
 
 def _verdict(row: Any) -> str:
@@ -52,18 +153,24 @@ def _finding(tasks: pd.DataFrame) -> str:
 def _failed_controls(axes: pd.DataFrame) -> list[str]:
     controls = axes[(axes.axis == "control") & ~axes.model.str.startswith("baseline:")].groupby("model").accuracy.mean()
     failed = controls.index[controls < 0.5].tolist()
-    return [
-        f"Most dark-on-light controls were missed by {some_of(failed)}, so low scores say little of colour."
-    ] * bool(failed)
+    told = f"Most dark-on-light controls were missed by {some_of(failed)}, so low scores say little of colour."
+    return [told] if failed else []
+
+
+def _table(key: str, frame: pd.DataFrame) -> Table:
+    if not (within := _COMPARED_WITHIN.get(key)):
+        return Table(frame, _FORMATS)
+    printed = frame[[*within, "model", "answered", "accuracy", "low", "high"]]
+    return Table(frame, _FORMATS, printed=printed, highest=["accuracy"], within=within)
 
 
 def plate_scores(
-    experiment: VlmExperiment, cube: xr.Dataset, shared: Mapping[str, object], **more: pd.DataFrame
+    store: Store, cube: xr.Dataset, commands: Sequence[Mapping[str, object]], **more: pd.DataFrame
 ) -> Section:
-    """What this section and the one on fine-tuning both show. `more` adds tables."""
+    """Make what this section and the one on fine-tuning both show. `more` adds tables."""
     if (answers := answered(cube)).empty:
-        return Section({}, {}, experiment.commands(shared), finding=NOTHING_SCORED)
-    tables = {
+        return Section(commands=commands, finding=NOTHING_SCORED)
+    frames = {
         "tasks": analysis.by_task(answers),
         "categories": analysis.by_category(answers),
         "axes": analysis.by_axis(answers),
@@ -71,38 +178,41 @@ def plate_scores(
         "errors": analysis.error_shares(answers),
         **more,
     }
-    tables = {key: table for key, table in tables.items() if len(table)}
-    figures = {str(key): draw_scores(tables[key], key) for key in ("axes", "contrast", "categories") if key in tables}
-    browser = browser_data(experiment, answers, _verdict, _BROWSER_BYTES)
-    printed = {
-        key: Printed(
-            tables[key][[*within, "model", "answered", "accuracy", "low", "high"]], ["accuracy"], within=within
-        )
-        for key, within in _COMPARED_WITHIN.items()
-        if key in tables
+    frames = {key: frame for key, frame in frames.items() if len(frame)}
+    plots = {
+        "axes": plot_plate_palettes,
+        "contrast": plot_plate_contrast,
+        "categories": plot_plates,
     }
-    prefix, scope = f"{experiment.study.stage}_", count(answers.group.nunique(), "plate")
-    finding, warnings = (
-        _finding(tables["tasks"]) if "tasks" in tables else "Only controls were scored.",
-        _failed_controls(tables["axes"]),
-    )
     return Section(
-        figures, tables, experiment.commands(shared), {"browser": browser}, prefix, scope, finding, warnings, printed
+        figures={key: plot(cube) for key, plot in plots.items() if key in frames},
+        tables={key: _table(key, frame) for key, frame in frames.items()},
+        commands=commands,
+        facts={"browser": browser_data(store, questions.read(store.questions), answers, _verdict, _BROWSER_BYTES)},
+        scope=count(answers.group.nunique(), "plate"),
+        finding=_finding(frames["tasks"]) if "tasks" in frames else "Only controls were scored.",
+        warnings=_failed_controls(frames["axes"]),
     )
 
 
-def section(experiment: VlmExperiment, cube: xr.Dataset) -> Section:
-    answers, shared = answered(cube), {f"plates.{key}": value for key, value in experiment.study.settings().items()}
-    if answers.empty:
-        return plate_scores(experiment, cube, shared)
+def _judge_settings(store: Store, label: str, selection: Mapping[str, Any]) -> dict[str, Any]:
+    if not selection.get("judge.base_url"):
+        return {}
+    return account_settings("judge", every_reply(extras.verdicts_file(store, label, selection["judge.model"])))
+
+
+def section(store: Store, cube: xr.Dataset) -> Section:
+    shared = {f"plates.{key}": value for key, value in store.settings().items()}
+    commands = reply_commands(store, shared, partial(_judge_settings, store))
+    if (answers := answered(cube)).empty:
+        return plate_scores(store, cube, commands)
     more = {"judges": analysis.judge_agreement(answers), "raters": analysis.rater_agreement(answers)}
     unmatched: list[str] = []
-    if benchmarks := read_json(benchmarks_file(experiment.study)):
+    if benchmarks := read_json(store.out / BENCHMARKS_FILE):
         more["benchmarks"], unmatched = analysis.correlations(answers, pd.DataFrame(benchmarks))
-    found = plate_scores(experiment, cube, shared, **more)
-    found.figures["examples"] = plot_plate_examples(experiment.study.out)
-    judges = sorted(set(filter(None, cube.judge.values)))
-    found.facts |= {"judges": judges, "unmatched": unmatched}
+    found = plate_scores(store, cube, commands, **more)
+    found.figures["examples"] = plot_plate_examples(store.out)
+    found.facts |= {"judges": sorted(set(filter(None, cube.judge.values))), "unmatched": unmatched}
     if (asked := answers.group.nunique()) < (size := cube.attrs["protocol"]["size"]):
         found.warnings.append(f"Only {asked} of the {size} plates were scored.")
     return found

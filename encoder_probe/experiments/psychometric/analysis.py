@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
-from encoder_probe.stimuli.discs.ladders import UV_UNIT
+from encoder_probe.stimuli.discs import UV_UNIT
 
 METHODS = {"spoken": "", "mirror": "mirror_"}  # and the prefix of their variables
 # Young adults on the Cambridge Colour Test (Paramei 2012), in UV_UNITs. That is another task than ours.
@@ -15,7 +15,7 @@ _BIAS = 0.01
 
 
 def thresholds(cube: xr.Dataset, prefixes: dict[str, str] = METHODS, kind: str = "") -> pd.DataFrame:
-    """A row for each model, method and track. `kind` is "line_" for the confusion lines."""
+    """Make a row for each model, method and track. `kind` is "line_" for the confusion lines."""
     tables = []
     for method, prefix in prefixes.items():
         if (first := f"{prefix}{kind}reached") in cube:
@@ -35,7 +35,7 @@ def thresholds(cube: xr.Dataset, prefixes: dict[str, str] = METHODS, kind: str =
 
 
 def overview(cube: xr.Dataset) -> pd.DataFrame:
-    """The median over a model's tracks, where one that is not reached counts as beyond all the others."""
+    """Take the median over a model's tracks, where one that is not reached counts as beyond all the others."""
 
     def median(values: pd.Series) -> float:
         middle = float(values.fillna(np.inf).median())
@@ -52,7 +52,10 @@ def overview(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def reply_habits(cube: xr.Dataset) -> pd.DataFrame:
-    """Half of the discs are on the left, so an unbiased model says left half of the time."""
+    """Test for a bias to one side.
+
+    Half of the discs are on the left, so an unbiased model says left half of the time.
+    """
     rows = []
     for row in (cube.sel(model=label) for label in cube.model.values):
         valid = int(row.asked - row.invalid - row.truncated - row.filtered - row.reasoning_only)

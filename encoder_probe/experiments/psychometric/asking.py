@@ -1,12 +1,26 @@
-"""Runs all of a study's staircases side by side, a pair of trials each at a time."""
+"""Runs a study's staircases side by side. The public functions here are the stage's `Questions`, and its baselines."""
 
+import io
+import json
+import random
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from encoder_probe.experiments.psychometric.config import Design
+import numpy as np
+from PIL import Image
+
+from encoder_probe.console import notice
+from encoder_probe.errors import ProbeError
+from encoder_probe.experiments.psychometric import Design, PsychometricSettings
 from encoder_probe.experiments.psychometric.tracks import (
+    MIRROR,
+    SPOKEN,
     Method,
     Track,
+    all_trials,
     answered_trials,
     question_id,
     rungs_asked,
@@ -14,12 +28,22 @@ from encoder_probe.experiments.psychometric.tracks import (
     tracks_of,
 )
 from encoder_probe.models.vlm.asker import Asker
-from encoder_probe.stimuli.discs.trials import question
+from encoder_probe.models.vlm.options import AskOptions, GenerationOptions
+from encoder_probe.monitor import Monitor
+from encoder_probe.stages.vlm import VlmJob
+from encoder_probe.stimuli.discs import PROMPTS, SIDES, question
 from encoder_probe.stimuli.question import Question
+from encoder_probe.store.replies import Wanted, all_replies, first_of, read_failures, replies_file, replies_of
+from encoder_probe.store.results import Arrays, array_hash, read_arrays, save_arrays
+from encoder_probe.store.schema import Schema
+from encoder_probe.store.study import Store, slug
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def run_staircases(design: Design, method: Method, asker: Asker, progress: Callable[[float], None]) -> None:
-    """Each level depends on the earlier pairs alone, so a resumed run goes as an unbroken one would."""
+    """Ask a pair of trials of each track at a time. Levels depend on earlier pairs alone, so resuming changes none."""
     rungs = rungs_asked(asker.replies)
 
     def unasked(track: Track, first: int) -> Iterator[Question]:
@@ -31,6 +55,145 @@ def run_staircases(design: Design, method: Method, asker: Asker, progress: Calla
                 image = track.image(number, rungs[key], track.side(number))
                 yield question(name, image[:, ::-1] if view == "mirror" else image, design.task)
 
+    def show_progress(first: int, share: float) -> None:
+        progress(min(1, (first + 2 * share) / design.trials))
+
     for first in range(0, design.trials, 2):
         if questions := [each for track in tracks_of(design).values() for each in unasked(track, first)]:
-            asker.ask(questions, lambda share: progress(min(1, (first + 2 * share) / design.trials)))  # noqa: B023
+            asker.ask(questions, partial(show_progress, first))
+
+
+def _design(store: Store) -> Design:
+    return Design.parse(store.settings())
+
+
+def _trials_remaining(store: Store, label: str, method: Method) -> int:
+    design = _design(store)
+    replies = replies_of(store, label, "mirror" if method is MIRROR else "replies")
+    return sum(design.trials - len(each) for each in all_trials(design, method, replies).values())
+
+
+def _trace_file(store: Store, label: str) -> Path:
+    return store.folder("trace") / f"{slug(label)}.npz"
+
+
+def _trace(store: Store, label: str) -> Arrays:
+    return saved[0] if (saved := read_arrays(_trace_file(store, label))) else {}
+
+
+def _untraced(store: Store, label: str) -> list[str]:
+    traced = _trace(store, label)
+    return [name for name in tracks_of(_design(store)) if f"{name} right" not in traced]
+
+
+def check(store: Store, settings: PsychometricSettings) -> None:
+    tracks_of(Design.parse(settings.shared()))  # refuses a reference outside the gamut
+    for name in store.layout.folders:
+        store.check_free(name)
+    if not store.settings() and all_replies(store):
+        raise ProbeError(f"{store.out} has replies from unknown settings. Choose another out.")
+
+
+def prepare(store: Store, settings: PsychometricSettings) -> None:
+    """Write nothing, since each image is drawn when it is asked."""
+
+
+def stimuli_hash(store: Store) -> str:
+    design = _design(store)
+    tracks = list(tracks_of(design).values())
+    prompt = list(PROMPTS[design.task].encode())
+    return array_hash(tracks[0].image(0, 0, "left")[::7, ::7], prompt, *(each.ladder.discs for each in tracks))
+
+
+def wanted(job: VlmJob[PsychometricSettings]) -> Wanted:
+    return Wanted(job.settings.selection() if job.model.backend == "hf" else {})
+
+
+def announce(job: VlmJob[PsychometricSettings]) -> None:
+    store = job.store
+    label = job.model.label
+    design = _design(store)
+    told = f"{_trials_remaining(store, label, SPOKEN)} requests to make, "
+    told += f"of {len(tracks_of(design))} thresholds × {design.trials} trials"
+    if job.model.backend == "hf":
+        passes = 2 * _trials_remaining(store, label, MIRROR)
+        if job.settings.psychometric.trace:
+            passes += len(_untraced(store, label)) * (2 * design.trials + 3)
+        told += f", and {passes} more forward passes"
+    notice(f"{label}: {told}.")
+
+
+def tally(store: Store, label: str, wanted: Wanted) -> tuple[int, int]:
+    design = _design(store)
+    total = len(tracks_of(design)) * design.trials
+    return total - _trials_remaining(store, label, SPOKEN), total
+
+
+def is_complete(store: Store, label: str, wanted: Wanted) -> bool:
+    if _trials_remaining(store, label, SPOKEN):
+        return False
+    first = first_of(replies_of(store, label))
+    is_local = first is not None and bool(first.identity)
+    return not is_local or not (
+        _trials_remaining(store, label, MIRROR) or (wanted.selection and _untraced(store, label))
+    )
+
+
+def _run_trace(store: Store, label: str, spoken: Asker, options: AskOptions, monitor: Monitor) -> None:
+    from encoder_probe.experiments.psychometric.trace import Tracer
+    from encoder_probe.models.vlm.hf_backend import HfBackend
+
+    design = _design(store)
+    backend = HfBackend(spoken.load(needs_images=True), options)
+    spoken.check_identity(**backend.identity)
+    store.folder("trace").mkdir(exist_ok=True)
+    arrays = _trace(store, label)
+    left = _untraced(store, label)
+    for place, name in enumerate(left):
+        progress = monitor.part(name, place, len(left)).progress
+        found = Tracer(backend).trace(tracks_of(design)[name], design.trials, progress)
+        arrays[f"{name} right"], arrays[f"{name} shuffled"] = found
+        save_arrays(_trace_file(store, label), arrays)
+
+
+def ask(job: VlmJob[PsychometricSettings], monitor: Monitor) -> None:
+    store = job.store
+    spoken = job.asker()
+    run_staircases(_design(store), SPOKEN, spoken, monitor.progress)
+    if job.model.backend != "hf":
+        return
+    by_options = job.settings.model_copy(update={"generation": GenerationOptions(mode="options")})
+    mirror = Asker(job.model, by_options, replies_file(store, job.model.label, "mirror"), hashes=store.hashes)
+    mirror.load = spoken.load  # one model,
+    mirror.first = spoken.first  # whose identity the first reply has
+    run_staircases(_design(store), MIRROR, mirror, monitor.progress)
+    if job.settings.psychometric.trace:
+        _run_trace(store, job.model.label, spoken, by_options, monitor)
+
+
+def collect(store: Store, schema: Schema) -> "xr.Dataset | None":
+    from encoder_probe.experiments.psychometric.cube import Finished, build_cube
+    from encoder_probe.store.cubes import previous_cube
+
+    rows = {
+        label: Finished(
+            replies,
+            {} if _trials_remaining(store, label, MIRROR) else replies_of(store, label, "mirror"),
+            {} if _untraced(store, label) else _trace(store, label),
+            read_failures(replies_file(store, label)),
+        )
+        for label, replies in all_replies(store).items()
+        if not _trials_remaining(store, label, SPOKEN)
+    }
+    return build_cube(_design(store), rows, previous_cube(store.cube)) if rows else None
+
+
+def guess(asked: Question) -> str:
+    return json.dumps({"choice": random.Random(asked.id).choice(SIDES)})
+
+
+def oracle(asked: Question) -> str:
+    """Choose the side with more pixels of a colour that the top of the image lacks."""
+    colors = np.asarray(Image.open(io.BytesIO(asked.png()))).astype(int) @ (1 << 16, 1 << 8, 1)
+    left, right = np.hsplit(~np.isin(colors, colors[: len(colors) // 5]), 2)
+    return json.dumps({"choice": "left" if left.sum() > right.sum() else "right"})

@@ -1,6 +1,6 @@
 """The cube of thresholds. docs/cubes.md describes its variables."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from encoder_probe.experiments.psychometric.config import Design
+from encoder_probe.experiments.psychometric import Design
 from encoder_probe.experiments.psychometric.staircase import Outcome
 from encoder_probe.experiments.psychometric.tracks import (
     MIRROR,
@@ -23,46 +23,28 @@ from encoder_probe.experiments.psychometric.tracks import (
     track_name,
     tracks_of,
 )
-from encoder_probe.models.vlm.reading import UNSCORED, mode_of_row, why_unscored
-from encoder_probe.models.vlm.served import served_facts
-from encoder_probe.stimuli.discs.ladders import LINES, UV_UNIT
-from encoder_probe.stimuli.discs.trials import SCHEMA
-from encoder_probe.store.cubes import column, stable_order
-from encoder_probe.store.replies import Line
-from encoder_probe.store.result import Arrays
-from encoder_probe.store.selections import Shape
-from encoder_probe.store.study import FORMAT_VERSION
+from encoder_probe.models.vlm.reading import UNSCORED, why_unscored
+from encoder_probe.stages.vlm import facts_of_replies
+from encoder_probe.stimuli.discs import LINES, SCHEMA, UV_UNIT
+from encoder_probe.store.cubes import stable_order
+from encoder_probe.store.replies import Failure, Replies
+from encoder_probe.store.results import Arrays
+from encoder_probe.store.schema import column
+from encoder_probe.store.upgrade import FORMAT_VERSION
 
 _LEVELS = ("threshold", "threshold_low", "threshold_high", "level", "min_level", "max_level")
 _LOCAL_ONLY = ("mirror_", "trace_")
-_CELL = "chroma hue direction"
-SHAPE = Shape(
-    "psychometric",
-    "model",
-    "reached",
-    {
-        "line_m??_level": "line",
-        "m??_level": _CELL,
-        "*line_level *line_correct *line_on_left": "model line trial",
-        "*level *correct *on_left": f"model {_CELL} trial",
-        "trace_line_*": "model site line",
-        "trace_*": f"model site {_CELL}",
-        "*line_*": "model line",
-        "*threshold* *reached *at_limit *slope *lapse": f"model {_CELL}",
-    },
-    flags="reached at_limit line_reached line_at_limit",
-)
 Values = dict[str, tuple[tuple[str, ...], Any]]  # of one track: each variable's further dimensions, and its values
 
 
 @dataclass(frozen=True)
-class Row:
+class Finished:
     """All that one model has finished."""
 
-    spoken: Mapping[str, Line]
-    mirror: Mapping[str, Line]
+    spoken: Replies
+    mirror: Replies
     trace: Arrays
-    failures: Sequence[Line]
+    failures: Sequence[Failure]
 
 
 def _fit(track: Track, trials: Sequence[Trial]) -> dict[str, Any]:
@@ -82,7 +64,8 @@ def _staircase(track: Track, trials: Sequence[Trial]) -> Values:
 
 
 def _trace(track: Track, design: Design, arrays: Arrays) -> Values:
-    plan, right = list(zip(*trace_plan(track, design.trials), strict=True)), arrays[f"{track.name} right"]
+    plan = list(zip(*trace_plan(track, design.trials), strict=True))
+    right = arrays[f"{track.name} right"]
     fits = [_fit(track, [Trial(*shown, Outcome(int(x))) for shown, x in zip(plan, row, strict=True)]) for row in right]
     values: dict[str, Any] = {name: [fit[name] for fit in fits] for name in fits[0] if name not in ("slope", "lapse")}
     values |= {"accuracy": right.mean(axis=1), "shuffled": arrays[f"{track.name} shuffled"]}
@@ -90,7 +73,9 @@ def _trace(track: Track, design: Design, arrays: Arrays) -> Values:
 
 
 def _laid_out(design: Design, prefix: str, of_track: Callable[[Track], Values]) -> dict[str, Any]:
-    """Along chroma, hue and direction; and with `line_` in their names, along the confusion lines."""
+    """Lay the tracks out along chroma, hue and direction; and with `line_` in their names, along the
+    confusion lines.
+    """
     tracks = tracks_of(design)
     found = {name: of_track(track) for name, track in tracks.items()}
     variables: dict[str, Any] = {}
@@ -107,13 +92,14 @@ def _laid_out(design: Design, prefix: str, of_track: Callable[[Track], Values]) 
     return variables
 
 
-def _total(lines: Sequence[Line], key: str) -> float:
-    """Unknown if any part is."""
-    return float(np.array([line[key] for line in lines], dtype=float).sum())
+def _total(values: Iterable[float | None]) -> float:
+    """Add them up, to NaN if any is unknown."""
+    return float(np.array(list(values), dtype=float).sum())
 
 
-def _row(design: Design, row: Row) -> xr.Dataset:
-    spoken, lines = all_trials(design, SPOKEN, row.spoken), list(row.spoken.values())
+def _row(design: Design, row: Finished) -> xr.Dataset:
+    spoken = all_trials(design, SPOKEN, row.spoken)
+    replies = row.spoken.values()
     variables = _laid_out(design, "", lambda track: _staircase(track, spoken[track.name]))
     if row.mirror:
         mirror = all_trials(design, MIRROR, row.mirror)
@@ -126,17 +112,11 @@ def _row(design: Design, row: Row) -> xr.Dataset:
         "asked": len(trials),
         "says_left": np.mean(sides) if sides else np.nan,
         "invalid": sum(trial.outcome == Outcome.INVALID for trial in trials),
-        **{cause: sum(why_unscored(line) == cause for line in lines) for cause in UNSCORED},
-        "seconds": _total(lines, "seconds"),
-        "cost": _total(lines, "cost") + sum(failure["cost"] or 0 for failure in row.failures),
+        **{cause: sum(why_unscored(reply) == cause for reply in replies) for cause in UNSCORED},
+        "seconds": _total(reply.seconds for reply in replies),
+        "cost": _total(reply.cost for reply in replies) + sum(failure.cost or 0 for failure in row.failures),
     }
     return xr.Dataset(variables)
-
-
-def _facts(row: Row) -> dict[str, str]:
-    lines = list(row.spoken.values())
-    facts = {key: lines[0]["identity"].get(key, "") for key in ("revision", "precision", "tower_precision")}
-    return facts | {"mode": mode_of_row((line, SCHEMA) for line in lines)} | served_facts(lines)
 
 
 def _stored_row(cube: xr.Dataset, label: str) -> xr.Dataset:
@@ -146,11 +126,12 @@ def _stored_row(cube: xr.Dataset, label: str) -> xr.Dataset:
     return row.drop_vars([name for name in row if str(name).startswith(_LOCAL_ONLY) and row[name].isnull().all()])
 
 
-def build_cube(design: Design, rows: Mapping[str, Row], previous: xr.Dataset | None = None) -> xr.Dataset:
+def build_cube(design: Design, rows: Mapping[str, Finished], previous: xr.Dataset | None = None) -> xr.Dataset:
     """Keep what `previous` has and the rows' files have lost."""
     by_label = {label: _row(design, row) for label, row in rows.items()}
-    facts = {label: _facts(row) for label, row in rows.items()}
-    keys, stored = list(next(iter(facts.values()))), () if previous is None else previous.model.values
+    facts = {label: facts_of_replies([(reply, SCHEMA) for reply in row.spoken.values()]) for label, row in rows.items()}
+    keys = list(next(iter(facts.values())))
+    stored = () if previous is None else previous.model.values
     for label in stored:
         assert previous is not None
         kept = _stored_row(previous, label)

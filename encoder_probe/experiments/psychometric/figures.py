@@ -13,9 +13,7 @@ from matplotlib.ticker import NullFormatter
 from encoder_probe.color.difference import ciede2000
 from encoder_probe.color.spaces import Floats, from_polar
 from encoder_probe.errors import ProbeError
-from encoder_probe.experiments.psychometric import analysis
-from encoder_probe.experiments.psychometric.config import Design
-from encoder_probe.experiments.psychometric.cube import SHAPE
+from encoder_probe.experiments.psychometric import SCHEMA, Design, analysis
 from encoder_probe.experiments.psychometric.staircase import seen
 from encoder_probe.experiments.psychometric.tracks import tracks_of
 from encoder_probe.plotting import (
@@ -31,20 +29,20 @@ from encoder_probe.plotting import (
     text,
 )
 from encoder_probe.stimuli.cells import region_boundary
-from encoder_probe.stimuli.discs.ladders import UV_UNIT
+from encoder_probe.stimuli.discs import UV_UNIT
 
 MOST_PANELS = 16
 _BINS = 10
 
 
 def _series(cube: xr.Dataset, labels: Labels) -> list[tuple[str, str, dict[str, Any]]]:
-    """Each model's label, the prefix of a method that it has, and their look."""
+    """List each model's label, the prefix of a method that it has, and their look."""
     return [
         (
             label,
             prefix,
             series_style(place)
-            | {"label": text(label, labels) + ", mirror" * bool(prefix)}
+            | {"label": text(label, labels) + (", mirror" if prefix else "")}
             | ({"markerfacecolor": "white"} if prefix else {}),
         )
         for place, label in enumerate(cube.model.values)
@@ -69,10 +67,12 @@ def _log_axis(axis: Axis, low: float, high: float) -> None:
 
 
 def _draw_curve(axes: Axes, track: xr.Dataset, prefix: str, unit: float, look: dict[str, Any]) -> None:
-    level, correct = track[f"{prefix}level"].values / unit, track[f"{prefix}correct"].values
+    level = track[f"{prefix}level"].values / unit
+    correct = track[f"{prefix}correct"].values
     trials = pd.DataFrame({"level": np.log(level), "correct": correct}).dropna()
     bins = trials.groupby((trials.level * _BINS / np.log(40)).round())
-    sizes, look = 4 + 1.5 * bins.size(), dict(look)
+    sizes = 4 + 1.5 * bins.size()
+    look = dict(look)
     fill = look.pop("markerfacecolor", look["color"])
     axes.plot([], [], markerfacecolor=fill, **look)
     axes.scatter(
@@ -99,15 +99,19 @@ def _draw_curve(axes: Axes, track: xr.Dataset, prefix: str, unit: float, look: d
 
 @styled
 def plot_psychometric(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws the share correct against the level, with the fitted curves, for up to 16 evenly spaced tracks.
+    """Draw the share correct against the level, with the fitted curves, for up to 16 evenly spaced tracks.
 
     A marker's area shows its number of trials, and a bar is the threshold's 95% interval.
 
     Examples
     --------
-    >>> report.plot_psychometric(xarray.open_zarr("outputs/vlm/psychometric.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/psychometric.zarr")
+    >>> report.plot_psychometric(cube).axes[0].get_xlabel()
+    'ΔE00'
     """
-    cube = SHAPE.restore(cube)
+    cube = SCHEMA.restore(cube)
     lines = [("line_", {"line": name}, name) for name in (cube.line.values if "line" in cube.dims else ())]
     cells = _cells(cube, "chroma", "hue", "direction")
     places = np.linspace(0, len(cells) - 1, min(len(cells), MOST_PANELS - len(lines))).round().astype(int)
@@ -116,10 +120,13 @@ def plot_psychometric(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | 
     for axes, (kind, where, title) in zip(
         new_panels(len(tracks + lines), 4, 1.6, fig, 0.5), tracks + lines, strict=True
     ):
-        here, unit = cube.sel(where), UV_UNIT if kind else 1
+        here = cube.sel(where)
+        unit = UV_UNIT if kind else 1
         ends = 0.7 * float(here[f"{kind}min_level"]) / unit, 1.3 * float(here[f"{kind}max_level"]) / unit
         axes.set(xscale="log", xlim=ends, ylim=(-0.07, 1.07), yticks=(0, 0.5, 0.75, 1), title=title)
-        axes.set(xlabel="u′v′ × 10⁴" if kind else "ΔE00", ylabel="correct" * axes.get_subplotspec().is_first_col())  # type: ignore[union-attr]
+        axes.set_xlabel("u′v′ × 10⁴" if kind else "ΔE00")
+        if (place := axes.get_subplotspec()) and place.is_first_col():
+            axes.set_ylabel("correct")
         _log_axis(axes.xaxis, *ends)
         axes.axhline(0.5, color="black", linestyle=":", linewidth=0.6, label="chance")
         for label, prefix, look in series:
@@ -128,18 +135,16 @@ def plot_psychometric(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | 
 
 
 def _steps(reference: Floats, directions: Floats, levels: Floats) -> Floats:
-    """direction × 2 in a*b*: where each direction comes to its level in ΔE00."""
-    headings, radii = (
-        from_polar(np.stack([0 * directions, 1 + 0 * directions, directions], axis=1)),
-        np.linspace(0, 150, 1500),
-    )
+    """Give direction × 2 in a*b*: where each direction comes to its level in ΔE00."""
+    headings = from_polar(np.stack([0 * directions, 1 + 0 * directions, directions], axis=1))
+    radii = np.linspace(0, 150, 1500)
     along = ciede2000(reference, reference + radii[:, None, None] * headings).T
     reach = [np.interp(level, np.maximum.accumulate(each), radii) for level, each in zip(levels, along, strict=True)]
     return np.array(reach)[:, None] * headings[:, 1:]
 
 
 def _ellipse(steps: Floats) -> Floats | None:
-    """The centred one that fits best, if three or more axes give one."""
+    """Fit a centred ellipse, if three or more axes give one."""
     radius = np.linalg.norm(steps, axis=1)
     a, b = (steps / radius[:, None]).T
     metric, _, rank, _ = np.linalg.lstsq(
@@ -147,27 +152,33 @@ def _ellipse(steps: Floats) -> Floats | None:
     )
     if rank < 3 or metric[0] <= 0 or metric[0] * metric[2] <= metric[1] ** 2:
         return None
-    a, b = np.cos(turn := np.linspace(0, 2 * np.pi, 100)), np.sin(turn)
+    a = np.cos(turn := np.linspace(0, 2 * np.pi, 100))
+    b = np.sin(turn)
     return np.stack([a, b], axis=1) / np.sqrt(metric @ [a * a, 2 * a * b, b * b])[:, None]
 
 
 @styled
 def plot_threshold_ellipses(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws a VLM's thresholds around each reference in a*b*, with their fitted ellipse, over CIEDE2000's.
+    """Draw a VLM's thresholds around each reference in a*b*, with their fitted ellipse, over CIEDE2000's.
 
     A cross marks a direction with no threshold. It stands beyond all the thresholds, or at the gamut's edge if nearer.
 
     Examples
     --------
-    >>> report.plot_threshold_ellipses(xarray.open_zarr("outputs/vlm/psychometric.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/psychometric.zarr")
+    >>> report.plot_threshold_ellipses(cube).axes[0].get_xlabel()
+    'Δa*'
     """
-    cube = SHAPE.restore(cube)
+    cube = SCHEMA.restore(cube)
     if any(cube[dim].isnull().any() for dim in ("chroma", "hue", "direction")):
         raise ProbeError("This figure needs the cube's chroma, hue and direction. Select without drop=True.")
     cells = _cells(cube, "chroma", "hue")[:MOST_PANELS]
     series = _series(cube, labels)
     for axes, cell in zip(new_panels(len(cells), 4, 2.6 if len(cells) < 3 else 1.8, fig, 0.5), cells, strict=True):
-        here, reference = cube.sel(cell), from_polar([cube.attrs["protocol"]["lightness"], cell["chroma"], cell["hue"]])
+        here = cube.sel(cell)
+        reference = from_polar([cube.attrs["protocol"]["lightness"], cell["chroma"], cell["hue"]])
         for level, ink, dashes in ((1, "black", "-"), (5, GREY, "--")):
             rim = region_boundary(reference, "ciede2000", level, 72)
             axes.plot(*np.vstack([rim, rim[:1]]).T, dashes, color=ink, linewidth=0.7, label=f"ΔE00 = {level}")
@@ -189,15 +200,20 @@ def plot_threshold_ellipses(cube: xr.Dataset, *, labels: Labels = None, fig: Fig
 
 @styled
 def plot_trace(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = None) -> Figure:
-    """Draws the threshold of a linear readout by depth, and then of the model's answer. A line is one direction.
+    """Draw the threshold of a linear readout by depth, and then of the model's answer. A line is one direction.
 
     Examples
     --------
-    >>> report.plot_trace(xarray.open_zarr("outputs/vlm/psychometric.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/psychometric.zarr")
+    >>> report.plot_trace(cube).axes[0].get_ylabel()
+    'threshold (ΔE00)'
     """
-    if "trace_threshold" not in (cube := SHAPE.restore(cube)):
+    if "trace_threshold" not in (cube := SCHEMA.restore(cube)):
         raise ProbeError("This cube has no trace. Run with psychometric.task=dots psychometric.trace=true.")
-    axes, top = new_axes(PAGE, 3, ax), 2 * float(cube.max_level.max())
+    axes = new_axes(PAGE, 3, ax)
+    top = 2 * float(cube.max_level.max())
     names = [*cube.site.values, "mirror\nlog-odds", "spoken\nanswer"]
     for place, label in enumerate(cube.model.values):
         if (own := cube.sel(model=label)).trace_reached.isnull().all():
@@ -226,13 +242,17 @@ def plot_trace(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = Non
 
 @styled
 def plot_trials(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws example trials of the psychometric stage, from faint to plain.
+    """Draw example trials of the psychometric stage, from faint to plain.
 
     Examples
     --------
-    >>> report.plot_trials(xarray.open_zarr("outputs/vlm/psychometric.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/psychometric.zarr")
+    >>> report.plot_trials(cube).axes[0].get_title()[:4]
+    'ΔE00'
     """
-    tracks = list(tracks_of(Design.parse(SHAPE.restore(cube).attrs["protocol"])).values())
+    tracks = list(tracks_of(Design.parse(SCHEMA.restore(cube).attrs["protocol"])).values())
     tracks = [each for each in tracks if each.name not in analysis.PEOPLE]
     for place, axes in enumerate(new_figure(PAGE, 1.6, fig).subplots(1, 5)):
         track = tracks[place * len(tracks) // 5]

@@ -4,11 +4,23 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.experiments.psychometric import analysis, figures
-from encoder_probe.experiments.vlm_base.reply_experiment import ReplyExperiment
-from encoder_probe.stage.experiment import Printed, Section
+from encoder_probe.stages.section import Format, Section, Table, percentages
+from encoder_probe.stages.vlm_section import ACCURACY_FORMATS, reply_commands
+from encoder_probe.store.study import Store
 from encoder_probe.wording import count, with_interval
 
-TITLE = "Thresholds of VLMs"
+_FORMATS = {
+    **ACCURACY_FORMATS,
+    **percentages(says_left="Says “left”", shuffled="With sides shuffled"),
+    "chroma": Format(digits=0),
+    "hue": Format("Hue (°)", 0),
+    "direction": Format("Direction (°)", 0),
+    "threshold": Format(digits=1),
+    "max_level": Format("Largest level", 1),
+    "tracks": Format("Staircases"),
+    "tracks_reached": Format("Reached"),
+    **dict.fromkeys(("tracks_at_limit", "at_limit"), Format("At the display’s limit")),
+}
 _THRESHOLD = ["threshold", "threshold_low", "threshold_high"]
 
 
@@ -38,7 +50,14 @@ def _finding(overview: pd.DataFrame) -> str:
     return told
 
 
-def section(experiment: ReplyExperiment, cube: xr.Dataset) -> Section:
+def precision_warnings(cube: xr.Dataset) -> list[str]:
+    return [
+        f"{label} ran in half precision, whose rounding can decide thresholds under about 1 ΔE00. Use fp32."
+        for label in cube.model.values[cube.precision.isin(["fp16", "bf16"]).values]
+    ]
+
+
+def section(store: Store, cube: xr.Dataset) -> Section:
     overview, habits = analysis.overview(cube), analysis.reply_habits(cube)
     tables = {
         "overview": overview,
@@ -68,16 +87,18 @@ def section(experiment: ReplyExperiment, cube: xr.Dataset) -> Section:
         f"{row.model}: {row.invalid} of {row.asked} replies name no side." for row in habits.itertuples() if row.invalid
     ]
     return Section(
-        {key: plot(cube) for key, plot in drawn.items()},
-        tables,
-        experiment.commands({f"psychometric.{key}": value for key, value in cube.attrs["protocol"].items()}),
-        prefix="psychometric_",
+        figures={key: plot(cube) for key, plot in drawn.items()},
+        tables={
+            key: Table(
+                frame,
+                _FORMATS,
+                printed=frame[columns[key]] if key in columns else None,
+                lowest=["threshold"] if key == "overview" else [],
+            )
+            for key, frame in tables.items()
+        },
+        commands=reply_commands(store, {f"psychometric.{key}": value for key, value in cube.attrs["protocol"].items()}),
         scope=f"task “{cube.attrs['protocol']['task']}”, {cube.trial.size} trials for each threshold",
         finding=_finding(overview),
         warnings=warnings,
-        printed={
-            key: Printed(tables[key][own], lowest=["threshold"] * (key == "overview"))
-            for key, own in columns.items()
-            if key in tables
-        },
     )

@@ -32,7 +32,7 @@ class Outcome(IntEnum):
 
 
 def _axis(grid: dict[float, int], later_axes: int) -> tuple[Floats, Floats]:
-    """Its values and log prior."""
+    """Give its values and log prior."""
     values, weights = (np.reshape(list(each), (-1, *[1] * later_axes)) for each in (grid, grid.values()))
     return values, np.log(weights / weights.sum())
 
@@ -57,7 +57,7 @@ class Estimate:
 
 @lru_cache(maxsize=256)
 def _grid(levels: tuple[float, ...]) -> tuple[Floats, Floats]:
-    """The edges of the thresholds' bins, in log units; and S as rung × threshold × slope × lapse."""
+    """Give the edges of the thresholds' bins, in log units; and S as rung × threshold × slope × lapse."""
     edges = np.linspace(np.log(levels[0] / _BELOW), np.log(levels[-1] * _ABOVE), _THRESHOLDS + 1)
     thresholds = np.exp((edges[1:] + edges[:-1]) / 2)[:, None, None]
     sees = seen(np.reshape(levels, (-1, 1, 1, 1)), thresholds, _axis(_SLOPES, 1)[0], _axis(_LAPSES, 0)[0])
@@ -65,7 +65,7 @@ def _grid(levels: tuple[float, ...]) -> tuple[Floats, Floats]:
 
 
 def _log_likelihood(sees: Floats, counts: NDArray[np.intp]) -> Floats:
-    """For rung × … `sees`, with the two kinds of invalid reply summed out."""
+    """Give the log likelihood of rung × … `sees`, with the two kinds of invalid reply summed out."""
     wrong, right, invalid = counts.T[:3].astype(np.float32)
 
     def of_valid(guessing: float) -> Floats:
@@ -74,7 +74,8 @@ def _log_likelihood(sees: Floats, counts: NDArray[np.intp]) -> Floats:
 
     if not invalid.any():
         return of_valid(1)
-    (anywhere, anywhere_prior), terms = _axis(_INVALID_AT_ANY_LEVEL, sees.ndim - 1), []
+    (anywhere, anywhere_prior) = _axis(_INVALID_AT_ANY_LEVEL, sees.ndim - 1)
+    terms = []
     for for_a_guess, prior in zip(*_axis(_INVALID_FOR_A_GUESS, 0), strict=True):
         chance = anywhere[:, None] + (1 - anywhere[:, None]) * (1 - sees[invalid > 0]) * for_a_guess
         of_invalid = np.tensordot(invalid[invalid > 0], np.log(chance), (0, 1))
@@ -85,7 +86,8 @@ def _log_likelihood(sees: Floats, counts: NDArray[np.intp]) -> Floats:
 
 class Staircase:
     def __init__(self, levels: Floats) -> None:
-        self._levels, (self._edges, self._sees) = levels, _grid(tuple(levels))
+        self._levels = levels
+        (self._edges, self._sees) = _grid(tuple(levels))
         (self._slopes, slope_prior), (self._lapses, lapse_prior) = _axis(_SLOPES, 1), _axis(_LAPSES, 0)
         self._prior = slope_prior + lapse_prior - np.log(_THRESHOLDS)
         self._counts = np.zeros((len(levels), len(Outcome)), dtype=int)
@@ -94,16 +96,20 @@ class Staircase:
         self._counts[rung, outcome] += 1
 
     def _posterior(self) -> tuple[Floats, float]:
-        """threshold × slope × lapse, and the log Bayes factor over an observer that sees nothing."""
+        """Give the posterior, as threshold × slope × lapse, and the log Bayes factor over an observer that
+        sees nothing.
+        """
         tried = np.flatnonzero(self._counts.any(axis=1))
         joint = self._prior + _log_likelihood(self._sees[tried], self._counts[tried])
-        blind, total = _log_likelihood(np.zeros((len(tried), 1)), self._counts[tried]), logsumexp(joint)
+        blind = _log_likelihood(np.zeros((len(tried), 1)), self._counts[tried])
+        total = logsumexp(joint)
         return np.exp(joint - total), float(total - blind[0])
 
     def next_rung(self) -> int:
-        """The one whose answer is expected to leave the least entropy in the threshold."""
+        """Choose the rung whose answer is expected to leave the least entropy in the threshold."""
         posterior = self._posterior()[0]
-        sees, either = np.einsum("rtsl,tsl->rt", self._sees, posterior.astype(np.float32)), posterior.sum(axis=(1, 2))
+        sees = np.einsum("rtsl,tsl->rt", self._sees, posterior.astype(np.float32))
+        either = posterior.sum(axis=(1, 2))
         joint = np.stack([either + sees, (either - sees).clip(0)]) / 2
         return int((entr(joint).sum(axis=2) - entr(joint.sum(axis=2))).sum(axis=0).argmin())
 

@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from encoder_probe.experiments.psychometric.config import Design
+from encoder_probe.experiments.psychometric import Design
 from encoder_probe.experiments.psychometric.staircase import Outcome, Staircase
 from encoder_probe.models.vlm.reading import final_text, why_unscored
-from encoder_probe.stimuli.discs.ladders import LINES, Ladder, direction_ladder, line_ladder
-from encoder_probe.stimuli.discs.trials import SIDES, draw
+from encoder_probe.stimuli.discs import LINES, SIDES, Ladder, direction_ladder, draw, line_ladder
 from encoder_probe.stimuli.question import stable_hash
-from encoder_probe.store.replies import Line
+from encoder_probe.store.replies import Replies, Reply
 
 SITES = ("vision tower", "projector", "language 25%", "language 50%", "language 75%", "language 100%")
 _NAMED_CHOICE = re.compile(r"""\b(?:choice|answer|boxed)\W*(?:is\W+|text\W+)?(left|right)\b(?!\W*or\b)""")
@@ -34,7 +33,10 @@ class Track:
         return draw(self.ladder, rung, side, self.seed, number)
 
     def side(self, number: int) -> str:
-        """Trials come in pairs at one level, with one on each side. A bias can then never pass for seeing."""
+        """Give a trial's side.
+
+        Trials come in pairs at one level, with one on each side. A bias can then never pass for seeing.
+        """
         return SIDES[(number + stable_hash(f"{self.seed} {number // 2}")) % 2]
 
 
@@ -43,7 +45,7 @@ def directions(design: Design) -> list[float]:
 
 
 def track_name(chroma: float, hue: float, direction: float) -> str:
-    """Grey has no hue, so its tracks are measured once."""
+    """Name a track. Grey has no hue, so its tracks are measured once."""
     return f"C{chroma:.10g} h{hue if chroma else 0:.10g} d{direction:.10g}"
 
 
@@ -57,30 +59,33 @@ def tracks_of(design: Design) -> dict[str, Track]:
 
 
 def trace_plan(track: Track, trials: int) -> tuple[list[int], list[str]]:
-    """The rung and side of each of the trace's images: `trials` pairs, at levels evenly spaced in their logarithm."""
+    """Plan the rung and side of each of the trace's images: `trials` pairs, at levels evenly spaced in
+    their logarithm.
+    """
     log_levels = np.log(track.ladder.levels)
     wanted = np.linspace(log_levels[0], log_levels[-1], trials).repeat(2)
     return np.abs(wanted[:, None] - log_levels).argmin(axis=1).tolist(), list(SIDES) * trials
 
 
 def chosen_side(text: str) -> str | None:
-    """The side that it gives as its choice, or else the only one that it names, unless it denies anything."""
+    """Find the side that it gives as its choice, or else the only one that it names, unless it denies anything."""
     text = text.lower()
     named = set(_NAMED_CHOICE.findall(text)) or (set() if _NO_ANSWER.search(text) else set(_SIDE_WORD.findall(text)))
     return named.pop() if len(named) == 1 else None
 
 
-def spoken_outcome(side: str, lines: Sequence[Line]) -> Outcome:
-    if why_unscored(lines[0]):
+def spoken_outcome(side: str, replies: Sequence[Reply]) -> Outcome:
+    if why_unscored(replies[0]):
         return Outcome.UNSCORED
-    said = chosen_side(final_text(lines[0]))
+    said = chosen_side(final_text(replies[0]))
     return Outcome(said == side) if said else Outcome.INVALID
 
 
-def mirror_outcome(side: str, lines: Sequence[Line]) -> Outcome:
-    """Whether the log-odds of the true side are higher for the image than for its mirror."""
+def mirror_outcome(side: str, replies: Sequence[Reply]) -> Outcome:
+    """Tell whether the log-odds of the true side are higher for the image than for its mirror."""
     other = SIDES[side == "left"]
-    image, mirror = (line["log_probabilities"][side] - line["log_probabilities"][other] for line in lines)
+    logs = [reply.log_probabilities or {} for reply in replies]
+    image, mirror = (each[side] - each[other] for each in logs)
     return Outcome.INVALID if image == mirror else Outcome(image > mirror)
 
 
@@ -88,10 +93,11 @@ class Method(NamedTuple):
     """How a trial is put and judged."""
 
     views: tuple[str, ...]  # each is one question; "mirror" is the image flipped
-    outcome: Callable[[str, Sequence[Line]], Outcome]
+    outcome: Callable[[str, Sequence[Reply]], Outcome]
 
 
-SPOKEN, MIRROR = Method(("image",), spoken_outcome), Method(("image", "mirror"), mirror_outcome)
+SPOKEN = Method(("image",), spoken_outcome)
+MIRROR = Method(("image", "mirror"), mirror_outcome)
 
 
 class Trial(NamedTuple):
@@ -101,28 +107,30 @@ class Trial(NamedTuple):
 
 
 def question_id(track: Track, number: int, rung: int, view: str) -> str:
-    """It holds the level, so saved replies are enough to take a staircase up again."""
+    """Name a question by its level too, so that saved replies are enough to take a staircase up again."""
     return f"{track.name}/{number}/{rung}/{view}"
 
 
-def rungs_asked(replies: Mapping[str, Line]) -> dict[tuple[str, int], int]:
-    """By track and pair of trials. Where two runs asked a pair, the first stands."""
+def rungs_asked(replies: Replies) -> dict[tuple[str, int], int]:
+    """List the rungs by track and pair of trials. Where two runs asked a pair, the first stands."""
     parts = (key.split("/") for key in reversed(list(replies)))
     return {(name, int(number) // 2): int(rung) for name, number, rung, _ in parts}
 
 
 def answered_trials(
-    track: Track, method: Method, replies: Mapping[str, Line], rungs: Mapping[tuple[str, int], int], numbers: range
+    track: Track, method: Method, replies: Replies, rungs: Mapping[tuple[str, int], int], numbers: range
 ) -> Iterator[Trial]:
     for number in numbers:
         rung = rungs.get((track.name, number // 2), 0)
-        lines = [replies.get(question_id(track, number, rung, view)) for view in method.views]
-        if all(lines):
-            yield Trial(rung, track.side(number), method.outcome(track.side(number), lines))  # type: ignore[arg-type]
+        names = [question_id(track, number, rung, view) for view in method.views]
+        if all(name in replies for name in names):
+            side = track.side(number)
+            yield Trial(rung, side, method.outcome(side, [replies[name] for name in names]))
 
 
-def all_trials(design: Design, method: Method, replies: Mapping[str, Line]) -> dict[str, list[Trial]]:
-    rungs, numbers = rungs_asked(replies), range(design.trials)
+def all_trials(design: Design, method: Method, replies: Replies) -> dict[str, list[Trial]]:
+    rungs = rungs_asked(replies)
+    numbers = range(design.trials)
     return {
         name: list(answered_trials(each, method, replies, rungs, numbers)) for name, each in tracks_of(design).items()
     }

@@ -1,1 +1,150 @@
-"""The threshold protocol over several stimuli and readouts, to see which conclusions survive."""
+"""`stage=robustness`: the threshold stage in several scenes, lightnesses, seeds and readouts.
+
+Each scene, lightness and seed is a threshold study of its own, in OUT/robustness/.
+"""
+
+import math
+from dataclasses import replace
+from itertools import product
+from operator import attrgetter
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+from pydantic import Field, StrictBool
+
+from encoder_probe.errors import ProbeError
+from encoder_probe.experiments import thresholds
+from encoder_probe.experiments.thresholds import CELL, CELL_VARIABLES, ThresholdSettings
+from encoder_probe.imports import deferred
+from encoder_probe.model_spec import READOUTS, ModelSpec
+from encoder_probe.settings import Many, Seed, Settings, choice, number
+from encoder_probe.stages.encoder import EncoderStage, Variants
+from encoder_probe.stages.job import Job
+from encoder_probe.stimuli.protocol import SCENES, Protocol, SceneName
+from encoder_probe.store.schema import PROVENANCE, Schema, Variable, coordinate
+from encoder_probe.store.study import Store
+
+if TYPE_CHECKING:
+    from encoder_probe.experiments.robustness import cube, section
+else:
+    cube, section = deferred(__name__, "cube", "section")
+
+MAX_VARIANTS = 256
+# Each variant has its own. The pictures belong to the variants that show them, so that those can be added later.
+_VARIED = {"scene", "scene_sha256", "lightness", "seed", "image"}
+_GRID = ("protocol.hues", "protocol.chromas", "protocol.lightness")
+
+# The provenance that may differ between a row's variants, and what stands where one was not measured.
+BY_VARIANT = {
+    **dict.fromkeys(("solver", "precision", "precision_setting", "device", "fingerprint"), ""),
+    **dict.fromkeys(("precision_error", "solver_error", "solver_error_limit", "flagged_cells"), np.nan),
+}
+_ENTRY = ("encoder", "variant")
+SCHEMA = Schema(
+    "robustness",
+    iou=replace(thresholds.SCHEMA.own["iou"], dims=(*_ENTRY, *CELL)),
+    miou=Variable(_ENTRY, "mean IoU"),
+    variant=coordinate("variant", "name of the variant", blank="selected", chunk=64),
+    scene=coordinate("variant", "scene"),
+    lightness=coordinate("variant", "L* of the references"),
+    seed=coordinate("variant", "seed of the samples and the scene"),
+    readout=coordinate("variant", "how the embedding is read out"),
+    **{name: CELL_VARIABLES[name] for name in CELL},
+    **{name: replace(CELL_VARIABLES[name], dims=("variant", *CELL)) for name in ("chance", "ceiling")},
+    **{name: Variable(_ENTRY, PROVENANCE[name].long_name) for name in BY_VARIANT},
+)
+
+
+def folder_name(scene: str, lightness: float, seed: int) -> str:
+    """Name a variant's study. `lightness` is NaN for references of the user's own."""
+    level = "" if math.isnan(lightness) else f"-L{float(lightness)!r}".removesuffix(".0")
+    return f"{scene.replace(':', '-')}{level}-seed{seed}"
+
+
+class RobustnessOptions(Settings):
+    scenes: Annotated[Many[SceneName] | None, "null is all that need no picture, and image if you give one"] = None
+    lightnesses: Annotated[Many[Annotated[float, number(0, 100)]] | None, "null is protocol.lightness"] = None
+    seeds: Annotated[Many[Seed] | None, "null is protocol.seed"] = None
+    readouts: Annotated[Many[Annotated[str, choice(READOUTS)]] | None, "null is readout"] = None
+    untrained: Annotated[StrictBool, "add each encoder's untrained control"] = True
+
+
+class RobustnessSettings(ThresholdSettings):
+    passed_over = ("protocol.scene",)
+
+    robustness: RobustnessOptions = Field(default_factory=RobustnessOptions)
+
+    def why_no_effect(self, key: str) -> str:
+        """Take the scenes' settings as used, since a later run may add the scenes that use them."""
+        lists = {"protocol.lightness": "lightnesses", "protocol.seed": "seeds", "readout": "readouts"}
+        if key in lists and (listed := getattr(self.robustness, lists[key])) and attrgetter(key)(self) not in listed:
+            return f"{key} cannot go with robustness.{lists[key]}. Add its value to that list."
+        return super().why_no_effect(key) if key in _GRID else ""
+
+    def shared(self) -> dict[str, Any]:
+        protocol = self.protocol.with_scene("disc").in_effect()
+        return {key: value for key, value in protocol.to_json().items() if key not in _VARIED}
+
+    def named(self) -> tuple[ModelSpec, ...]:
+        """List the rows, which have no readout: that belongs to the variant here."""
+        models = [replace(model, readout="") for model in super().named()]
+        trained = (model for model in models if not model.is_baseline and model.untrained_seed is None)
+        controls = [model.control() for model in trained if not model.pattern]  # a pattern has brought its own
+        found: dict[str, ModelSpec] = {}
+        for model in (*models, *controls):
+            if self.robustness.untrained or not model.is_optional:
+                found.setdefault(model.label, model)
+        return tuple(found.values())
+
+    def readouts(self, model: ModelSpec | None = None) -> list[str]:
+        """List the readouts of the robustness settings, or else those that `models` gives this architecture."""
+        own = [each.readout or "default" for each in self.as_given() if model and each.source == model.source]
+        return list(dict.fromkeys(self.robustness.readouts or own or [self.readout]))
+
+    def protocols(self) -> list[Protocol]:
+        options, protocol = self.robustness, self.protocol
+        scenes = options.scenes or [name for name in SCENES if name != "image" or protocol.image]
+        choices = product(
+            map(protocol.with_scene, scenes),
+            options.lightnesses or [protocol.lightness],
+            options.seeds or [protocol.seed],
+        )
+        found = (each.model_copy(update={"lightness": lightness, "seed": seed}) for each, lightness, seed in choices)
+        return list(dict.fromkeys(each.in_effect() for each in found))
+
+    def check(self) -> None:
+        scenes = {protocol.scene for protocol in self.protocols()}
+        if ("image" in scenes) != bool(self.protocol.image):
+            raise ProbeError("protocol.image, and image among robustness.scenes, each need the other.")
+        if self.protocol.references and self.robustness.lightnesses:
+            raise ProbeError("robustness.lightnesses cannot go with protocol.references, which have their own.")
+        if (count := len(self.protocols()) * len(self.readouts())) > MAX_VARIANTS:
+            raise ProbeError(f"The robustness lists make {count} variants; the limit is {MAX_VARIANTS}.")
+
+
+def _jobs(store: Store, settings: RobustnessSettings, model: ModelSpec) -> list[Job]:
+    common = ThresholdSettings.model_construct(
+        **{key: getattr(settings, key) for key in ThresholdSettings.model_fields}
+    )
+    readouts = ["default"] if model.is_baseline else settings.readouts(model)
+    jobs = []
+    for protocol in settings.protocols():
+        lightness = math.nan if protocol.references else protocol.lightness
+        variant = store.variant(folder_name(protocol.scene, lightness, protocol.seed))
+        own = common.model_copy(update={"stage": "thresholds", "out": variant.out, "protocol": protocol})
+        jobs += [Job(variant, own, model.with_readout(readout)) for readout in readouts]
+    return jobs
+
+
+STAGE: EncoderStage[RobustnessSettings] = EncoderStage(
+    "robustness",
+    RobustnessSettings,
+    SCHEMA,
+    title="Robustness",
+    measure=thresholds.STAGE.measure,
+    stimuli=thresholds.STAGE.stimuli,  # at the default lightness and seed; each variant has a hash of its own too
+    variants=Variants(thresholds.STAGE, _jobs, cube.build_cube),
+    summary=section.summary,
+    section=section.section,
+    scores=section.curve_scores,
+)

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from encoder_probe.experiments.encoder_base.controls import paired_gain, twins
 from encoder_probe.experiments.robustness.cube import CHOICES
 from encoder_probe.experiments.thresholds.cube import by_unit
+from encoder_probe.stages.controls import control_pairs, is_trained, paired_gain
 from encoder_probe.stats import comparison_table, paired_t
 
 VERDICTS = ("holds", "vanishes", "reverses", "incomplete")
@@ -17,23 +17,24 @@ _NAMES = {"scene": "{}", "lightness": "L* {:g}", "seed": "seed {}", "readout": "
 
 
 def with_short_names(cube: xr.Dataset) -> xr.Dataset:
-    """Each variant is named by the choices that differ in this cube."""
+    """Name each variant by the choices that differ in this cube."""
     varied = [key for key in CHOICES if cube[key].to_series().nunique() > 1] or ["scene"]
     names = [", ".join(_NAMES[key].format(cube[key].values[at]) for key in varied) for at in range(cube.variant.size)]
     return cube.assign_coords(variant=np.array(names, dtype=object))
 
 
 def contenders(cube: xr.Dataset) -> xr.Dataset:
-    """The trained models, best on average first. With fewer than two, every row takes part."""
-    trained = ~np.isin(cube.paradigm.values, ("baseline", "untrained"))
+    """Select the trained models, best on average first. With fewer than two, every row takes part."""
+    trained = is_trained(cube)
     cube = cube.isel(encoder=trained) if trained.sum() > 1 else cube
     return cube.isel(encoder=np.argsort(-cube.miou.mean("variant").values, kind="stable"))
 
 
 def comparisons(cube: xr.Dataset) -> pd.DataFrame:
-    """A row for each variant and pair of contenders, with Holm's adjustment within the variant."""
+    """Make a row for each variant and pair of contenders, with Holm's adjustment within the variant."""
     cube = contenders(cube)
-    scores, labels = by_unit(cube.iou), cube.encoder.values
+    scores = by_unit(cube.iou)
+    labels = cube.encoder.values
     first, second = np.triu_indices(len(labels), 1)
     tables = {
         variant: comparison_table(labels[first], labels[second], paired_t(scores[first, at] - scores[second, at]))
@@ -43,7 +44,7 @@ def comparisons(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def claims(compared: pd.DataFrame) -> pd.DataFrame:
-    """A row for each pair that differs in some variant. The first such variant says which of them is `better`."""
+    """Make a row for each pair that differs in some variant. The first such variant says which of them is `better`."""
     rows = []
     for pair, tests in compared.groupby(["first", "second"], sort=False):
         signs = (np.sign(tests.difference) * tests.differs).set_axis(tests.variant)  # NaN where not measured
@@ -67,29 +68,32 @@ def gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
 
 
 def _shares(scores: pd.DataFrame, factors: list[str]) -> dict[str, float]:
-    """Sequential sums of squares of `miou`, as shares of the total. With no gaps, their order does not matter."""
+    """Give sequential sums of squares of `miou`, as shares of the total. With no gaps, their order does not matter."""
     scores = scores.dropna(subset="miou")
     factors = [name for name in factors if scores[name].nunique() > 1]
     terms = [[name] for name in factors] + [["encoder", name] for name in factors[1:] if "encoder" in factors]
     centred = (scores.miou - scores.miou.mean()).to_numpy()
     if (total := centred @ centred) < 1e-20:
         return {}
-    design, left, shares = np.empty((len(scores), 0)), total, {}
+    design = np.empty((len(scores), 0))
+    left = total
+    shares = {}
     for term in terms:
         design = np.hstack([design, pd.get_dummies(scores.groupby(term, dropna=False).ngroup(), dtype=float)])
-        before, left = left, float(np.square(centred - design @ np.linalg.lstsq(design, centred)[0]).sum())
+        before = left
+        left = float(np.square(centred - design @ np.linalg.lstsq(design, centred)[0]).sum())
         shares[" × ".join(term)] = max(0, round((before - left) / total, 9))
     return shares | {"other interactions": round(left / total, 9)}
 
 
 def variance_shares(cube: xr.Dataset) -> pd.DataFrame:
-    """Of mIoU over encoders and variants: among the contenders, and among the twins, with training as a choice."""
+    """Split the variance of mIoU: among the contenders, and among those with a control, with training as a choice."""
 
     def scores(part: xr.Dataset) -> pd.DataFrame:
         return part.miou.to_dataframe().reset_index()
 
     columns = {"share": _shares(scores(contenders(cube)), ["encoder", *CHOICES])}
-    if pairs := twins(cube):
+    if pairs := control_pairs(cube):
         trained = {label: pair[0] for pair in pairs for label in pair}
         both = scores(cube.sel(encoder=list(trained)))
         both = both.assign(training=both.encoder.isin(trained.values()), encoder=both.encoder.map(trained))

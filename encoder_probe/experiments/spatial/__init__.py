@@ -1,1 +1,99 @@
-"""Contrast sensitivity, masking and contrast constancy."""
+"""`stage=spatial`: contrast sensitivity, masking and matching, against people's."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import AfterValidator, Field, StrictBool
+
+from encoder_probe.errors import ProbeError
+from encoder_probe.imports import deferred
+from encoder_probe.model_spec import PIXELS, ModelSpec
+from encoder_probe.settings import Many, Settings, choice
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.stages.settings import EncoderSettings
+from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
+
+if TYPE_CHECKING:
+    from encoder_probe.experiments.spatial import cube, measure, section
+else:
+    cube, measure, section = deferred(__name__, "cube", "measure", "section")
+
+TESTS = {
+    "gabor_ach": "Achromatic Gabor",
+    "noise_ach": "Achromatic noise",
+    "gabor_rg": "Red–green Gabor",
+    "gabor_yv": "Yellow–violet Gabor",
+    "luminance": "Luminance",
+    "area": "Area",
+    "masking_coherent": "Coherent masking",
+    "masking_incoherent": "Incoherent masking",
+    "matching": "Contrast matching",
+}
+
+SCHEMA = Schema(
+    "spatial",
+    **with_interval_ends("score", Variable(("encoder", "test"), "rank correlation, or for matching the error")),
+    **with_interval_ends("pixel_score", Variable(("test",), "score of raw pixels")),
+    test=coordinate("test", "name of the test"),
+    factor=coordinate("factor", "multiple of the human threshold"),
+    distance=Variable(("encoder", "condition", "factor"), "angle between the embeddings, over π"),
+    contrast=Variable(("encoder", "condition"), "the encoder's threshold or matching contrast"),
+    human=Variable(("condition",), "human threshold or matching contrast"),
+    condition_test=coordinate("condition", "test that the condition is of"),
+    x=coordinate("condition", "value that the test varies, in that test's unit"),
+    level=coordinate("condition", "for matching, the contrast at 5 cycles per degree"),
+    height=Variable(("encoder",), "height of the image", "pixel"),
+    width=Variable(("encoder",), "width of the image", "pixel"),
+    field_degrees=Variable(("encoder",), "width of the image in the visual field", "degree"),
+)
+
+
+class SpatialOptions(Settings):
+    tests: Annotated[
+        Many[Annotated[str, choice(TESTS)]],
+        AfterValidator(lambda names: tuple(name for name in TESTS if name in names)),
+    ] = tuple(TESTS)
+    normalise: Annotated[StrictBool, "false leaves out the encoder's input normalisation, as published"] = True
+
+
+class SpatialSettings(EncoderSettings):
+    passed_over = ("protocol.",)  # it draws its own patterns
+
+    spatial: SpatialOptions = Field(default_factory=SpatialOptions)
+
+    def shared(self) -> dict[str, Any]:
+        return self.spatial.to_json()
+
+    @classmethod
+    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+        return {f"spatial.{key}": value for key, value in shared.items()}
+
+    def named(self) -> tuple[ModelSpec, ...]:
+        """Add raw pixels to every run. They replace the colour spaces, which see no pattern."""
+        models = super().named()
+        if not models:
+            return models
+        kept = tuple(model for model in models if not model.is_baseline or model.source == PIXELS)
+        if any(model.source == PIXELS for model in kept):
+            return kept
+        return (*kept, replace(ModelSpec.parse(PIXELS), is_optional=bool(kept)))
+
+    def check(self) -> None:
+        if not any(not model.is_baseline or model.source == PIXELS for model in super().named()):
+            raise ProbeError(f"The colour spaces see one colour, and no pattern. Use encoder={PIXELS}.")
+
+
+STAGE = EncoderStage(
+    "spatial",
+    SpatialSettings,
+    SCHEMA,
+    title="Spatial vision",
+    measure=measure.measure,
+    stimuli=cube.stimulus_arrays,
+    cube=cube.build_cube,
+    summary=section.summary,
+    section=section.section,
+    scores=section.curve_scores,
+    across=section.across_stages,
+)

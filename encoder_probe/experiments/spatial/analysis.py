@@ -9,6 +9,7 @@ import yaml
 from scipy import stats
 
 from encoder_probe.color.spaces import Floats
+from encoder_probe.stages.controls import is_trained
 from encoder_probe.stats import MIN_UNITS, holm
 from encoder_probe.stimuli.spatial.conditions import PIXELS_PER_DEGREE
 
@@ -18,7 +19,7 @@ FALL = 1.5  # a curve falls at one end if its peak is this many times as high
 
 
 def published() -> pd.DataFrame:
-    """model × test."""
+    """Read the published scores, as model × test."""
     table = yaml.safe_load((resources.files(__package__) / "published.yaml").read_text(encoding="utf-8"))
     return pd.DataFrame.from_dict(table["scores"], "index", columns=table["tests"]).rename_axis("model")
 
@@ -33,7 +34,7 @@ def scores(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def tuning(frequency: Floats, threshold: Floats) -> str:
-    """The kind of filter that a sensitivity curve is, after a running mean over three frequencies."""
+    """Name the kind of filter that a sensitivity curve is, after a running mean over three frequencies."""
     usable = (frequency < PIXELS_PER_DEGREE / 2) & ~np.isnan(threshold)
     if usable.sum() < 2 * MIN_UNITS:
         return "unknown"
@@ -43,7 +44,7 @@ def tuning(frequency: Floats, threshold: Floats) -> str:
 
 
 def tunings(cube: xr.Dataset) -> pd.DataFrame:
-    """People first. `like_people` needs all three axes."""
+    """Tabulate the tunings, with people's first. `like_people` needs all three axes."""
     columns = {}
     for test in (test for test in COLOR_AXES if test in cube.test):
         own = conditions_of(cube, test)
@@ -55,11 +56,11 @@ def tunings(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def agreement(cube: xr.Dataset, miou: pd.Series) -> pd.DataFrame:
-    """Spearman's ρ between each test and the threshold score, over the trained encoders that have both.
+    """Give Spearman's ρ between each test and the threshold score, over the trained encoders that have both.
 
     The matching error is negated, so a positive ρ always means that they agree.
     """
-    trained = cube.score.isel(encoder=~np.isin(cube.paradigm.values, ("baseline", "untrained"))).to_pandas()
+    trained = cube.score.isel(encoder=is_trained(cube)).to_pandas()
     rows = []
     for test, score in trained.items():
         both = pd.concat([score * (-1 if test == "matching" else 1), miou], axis=1).dropna()

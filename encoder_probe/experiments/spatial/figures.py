@@ -9,23 +9,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
-from encoder_probe.experiments.spatial import analysis
-from encoder_probe.experiments.spatial.config import TESTS
-from encoder_probe.experiments.spatial.cube import SHAPE
+from encoder_probe.experiments.spatial import SCHEMA, TESTS, analysis
 from encoder_probe.plotting import (
     GREY,
     PAGE,
-    PALE,
     Labels,
     finish_figure,
+    interval_rows,
+    name_rows,
     new_figure,
     new_panels,
+    series_looks,
     series_style,
     styled,
     text,
 )
-from encoder_probe.stimuli.spatial.conditions import PUBLISHED_SIZE, conditions
-from encoder_probe.stimuli.spatial.display import example
+from encoder_probe.stimuli.spatial.conditions import PUBLISHED_SIZE, conditions, example
 
 _FREQUENCY = "cycles per degree"
 DETECTION = dict.fromkeys(("gabor_ach", "gabor_rg", "gabor_yv", "noise_ach"), _FREQUENCY)
@@ -35,15 +34,14 @@ _NAMED_LINES, MOST_MATCHING_PANELS = 6, 12  # the seventh colour is black, which
 
 
 def _looks(cube: xr.Dataset, labels: Labels) -> list[dict[str, Any]]:
-    """For each row. Beyond the first few models, they are pale."""
-    places = np.cumsum(cube.paradigm.values != "baseline") - 1
+    """Give each row's look. Raw pixels are grey."""
+    is_model = cube.paradigm.values != "baseline"
+    of_models = iter(series_looks(cube.encoder.values[is_model], range(_NAMED_LINES), labels))
     return [
-        {"color": GREY, "linestyle": "-.", "label": text(label, labels)}
-        if kind == "baseline"
-        else series_style(place) | {"label": text(label, labels), "markersize": 2.5, "linewidth": 0.8}
-        if place < _NAMED_LINES
-        else {"color": PALE, "linewidth": 0.5, "zorder": 0, "label": "other encoders"}
-        for label, kind, place in zip(cube.encoder.values, cube.paradigm.values, places, strict=True)
+        {"markersize": 2.5, "linewidth": 0.8} | next(of_models)
+        if own
+        else {"color": GREY, "linestyle": "-.", "label": text(label, labels)}
+        for label, own in zip(cube.encoder.values, is_model, strict=True)
     ]
 
 
@@ -61,15 +59,19 @@ def _tests_in(cube: xr.Dataset, wanted: Sequence[str]) -> list[str]:
 
 @styled
 def plot_sensitivity(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws each encoder's contrast sensitivity over castleCSF's prediction for people.
+    """Draw each encoder's contrast sensitivity over castleCSF's prediction for people.
 
     An embedding has no unit, so only the shapes can be compared: each panel has its own criterion.
 
     Examples
     --------
-    >>> report.plot_sensitivity(xarray.open_zarr("outputs/study/spatial.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/spatial.zarr")
+    >>> report.plot_sensitivity(cube).axes[0].get_ylabel()
+    'sensitivity'
     """
-    tests = _tests_in(cube := SHAPE.restore(cube), list(DETECTION))
+    tests = _tests_in(cube := SCHEMA.restore(cube), list(DETECTION))
     for axes, test in zip(new_panels(len(tests), 3, 2, fig, 0.5), tests, strict=True):
         own = analysis.conditions_of(cube, test)
         axes.plot(own.x, 1 / own.human, color="black", linewidth=2, label="people (predicted by castleCSF)")
@@ -84,13 +86,17 @@ def plot_sensitivity(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | N
 
 @styled
 def plot_masking(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws each encoder's threshold against the contrast of a mask, over people's measured thresholds.
+    """Draw each encoder's threshold against the contrast of a mask, over people's measured thresholds.
 
     Examples
     --------
-    >>> report.plot_masking(xarray.open_zarr("outputs/study/spatial.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/spatial.zarr")
+    >>> report.plot_masking(cube).axes[0].get_xlabel()
+    'mask contrast'
     """
-    tests = _tests_in(cube := SHAPE.restore(cube), list(MASKING))
+    tests = _tests_in(cube := SCHEMA.restore(cube), list(MASKING))
     for axes, test in zip(new_panels(len(tests), 2, 2.3, fig, 0.5), tests, strict=True):
         own = analysis.conditions_of(cube, test)
         axes.plot(own.x, own.human, color="black", marker="o", linewidth=2, label="people (measured)")
@@ -105,14 +111,19 @@ def plot_masking(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None 
 
 @styled
 def plot_matching(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws the contrasts that match a grating of 5 cycles per degree, over people's, for up to 12 encoders.
+    """Draw the contrasts that match a grating of 5 cycles per degree, over people's, for up to 12 encoders.
 
     Examples
     --------
-    >>> report.plot_matching(xarray.open_zarr("outputs/study/spatial.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/spatial.zarr")
+    >>> report.plot_matching(cube).axes[0].get_ylabel()
+    'matching contrast'
     """
-    cube = SHAPE.restore(cube)
-    own, rows = analysis.conditions_of(cube, "matching"), cube.encoder.values[:MOST_MATCHING_PANELS]
+    cube = SCHEMA.restore(cube)
+    own = analysis.conditions_of(cube, "matching")
+    rows = cube.encoder.values[:MOST_MATCHING_PANELS]
     for axes, label in zip(new_panels(len(rows) * len(_tests_in(cube, ["matching"])), 3, 2, fig), rows, strict=True):
         for level in np.unique(own.level):
             line = own.sel(encoder=label).isel(condition=own.level.values == level)
@@ -126,17 +137,23 @@ def plot_matching(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None
 
 @styled
 def plot_spatial_scores(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws each test's scores with 95% intervals, beside raw pixels.
+    """Draw each test's scores with 95% intervals, beside raw pixels.
 
     A cube with `spatial.normalise=false` also gets the 45 published models.
 
     Examples
     --------
-    >>> report.plot_spatial_scores(xarray.open_zarr("outputs/study/spatial.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/spatial.zarr")
+    >>> report.plot_spatial_scores(cube).axes[0].get_xlabel()
+    'ρ'
     """
-    cube = SHAPE.restore(cube)
+    cube = SCHEMA.restore(cube)
     with_published = not cube.attrs["protocol"]["normalise"]
-    names = [text(label, labels, 36) for label in cube.encoder.values] + ["45 published models"] * with_published
+    names = [text(label, labels, 36) for label in cube.encoder.values]
+    if with_published:
+        names.append("45 published models")
     columns = min(3 if len(names) < 16 else 9, cube.test.size)
     rows = -(-cube.test.size // columns)
     figure = new_figure(PAGE, 0.4 + rows * (0.65 + 0.125 * len(names)), fig)
@@ -144,10 +161,11 @@ def plot_spatial_scores(cube: xr.Dataset, *, labels: Labels = None, fig: Figure 
         if place >= cube.test.size:
             axes.set_visible(False)
             continue
-        own, at = cube.isel(test=place), np.arange(cube.encoder.size)
+        own = cube.isel(test=place)
+        at = np.arange(cube.encoder.size)
         test = own.test.item()
-        axes.hlines(at, own.score_low, own.score_high, color=series_style(0)["color"])
-        axes.plot(own.score, at, linestyle="", label="score, with 95% interval", **series_style(0))
+        look = series_style(0) | {"label": "score, with 95% interval"}
+        interval_rows(axes, at, own.score, own.score_low, own.score_high, look)
         axes.axvline(float(own.pixel_score), color=GREY, linestyle="-.", linewidth=0.8, label="raw pixels")
         if with_published:
             theirs = analysis.published()[test]
@@ -156,20 +174,23 @@ def plot_spatial_scores(cube: xr.Dataset, *, labels: Labels = None, fig: Figure 
         axes.set(xlabel="error (lower is better)"[: 5 if columns == 9 else None] if test == "matching" else "ρ")
         axes.set_title(title, fontsize="x-small" if columns == 9 else "medium")
         axes.locator_params("x", nbins=2 if columns == 9 else 5, steps=[1, 2, 5, 10])
-        axes.set_yticks(range(len(names)), names)
-        axes.set_ylim(len(names) - 0.5, -0.5)
+        name_rows(axes, names)
     return finish_figure(axes, 2)
 
 
 @styled
 def plot_patterns(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws an example of each spatial test, far above threshold.
+    """Draw an example of each spatial test, far above threshold.
 
     Examples
     --------
-    >>> report.plot_patterns(xarray.open_zarr("outputs/study/spatial.zarr"))  # doctest: +SKIP
+    >>> import xarray
+    >>> from encoder_probe import report
+    >>> cube = xarray.open_zarr("outputs/study/spatial.zarr")
+    >>> report.plot_patterns(cube).axes[0].get_title().split()[-1]
+    'Gabor'
     """
-    tests = SHAPE.restore(cube).test.values
+    tests = SCHEMA.restore(cube).test.values
     for axes, test in zip(
         new_figure(PAGE, 1.15, fig).subplots(1, len(TESTS)), [*tests, *[None] * len(TESTS)], strict=False
     ):

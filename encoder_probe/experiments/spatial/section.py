@@ -10,20 +10,25 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.color.spaces import Floats
-from encoder_probe.experiments.encoder_base.controls import gain_table, missing_controls
-from encoder_probe.experiments.encoder_base.curves import training_curves
-from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
-from encoder_probe.experiments.human.scores import Jackknife
-from encoder_probe.experiments.spatial import analysis, figures
-from encoder_probe.experiments.spatial.config import TESTS
-from encoder_probe.stage.experiment import Printed, Section
+from encoder_probe.experiments.spatial import TESTS, analysis, figures
+from encoder_probe.experiments.spatial.cube import alignment_jackknife
+from encoder_probe.stages.controls import gain_row
+from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
 from encoder_probe.stats import paired_t
 from encoder_probe.stimuli.spatial.conditions import PUBLISHED_SIZE
 from encoder_probe.store.cubes import open_cube
-from encoder_probe.store.study import Study
+from encoder_probe.store.study import Store
 from encoder_probe.wording import best_of, count, some_of, with_interval
 
-TITLE = "Spatial vision"
+_FORMATS = {
+    **TEST_FORMATS,
+    **{key: Format(name) for key, name in TESTS.items()},
+    "test": Format(names=TESTS),
+    "pixel_score": Format("Raw pixels"),
+    "red_green": Format("Red–green"),
+    "yellow_violet": Format("Yellow–violet"),
+    "spearman": Format("Spearman’s ρ", 2),
+}
 # So that nine columns fit on a printed page.
 _SHORT_NAMES = {
     "gabor_ach": "Ach.",
@@ -43,7 +48,7 @@ def summary(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def _gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
-    """In matching, a gain is a fall of the error."""
+    """Yield the gain in each test. In matching, that is the fall of the error."""
     pair = cube.sel(encoder=list(labels))
     for test in cube.test.values:
         own = analysis.conditions_of(pair, test)
@@ -55,17 +60,10 @@ def _gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
             )
             found = paired_t(errors[1] - errors[0])
         else:
-            distance = own.distance.dropna("condition").values
-            condition, factor = np.indices(distance.shape[1:]).reshape(2, -1)
-            both = Jackknife.of("spearman", distance.reshape(2, -1), factor.astype(float), condition)
+            both = alignment_jackknife(own.distance.dropna("condition").values)
             found = both.difference(np.array([0]), np.array([1])).test()
-        scores = dict(zip(("trained", "untrained"), pair.score.sel(test=test).values, strict=True))
-        yield {
-            "test": TESTS[test],
-            **scores,
-            "gain": found.pop("difference").item(),
-            **{key: each.item() for key, each in found.items()},
-        }
+        trained, untrained = pair.score.sel(test=test).values
+        yield {"test": TESTS[test], **gain_row(trained, untrained, found)}
 
 
 def _finding(cube: xr.Dataset, tunings: pd.DataFrame) -> str:
@@ -89,11 +87,11 @@ def _finding(cube: xr.Dataset, tunings: pd.DataFrame) -> str:
     return told
 
 
-def across_stages(out: Path, cube: xr.Dataset) -> dict[str, pd.DataFrame]:
-    """Tables that need another stage's cube too."""
-    path = Study(out, "thresholds").cube
+def across_stages(out: Path, cube: xr.Dataset) -> dict[str, Table]:
+    """Make the tables that need another stage's cube too."""
+    path = Store(out, "thresholds").cube
     table = analysis.agreement(cube, open_cube(path, ["miou"]).miou.to_series()) if path.exists() else pd.DataFrame()
-    return {"spatial_agreement": table.assign(test=table.test.map(TESTS))} if len(table) else {}
+    return {"spatial_agreement": Table(table.assign(test=table.test.map(TESTS)), _FORMATS)} if len(table) else {}
 
 
 def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
@@ -101,36 +99,44 @@ def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
     return {TESTS[test]: scores.sel(test=test).values for test in cube.test.values}
 
 
-def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
-    protocol, scores, tunings = cube.attrs["protocol"], analysis.scores(cube), analysis.tunings(cube)
-    tables = {"scores": summary(cube), "intervals": scores, **gain_table(cube, partial(_gains, cube))}
-    tables |= {"tuning": tunings} if len(tunings) else {}
-    tables |= {} if protocol["normalise"] else {"published": analysis.published()[protocol["tests"]].reset_index()}
+def _tables(cube: xr.Dataset, tunings: pd.DataFrame) -> dict[str, Table | pd.DataFrame]:
+    wide = summary(cube)
+    short = wide.round(2).rename(columns=_SHORT_NAMES)
+    correlations = [name for name in short.columns[1:] if name != "Match"]
+    scores = analysis.scores(cube)
+    long = scores.drop(columns="pixel_score").assign(
+        rank_by=scores.score.where(scores.test != "matching", -scores.score)
+    )
+    tables: dict[str, Table | pd.DataFrame] = {
+        "scores": Table(wide, _FORMATS, digits=2, printed=short, highest=correlations, lowest=["Match"]),
+        "intervals": Table(scores, _FORMATS, digits=2, printed=long, highest=["score"], within=["test"]),
+    }
+    if len(tunings):
+        tables["tuning"] = Table(tunings, _FORMATS)
+    if not cube.attrs["protocol"]["normalise"]:
+        tables["published"] = Table(analysis.published()[cube.attrs["protocol"]["tests"]].reset_index(), _FORMATS)
+    return tables
+
+
+def section(cube: xr.Dataset) -> Section:
+    tunings = analysis.tunings(cube)
     drawn = {"scores": figures.plot_spatial_scores(cube), "patterns": figures.plot_patterns(cube)}
     for key, plot, tests in (
         ("sensitivity", figures.plot_sensitivity, figures.DETECTION),
         ("masking", figures.plot_masking, figures.MASKING),
         ("matching", figures.plot_matching, ["matching"]),
     ):
-        drawn |= {key: plot(cube)} if set(tests) & set(protocol["tests"]) else {}
-    curves = training_curves(cube, curve_scores(cube))
-    other_size = cube.encoder.values[(cube.height != PUBLISHED_SIZE[0]) | (cube.width != PUBLISHED_SIZE[1])]
-    warnings = [f"{some_of(other_size)} saw a field of another size than the human data are for."] * bool(
-        len(other_size)
-    )
-    short = tables["scores"].round(2).rename(columns=_SHORT_NAMES)
-    long = scores.assign(test=scores.test.map(TESTS)).drop(columns="pixel_score")
-    long = long.assign(rank_by=long.score.where(scores.test != "matching", -long.score))
-    return Section(
-        drawn | curves.figures,
-        tables | curves.tables,
-        experiment.commands(cube, {f"spatial.{key}": value for key, value in protocol.items()}),
-        prefix="spatial_",
-        scope=count(cube.test.size, "test") + ", without input normalisation" * (not protocol["normalise"]),
+        if set(tests) & set(cube.test.values):
+            drawn[key] = plot(cube)
+    section = Section(
+        figures=drawn,
+        tables=_tables(cube, tunings),
+        scope=count(cube.test.size, "test"),
         finding=_finding(cube, tunings),
-        warnings=warnings + missing_controls(cube),
-        printed={
-            "scores": Printed(short, [x for x in short.columns[1:] if x != "Match"], ["Match"], digits=2),
-            "intervals": Printed(long, ["score"], within=["test"], digits=2),
-        },
+        gain=partial(_gains, cube),
     )
+    if not cube.attrs["protocol"]["normalise"]:
+        section.scope += ", without input normalisation"
+    if len(other_size := cube.encoder.values[(cube.height != PUBLISHED_SIZE[0]) | (cube.width != PUBLISHED_SIZE[1])]):
+        section.warnings.append(f"{some_of(other_size)} saw a field of another size than the human data are for.")
+    return section

@@ -1,1 +1,123 @@
-"""The threshold stage: sampling, solvers, IoU and the cube."""
+"""`stage=thresholds`: how well an encoder's nearest colours match a colour-difference formula's region."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from encoder_probe.imports import deferred
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.options import CENTRED, PLAIN
+from encoder_probe.settings import choice
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.stages.settings import EncoderSettings, changed_settings
+from encoder_probe.stimuli.cells import build_stimuli
+from encoder_probe.stimuli.protocol import Protocol
+from encoder_probe.store.schema import Schema, Variable, coordinate
+
+if TYPE_CHECKING:
+    from encoder_probe.experiments.thresholds import cube, measure, section
+else:
+    cube, measure, section = deferred(__name__, "cube", "measure", "section")
+
+_SMALL_RUN = 1e12  # multiply-adds, which take a laptop some seconds
+
+CELL = ("chroma", "hue", "reference")
+CELL_VARIABLES = {
+    "chroma": coordinate("chroma", "CIELAB chroma of the reference", blank=np.nan),
+    "hue": coordinate("hue", "CIELAB hue of the reference", "degree", blank=np.nan),
+    "reference": coordinate("reference", "name of the reference", blank="selected"),
+    "chance": Variable(CELL, "IoU of a constant encoder"),
+    "ceiling": Variable(CELL, "IoU of the formula itself, on the colours shown"),
+    "reference_in_gamut": Variable(CELL, "whether the reference is inside sRGB", is_flag=True),
+}
+_ELLIPSE = {
+    "angle": ("long axis, from +a*", "degree"),
+    "ratio": ("long axis over the short one", "1"),
+    "size": ("geometric mean of the semi-axes", "CIELAB unit"),
+    "fit": ("R² of the fit", "1"),
+    "lightness": ("reach along L* over the size", "1"),
+}
+_BY_CELL = ("encoder", *CELL)
+SCHEMA = Schema(
+    "thresholds",
+    distance=Variable((*_BY_CELL, "sample"), "distance between the embeddings of the sample and the reference"),
+    measured=Variable((*_BY_CELL, "sample"), "whether the distance is measured, and not interpolated", is_flag=True),
+    iou=Variable(_BY_CELL, "IoU of the nearest samples with the formula's region"),
+    miou=Variable(("encoder",), "mean IoU"),
+    miou_in_gamut=Variable(("encoder",), "mean IoU of the cells whose reference is inside sRGB"),
+    forward_passes=Variable(_BY_CELL, "distinct colours embedded"),
+    centred=Variable(_BY_CELL, "whether the distances are from centred half precision", is_flag=True),
+    chord_error=Variable(_BY_CELL, "relative error of the chords in half precision"),
+    lab=Variable((*CELL, "sample", "channel"), "sample as it was drawn", "CIELAB unit"),
+    srgb=Variable((*CELL, "sample", "channel"), "sample as it was shown, in sRGB"),
+    reference_lab=Variable((*CELL, "channel"), "reference as it was drawn", "CIELAB unit"),
+    reference_srgb=Variable((*CELL, "channel"), "reference as it was shown, in sRGB"),
+    inside=Variable((*CELL, "sample"), "whether the sample is in the formula's region", is_flag=True),
+    delta_e=Variable((*CELL, "sample"), "the formula's difference from the reference", "ΔE"),
+    clipped_fraction=Variable(CELL, "share of the samples that were clipped to sRGB"),
+    picture=Variable(CELL, "number of the background picture"),
+    **CELL_VARIABLES,
+    **{
+        f"ellipse_{key}": Variable(_BY_CELL, f"encoder's ellipse: {about}", units)
+        for key, (about, units) in _ELLIPSE.items()
+    },
+    **{
+        f"human_{key}": Variable(CELL, f"formula's ellipse: {about}", units) for key, (about, units) in _ELLIPSE.items()
+    },
+)
+
+
+def choose_solver(setting: str, multiply_adds: float, *, on_gpu: bool) -> str:
+    """Choose from the work of the whole exact run."""
+    if setting != "auto":
+        return setting
+    return "exact" if on_gpu or multiply_adds < _SMALL_RUN else "adaptive"
+
+
+def choose_precision(setting: str, solver: str, *, on_gpu: bool) -> str:
+    """Choose the arithmetic. Only the exact solver makes enough passes to repay centring."""
+    wanted = "fp16" if setting == "auto" and on_gpu else setting
+    return wanted if wanted in PLAIN or (wanted in CENTRED and solver == "exact") else "fp32"
+
+
+class ThresholdSettings(EncoderSettings):
+    solver: Annotated[str, choice(("auto", "adaptive", "exact")), "or adaptive, exact"] = "auto"
+    protocol: Protocol = Field(default_factory=Protocol)
+
+    def shared(self) -> dict[str, Any]:
+        return self.protocol.in_effect().to_json()
+
+    @classmethod
+    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+        protocol = Protocol.parse(shared)
+        return {"protocol": protocol.sampling} | changed_settings(protocol)
+
+    def per_row(self) -> dict[str, Any]:
+        return {"solver": self.solver}
+
+    def resolved(self, model: ModelSpec, multiply_adds: float, *, on_gpu: bool) -> Self:
+        work = multiply_adds * self.protocol.cells * self.protocol.samples
+        solver = choose_solver("exact" if model.is_baseline else self.solver, work, on_gpu=on_gpu)
+        return self.model_copy(
+            update={"solver": solver, "precision": choose_precision(self.precision, solver, on_gpu=on_gpu)}
+        )
+
+    def check(self) -> None:
+        super().check()
+        build_stimuli(self.protocol)  # refuses a cell with no sample inside
+
+
+STAGE = EncoderStage(
+    "thresholds",
+    ThresholdSettings,
+    SCHEMA,
+    title="Colour thresholds",
+    measure=measure.measure,
+    stimuli=cube.stimulus_arrays,
+    cube=cube.build_cube,
+    summary=section.summary,
+    section=section.section,
+    scores=section.curve_scores,
+)

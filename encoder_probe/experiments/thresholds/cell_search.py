@@ -33,12 +33,14 @@ class CellSearch:
     """
 
     def __init__(self, index: int, palette: Palette, size: int, held: int) -> None:
-        self.index, self._size = index, size
+        self.index = index
+        self._size = size
         reference, samples = palette.reference[index], palette.sample[index]
         # In the samples' own order, since the palette's depends on other cells.
         ids = np.append(reference, samples)
         _, first, inverse = np.unique(ids, return_index=True, return_inverse=True)
-        self.ids, self.sample_rows = ids[np.sort(first)], np.argsort(np.argsort(first))[inverse][1:]
+        self.ids = ids[np.sort(first)]
+        self.sample_rows = np.argsort(np.argsort(first))[inverse][1:]
         offsets = palette.srgb[self.ids, :3].astype(float) - palette.srgb[reference, :3]
         self._colors = offsets / max(np.linalg.norm(offsets, axis=1).max(), 1e-30)
         self._counts = np.bincount(self.sample_rows, minlength=len(self.ids))
@@ -50,7 +52,8 @@ class CellSearch:
         self.settled = self.flagged = False
         self._smooth_rounds = list(SMOOTH_ROUNDS[1:])  # those left
         self._is_rough = False
-        self._tests, self._tested = np.zeros((2, 0)), 0
+        self._tests = np.zeros((2, 0))
+        self._tested = 0
         self._extend(1, SMOOTH_ROUNDS[0])  # at the rim, so that no distance is extrapolated far
 
     @property
@@ -65,9 +68,11 @@ class CellSearch:
     def take(self, points: Floats) -> None:
         """Take the embeddings of `wanted`, and either settle or want more."""
         chords = np.linalg.norm(points - points[0], axis=1)
-        points, self._held_chords = points[: len(self.known)], chords[len(self.known) :]
+        points = points[: len(self.known)]
+        self._held_chords = chords[len(self.known) :]
         if len(self.known) == len(self.ids):
-            self.chords[self.known], self.settled = chords[: len(self.known)], True
+            self.chords[self.known] = chords[: len(self.known)]
+            self.settled = True
         elif self._is_rough:
             self._take_as_rough(points)
         else:
@@ -77,8 +82,10 @@ class CellSearch:
 
     def _take_as_smooth(self, points: Floats) -> None:
         self.chords, spread = surrogate.smooth_chords(self._colors, self.known, points)
-        cut, error = self._cut, _ALONG_THE_CHORD * spread
-        is_first, doubt = len(self.known) <= 1 + SMOOTH_ROUNDS[0], self._doubt(error)
+        cut = self._cut
+        error = _ALONG_THE_CHORD * spread
+        is_first = len(self.known) <= 1 + SMOOTH_ROUNDS[0]
+        doubt = self._doubt(error)
         at_the_cut = np.argsort(np.abs(self.chords - cut))[:_AT_THE_CUT]
         is_smooth = is_first or bool(np.median(spread[at_the_cut]) <= _SMOOTH * cut)
         if is_smooth and not is_first and self._is_within_budget(doubt):
@@ -105,7 +112,8 @@ class CellSearch:
             # The tests' own error everywhere, and more where the field is rougher than it was there.
             typical, per_roughness = np.sqrt(np.square(self._tests).mean(axis=1))
             error = np.maximum(typical, per_roughness * self._roughness)
-        self._tested, doubt = len(self.known), self._doubt(error)
+        self._tested = len(self.known)
+        doubt = self._doubt(error)
         if self._is_within_budget(doubt) and self._tests.shape[1] >= TESTS_KEPT:
             self.settled = True
             self._check_held_out(doubt)
@@ -130,13 +138,16 @@ class CellSearch:
 
     def _check_held_out(self, doubt: Floats) -> None:
         """Flag the cell, and want all of it, where one of them is far off."""
-        predicted, true, cut = self.chords[self.held], self._held_chords, self._cut
+        predicted = self.chords[self.held]
+        true = self._held_chords
+        cut = self._cut
         counted = ~np.isin(self.held, self.known)
         misplaced = counted & ((predicted < cut) != (true < cut))
         self.checks = (counted.sum(), misplaced.sum(), doubt.sum() / self._size)
         allowed = np.where(misplaced, held_out.MISS_ACROSS_CUT * cut, held_out.MISS * np.maximum(predicted, cut))
         if (np.abs(predicted - true) > allowed).any():
-            self.settled, self.flagged = False, True
+            self.settled = False
+            self.flagged = True
             self._want_all()
 
     def _extend(self, weights: Floats | float, count: int) -> None:

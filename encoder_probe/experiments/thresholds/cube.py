@@ -8,46 +8,27 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from encoder_probe.color.baselines import BASELINES
 from encoder_probe.color.difference import FORMULAS
-from encoder_probe.color.spaces import Floats, in_gamut, lab_to_srgb, srgb_to_lab, to_polar
+from encoder_probe.color.spaces import BASELINES, Floats, in_gamut, lab_to_srgb, srgb_to_lab, to_polar
+from encoder_probe.experiments.thresholds import SCHEMA
 from encoder_probe.experiments.thresholds.ellipses import fit_ellipses
-from encoder_probe.experiments.thresholds.field import Palette
-from encoder_probe.experiments.thresholds.scoring import as_length, iou
+from encoder_probe.experiments.thresholds.field import Palette, as_length, iou
 from encoder_probe.stimuli.cells import Stimuli, build_stimuli
 from encoder_probe.stimuli.protocol import MAX_CELLS, Protocol
 from encoder_probe.stimuli.scenes import hashed_layers
-from encoder_probe.store.cubes import column, encoder_cube
-from encoder_probe.store.result import Result
-from encoder_probe.store.selections import Shape
-from encoder_probe.store.study import Study
+from encoder_probe.store.results import Result, facts_of
+from encoder_probe.store.schema import Schema, column
+from encoder_probe.store.study import Store
 
 COLOR_SPACES = ("srgb", "cielab", "oklab", "cam16ucs")
-CELL = "chroma hue reference"
-SHAPE = Shape(
-    "thresholds",
-    "encoder",
-    "distance",
-    {
-        "distance measured": f"encoder {CELL} sample",
-        "iou forward_passes centred chord_error ellipse_*": f"encoder {CELL}",
-        "lab srgb": f"{CELL} sample channel",
-        "reference_lab reference_srgb": f"{CELL} channel",
-        "inside delta_e": f"{CELL} sample",
-        "chance ceiling reference_in_gamut clipped_fraction picture human_*": CELL,
-    },
-    flags="inside measured centred reference_in_gamut",
-    cells=True,
-)
-Variable = tuple[tuple[str, ...], NDArray[Any]]
 
 
-def _by_cell(protocol: Protocol, array: NDArray[Any], *inner: str) -> Variable:
-    """From an array whose first axis runs over all the cells."""
-    return (*protocol.axes, *inner), array.reshape(protocol.shape + array.shape[1:]).copy()
+def _by_cell(protocol: Protocol, array: NDArray[Any]) -> NDArray[Any]:
+    """Unfold an array whose first axis runs over all the cells."""
+    return array.reshape(protocol.shape + array.shape[1:]).copy()
 
 
-def stimulus_variables(stimuli: Stimuli) -> dict[str, Variable]:
+def stimulus_variables(stimuli: Stimuli) -> dict[str, NDArray[Any]]:
     protocol, inside = stimuli.protocol, stimuli.inside
     shown_difference = FORMULAS[protocol.formula](
         srgb_to_lab(stimuli.reference_srgb)[:, None], srgb_to_lab(stimuli.srgb)
@@ -55,12 +36,12 @@ def stimulus_variables(stimuli: Stimuli) -> dict[str, Variable]:
     clipped = ~in_gamut(lab_to_srgb(stimuli.lab)) & (protocol.gamut == "clip")
     by_cell = partial(_by_cell, protocol)
     return {
-        "lab": by_cell(stimuli.lab, "sample", "channel"),
-        "srgb": by_cell(stimuli.srgb, "sample", "channel"),
-        "reference_lab": by_cell(stimuli.reference_lab, "channel"),
-        "reference_srgb": by_cell(stimuli.reference_srgb, "channel"),
-        "inside": by_cell(inside, "sample"),
-        "delta_e": by_cell(stimuli.delta_e, "sample"),
+        "lab": by_cell(stimuli.lab),
+        "srgb": by_cell(stimuli.srgb),
+        "reference_lab": by_cell(stimuli.reference_lab),
+        "reference_srgb": by_cell(stimuli.reference_srgb),
+        "inside": by_cell(inside),
+        "delta_e": by_cell(stimuli.delta_e),
         "chance": by_cell(iou(np.zeros(inside.shape), inside)),
         "ceiling": by_cell(iou(shown_difference, inside)),
         "reference_in_gamut": by_cell(in_gamut(lab_to_srgb(stimuli.reference_lab))),
@@ -77,7 +58,7 @@ def cell_dims(cube: xr.Dataset) -> tuple[str, ...]:
 
 
 def as_grid(cube: xr.Dataset) -> xr.Dataset:
-    """For statistics and figures: named references as one chroma, whose hues 0, 1, … have a `reference_name`."""
+    """Lay named references out as one chroma, whose hues 0, 1, … have a `reference_name`."""
     if "reference" not in cube.dims:
         return cube
     names = cube.reference.values
@@ -92,7 +73,7 @@ def as_grid(cube: xr.Dataset) -> xr.Dataset:
 
 
 def thinned(grid: xr.Dataset, cells: int = MAX_CELLS, chromas: int = MAX_CELLS) -> xr.Dataset:
-    """For a figure: evenly spaced chromas and hues, where the grid has more than it can show."""
+    """Keep evenly spaced chromas and hues, where the grid has more than a figure can show."""
     rows, columns = grid.sizes["chroma"], grid.sizes["hue"]
     rows = min(rows, chromas, max(cells // columns, int(np.sqrt(cells))))
     counts = {"chroma": rows, "hue": min(columns, cells // rows)}
@@ -100,24 +81,25 @@ def thinned(grid: xr.Dataset, cells: int = MAX_CELLS, chromas: int = MAX_CELLS) 
 
 
 def unit_name(cube: xr.Dataset) -> str:
-    """What is resampled and tested: the chromas of one hue are alike, so they count as one."""
+    """Name what is resampled and tested: the chromas of one hue are alike, so they count as one."""
     return "reference" if {"reference", "reference_name"} & set(cube.coords) else "hue"
 
 
 def by_unit(iou: xr.DataArray) -> NDArray[np.float64]:
-    """With the hues or the references as the last axis."""
+    """Give the scores with the hues or the references as the last axis."""
     return iou.mean("chroma", skipna=False).values if "chroma" in iou.dims else iou.values
 
 
 def with_means(cube: xr.Dataset) -> xr.Dataset:
-    cell, shown = cell_dims(cube), cube.reference_in_gamut
+    cell = cell_dims(cube)
+    shown = cube.reference_in_gamut
     in_gamut = cube.iou.where(shown, 0).sum(cell, skipna=False) / shown.sum(cell)
     return cube.assign(miou=cube.iou.mean(cell, skipna=False), miou_in_gamut=in_gamut)
 
 
-def restored(cube: xr.Dataset, shape: Shape = SHAPE) -> xr.Dataset:
-    """A user's selection or concatenation, with its means taken over the cells that it has now."""
-    cube = shape.restore(cube)
+def restored(cube: xr.Dataset, schema: Schema = SCHEMA) -> xr.Dataset:
+    """Restore a user's selection or concatenation, with its means taken over the cells that it has now."""
+    cube = schema.restore(cube)
     if "reference_lab" in cube and "hue" in cube.dims:  # `drop=True` drops their labels too
         _, chroma, hue = np.moveaxis(to_polar(cube.reference_lab.values).round(3), -1, 0)
         found = {"chroma": chroma[:, 0], "hue": hue[-1]}
@@ -126,28 +108,29 @@ def restored(cube: xr.Dataset, shape: Shape = SHAPE) -> xr.Dataset:
 
 
 def threshold_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Dataset:
-    """From at least one finished result. IoU and ellipses are computed here, from the very distances stored."""
-    protocol, inside, palette = stimuli.protocol, stimuli.inside, Palette.of(stimuli)
+    """Build it from finished results. IoU and ellipses are computed here, from the very distances stored."""
+    protocol = stimuli.protocol
+    inside = stimuli.inside
+    palette = Palette.of(stimuli)
     distance, measured = (
         [each.arrays[name].reshape(inside.shape) for each in results.values()] for name in ("distance", "measured")
     )
 
-    def stack(arrays: list[NDArray[Any]], *inner: str) -> Variable:
-        shape = (len(arrays), *protocol.shape, *arrays[0].shape[1:])
-        return ("encoder", *protocol.axes, *inner), np.stack(arrays).reshape(shape)
+    def stack(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+        return np.stack(arrays).reshape(len(arrays), *protocol.shape, *arrays[0].shape[1:])
 
     def lengths(cells: slice) -> Iterator[Floats]:
         yield stimuli.delta_e[cells] / protocol.threshold
         for own, result in zip(distance, results.values(), strict=True):
-            yield as_length(own[cells], result.provenance["metric"])
+            yield as_length(own[cells], result.provenance.metric)
 
     offsets = (stimuli.lab - stimuli.reference_lab[:, None])[..., -len(protocol.space) :]
     region, *ellipses = fit_ellipses(offsets, lengths)
     variables = {
         "iou": stack([iou(each, inside) for each in distance]),
         "forward_passes": stack(list(map(palette.forward_passes, measured))),
-        "distance": stack(distance, "sample"),
-        "measured": stack(measured, "sample"),
+        "distance": stack(distance),
+        "measured": stack(measured),
         **{
             name: stack([np.resize(each.arrays.get(name, unchecked), len(inside)) for each in results.values()])
             for name, unchecked in (("centred", False), ("chord_error", np.nan))
@@ -156,11 +139,11 @@ def threshold_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Datase
         **{f"ellipse_{name}": stack([each[name] for each in ellipses]) for name in region},
         **{f"human_{name}": _by_cell(protocol, values) for name, values in region.items()},  # a released name
     }
-    return with_means(encoder_cube(variables, cell_coordinates(protocol), results, protocol.to_json()))
+    return with_means(SCHEMA.cube(variables | cell_coordinates(protocol), facts_of(results), protocol.to_json()))
 
 
-def build_cube(study: Study, results: Mapping[str, Result]) -> xr.Dataset:
-    return threshold_cube(build_stimuli(Protocol.parse(study.settings())), results)
+def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
+    return threshold_cube(build_stimuli(Protocol.parse(store.settings())), results)
 
 
 def stimulus_arrays(shared: Mapping[str, Any]) -> list[NDArray[Any]]:
@@ -168,12 +151,17 @@ def stimulus_arrays(shared: Mapping[str, Any]) -> list[NDArray[Any]]:
     return [stimuli.reference_srgb, stimuli.srgb, stimuli.inside, *hashed_layers(stimuli.protocol)]
 
 
+def reference_colors(shared: Mapping[str, Any]) -> NDArray[Any]:
+    """Give a study's references as its scene takes them."""
+    return build_stimuli(Protocol.parse(shared)).for_scene()[0]
+
+
 def protocol_of(cube: xr.Dataset) -> Protocol:
     return Protocol.parse(cube.attrs["protocol"])
 
 
 def color_space_iou(cube: xr.Dataset) -> xr.DataArray:
-    """What the colour-space baselines score on the cube's stimuli, whether or not they were in the sweep."""
+    """Compute what the colour-space baselines score on the cube's stimuli, whether or not they were in the sweep."""
     scores = []
     for name in COLOR_SPACES:
         samples, references = BASELINES[name](cube.srgb.values), BASELINES[name](cube.reference_srgb.values)

@@ -9,7 +9,14 @@ from matplotlib.patches import Ellipse
 from encoder_probe.color.spaces import to_polar
 from encoder_probe.experiments.thresholds.cube import protocol_of, thinned
 from encoder_probe.experiments.thresholds.statistics import Cube, Scores
-from encoder_probe.plotting import PAGE, PALE, Labels, finish_figure, new_figure, series_style, styled, text
+from encoder_probe.plotting import (
+    PAGE,
+    Labels,
+    finish_figure,
+    new_figure,
+    series_looks,
+    styled,
+)
 
 _DRAWN = 3
 _MOST_CELLS = 1000
@@ -18,7 +25,7 @@ _GREY = 0.05  # in chroma; an sRGB grey is not quite 0 in CIELAB
 
 
 def _comparable(cube: xr.Dataset) -> xr.Dataset:
-    """The ellipse variables, NaN where the cell is clipped or the encoder's field is no ellipse."""
+    """Give the ellipse variables, NaN where the cell is clipped or the encoder's field is no ellipse."""
     names = [name for name in cube if str(name).startswith(("ellipse_", "human_"))]
     cells = cube[names].where((cube.clipped_fraction == 0) & cube.ellipse_size.notnull())
     return cells.assign(own_chroma=(("chroma", "hue"), to_polar(cube.reference_lab.values)[..., 1].round(6)))
@@ -30,7 +37,7 @@ def _growth(size: pd.Series, chroma: pd.Series) -> float:
 
 
 def ellipse_summary(cube: Cube) -> pd.DataFrame:
-    """Compares each encoder's ellipses with the formula's, by medians over the unclipped cells.
+    """Compare each encoder's ellipses with the formula's, by medians over the unclipped cells.
 
     Parameters
     ----------
@@ -82,7 +89,7 @@ def ellipse_summary(cube: Cube) -> pd.DataFrame:
 
 @styled
 def plot_ellipses(cube: Cube, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws the best three models' ellipses over the formula's, and every model's size against chroma.
+    """Draw the best three models' ellipses over the formula's, and every model's size against chroma.
 
     An embedding has no unit, so one factor per encoder makes its mean log size the formula's.
 
@@ -99,7 +106,8 @@ def plot_ellipses(cube: Cube, *, labels: Labels = None, fig: Figure | None = Non
     log_size = log_size - (log_size - human_log_size).mean(("chroma", "hue"))
     figure = new_figure(PAGE, 4.3, fig)
     grid = figure.add_gridspec(2, 2, width_ratios=(2, 1))
-    plane, growth = figure.add_subplot(grid[:, 0]), figure.add_subplot(grid[1, 1])
+    plane = figure.add_subplot(grid[:, 0])
+    growth = figure.add_subplot(grid[1, 1])
     centre = figure.add_subplot(grid[0, 1])
     low = cube.chroma.values.min()
 
@@ -127,19 +135,16 @@ def plot_ellipses(cube: Cube, *, labels: Labels = None, fig: Figure | None = Non
 
     formula = by_chroma(np.log(cube.human_size).where(cube.clipped_fraction == 0))
     growth.plot(formula, "k--", marker="_", label=f"{protocol_of(cube).formula.upper()} region")
-    for index, label in enumerate(cube.encoder.values):
-        sizes, style = by_chroma(log_size[index]), series_style(index)
+    for index, look in enumerate(series_looks(cube.encoder.values, range(_DRAWN), labels)):
+        growth.plot(by_chroma(log_size[index]), **look)
         if index < _DRAWN:
             draw(
                 cells.ellipse_angle[index],
                 cells.ellipse_ratio[index],
                 np.exp(log_size[index]),
-                color=style["color"],
+                color=look["color"],
                 linewidth=0.7,
             )
-            growth.plot(sizes, label=text(label, labels), **style)
-        else:
-            growth.plot(sizes, color=PALE, linewidth=0.6, zorder=0, label="other encoders")
     for axes, title in ((plane, f"magnified {_MAGNIFIED:g}×"), (centre, f"chroma {low:g}, at 0.6×")):
         axes.set(aspect="equal", xlabel="a*", ylabel="b*", title=title, visible=bool(axes.patches))
         axes.autoscale_view()

@@ -1,13 +1,14 @@
-"""What a solver has found so far. It is whole at every moment, so it can be saved at any."""
+"""The distances that a solver has found so far, which can be saved at any moment, and their IoU."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
+from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.thresholds.held_out import CHECKS
 from encoder_probe.stimuli.cells import Stimuli
-from encoder_probe.store.result import Arrays
+from encoder_probe.store.results import Arrays
 
 
 @dataclass
@@ -23,22 +24,23 @@ class Field:
         shape = stimuli.delta_e.shape
         return cls(np.full(shape, np.nan, dtype=np.float32), np.zeros(shape, dtype=bool), np.zeros(shape[0], CHECKS))
 
+    @property
+    def unfinished(self) -> NDArray[np.bool_]:
+        return np.isnan(self.distance.max(axis=1))
+
     def forget(self, cells: NDArray[np.bool_]) -> None:
-        self.distance[cells], self.measured[cells], self.checks[cells] = np.nan, False, 0
+        self.distance[cells] = np.nan
+        self.measured[cells] = False
+        self.checks[cells] = 0
 
     def to_arrays(self) -> Arrays:
-        kept = {
-            "colors": np.array(list(self.embeddings), dtype=int),
-            "embeddings": np.array(list(self.embeddings.values())),
-        }
-        arrays = {"distance": self.distance, "measured": self.measured, "checks": self.checks}
-        return arrays | (kept if self.embeddings else {})
+        kept = {"colors": list(self.embeddings), "embeddings": list(self.embeddings.values())}
+        return {"distance": self.distance, "measured": self.measured, "checks": self.checks, **kept}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> "Field":
         kept = zip(map(int, arrays.get("colors", ())), arrays.get("embeddings", ()), strict=True)
-        distance, measured = (arrays[key].reshape(-1, arrays[key].shape[-1]) for key in ("distance", "measured"))
-        return cls(distance, measured, arrays.get("checks", np.zeros(len(distance), CHECKS)), dict(kept))
+        return cls(arrays["distance"], arrays["measured"], arrays["checks"], dict(kept))
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,34 @@ class Palette:
     @classmethod
     def of(cls, stimuli: Stimuli) -> "Palette":
         references, samples = stimuli.for_scene()
-        cells, shown = len(references), np.concatenate([references, *samples])
+        cells = len(references)
+        shown = np.concatenate([references, *samples])
         _, first, inverse = np.unique(shown, axis=0, return_index=True, return_inverse=True)
         index = np.argsort(np.argsort(first))[inverse.ravel()]
         return cls(shown[np.sort(first)], index[:cells], index[cells:].reshape(cells, -1))
 
     def forward_passes(self, measured: NDArray[np.bool_]) -> NDArray[np.intp]:
-        """Distinct colours embedded for each cell, its reference included."""
+        """Count the distinct colours embedded for each cell, its reference included."""
         colors = np.sort(np.where(measured, self.sample, self.reference[:, None]), axis=1)
         others = (np.diff(colors, axis=1, prepend=-1) != 0) & (colors != self.reference[:, None])
         return 1 + others.sum(axis=1)
+
+
+def as_length(distance: NDArray[np.floating], metric: str) -> Floats:
+    """Give the chord for a cosine distance, which grows in proportion to a small step."""
+    return np.sqrt(2 * distance.astype(float)) if metric == "cosine" else distance.astype(float)
+
+
+def iou(distance: NDArray[np.floating], inside: NDArray[np.bool_]) -> Floats:
+    """Compute IoU over the last axis (samples). NaN where any distance is not finite.
+
+    As many samples are predicted as are inside. Samples tied at the cut share the places left.
+    """
+    distance, inside = np.broadcast_arrays(distance, inside)
+    size = inside.sum(axis=-1, keepdims=True)
+    cut = np.take_along_axis(np.sort(distance, axis=-1), size - 1, axis=-1)
+    nearer = distance < cut
+    tied = distance == cut
+    share = (size[..., 0] - nearer.sum(axis=-1)) / np.maximum(tied.sum(axis=-1), 1)
+    overlap = (nearer & inside).sum(axis=-1) + share * (tied & inside).sum(axis=-1)
+    return np.where(np.isfinite(distance).all(axis=-1), overlap / (2 * size[..., 0] - overlap), np.nan)

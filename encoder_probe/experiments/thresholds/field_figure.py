@@ -52,7 +52,7 @@ class _Disc:
 
 
 def relative_to_cut(cube: xr.Dataset) -> Floats:
-    """Each distance as a length, in units of the length at its cell's cut; encoder × chroma × hue × sample."""
+    """Give each distance as a length, in units of the length at its cell's cut; encoder × chroma × hue × sample."""
     length = cube.distance.values.copy()
     np.sqrt(length, out=length, where=(cube.metric.values == "cosine")[:, None, None, None])
     places = cube.inside.values.sum(axis=-1, keepdims=True)[None] - 1
@@ -61,24 +61,26 @@ def relative_to_cut(cube: xr.Dataset) -> Floats:
 
 
 def _gamut_excess(lab: Floats) -> Floats:
-    """Positive outside sRGB, negative inside."""
+    """Give a number that is positive outside sRGB, and negative inside."""
     return np.abs(lab_to_srgb(lab) - 0.5).max(axis=-1) - 0.5
 
 
 def _lightness_plane(reference: Floats) -> Floats:
-    """Chroma to the right and L* up."""
+    """Give the plane with chroma to the right and L* up."""
     hue = np.arctan2(reference[2], reference[1])
     return np.array([[0, np.cos(hue), np.sin(hue)], [1, 0, 0]])
 
 
 def _discs(cube: xr.Dataset, *, along_lightness: bool = False) -> list[_Disc]:
-    protocol, references = protocol_of(cube), cube.reference_lab.values.reshape(-1, 3)
+    protocol = protocol_of(cube)
+    references = cube.reference_lab.values.reshape(-1, 3)
     offsets = (cube.lab.values.reshape(len(references), -1, 3) - references[:, None])[..., -len(protocol.space) :]
     values = relative_to_cut(cube).reshape(len(references), -1).clip(max=2 * FIELD_RANGE)
     some = slice(None, None, -(-cube.sizes["sample"] // _MOST_SAMPLES))
     discs = []
     for reference, offset, value in zip(references, offsets, values, strict=True):
-        plane, outline = AB_PLANE, region_outline(reference, protocol, every=5)
+        plane = AB_PLANE
+        outline = region_outline(reference, protocol, every=5)
         if along_lightness:
             plane = _lightness_plane(reference)
             outline = region_boundary(reference, protocol.formula, protocol.threshold, 72, plane)
@@ -87,7 +89,7 @@ def _discs(cube: xr.Dataset, *, along_lightness: bool = False) -> list[_Disc]:
 
 
 def _sample_field(disc: _Disc, offsets: Floats) -> Floats:
-    """The field and the gamut excess at offsets (..., 2) in the disc's plane, NaN off the disc.
+    """Sample the field and the gamut excess at offsets (..., 2) in the disc's plane, NaN off the disc.
 
     The field is linear between samples, and the nearest one's beyond them.
     """
@@ -121,7 +123,7 @@ def _paint(
 
 
 def _draw_plane(axes: Axes, discs: list[_Disc], lightness: float | None, clips: bool) -> AxesImage:
-    """True to scale. A disc that would hide much of a more saturated one is left to the grid below.
+    """Draw the plane to scale. A disc that would hide much of a more saturated one is left to the grid below.
 
     `lightness` is None where each disc has its own, and so its own gamut boundary.
     """
@@ -132,13 +134,15 @@ def _draw_plane(axes: Axes, discs: list[_Disc], lightness: float | None, clips: 
     reach = max(0 if lightness is None else 100, *(1.03 * (np.abs(disc.centre).max() + disc.radius) for disc in shown))
     axis = np.linspace(-reach, reach, 700)
     plane = np.stack(np.meshgrid(axis, axis), axis=-1)
-    both, nearest = np.full((2, *plane.shape[:2]), np.nan), np.full(plane.shape[:2], np.inf)
+    both = np.full((2, *plane.shape[:2]), np.nan)
+    nearest = np.full(plane.shape[:2], np.inf)
     for disc in shown:
         x, y = (slice(*np.searchsorted(axis, [at - disc.radius, at + disc.radius])) for at in disc.centre)
         offsets = plane[y, x] - disc.centre
         away = np.hypot(offsets[..., 0], offsets[..., 1]) / disc.radius
         mine: NDArray[np.bool_] = (away < nearest[y, x]) & (away <= 1)
-        both[:, y, x][:, mine], nearest[y, x][mine] = _sample_field(disc, offsets[mine]), away[mine]
+        both[:, y, x][:, mine] = _sample_field(disc, offsets[mine])
+        nearest[y, x][mine] = away[mine]
     axes.set(xlabel="a*", ylabel="b*")
     excess = both[1] if lightness is None else _gamut_excess(plane @ AB_PLANE + (lightness, 0, 0))
     return _paint(axes, axis, axis, both[0], excess, [disc.centre + disc.outline for disc in shown], clips)
@@ -152,12 +156,15 @@ def _grid_shape(cube: xr.Dataset) -> tuple[int, int]:
 
 
 def _draw_grid(axes: Axes, discs: list[_Disc], cube: xr.Dataset, clips: bool) -> None:
-    """Every cell at the same size. Named references read like text, with room for a name above each."""
-    (rows, columns), named = _grid_shape(cube), unit_name(cube) == "reference"
-    tile, span = max(8, min(_TILE, int(1000 / np.sqrt(len(discs))))), 2.6 if named else 2.1
+    """Draw every cell at the same size. Named references read like text, with room for a name above each."""
+    (rows, columns) = _grid_shape(cube)
+    named = unit_name(cube) == "reference"
+    tile = max(8, min(_TILE, int(1000 / np.sqrt(len(discs)))))
+    span = 2.6 if named else 2.1
     side = ((np.arange(tile) + 0.5) / tile - 0.5) * span
     unit = np.stack(np.meshgrid(side, side), axis=-1)
-    both, outlines = np.full((2, rows * tile, columns * tile), np.nan), []
+    both = np.full((2, rows * tile, columns * tile), np.nan)
+    outlines = []
     for index, disc in enumerate(discs):
         row, column = divmod(index, columns)
         row = rows - 1 - row if named else row
@@ -182,7 +189,7 @@ def _draw_grid(axes: Axes, discs: list[_Disc], cube: xr.Dataset, clips: bool) ->
 
 @styled
 def plot_fields(cube: Cube, encoder: str | None = None, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws one encoder's similarity fields, in the a*b* plane and cell by cell. A ball shows as two sections.
+    """Draw one encoder's similarity fields, in the a*b* plane and cell by cell. A ball shows as two sections.
 
     `encoder` is a label in the cube. The default is the best-ranked model.
 
@@ -203,8 +210,10 @@ def plot_fields(cube: Cube, encoder: str | None = None, *, labels: Labels = None
         # After a concat, it may have samples of its own.
         row = Scores(cube.isel(encoder=[list(cube.encoder.values).index(encoder)])).cube
     row = row.isel(hue=row.iou.notnull().any(("encoder", "chroma")), chroma=row.iou.notnull().any(("encoder", "hue")))
-    own, protocol = thinned(row, MOST_CELLS), protocol_of(row)
-    discs, clips = _discs(own), protocol.gamut == "clip"
+    own = thinned(row, MOST_CELLS)
+    protocol = protocol_of(row)
+    discs = _discs(own)
+    clips = protocol.gamut == "clip"
     sections = [discs, _discs(own, along_lightness=True)] if protocol.space == "lab" else [discs]
     lightness = None if protocol.references else protocol.lightness
 

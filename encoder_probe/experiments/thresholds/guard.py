@@ -1,8 +1,7 @@
 """Measures whole cells in centred half precision, and checks each against fp32. docs/precision.md has the method."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,10 +11,10 @@ from torch import Tensor
 from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import describe
 from encoder_probe.models.devices import DTYPES, computing_in
-from encoder_probe.models.encoders.batches import Batches
 from encoder_probe.models.encoders.centring import Centring
-from encoder_probe.models.encoders.embedder import Colors, Embedder
+from encoder_probe.models.encoders.embedder import TRIAL_COLORS, Batches, Colors, Embedder
 from encoder_probe.stimuli.cells import Stimuli
+from encoder_probe.store.results import Arrays, Facts
 
 TOLERANCE = 0.005
 CHECKED = 7  # samples of each cell, which make a batch of 8 with the reference
@@ -35,10 +34,19 @@ def cell_error(chords: Floats, true: Floats) -> float:
 
 
 class Guard:
-    """`chords` takes N×D embeddings, the reference first, and gives the others' (N − 1) × readout chords."""
+    """`split` cuts N×D embeddings into those of several readouts, each of which is checked."""
 
-    def __init__(self, embedder: Embedder, stimuli: Stimuli, precision: str, chords: Callable[[Tensor], Tensor]):
-        self._embedder, self._stimuli, self._precision, self._chords = embedder, stimuli, precision, chords
+    def __init__(
+        self,
+        embedder: Embedder,
+        stimuli: Stimuli,
+        precision: str,
+        split: Callable[[Tensor], Sequence[Tensor]] | None = None,
+    ) -> None:
+        self._embedder = embedder
+        self._stimuli = stimuli
+        self._precision = precision
+        self._split = split
         self._batches = Batches(embedder.batch_size)  # its own, since half precision needs more memory than fp32
         self.error = np.full(len(stimuli.inside), np.nan)  # of each cell; NaN until it has been tried
         self._given_up = ""
@@ -47,9 +55,14 @@ class Guard:
     def passed(self) -> NDArray[np.bool_]:
         return self.error <= TOLERANCE
 
+    def _chords(self, embeddings: Tensor) -> Tensor:
+        """Give (N − 1) × readout chords from N×D embeddings, of which the reference's is the first."""
+        by_readout = map(self._embedder.points, self._split(embeddings) if self._split else [embeddings])
+        return torch.stack([torch.linalg.vector_norm(each[1:] - each[:1], dim=1) for each in by_readout], dim=1)
+
     @cached_property
     def _centring(self) -> Centring:
-        inputs = torch.tensor([[0.8, 0.3, 0.2, 0], [0.2, 0.45, 0.7, 0]], device=self._embedder.device)
+        inputs = torch.tensor([(*each, 0) for each in TRIAL_COLORS], device=self._embedder.device)
         return Centring(self._embedder.forward, inputs[:, : self._embedder.scene.columns], DTYPES[self._precision])
 
     def in_half(self, reference: Colors, samples: Colors) -> Floats:
@@ -68,13 +81,17 @@ class Guard:
         colors, places = np.unique(samples, axis=0, return_inverse=True)
         differs = (colors != reference).any(axis=1)  # clipping can give a sample the reference's own colour
         checked = np.random.default_rng(cell).permutation(np.flatnonzero(differs) if differs.any() else 1)[:CHECKED]
-        chords, true = self.in_half(reference, colors), self.uncentred(reference, colors[checked])
+        chords = self.in_half(reference, colors)
+        true = self.uncentred(reference, colors[checked])
         has_overflowed = (~np.isfinite(chords) & np.isfinite(true).all(axis=0)).any() or np.isnan(chords[:, -1]).any()
         self.error[cell] = np.inf if has_overflowed else cell_error(chords[checked], true)
         return chords[places.ravel()]
 
-    def run(self, cells: NDArray[np.bool_], keep: Callable[[int, Floats], None]) -> Iterator[float]:
+    def run(
+        self, cells: NDArray[np.bool_], keep: Callable[[int, Floats], None], arrays: Arrays
+    ) -> Generator[float, None, Facts]:
         """Try these cells, and `keep` the chords of each that passes. The others are left for fp32."""
+        self.error = arrays.setdefault("chord_error", self.error)
         for cell in np.flatnonzero(cells & np.isnan(self.error)).tolist():
             if (self.error > TOLERANCE).sum() > max(3, self.passed.sum()):
                 break
@@ -86,10 +103,14 @@ class Guard:
             if self.passed[cell]:
                 keep(cell, chords)
             yield float(self.passed.mean())
+        arrays["centred"] = self.passed
+        return self._facts()
 
-    def facts(self) -> dict[str, Any]:
+    def _facts(self) -> Facts:
         """Say, for the provenance, what ran."""
-        name, failed, untried = self._precision, (self.error > TOLERANCE).sum(), np.isnan(self.error).sum()
+        name = self._precision
+        failed = (self.error > TOLERANCE).sum()
+        untried = np.isnan(self.error).sum()
         parts = [f"{self.passed.sum()} of {len(self.error)} cells passed their check in {name}"]
         if failed:
             parts.append(f"redid {failed} in fp32, which were off by up to {np.nanmax(self.error):.2%}")

@@ -19,14 +19,14 @@ CHECKS = np.dtype([("drawn", int), ("counted", int), ("misplaced", int), ("expec
 
 
 def draw(reference: NDArray[np.float32], samples: int, count: int) -> NDArray[np.intp]:
-    """Seeded by the reference's sRGB, so that neither the other cells nor resuming change them."""
+    """Draw the samples, seeded by the reference's sRGB, so that neither the other cells nor resuming change them."""
     return np.random.default_rng(reference.view(np.uint32)).permutation(samples)[:count]
 
 
 def error_estimate(
     checks: NDArray[np.void], interpolated: NDArray[np.intp], size: NDArray[np.intp]
 ) -> dict[str, float]:
-    """Of the mIoU, from each cell's checks, count of interpolated samples, and count inside the region.
+    """Estimate the error of the mIoU, from each cell's checks and its counts of interpolated and inside samples.
 
     A sample on the wrong side of the cut can push another across it, and that swap moves IoU by 2 / size at most.
     """
@@ -36,9 +36,8 @@ def error_estimate(
     estimate = max(used["expected_error"].sum() / len(checks), if_all_misplaced * misplaced / max(counted, 1))
     # Clopper–Pearson, without scipy.stats, whose import would delay every start.
     share_limit = betaincinv(misplaced + 1, counted - misplaced, 0.95) if counted > misplaced else 1
-    unknown = 0.0 if used["drawn"].all() else np.nan  # a checkpoint from before 0.5 had finished some cells
     return {
-        "solver_error": float(min(estimate, 1) + unknown),
-        "solver_error_limit": float(min(max(if_all_misplaced * share_limit, estimate), 1) + unknown),
+        "solver_error": float(min(estimate, 1)),
+        "solver_error_limit": float(min(max(if_all_misplaced * share_limit, estimate), 1)),
         "flagged_cells": float(checks["flagged"].sum()),
     }

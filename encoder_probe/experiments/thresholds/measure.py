@@ -1,65 +1,47 @@
-"""Measures one loaded encoder's thresholds."""
+"""Measures one encoder's distances in every cell."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
+from dataclasses import replace
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from encoder_probe.color.spaces import Floats
-from encoder_probe.experiments.thresholds.cell_measurement import SOLVERS, CellMeasurement
-from encoder_probe.experiments.thresholds.config import ThresholdSettings
+from encoder_probe.experiments.thresholds import ThresholdSettings
 from encoder_probe.experiments.thresholds.field import Field
+from encoder_probe.experiments.thresholds.guard import Guard
 from encoder_probe.experiments.thresholds.held_out import error_estimate
-from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models.encoders.base import Encoder
-from encoder_probe.stimuli.cells import Stimuli
-from encoder_probe.store.result import Arrays, Result
+from encoder_probe.experiments.thresholds.solvers import solve_adaptive, solve_exact
+from encoder_probe.models.encoders.embedder import Embedder
+from encoder_probe.models.options import CENTRED
+from encoder_probe.stimuli.cells import Stimuli, build_stimuli
+from encoder_probe.store.results import Arrays, Facts
+
+SOLVERS = {"adaptive": solve_adaptive, "exact": solve_exact}
 
 
-class ThresholdMeasurement(CellMeasurement):
-    def __init__(
-        self, spec: ModelSpec, encoder: Encoder, settings: ThresholdSettings, stimuli: Stimuli | None = None
-    ) -> None:
-        super().__init__(spec, encoder, settings, stimuli)
-        self._field = Field.empty(self.stimuli)
-
-    def solve(self) -> Iterator[float]:
-        return SOLVERS[self.solver](self.embedder, self.stimuli, self._field)
-
-    def finished(self) -> NDArray[np.bool_]:
-        return ~np.isnan(self._field.distance.max(axis=1))
-
-    def keep(self, cell: int, chords: Floats) -> None:
-        self._field.measured[cell] = True
-        self._field.distance[cell] = self.embedder.distance(torch.from_numpy(chords[:, 0])).numpy()
-
-    def progress_arrays(self) -> Arrays:
-        return self._field.to_arrays()
-
-    def restore(self, arrays: Arrays) -> None:
-        self._field = Field.from_arrays(arrays)
-
-    def result(self) -> Result:
-        result, interpolated = super().result(), (~self._field.measured).sum(axis=1)
-        result.provenance |= error_estimate(self._field.checks, interpolated, self.stimuli.inside.sum(axis=1))
-        return result
-
-    def behaves_as(self, earlier: Result) -> bool | None:
-        """Measures a few of the earlier distances again."""
-        field, embedder, stimuli = Field.from_arrays(earlier.arrays), self.embedder, self.stimuli
-        cells, samples = np.nonzero(field.measured & ~np.isnan(field.distance))
-        if not len(cells):
-            return None
-        spread = np.linspace(0, len(cells) - 1, 16).astype(int)
-        cells, samples = cells[spread], samples[spread]
-        reference, shown = stimuli.for_scene(cells)
-        colors = np.concatenate([reference, shown[np.arange(len(cells)), samples]])
-        references, others = embedder.points(embedder.embed(torch.from_numpy(colors).to(embedder.device))).chunk(2)
-        now = embedder.distance(torch.linalg.vector_norm(others - references, dim=1)).cpu().numpy()
-        before = field.distance[cells, samples]
-        tolerance = 1e-3 if earlier.provenance["precision"] == "fp32" else 0.1
-        return bool(np.abs(now - before).max() <= tolerance * before.max())
+def stimuli_for(embedder: Embedder, stimuli: Stimuli) -> Stimuli:
+    """Leave the pictures out for a baseline, which is shown none."""
+    return replace(stimuli, protocol=stimuli.protocol.with_scene("flat")) if embedder.scene.is_flat else stimuli
 
 
-start = ThresholdMeasurement
+def measure(
+    embedder: Embedder, settings: ThresholdSettings, arrays: Arrays, stimuli: Stimuli | None = None
+) -> Generator[float, None, Facts]:
+    """Take the cells one by one in half precision, and let the solver do those that are left in fp32."""
+    stimuli = stimuli_for(embedder, stimuli or build_stimuli(settings.protocol))
+    found = Field.from_arrays(arrays) if "distance" in arrays else Field.empty(stimuli)
+    arrays |= found.to_arrays()
+
+    def keep(cell: int, chords: Floats) -> None:
+        found.measured[cell] = True
+        found.distance[cell] = embedder.distance(torch.from_numpy(chords[:, 0])).numpy()
+
+    facts: Facts = {}
+    if settings.precision in CENTRED:
+        facts = yield from Guard(embedder, stimuli, settings.precision).run(found.unfinished, keep, arrays)
+    if found.unfinished.any():
+        for share in SOLVERS[settings.solver](embedder, stimuli, found):
+            arrays |= found.to_arrays()
+            yield share
+    del arrays["colors"], arrays["embeddings"]
+    return facts | error_estimate(found.checks, (~found.measured).sum(axis=1), stimuli.inside.sum(axis=1))

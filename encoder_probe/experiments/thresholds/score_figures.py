@@ -12,15 +12,16 @@ from encoder_probe.plotting import (
     COLUMN,
     GREY,
     PAGE,
-    PALE,
     Labels,
     chance_and_ceiling,
     finish_figure,
+    interval_rows,
+    name_rows,
     new_axes,
     new_figure,
     new_panels,
     paradigm_style,
-    series_style,
+    series_looks,
     styled,
     text,
 )
@@ -31,7 +32,7 @@ MOST_PANELS = 12
 
 
 def _name_references(axes: Axes, cube: xr.Dataset, labels: Labels) -> None:
-    """Replaces a panel's hue axis, where the cells are named references."""
+    """Replace a panel's hue axis, where the cells are named references."""
     if unit_name(cube) == "reference":
         names = cube.reference_name.values
         ticks = np.arange(0, len(names), -(-len(names) // _NAMED_TICKS))
@@ -41,7 +42,7 @@ def _name_references(axes: Axes, cube: xr.Dataset, labels: Labels) -> None:
 
 @styled
 def plot_ranking(cube: Cube, *, labels: Labels = None, ax: Axes | None = None) -> Figure:
-    """Draws mIoU with its 95% interval, by training paradigm, among chance, ceiling and the colour spaces.
+    """Draw mIoU with its 95% interval, by training paradigm, among chance, ceiling and the colour spaces.
 
     Examples
     --------
@@ -59,12 +60,10 @@ def plot_ranking(cube: Cube, *, labels: Labels = None, ax: Axes | None = None) -
     names = [text(label, labels) for label in table.encoder]
     axes = new_axes(COLUMN if max(map(len, names)) <= 20 else PAGE, 1.1 + 0.12 * len(table), ax)
     for paradigm, rows in table.groupby("paradigm"):
-        style = paradigm_style(str(paradigm))
-        axes.hlines(rows.index, rows.low, rows.high, color=style["color"])
-        axes.plot(rows.miou, rows.index, **style)
+        interval_rows(axes, rows.index, rows.miou, rows.low, rows.high, paradigm_style(str(paradigm)))
     chance_and_ceiling(axes, scores.cube, vertical=True)
-    axes.set_yticks(table.index, names)
-    axes.set(xlim=(0, 1.02), ylim=(len(table) - 0.4, -0.6), xlabel="mean IoU, with 95% interval")
+    name_rows(axes, names)
+    axes.set(xlim=(0, 1.02), xlabel="mean IoU, with 95% interval")
     axes.grid(True)
     axes.tick_params(labeltop=len(table) > 30)
     return finish_figure(axes, 5, ax)
@@ -72,7 +71,7 @@ def plot_ranking(cube: Cube, *, labels: Labels = None, ax: Axes | None = None) -
 
 @styled
 def plot_by_hue(cube: Cube, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws IoU against hue, in a panel for each chroma, or by named reference. Of many encoders, six are named.
+    """Draw IoU against hue, in a panel for each chroma, or by named reference. Of many encoders, six are named.
 
     Examples
     --------
@@ -82,30 +81,22 @@ def plot_by_hue(cube: Cube, *, labels: Labels = None, fig: Figure | None = None)
     ['chroma 5', 'chroma 20']
     """
     found = Scores.of(cube)
-    cube, joined = thinned(found.cube, chromas=MOST_PANELS).sortby("hue"), unit_name(found.cube) == "hue"
+    cube = thinned(found.cube, chromas=MOST_PANELS).sortby("hue")
+    joined = unit_name(found.cube) == "hue"
     scores = models_first(cube).iou
-    count, chromas = len(scores), cube.chroma.values
-    half = _NAMED_LINES // 2
-    named = list(range(count)) if count <= _NAMED_LINES else [*range(half), *range(count - half, count)]
+    chromas = cube.chroma.values
+    ends = np.r_[: _NAMED_LINES // 2, len(scores) - _NAMED_LINES // 2 : len(scores)]
+    looks = series_looks(scores.encoder.values, ends.tolist(), labels)
     cielab = (
         thinned(found.spaces.to_dataset(name="iou"), chromas=MOST_PANELS)
         .sortby("hue")
         .iou.sel(encoder="baseline:cielab")
     )
     for place, axes in enumerate(new_panels(len(chromas), 2, 1.8, fig, 0.7 if joined else 1.6)):
-        here, hue = cube.isel(chroma=place), cube.hue.values
-        if others := [index for index in range(count) if index not in named]:
-            lines = axes.plot(hue, scores.values[others, place].T, color=PALE, linewidth=0.5)
-            lines[0].set_label(f"{len(others)} other encoders")
-        for order, index in enumerate(named):
-            label = text(scores.encoder.values[index], labels)
-            axes.plot(
-                hue,
-                scores.values[index, place],
-                linestyle="-" if joined else "",
-                label=label,
-                **series_style(order),
-            )
+        here = cube.isel(chroma=place)
+        hue = cube.hue.values
+        for values, look in zip(scores.values[:, place], looks, strict=True):
+            axes.plot(hue, values, linestyle="-" if joined or "marker" not in look else "", **look)
         axes.plot(hue, cielab.values[place], color=GREY, linestyle="-.", linewidth=1, label="CIELAB distance")
         single = "_" if len(hue) == 1 else ""
         axes.plot(hue, here.chance, "k:", linewidth=1, marker=single, label="chance")
@@ -119,7 +110,7 @@ def plot_by_hue(cube: Cube, *, labels: Labels = None, fig: Figure | None = None)
 
 @styled
 def plot_heatmap(cube: Cube, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws every encoder's IoU in every cell, under the ceiling's and above chance's.
+    """Draw every encoder's IoU in every cell, under the ceiling's and above chance's.
 
     Examples
     --------
@@ -148,7 +139,7 @@ def plot_heatmap(cube: Cube, *, labels: Labels = None, fig: Figure | None = None
 
 @styled
 def plot_by_group(cube: Cube, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
-    """Draws mIoU by paradigm, by architecture and against parameter count. A bar marks each group's median.
+    """Draw mIoU by paradigm, by architecture and against parameter count. A bar marks each group's median.
 
     Examples
     --------

@@ -8,20 +8,42 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.color.spaces import Floats, in_gamut, lab_to_srgb
-from encoder_probe.experiments.encoder_base.controls import gain_table, missing_controls, paired_gain
-from encoder_probe.experiments.encoder_base.curves import training_curves
-from encoder_probe.experiments.encoder_base.experiment import EncoderExperiment
-from encoder_probe.experiments.encoder_base.scene_figure import changed_settings, scene_rows, scene_warning
 from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, score_figures, statistics
-from encoder_probe.experiments.thresholds.cube import as_grid, by_unit, color_space_iou, protocol_of, thinned, unit_name
-from encoder_probe.stage.experiment import Printed, Section
+from encoder_probe.experiments.thresholds.cube import (
+    as_grid,
+    by_unit,
+    color_space_iou,
+    protocol_of,
+    reference_colors,
+    thinned,
+    unit_name,
+)
+from encoder_probe.stages.controls import paired_gain
+from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
 from encoder_probe.stats import MIN_UNITS, mean_interval
 from encoder_probe.stimuli.cells import region_outline, sampling_radius
-from encoder_probe.stimuli.scenes import with_picture
 from encoder_probe.store.study import slug
 from encoder_probe.wording import count, with_interval
 
-TITLE = "Colour thresholds"
+IOU_FORMATS = {"miou": Format("Mean IoU"), "miou_in_gamut": Format("Mean IoU in gamut"), **TEST_FORMATS}
+_FORMATS = {
+    **IOU_FORMATS,
+    "normalised": Format(digits=2),
+    "published_miou_other_protocol": Format("Published mIoU"),
+    "kendall_tau": Format("Kendall’s τ", 2),
+    "weights_set": Format("Weights used"),
+    "precision_guard": Format("Half-precision checks"),
+    "precision_error": Format(style="significant"),
+    "solver_error": Format("Estimated error of the mIoU", style="significant"),
+    "orientation_error": Format("Orientation error (°)", 0),
+    "ratio_error_factor": Format("Axis ratio error (factor)", 2),
+    "ratio": Format("Axis ratio", 2),
+    "human_ratio": Format("Formula’s axis ratio", 2),
+    "size_growth": Format(digits=2),
+    "human_growth": Format("Formula’s growth", 2),
+    "formula_lightness": Format("Formula’s lightness"),
+    "fit": Format("Fit (R²)", 2),
+}
 _FIELD_FIGURES = 2
 _EXPLORER_BYTES, _EXPLORER_CELLS = 9_000_000, 1000
 _PROVENANCE = [
@@ -51,8 +73,10 @@ def _rounded(array: Any) -> list[Any]:
 
 
 def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
-    """For explorer.js. A sample takes one byte per encoder: its level (6 bits), predicted, measured."""
-    encoders, cells, samples = cube.sizes["encoder"], cube.chance.size, cube.sizes["sample"]
+    """Pack the data for explorer.js. A sample takes one byte per encoder: its level (6 bits), predicted, measured."""
+    encoders = cube.sizes["encoder"]
+    cells = cube.chance.size
+    samples = cube.sizes["sample"]
     kept = int(np.clip(_EXPLORER_BYTES // ((encoders + 5) * cells), 2, samples))
     shown = np.linspace(0, samples - 1, kept).astype(int)
     fields = []
@@ -61,7 +85,8 @@ def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
         relative = field_figure.relative_to_cut(own)[..., shown]
         level = np.round(np.nan_to_num(relative / field_figure.FIELD_RANGE, nan=1).clip(0, 1) * 63)
         fields.append(_packed(level + 64 * (relative <= 1) + 128 * own.measured.values[..., shown], "u1"))
-    protocol, references = protocol_of(cube), cube.reference_lab.values.reshape(cells, 3)
+    protocol = protocol_of(cube)
+    references = cube.reference_lab.values.reshape(cells, 3)
     outlines = np.stack([region_outline(each, protocol, every=8) for each in references])
     radius = np.array([sampling_radius(each, protocol) for each in references])
     lab = cube.lab.values[:, :, shown].reshape(cells, kept, 3)
@@ -96,7 +121,7 @@ def yardsticks(cube: xr.Dataset, spaces: xr.DataArray) -> pd.DataFrame:
 
 
 def summary(cube: xr.Dataset) -> pd.DataFrame:
-    """The yardsticks always stand among the encoders, unranked where not in the cube."""
+    """Rank the encoders, with the yardsticks among them."""
     cube = as_grid(cube)
     table = cube[["miou", "miou_in_gamut"]].reset_coords(drop=True).to_dataframe()
     table["passes"] = cube.forward_passes.values.mean(axis=(1, 2)).round().astype(int).astype(str)
@@ -113,18 +138,13 @@ def summary(cube: xr.Dataset) -> pd.DataFrame:
     return table[["#", "encoder", "mIoU", "in gamut", "passes", "run"]]
 
 
-def protocol_settings(cube: xr.Dataset) -> dict[str, object]:
-    """Those that differ from the defaults."""
-    return {"protocol": protocol_of(cube).sampling} | changed_settings(protocol_of(cube))
-
-
 def cell_warnings(cube: xr.Dataset) -> list[str]:
-    clipped = (
-        int((cube.clipped_fraction > 0).sum()) if "clipped_fraction" in cube else int((~cube.reference_in_gamut).sum())
-    )
-    warnings = [
-        f"{clipped} of {count(cube.chance.size, 'cell')} have colours outside sRGB, which lowers the ceiling."
-    ] * bool(clipped)
+    warnings = []
+    is_clipped = cube.clipped_fraction > 0 if "clipped_fraction" in cube else ~cube.reference_in_gamut
+    if clipped := int(is_clipped.sum()):
+        warnings.append(
+            f"{clipped} of {count(cube.chance.size, 'cell')} have colours outside sRGB, which lowers the ceiling."
+        )
     if by_unit(cube.chance).size < MIN_UNITS:
         warnings.append(f"Too few {unit_name(cube)}s for intervals or tests.")
     return warnings
@@ -132,9 +152,10 @@ def cell_warnings(cube: xr.Dataset) -> list[str]:
 
 def _finding(scores: statistics.Scores) -> str:
     table = scores.leaderboard[scores.leaderboard.encoder.isin(scores.models.encoder.values)]
-    best, cielab = table.iloc[0], float(scores.spaces.sel(encoder="baseline:cielab").mean())
+    best = table.iloc[0]
+    cielab = float(scores.spaces.sel(encoder="baseline:cielab").mean())
     formula = protocol_of(scores.cube).formula.upper()
-    told = f"{best.encoder} matches the {formula} regions{' best,' * (len(table) > 1)}"
+    told = f"{best.encoder} matches the {formula} regions{' best,' if len(table) > 1 else ''}"
     told += f" with a mean IoU of {with_interval(best.miou, best.low, best.high)}"
     told += f"; chance is {best.chance:.2f} and plain CIELAB distance {cielab:.2f}."
     rivals = scores.pairs[(scores.pairs["first"] == best.encoder) & scores.pairs.second.isin(table.encoder)]
@@ -147,57 +168,56 @@ def _finding(scores: statistics.Scores) -> str:
     return told
 
 
-def section(experiment: EncoderExperiment, cube: xr.Dataset) -> Section:
-    commands, scores = experiment.commands(cube, protocol_settings(cube)), statistics.Scores(cube)
-    cube, protocol = scores.cube, protocol_of(cube)
-    tables = {
-        "leaderboard": scores.leaderboard,
+def _tables(scores: statistics.Scores) -> dict[str, Table | pd.DataFrame]:
+    cube = scores.cube
+    frames = {
         "yardsticks": yardsticks(cube, scores.spaces),
         "paired_comparisons": scores.pairs,
         "rank_stability": statistics.rank_stability(scores),
         "provenance": pd.DataFrame(
             {name: cube[name].values.tolist() for name in ["encoder", *_PROVENANCE] if name in cube}
         ),
-        **gain_table(cube, lambda *labels: [paired_gain(*by_unit(cube.iou.sel(encoder=list(labels))))]),
     }
+    printed = scores.leaderboard[["rank", "encoder", "miou", "low", "high", "miou_in_gamut"]]
+    tables = {"leaderboard": Table(scores.leaderboard, _FORMATS, printed=printed, highest=["miou", "miou_in_gamut"])}
+    if len(ellipses := ellipse_figures.ellipse_summary(scores)):
+        errors = ["orientation_error", "ratio_error_factor"]
+        printed = ellipses[["encoder", *errors, "size_growth", "fit"]]
+        tables["ellipses"] = Table(ellipses, _FORMATS, printed=printed, lowest=errors)
+    return {**tables, **{key: Table(frame, _FORMATS) for key, frame in frames.items()}}
+
+
+def section(cube: xr.Dataset) -> Section:
+    scores = statistics.Scores(cube)
+    grid = scores.cube
+    tables = _tables(scores)
     fields = {f"fields-{slug(label)}": label for label in scores.models.encoder.values[:_FIELD_FIGURES]}
-    references = with_picture(cube.reference_srgb.values.reshape(-1, 3), np.arange(cube.chance.size), protocol)
     figures = {
         "ranking": score_figures.plot_ranking(scores),
-        "scenes": scene_rows(experiment.study.out, [(protocol, references)]),
         "by_hue": score_figures.plot_by_hue(scores),
         "heatmap": score_figures.plot_heatmap(scores),
         "by_group": score_figures.plot_by_group(scores),
         **{name: field_figure.plot_fields(scores, label) for name, label in fields.items()},
     }
-    if len(ellipses := ellipse_figures.ellipse_summary(scores)):
-        tables["ellipses"], figures["ellipses"] = ellipses, ellipse_figures.plot_ellipses(scores)
-    curves = training_curves(cube, {"mIoU": scores.interval})
-    figures, tables = figures | curves.figures, tables | curves.tables
-    facts = {
-        "tested": cube.sizes["hue"] >= MIN_UNITS,
-        "unit": unit_name(cube),
-        "fields": fields,
-        "is_thinned": cube.chance.size > field_figure.MOST_CELLS or cube.sizes["chroma"] > score_figures.MOST_PANELS,
-        "explorer": _explorer_data(thinned(cube, _EXPLORER_CELLS), tables["paired_comparisons"]),
-    }
-    printed = {
-        "leaderboard": Printed(
-            scores.leaderboard[["rank", "encoder", "miou", "low", "high", "miou_in_gamut"]], ["miou", "miou_in_gamut"]
-        )
-    }
     if "ellipses" in tables:
-        errors = ["orientation_error", "ratio_error_factor"]
-        printed["ellipses"] = Printed(ellipses[["encoder", *errors, "size_growth", "fit"]], lowest=errors)
+        figures["ellipses"] = ellipse_figures.plot_ellipses(scores)
+    facts = {
+        "tested": grid.sizes["hue"] >= MIN_UNITS,
+        "unit": unit_name(grid),
+        "fields": fields,
+        "is_thinned": grid.chance.size > field_figure.MOST_CELLS or grid.sizes["chroma"] > score_figures.MOST_PANELS,
+        "explorer": _explorer_data(thinned(grid, _EXPLORER_CELLS), scores.pairs),
+    }
     return Section(
-        figures,
-        tables,
-        commands,
-        facts,
-        scope=f"{count(cube.chance.size, 'cell')}, scene “{protocol.scene}”",
+        figures=figures,
+        tables=tables,
+        facts=facts,
+        prefix="",
+        scope=count(grid.chance.size, "cell"),
         finding=_finding(scores),
-        warnings=[scene_warning(protocol.scene), *missing_controls(cube), *cell_warnings(cube)],
-        printed=printed,
+        warnings=cell_warnings(grid),
+        colors=reference_colors,
+        gain=lambda *labels: [paired_gain(*by_unit(grid.iou.sel(encoder=list(labels))))],
     )
 
 

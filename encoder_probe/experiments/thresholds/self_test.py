@@ -8,19 +8,18 @@ import timm
 import torch
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.experiments.thresholds.config import ThresholdSettings
+from encoder_probe.experiments.thresholds import ThresholdSettings, choose_precision
 from encoder_probe.experiments.thresholds.guard import TOLERANCE, cell_error
-from encoder_probe.experiments.thresholds.measure import ThresholdMeasurement
+from encoder_probe.experiments.thresholds.measure import measure
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.devices import choose_device, timed
-from encoder_probe.models.encoders import timm_backend
-from encoder_probe.stimuli.protocol import Protocol
-from encoder_probe.stimuli.scene_settings import SceneSettings
-from encoder_probe.store.result import Result
+from encoder_probe.models.encoders.backends import timm_backend
+from encoder_probe.stages.measuring import Identified
+from encoder_probe.stimuli.protocol import Protocol, SceneSettings
+from encoder_probe.store.results import Result
 
 _SAMPLES = {"cpu": 80, "cuda": 4000}
 _FEW_SAMPLES = 8
-_JUST_RUN = {("fp32", "cpu"), ("fp32", "cuda"), ("auto", "cpu")}  # where the exact solver is in fp32
 
 
 def _measure(settings: ThresholdSettings, samples: int, **changes: str) -> tuple[Result, float]:
@@ -31,9 +30,9 @@ def _measure(settings: ThresholdSettings, samples: int, **changes: str) -> tuple
     scene = {name: getattr(settings.protocol, name) for name in SceneSettings.model_fields}
     protocol = Protocol(samples=samples, hues=(40, 220), chromas=(20,)).model_copy(update=scene)
     settings = settings.model_copy(update={"solver": "exact", "precision": "fp32", "protocol": protocol, **changes})
-    measurement = ThresholdMeasurement(ModelSpec.parse("timm:resnet18"), encoder, settings)
-    _, seconds = timed(partial(list, measurement.measure()), measurement.embedder.device)
-    result = measurement.result()
+    measurement = Identified(ModelSpec.parse("timm:resnet18"), encoder, settings).measurement(settings)
+    _, seconds = timed(partial(list, measurement.steps(measure)), measurement.embedder.device)
+    result = measurement.result
     return result, result.arrays["measured"].sum() / seconds
 
 
@@ -58,12 +57,13 @@ def self_test(settings: ThresholdSettings) -> Iterator[str]:
     yield f"solver=exact precision=fp32: {rate:.0f} colours/s"
     # Under `auto`, a sweep's models may take either solver.
     for solver in ("exact", "adaptive") if settings.solver == "auto" else (settings.solver,):
-        if solver == "exact" and (settings.precision, device.type) in _JUST_RUN:
-            continue
+        if solver == "exact" and choose_precision(settings.precision, solver, on_gpu=device.type == "cuda") == "fp32":
+            continue  # as just run
         result, rate = _measure(settings, _SAMPLES[device.type], solver=solver, precision=settings.precision)
-        error, facts = _error(result, true), result.provenance
-        figures = f"ran in {facts['precision']}, {error:.3%} off fp32, {rate:.0f} colours/s"
-        verdict = f" ({facts['precision_guard']})" if facts["precision_guard"] else ""
+        error = _error(result, true)
+        facts = result.provenance
+        figures = f"ran in {facts.precision}, {error:.3%} off fp32, {rate:.0f} colours/s"
+        verdict = f" ({facts.precision_guard})" if facts.precision_guard else ""
         yield f"solver={solver} precision={settings.precision}: {figures}{verdict}"
         if error > TOLERANCE:
             raise ProbeError(f"That is more than the {TOLERANCE:.1%} allowed. Use precision=fp32.")

@@ -19,13 +19,13 @@ _FACTS = ("paradigm", "architecture", "training_data", "parameters", "solver", "
 
 
 def ranked(cube: xr.Dataset) -> xr.Dataset:
-    """As a grid, with the best first and an encoder with unfinished cells last."""
+    """Give the cube as a grid, with the best first and an encoder with unfinished cells last."""
     cube = as_grid(cube)
     return cube.isel(encoder=np.argsort(-cube.iou.values.mean(axis=(1, 2)), kind="stable"))
 
 
 def models_first(cube: xr.Dataset) -> xr.Dataset:
-    """The ranked cube without its baselines, unless it has nothing else."""
+    """Give the ranked cube without its baselines, unless it has nothing else."""
     cube = ranked(cube)
     is_model = cube.paradigm.values != "baseline"
     return cube.isel(encoder=is_model) if is_model.any() else cube
@@ -51,7 +51,8 @@ class Scores:
 
     @cached_property
     def pairs(self) -> pd.DataFrame:
-        scores, labels = by_unit(self.cube.iou), self.cube.encoder.values.astype(object)
+        scores = by_unit(self.cube.iou)
+        labels = self.cube.encoder.values.astype(object)
         first, second = np.triu_indices(len(labels), 1)
         return comparison_table(labels[first], labels[second], paired_t(scores[first] - scores[second]))
 
@@ -68,7 +69,7 @@ Cube = xr.Dataset | Scores
 
 
 def paired_comparisons(cube: Cube) -> pd.DataFrame:
-    """Tests every pair of encoders, by a paired t-test over hues or named references.
+    """Test every pair of encoders, by a paired t-test over hues or named references.
 
     Parameters
     ----------
@@ -92,7 +93,7 @@ def paired_comparisons(cube: Cube) -> pd.DataFrame:
 
 
 def leaderboard(cube: Cube) -> pd.DataFrame:
-    """Ranks the encoders by mIoU.
+    """Rank the encoders by mIoU.
 
     Parameters
     ----------
@@ -147,7 +148,7 @@ def _leaderboard(scores: Scores) -> pd.DataFrame:
 
 
 def rank_stability(cube: Cube) -> pd.DataFrame:
-    """Compares the encoders' ranking in one part of the cells with their ranking in the rest.
+    """Compare the encoders' ranking in one part of the cells with their ranking in the rest.
 
     Parameters
     ----------
@@ -179,6 +180,7 @@ def rank_stability(cube: Cube) -> pd.DataFrame:
     for name, part in parts.items() if len(scores) >= 3 else ():
         inside = part.transpose("chroma", "hue").values
         if inside.any() and not inside.all():
-            here, elsewhere = scores.values[:, inside].mean(axis=1), scores.values[:, ~inside].mean(axis=1)
+            here = scores.values[:, inside].mean(axis=1)
+            elsewhere = scores.values[:, ~inside].mean(axis=1)
             rows.append((name, stats.kendalltau(here, elsewhere).statistic, scores.encoder.values[here.argmax()]))
     return pd.DataFrame(rows, columns=["cells", "kendall_tau", "leader"])

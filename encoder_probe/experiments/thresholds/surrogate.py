@@ -41,7 +41,9 @@ def _covariance(gaps: Floats, length: Floats, rough_share: Floats) -> Floats:
 
 def smooth_chords(colors: Floats, known: list[int], points: Floats) -> tuple[Floats, Floats]:
     """Interpolate with a Gaussian process. Give each colour's chord, and the expected error of its embedding."""
-    gaps, gram, count = cdist(colors, colors[known]), _gram(points)[1:, 1:], len(known) - 1
+    gaps = cdist(colors, colors[known])
+    gram = _gram(points)[1:, 1:]
+    count = len(known) - 1
     lengths, rough_shares = _KERNELS.T[..., None, None]
     systems = _covariance(gaps[known], lengths, rough_shares)[:, 1:] + _RIDGE * np.eye(count)
     inverses = np.linalg.inv(systems)
@@ -66,7 +68,8 @@ def rough_chords(colors: Floats, known: list[int], points: Floats) -> tuple[Floa
     basis = np.column_stack([cdist(colors, colors[known]) ** 3, np.ones(len(colors)), colors])
     system = np.vstack([basis[known], np.pad(basis[known, count:].T, ((0, 0), (0, 4)))])
     inverse = np.linalg.inv(system + _RIDGE * np.diag([1] * count + [-1] * 4))
-    weights, own = basis @ inverse[:, :count], inverse[:count, :count]
+    weights = basis @ inverse[:, :count]
+    own = inverse[:count, :count]
     chords = np.sqrt(_squared_lengths(weights, gram))
     chords[known] = np.sqrt(gram.diagonal())
     left_out = _squared_lengths(own, gram) / np.square(own.diagonal()).clip(1e-100)  # Rippa's formula
@@ -86,7 +89,8 @@ def wrong_side_probability(chords: Floats, cut: float, error: Floats | float) ->
 
 def farthest_points(colors: Floats, known: list[int], weights: Floats | float, count: int) -> list[int]:
     """Pick up to `count` new rows one by one, each the best by weights × distance from all taken so far."""
-    gap, picks = cdist(colors, colors[known]).min(axis=1), []
+    gap = cdist(colors, colors[known]).min(axis=1)
+    picks = []
     for _ in range(min(count, len(colors) - len(known))):
         picks.append(int(np.argmax(np.maximum(weights, 1e-100) * gap)))
         gap = np.minimum(gap, cdist(colors, colors[picks[-1:]])[:, 0])

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from encoder_probe.errors import ProbeError
+from encoder_probe.models.caller import set_mode
 from encoder_probe.models.encoders.flat import FlatMap
-from encoder_probe.models.hub import Snapshot
-from encoder_probe.models.module_state import set_mode
 from encoder_probe.models.options import EXPORTED_READOUT, OWN_MODULE_READOUT
-from encoder_probe.models.tensor_loading import Leftovers
+from encoder_probe.models.weights.hub import Snapshot
+from encoder_probe.models.weights.tensor_loading import Leftovers
 from encoder_probe.stimuli.scenes import FLAT, Scene, fill
 
 
@@ -45,8 +45,9 @@ class Normalisation(nn.Module):
         return (srgb.double() @ self.matrix + self.offset).float()
 
     def _whole(self, images: Tensor) -> Tensor:
-        """In fp32, since whole images in float64 would cost a small model a tenth of its time."""
-        matrix, total = self.matrix.float()[..., None, None], self.offset.float()[:, None, None]
+        """Normalise in fp32, since whole images in float64 would cost a small model a tenth of its time."""
+        matrix = self.matrix.float()[..., None, None]
+        total = self.offset.float()[:, None, None]
         if self.is_diagonal:
             return torch.addcmul(total, images.float(), matrix.sum(dim=0)).contiguous()
         for channel, row in zip(images.float().split(1, dim=1), matrix, strict=True):
@@ -54,7 +55,10 @@ class Normalisation(nn.Module):
         return total.contiguous()
 
     def forward(self, images: Tensor, flat_maps: bool = False) -> Tensor:
-        """N×3×H×W sRGB in [0, 1] to the model's input. Images that store one pixel each may become a FlatMap."""
+        """Convert N×3×H×W sRGB in [0, 1] to the model's input.
+
+        Images that store one pixel each may become a FlatMap.
+        """
         if images.shape[1:] != (3, *self.size):
             raise ProbeError(f"The encoder takes images of shape {(3, *self.size)}, not {tuple(images.shape[1:])}.")
         if images.stride()[2:] != (0, 0):
@@ -76,6 +80,7 @@ class Encoder:
     revision: str = ""  # the hub's commit, where there is one
     leftovers: list[Leftovers] = field(default_factory=list)  # of its weights and adapters, until they are judged
     facts: dict[str, Any] = field(default_factory=dict)  # of its checkpoint, for the provenance
+    is_baseline: bool = False
     euclidean: bool = False  # whether raw coordinates are compared, or directions
     flat_maps: bool | None = None  # whether flat patches go in as FlatMaps; None until an embedder has tried them
 
@@ -97,7 +102,7 @@ class Encoder:
         return self
 
     def __call__(self, images: Tensor) -> Tensor:
-        """N×3×H×W sRGB in [0, 1], at the encoder's own `size`, to N×D on the same device."""
+        """Embed N×3×H×W sRGB in [0, 1], at the encoder's own `size`, as N×D on the same device."""
         output = self.readout_fn(self.model, self.normalise(images, bool(self.flat_maps)))
         if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(images):
             got = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
@@ -105,7 +110,7 @@ class Encoder:
         return output
 
     def embed_colors(self, srgb: Tensor, scene: Scene = FLAT) -> Tensor:
-        """N×3 sRGB, each drawn as `scene`, to N×D."""
+        """Embed N×3 sRGB, each drawn as `scene`, as N×D."""
         return self(scene(srgb, self.size))
 
     @property
@@ -118,12 +123,12 @@ class Encoder:
 
     @property
     def activation(self) -> str:
-        """The activation modules in use; QuickGELU for GELU is a known silent mix-up."""
+        """Name the activation modules in use; QuickGELU for GELU is a known silent mix-up."""
         names = {type(module).__name__ for module in self.model.modules()}
         return ", ".join(sorted(n for n in names if any(k in n for k in ("ELU", "eLU", "SiLU", "wish"))))
 
     def digest(self) -> str:
-        """SHA-256 of the weights and the preprocessing."""
+        """Hash the weights and the preprocessing."""
         digest = hashlib.sha256(f"{self.size} {self.readout}".encode())
         for module in (self.model, self.normalise):
             for value in module.state_dict().values():

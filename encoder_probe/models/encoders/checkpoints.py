@@ -5,11 +5,11 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from encoder_probe.models.checkpoint_files import Checkpoint
+from encoder_probe.models.caller import set_mode
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.usage import used_tensors
-from encoder_probe.models.module_state import set_mode
-from encoder_probe.models.tensor_loading import copy_tensors
+from encoder_probe.models.weights.checkpoint_files import Checkpoint
+from encoder_probe.models.weights.tensor_loading import copy_tensors
 
 
 @torch.no_grad()

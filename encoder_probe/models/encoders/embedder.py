@@ -1,22 +1,109 @@
-"""Runs an encoder in batches on one device."""
+"""Runs an encoder on one device, in batches that fit its memory, and with flat maps where they agree."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Final
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor, nn
 
+from encoder_probe.color.spaces import Floats
+from encoder_probe.errors import NonFinite, OutOfMemory, ProbeError, is_out_of_memory
 from encoder_probe.models.caller import is_guest
 from encoder_probe.models.devices import computing_in, keep_freed_memory
 from encoder_probe.models.encoders.base import Encoder
-from encoder_probe.models.encoders.batches import Batches, automatic_batch_size
-from encoder_probe.models.encoders.flat_trial import try_flat_maps
 from encoder_probe.stimuli.scenes import FLAT, Scene
+
+_SMALL_MODEL = 50_000_000  # parameters
+_FIRST_WAIT = 8  # batches
+
+# Relative to an embedding's length. Summing in another order moves it by some 1e-6, and a cut lies near 1e-2.
+ROUNDING = 2e-5
+TRIAL_COLORS = ((0.8, 0.3, 0.2), (0.2, 0.45, 0.7))
 
 Colors = NDArray[np.float32]  # … × 3 sRGB, on the host; a scene with several pictures takes a fourth column
 
 _GPU_BATCHES_PER_STEP = 8
+
+
+def automatic_batch_size(encoder: Encoder, device: torch.device) -> int:
+    """Choose a power of two that holds about the pixels of 256 patches of 224² on a GPU, or 8 to 16 on a CPU.
+
+    A CPU gains little from more, and short batches let checkpoints and Ctrl-C come on time.
+    """
+    height, width = encoder.size
+    on_cpu = 16 if encoder.parameters < _SMALL_MODEL else 8
+    patches = (256 if device.type == "cuda" else on_cpu) * 224**2 // (height * width)
+    return 1 << (min(max(patches, 1), 1024).bit_length() - 1)
+
+
+class Batches:
+    """The size halves when memory runs out. Since that may pass, it is doubled again, at ever longer intervals."""
+
+    def __init__(self, size: int) -> None:
+        self.size = self._largest = size
+        self._since_change = 0
+        self._wait = _FIRST_WAIT
+
+    def run(self, forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        """Give `forward`'s rows for all the inputs, in fp32 or wider."""
+        parts = []
+        done = 0
+        while len(batch := inputs[done : done + self.size]):
+            try:
+                output = forward(batch)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(batch) == 1:
+                    self.size = self._largest
+                    raise OutOfMemory("Out of memory, even with a batch of one.") from error
+                self.size = len(batch) // 2
+                self._since_change = 0
+                continue
+            # A copy: a class token is a view that would keep all the other tokens alive.
+            parts.append(output.to(torch.promote_types(output.dtype, torch.float32), copy=True))
+            done += len(batch)
+            self._grow()
+        return torch.cat(parts)
+
+    def _grow(self) -> None:
+        self._since_change += 1
+        if self.size < self._largest and self._since_change >= self._wait:
+            self.size = min(2 * self.size, self._largest)
+            self._since_change = 0
+            self._wait *= 2
+
+
+def relative_error(embeddings: Tensor, expected: Tensor) -> float:
+    """Give the largest difference of a row from `expected`, relative to its length. NaN if either is not finite."""
+    return float(((embeddings.double() - expected.double()).norm(dim=1) / expected.double().norm(dim=1)).max())
+
+
+def _set_memory_format(model: nn.Module, layout: torch.memory_format) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d):
+            module.weight.data = module.weight.data.contiguous(memory_format=layout)
+
+
+def try_flat_maps(encoder: Encoder, device: torch.device) -> bool:
+    """Tell whether the model gives the same for FlatMaps.
+
+    If so, its convolutions are left channels-last, as those are.
+    """
+    colors = torch.tensor(TRIAL_COLORS, device=device)
+    agrees = False
+    # A fault that is the model's own comes again in the run itself.
+    with computing_in("fp32", device), suppress(Exception):
+        plain = replace(encoder, flat_maps=False).embed_colors(colors).clone()
+        _set_memory_format(encoder.model, torch.channels_last)
+        agrees = relative_error(replace(encoder, flat_maps=True).embed_colors(colors), plain) <= ROUNDING
+    if not agrees:
+        _set_memory_format(encoder.model, torch.contiguous_format)
+    return agrees
 
 
 class Embedder:
@@ -25,22 +112,26 @@ class Embedder:
     def __init__(
         self, encoder: Encoder, device: torch.device, precision: str, batch_size: int | None, scene: Scene = FLAT
     ) -> None:
-        self.encoder = encoder.to(device)
-        self.device = device
-        self.precision = precision
-        self.batch_size = batch_size or automatic_batch_size(encoder, device)
-        self.on_gpu = device.type == "cuda"
-        self.scene = scene
+        self.encoder: Final = encoder.to(device)
+        self.device: Final = device
+        self.precision: Final = precision
+        self.scene: Final = scene
+        self.batch_size: Final = batch_size or automatic_batch_size(encoder, device)
+        self.on_gpu: Final = device.type == "cuda"
         self._batches = Batches(self.batch_size)
         if not self.on_gpu and not is_guest.get():
             keep_freed_memory()
-        if encoder.flat_maps is None:
-            # Other scenes have no flat maps, and still gain from the layout that the trial leaves.
-            encoder.flat_maps = try_flat_maps(encoder, device) and scene.is_flat
+        if encoder.flat_maps is None:  # other scenes gain too, from the layout that the trial leaves
+            encoder.flat_maps = try_flat_maps(encoder, device)
+
+    def changed(self, *, encoder: Encoder | None = None, scene: Scene | None = None, precision: str = "") -> "Embedder":
+        """Make another embedder on the same device."""
+        encoder = encoder or self.encoder
+        return Embedder(encoder, self.device, precision or self.precision, self.batch_size, scene or self.scene)
 
     @property
     def step(self) -> int:
-        """How many colours to embed before the host looks at any, so that a GPU's queue stays full."""
+        """Give how many colours to embed before the host looks at any, so that a GPU's queue stays full."""
         return self.batch_size * (_GPU_BATCHES_PER_STEP if self.on_gpu else 1)
 
     def forward(self, srgb: Tensor) -> Tensor:
@@ -51,6 +142,21 @@ class Embedder:
         """Embed N×3 sRGB on the device as N×D, in fp32 or wider."""
         return self._in_batches(self.forward, srgb)
 
+    def embed_finite(self, srgb: ArrayLike) -> NDArray[np.floating]:
+        """Embed N×3 sRGB on the host as N×D on the host, and refuse an embedding that has no distances."""
+        colors = torch.from_numpy(np.array(srgb, dtype=np.float32)[:, : self.scene.columns])
+        if colors.shape[1] < self.scene.columns:
+            raise ProbeError("This stage compares colours on one picture. Name a single file in protocol.image.")
+        embeddings = self.embed(colors.to(self.device)).cpu()
+        if not self.points(embeddings).isfinite().all():
+            raise NonFinite
+        return embeddings.numpy()
+
+    def chords(self, srgb: ArrayLike) -> Floats:
+        """Give the lengths from the first of N×3 sRGB colours to each of the others, as `points` has them."""
+        points = self.points(torch.from_numpy(self.embed_finite(srgb))).numpy()
+        return np.linalg.norm(points[1:] - points[0], axis=1)
+
     def embed_images(self, images: Tensor) -> Tensor:
         """Embed N×3×H×W sRGB in [0, 1] as N×D."""
         return self._in_batches(lambda batch: self.encoder(batch.to(self.device)), images)
@@ -60,10 +166,10 @@ class Embedder:
             return self._batches.run(forward, inputs)
 
     def points(self, embeddings: Tensor) -> Tensor:
-        """Embeddings as float64 points, between which straight-line length ranks as the distance does."""
+        """Give embeddings as float64 points, between which straight-line length ranks as the distance does."""
         wide = embeddings.double()
         return wide if self.encoder.euclidean else wide / torch.linalg.vector_norm(wide, dim=-1, keepdim=True)
 
     def distance(self, chord: Tensor) -> Tensor:
-        """From the length between two `points`. ½‖û − v̂‖² is 1 − cos without its cancellation."""
+        """Convert the length between two `points`. ½‖û − v̂‖² is 1 − cos without its cancellation."""
         return (chord if self.encoder.euclidean else chord.square() / 2).float()

@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from encoder_probe.models.private import (
+    NO_TORCH_FUNCTION,
+    TO_COPY,
+    make_wrapper_subclass,
+    schema_of,
+    tree_leaves,
+    tree_map_only,
+)
 
 aten = torch.ops.aten
 
@@ -35,28 +43,29 @@ class FlatMap(Tensor):
 
     core: Tensor
     runs: Runs
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = NO_TORCH_FUNCTION
 
     def __new__(cls, core: Tensor, runs: Runs, channels_last: bool = True) -> "FlatMap":
         count, channels = core.shape[:2]
         height, width = (side + run.hidden for side, run in zip(core.shape[2:], runs, strict=True))
         strides = (height * width * channels, 1, width * channels, channels) if channels_last else None
-        self = Tensor._make_wrapper_subclass(
+        self = make_wrapper_subclass(
             cls, (count, channels, height, width), strides, dtype=core.dtype, device=core.device
         )
-        self.core, self.runs = core, runs
+        self.core = core
+        self.runs = runs
         return self
 
     @classmethod
     def filled(cls, pixel: Tensor, size: Sequence[int]) -> "FlatMap":
-        """From N×C values."""
+        """Make one from N×C values."""
         return cls(pixel[:, :, None, None], tuple(Run(0, side) for side in size))
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"FlatMap({tuple(self.shape)}, {self.runs})"
 
     def hiding(self, runs: Sequence[Run]) -> Tensor:
-        """As a plain tensor that leaves out only `runs`, which lie within this map's own."""
+        """Give it as a plain tensor that leaves out only `runs`, which lie within this map's own."""
         table = self.core.permute(0, 2, 3, 1)
         for axis, (own, wanted) in enumerate(zip(self.runs, runs, strict=True), start=1):
             if extra := own.hidden - wanted.hidden:
@@ -71,7 +80,8 @@ class FlatMap(Tensor):
         return table.contiguous() if self.is_contiguous() else table
 
     def _unfold(self) -> Tensor:
-        self.core, self.runs = self.full(), _UNFOLDED
+        self.core = self.full()
+        self.runs = _UNFOLDED
         return self.core
 
     @classmethod
@@ -81,13 +91,13 @@ class FlatMap(Tensor):
         if rule and (result := rule(op, args, kwargs)) is not None:
             return result
         # A view or an in-place change must share memory with the map, so the map itself unfolds for good.
-        shares = any(argument.alias_info for argument in op._schema.arguments)
+        shares = any(argument.alias_info for argument in schema_of(op).arguments)
         args, kwargs = tree_map_only(FlatMap, FlatMap._unfold if shares else FlatMap.full, (args, kwargs))
         return op(*args, **kwargs)
 
 
 def core_of(tensor: Tensor) -> Tensor:
-    """The values that are stored: all of a plain tensor's."""
+    """Give the values that are stored: all of a plain tensor's."""
     return tensor.core if isinstance(tensor, FlatMap) else tensor
 
 
@@ -96,7 +106,7 @@ def runs_of(tensor: Tensor) -> Runs:
 
 
 def with_core(like: Tensor, core: Tensor) -> Tensor:
-    """`core`, standing for the same rows and columns as the core of `like` does."""
+    """Let `core` stand for the same rows and columns as the core of `like` does."""
     return _wrap(core, runs_of(like))
 
 
@@ -110,7 +120,7 @@ def _common(maps: Sequence[FlatMap]) -> Runs:
 
 
 def _pointwise(op: Any, args: Any, kwargs: Any) -> Any:
-    """Every place is treated alike, as long as the plain operands are the same at every place."""
+    """Treat every place alike, as long as the plain operands are the same at every place."""
     tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
     maps = [tensor for tensor in tensors if isinstance(tensor, FlatMap)]
     plain = [tensor for tensor in tensors if not isinstance(tensor, FlatMap)]
@@ -119,20 +129,20 @@ def _pointwise(op: Any, args: Any, kwargs: Any) -> Any:
         or any(each.shape[2:] != maps[0].shape[2:] or each.runs is _UNFOLDED for each in maps)
         or torch.Tag.nondeterministic_seeded in op.tags
         or "out" in kwargs
-        or len(op._schema.returns) != 1
+        or len(schema_of(op).returns) != 1
     ):
         return None
     runs = _common(maps)
     core_args, core_kwargs = tree_map_only(FlatMap, lambda each: each.hiding(runs), (args, kwargs))
     core = op(*core_args, **core_kwargs)
-    if op._schema.is_mutable:
+    if schema_of(op).is_mutable:
         args[0].core, args[0].runs = core, runs
         return args[0]
     return _wrap(core, runs, kwargs.get("memory_format") != torch.contiguous_format)
 
 
 def _sliding(op: Any, args: Any, kwargs: Any, kernel: Any, stride: Any, padding: Any, dilation: Any) -> Any:
-    """Outputs whose windows lie wholly inside a run are alike, so all but one are left out, with their inputs."""
+    """Leave out all but one of the outputs whose windows lie wholly inside a run, and their inputs."""
     source, *rest = args
     if not isinstance(source, FlatMap) or any(isinstance(each, FlatMap) for each in rest):
         return None
@@ -151,7 +161,7 @@ def _convolution(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _window(args: Any) -> tuple[Any, Any, Any]:
-    """A pool's kernel, stride and padding, with aten's defaults."""
+    """Give a pool's kernel, stride and padding, with aten's defaults."""
     kernel, stride, padding = (*args[1:4], None, None)[:3]
     return kernel, stride or kernel, padding or [0]
 
@@ -161,7 +171,10 @@ def _average_pool(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _max_pool(op: Any, args: Any, kwargs: Any) -> Any:
-    """max_pool2d comes here too, and drops the indices. Those of a smaller map would be wrong, so none are given."""
+    """Pool the core.
+
+    max_pool2d comes here too, and drops the indices. Those of a smaller map would be wrong, so none are given.
+    """
     values = _sliding(lambda *a, **k: op(*a, **k)[0], args, kwargs, *_window(args), args[4] if len(args) > 4 else [1])
     return None if values is None else (values, values.new_empty(0, dtype=torch.long))
 
@@ -175,7 +188,7 @@ def _batch_norm(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _group_norm(op: Any, args: Any, kwargs: Any) -> Any:
-    """The statistics need the full map, but what was alike stays alike."""
+    """Take the statistics from the full map. What was alike stays alike."""
     source = args[0]
     # The channels-last kernel takes the variance as a difference of squares, which a flat map cancels out.
     table, *rest = op(source.full().contiguous(), *args[1:], **kwargs)
@@ -214,7 +227,7 @@ _RULES: dict[Any, Callable[[Any, Any, Any], Any]] = {
     aten.constant_pad_nd.default: _pad,
     aten.cat.default: _join_channels,
     # Pointwise, but not tagged so.
-    aten._to_copy.default: _pointwise,
+    TO_COPY: _pointwise,
     aten.gelu_.default: _pointwise,
     aten.hardswish.default: _pointwise,
     aten.hardswish_.default: _pointwise,

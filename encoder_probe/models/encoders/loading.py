@@ -1,31 +1,72 @@
 """From a model's spec to a loaded encoder: its architecture, its weights, its readout and its metric."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch import Tensor, nn
 
 from encoder_probe.errors import ProbeError, UnknownModel, WeightsUnavailable, describe, did_you_mean
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models import adapters, checkpoint_paths
-from encoder_probe.models.checkpoint_files import read_checkpoint
-from encoder_probe.models.encoders import python_backend, registry
+from encoder_probe.models.caller import restoring, set_mode
+from encoder_probe.models.encoders import registry
+from encoder_probe.models.encoders.backends import python_backend
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.checkpoints import load_checkpoint
-from encoder_probe.models.encoders.readouts import with_readout
 from encoder_probe.models.encoders.stated import Stated
 from encoder_probe.models.encoders.usage import used_tensors
-from encoder_probe.models.module_state import restoring
 from encoder_probe.models.options import EncoderOptions
-from encoder_probe.models.rival_weights import refuse_rivals
+from encoder_probe.models.weights import adapters, checkpoint_paths
+from encoder_probe.models.weights.checkpoint_files import read_checkpoint, refuse_rivals
+
+_CLASS_TOKEN = r"cls_token\d*|class_token|class_embedding"
+_LEADING_TOKENS = rf"{_CLASS_TOKEN}|(reg|register|dist|distillation|storage)_tokens?"
+
+
+def _count_tokens(model: nn.Module, names: str, width: int) -> int:
+    """Count the learned tokens that the model puts before its patches."""
+    found = (each for name, each in model.named_parameters() if re.fullmatch(names, name.rpartition(".")[2]))
+    return sum(each.numel() // width for each in found if each.shape[-1] == width)
+
+
+def with_readout(encoder: Encoder, readout: str, *, any_first_token: bool = False) -> Encoder:
+    """Change its readout. `any_first_token` takes the user's word that the first token is a class token."""
+    last_layer = encoder.last_layer
+    lacks = f"It has no readout={readout}"
+    try:
+        with torch.no_grad():
+            device = next(encoder.model.parameters(), torch.empty(0)).device
+            pixels = encoder.normalise(torch.zeros(1, 3, *encoder.size)).to(device)
+            trial = last_layer(set_mode(encoder.model, training=False), pixels)
+    except Exception as error:
+        raise ProbeError(f"{lacks}: its last layer cannot be read ({describe(error)}).") from error
+    if not isinstance(trial, Tensor) or trial.ndim not in (3, 4) or len(trial) != 1:
+        got = tuple(trial.shape) if isinstance(trial, Tensor) else f"a {type(trial).__name__}"
+        raise ProbeError(f"{lacks}: for one image its last layer gives {got}, and not N×tokens×C or N×C×H×W.")
+    has_tokens = trial.ndim == 3
+    width = trial.shape[-1]
+    leading = _count_tokens(encoder.model, _LEADING_TOKENS, width) if has_tokens else 0
+    if readout == "cls" and not (has_tokens and (any_first_token or _count_tokens(encoder.model, _CLASS_TOKEN, width))):
+        raise ProbeError(f"{lacks}, since it has no class token. Use readout=mean or readout=flatten.")
+    if readout == "mean" and leading >= trial.shape[1]:
+        raise ProbeError(f"{lacks}, since its last layer has no patch tokens. Use readout=cls.")
+
+    def read(model: nn.Module, images: Tensor) -> Tensor:
+        features = last_layer(model, images)
+        if readout == "mean":
+            return features[:, leading:].mean(dim=1) if has_tokens else features.mean(dim=(2, 3))
+        return features[:, 0] if readout == "cls" else features.reshape(len(features), -1)
+
+    return replace(encoder, readout_fn=read)
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """torch's generator for the CPU, where models are built. The caller's state comes back."""
+    """Seed torch's generator for the CPU, where models are built. The caller's state comes back."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield
@@ -84,8 +125,10 @@ def _with_stated_input(encoder: Encoder, stated: Stated | None, side: int | None
     return encoder, replace(stated, checkpoint=checkpoint)
 
 
-def load(spec: ModelSpec, options: EncoderOptions) -> Encoder:
-    stated, side = _read(spec, options) if spec.checkpoint else None, registry.input_size(spec)
+def _load_model(spec: ModelSpec, options: EncoderOptions) -> tuple[Encoder, Stated | None]:
+    """Do the part of loading that is the same for every readout."""
+    stated = _read(spec, options) if spec.checkpoint else None
+    side = registry.input_size(spec)
     try:
         encoder = _build(spec, options.model_copy(update={"input_size": side}), stated)
     except (WeightsUnavailable, UnknownModel) as error:
@@ -93,7 +136,11 @@ def load(spec: ModelSpec, options: EncoderOptions) -> Encoder:
             raise WeightsUnavailable(str(error)) from error
         hint = did_you_mean(spec.source, registry.described()) if spec.backend in ("hf", "diffusers") else ""
         raise type(error)(f"{error}{hint}") from error
-    encoder, stated = _with_stated_input(encoder, stated, side)
+    return _with_stated_input(encoder, stated, side)
+
+
+def _finished(encoder: Encoder, stated: Stated | None, spec: ModelSpec) -> Encoder:
+    """Give it its readout, and then a checkpoint's weights, since the readout decides which of them it needs."""
     if spec.readout:
         with restoring(encoder.model):
             encoder = with_readout(encoder, spec.readout, any_first_token=encoder.is_users_own)
@@ -105,3 +152,28 @@ def load(spec: ModelSpec, options: EncoderOptions) -> Encoder:
             left.refuse(used)
     facts = encoder.facts | (stated.checkpoint.counters if stated else {})
     return replace(encoder, leftovers=[], facts=facts, euclidean=encoder.euclidean or bool(spec.metric))
+
+
+def load(spec: ModelSpec, options: EncoderOptions) -> Encoder:
+    return _finished(*_load_model(spec, options), spec)
+
+
+@contextmanager
+def opened(spec: ModelSpec, options: EncoderOptions, readouts: Iterable[str]) -> Iterator[Callable[[str], Encoder]]:
+    """Load a model once for several readouts. Asking for one that it lacks raises. A caller's module is restored."""
+    model, stated = _load_model(spec, options)
+    encoders: dict[str, Encoder | ProbeError] = {}
+    for readout in sorted(readouts):  # all now, while the model is on the host
+        try:
+            encoders[readout] = _finished(model, stated, replace(spec, readout=readout))
+        except ProbeError as error:
+            encoders[readout] = error
+    del stated  # a checkpoint's tensors
+
+    def encoder_with(readout: str) -> Encoder:
+        if isinstance(found := encoders[readout], ProbeError):
+            raise found
+        return found
+
+    with restoring(model.model) if spec.module is not None else nullcontext():
+        yield encoder_with

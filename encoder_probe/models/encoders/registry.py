@@ -12,10 +12,10 @@ from typing import Any
 
 import yaml
 
-from encoder_probe.color.baselines import BASELINES
+from encoder_probe.color.spaces import BASELINES
 from encoder_probe.errors import ProbeError, did_you_mean, one_of
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models import checkpoint_paths, files, hub
+from encoder_probe.models.weights import checkpoint_paths, files, hub
 
 # Each is the module NAME_backend, and its library's version goes into a result's provenance.
 BACKENDS = {
@@ -45,7 +45,7 @@ def described() -> dict[str, dict[str, Any]]:
 
 
 def facts(spec: ModelSpec) -> dict[str, Any]:
-    """Paradigm, architecture, training data and published score, as far as they are known."""
+    """Give its paradigm, architecture, training data and published score, as far as they are known."""
     blank = "baseline" if spec.is_baseline else "unknown"
     known = described().get(spec.source, {})
     labels = {key: known.get(key, blank) for key in ("paradigm", "architecture", "training_data")}
@@ -57,7 +57,7 @@ def facts(spec: ModelSpec) -> dict[str, Any]:
 
 
 def parse(text: object) -> ModelSpec:
-    """Checks all that can be checked without importing a model library."""
+    """Check all that can be checked without importing a model library."""
     if callable(text):
         return replace(ModelSpec.parse(f"module:{type(text).__name__}"), module=text)
     spec = ModelSpec.parse(text)
@@ -78,7 +78,7 @@ def parse(text: object) -> ModelSpec:
 
 
 def expand(items: Iterable[object]) -> list[ModelSpec]:
-    """Each item is an encoder's name, `roster`, `baselines`, or a module."""
+    """Parse items, each of which is an encoder's name, `roster`, `baselines`, or a module."""
     groups = {"roster": roster(), "baselines": BASELINE_LABELS}
     return list(
         dict.fromkeys(
@@ -88,7 +88,7 @@ def expand(items: Iterable[object]) -> list[ModelSpec]:
 
 
 def input_size(spec: ModelSpec) -> int | None:
-    """The image size asked for, where the model leaves it open."""
+    """Give the image size asked for, where the model leaves it open."""
     if spec.backend in OPEN_SIZES or spec.weights:
         return spec.input_size or described().get(spec.source, {}).get("input_size")
     if spec.input_size and not spec.is_baseline:
@@ -98,7 +98,7 @@ def input_size(spec: ModelSpec) -> int | None:
 
 
 def is_pinned(spec: ModelSpec, revision: str) -> bool:
-    """Whether the model is sure to be the one that was measured at `revision`, without loading it."""
+    """Tell whether the model is sure to be the one that was measured at `revision`, without loading it."""
     if spec.is_baseline:
         return True
     is_local = spec.backend in USERS_OWN or revision.startswith("sha256:") or Path(spec.name).expanduser().exists()
@@ -111,7 +111,7 @@ def fetch(spec: ModelSpec) -> None:
 
 
 def loader_name(spec: ModelSpec) -> str:
-    """timm cannot read a folder in which transformers saved one of its models."""
+    """Name the backend that reads it. timm cannot read a folder in which transformers saved one of its models."""
     config = Path(spec.name).expanduser() / "config.json"
     return (
         "hf" if spec.backend == "timm" and config.is_file() and b"timm_wrapper" in config.read_bytes() else spec.backend
@@ -119,11 +119,11 @@ def loader_name(spec: ModelSpec) -> str:
 
 
 def backend(spec: ModelSpec) -> ModuleType:
-    return importlib.import_module(f"{__package__}.{loader_name(spec)}_backend")
+    return importlib.import_module(f"{__package__}.backends.{loader_name(spec)}_backend")
 
 
 def adapter_of(spec: ModelSpec) -> Path | None:
-    """The folder, where its weights are a PEFT adapter of the pretrained ones."""
+    """Give the folder, where its weights are a PEFT adapter of the pretrained ones."""
     path = checkpoint_paths.split(spec.checkpoint)[0]
     folder = path.parent if path.name in files.ADAPTER_WEIGHTS else path
     return folder if spec.checkpoint and files.find_weights(folder, files.ADAPTER_WEIGHTS) else None

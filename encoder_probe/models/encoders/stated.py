@@ -13,10 +13,10 @@ import yaml
 from torch import nn
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.models import files, hf_folders
-from encoder_probe.models.checkpoint_files import Checkpoint
 from encoder_probe.models.encoders.base import Encoder, Normalisation
-from encoder_probe.models.tensor_names import namings, tails, unwrapped
+from encoder_probe.models.weights import files, hf_folders
+from encoder_probe.models.weights.checkpoint_files import Checkpoint, tails, unwrapped
+from encoder_probe.models.weights.tensor_loading import namings
 
 Size = tuple[int, int]
 _GROUPS = re.compile(

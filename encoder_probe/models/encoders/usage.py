@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
-from encoder_probe.models.caller import uncompiled
+from encoder_probe.models.caller import set_mode, uncompiled
 from encoder_probe.models.devices import computing_in
 from encoder_probe.models.encoders.base import Encoder
-from encoder_probe.models.module_state import set_mode
+from encoder_probe.models.private import DispatchMode, memory_of, tree_leaves
 
 _FUSED = ("_native_multi_head_attention", "_transformer_encoder_layer_fwd", "mkldnn_rnn_layer", "_cudnn_rnn")
 
@@ -44,11 +42,7 @@ def _multiply_adds(operation: str, args: Any, output: Any) -> int:
     return 0
 
 
-def _memory(tensor: Tensor) -> int:
-    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
-
-
-class _Flow(TorchDispatchMode):
+class _Flow(DispatchMode):
     """Follows values from memory to memory, so views and in-place operations need no care. A source is one bit."""
 
     def __init__(self, sources: list[Tensor]) -> None:
@@ -56,18 +50,15 @@ class _Flow(TorchDispatchMode):
         self.reaching: dict[int, int] = defaultdict(int)
         self.touched = self.read_by_python = self.multiply_adds = 0
         for place, tensor in enumerate(sources):
-            self.reaching[_memory(tensor)] |= 1 << place
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or torch imports its compiler, which takes seconds
+            self.reaching[memory_of(tensor)] |= 1 << place
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        output, bits = func(*args, **(kwargs or {})), 0
+        output = func(*args, **(kwargs or {}))
+        bits = 0
         for each in tree_leaves((args, kwargs)):
-            bits |= self.reaching[_memory(each)] if isinstance(each, Tensor) else 0
+            bits |= self.reaching[memory_of(each)] if isinstance(each, Tensor) else 0
         written = [each for each in tree_leaves(output) if isinstance(each, Tensor)]
-        self.reaching.update(dict.fromkeys(map(_memory, written), bits))
+        self.reaching.update(dict.fromkeys(map(memory_of, written), bits))
         self.multiply_adds += _multiply_adds(func.__name__.partition(".")[0], args, output)
         self.touched |= bits
         self.read_by_python |= 0 if written else bits
@@ -81,7 +72,7 @@ def usage(encoder: Encoder) -> Usage:
     pixels = encoder.normalise(image).to([*own, image][0].device)
     with computing_in("fp32", pixels.device), uncompiled(), _Flow([*own, pixels]) as flow:
         output = encoder.readout_fn(encoder.model, pixels)
-    bits = flow.reaching[_memory(output)] | flow.read_by_python if isinstance(output, Tensor) else 0
+    bits = flow.reaching[memory_of(output)] | flow.read_by_python if isinstance(output, Tensor) else 0
     is_lost = not bits >> len(own)  # the image's own trail, as in a detour through numpy
     bits = flow.touched if is_lost else bits
     return Usage([each for place, each in enumerate(own) if bits >> place & 1], inf if is_lost else flow.multiply_adds)

@@ -8,8 +8,8 @@ import torch
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import ProbeError
-from encoder_probe.models import fingerprint
 from encoder_probe.models.encoders.embedder import Embedder
+from encoder_probe.store import fingerprint
 
 _REPEATS = 32  # for a model that draws random numbers, and may use them in only some of its calls
 # Another batch size takes other kernels. A deep untrained model can magnify their rounding up to this gap,
@@ -25,10 +25,12 @@ def _random_states(device: torch.device) -> bytes:
 
 
 def vetted_fingerprint(embedder: Embedder) -> str:
-    """For an embedder in fp32. It takes 12 passes, unless they give cause for more."""
+    """Check an embedder in fp32, and give its fingerprint. It takes 12 passes, unless they give cause for more."""
     images = torch.from_numpy(fingerprint.images(embedder.encoder.size))
     images = torch.cat([images, torch.zeros_like(images[:1]), torch.ones_like(images[:1])])
-    every, black, white = list(range(fingerprint.IMAGES)), -2, -1
+    every = list(range(fingerprint.IMAGES))
+    black = -2
+    white = -1
 
     def folded(rows: list[int], step: float = 0) -> Floats:
         return fingerprint.fold(embedder.points(embedder.embed_images(images[rows] + step)).cpu().numpy())
@@ -37,7 +39,8 @@ def vetted_fingerprint(embedder: Embedder) -> str:
         once = folded(rows)
         return any(fingerprint.differs(folded(rows), once) for _ in range(repeats))
 
-    before, first = _random_states(embedder.device), folded(every)
+    before = _random_states(embedder.device)
+    first = folded(every)
     draws = _random_states(embedder.device) != before
     regrouped = fingerprint.gap(folded([white, 6, black, 1])[1::2], first[[6, 1]])
     if draws or regrouped:

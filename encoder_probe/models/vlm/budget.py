@@ -9,7 +9,15 @@ from pathlib import Path
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.vlm.options import AskOptions
-from encoder_probe.store.replies import Line, append_reply, bookings_file, failures_file, read_lines
+from encoder_probe.store.replies import (
+    Failure,
+    Reply,
+    append_line,
+    bookings_file,
+    every_reply,
+    read_failures,
+    read_lines,
+)
 
 # Of a request, until a reply has told. An image takes about 1,000 tokens with most providers.
 _ASSUMED_INPUT, _ASSUMED_OUTPUT = 1500, 1000
@@ -23,16 +31,20 @@ class Budget:
     """What one row has spent, earlier runs included. Threads may share it."""
 
     def __init__(self, options: AskOptions, replies: Path) -> None:
-        self._api, self._max_tokens, self._bookings = options.api, options.generation.max_tokens, bookings_file(replies)
+        self._api = options.api
+        self._max_tokens = options.generation.max_tokens
+        self._bookings = bookings_file(replies)
         self._changed = threading.Condition()
-        self._spent, self._in_flight, self._input_tokens = 0.0, 0, 0
+        self._spent = 0.0
+        self._in_flight = 0
+        self._input_tokens = 0
         self._costliest: float | None = None
         self._is_countable = True
-        settled = [*read_lines(replies), *read_lines(failures_file(replies))]
+        settled: list[Reply | Failure] = [*every_reply(replies), *read_failures(replies)]
         booked = {line["request"] for line in read_lines(self._bookings)}
-        self._doubtful = len(booked - {line.get("request") for line in settled})  # these may have been billed
-        for line in settled:
-            self.settle(line)
+        self._possibly_billed = len(booked - {each.request for each in settled})
+        for each in settled:
+            self.settle(each)
 
     def price(self, input_tokens: int | None, output_tokens: int | None) -> float | None:
         api = self._api
@@ -43,19 +55,22 @@ class Budget:
     def _assumed_cost(self) -> float:
         return self.price(self._input_tokens or _ASSUMED_INPUT, self._max_tokens or _ASSUMED_OUTPUT) or 0
 
-    def settle(self, line: Line) -> None:
+    def settle(self, outcome: Reply | Failure) -> None:
         """Count a saved reply or failure."""
-        cost, is_answer = line["cost"], "text" in line and not line.get("filtered")
+        cost = outcome.cost
+        is_answer = isinstance(outcome, Reply) and not outcome.filtered
         with self._changed:
-            self._input_tokens = max(self._input_tokens, line.get("input_tokens") or 0)
-            if cost is None and line.get("truncated"):  # a cut-off that came as an error has no token counts
-                cost = max(self._assumed_cost(), self._costliest or 0)
+            if isinstance(outcome, Reply):
+                self._input_tokens = max(self._input_tokens, outcome.input_tokens or 0)
+                if cost is None and outcome.truncated:  # a cut-off that came as an error has no token counts
+                    cost = max(self._assumed_cost(), self._costliest or 0)
             if cost is None and is_answer:
                 self._is_countable = False
             elif cost is None:
-                self._doubtful += line.get("may_be_billed", True)
+                self._possibly_billed += isinstance(outcome, Reply) or outcome.may_be_billed
             elif cost or is_answer:
-                self._spent, self._costliest = self._spent + cost, max(cost, self._costliest or 0)
+                self._spent = self._spent + cost
+                self._costliest = max(cost, self._costliest or 0)
 
     def _refusal(self) -> str:
         """Say why one more request does not fit. Each whose cost is open is taken to be the costliest so far."""
@@ -63,14 +78,18 @@ class Budget:
             return ""
         if not self._is_countable:
             return "api.max_cost cannot be kept, since a reply has no known cost (no token counts, or no prices then)"
-        open_requests = 1 + self._in_flight + self._doubtful
+        open_requests = 1 + self._in_flight + self._possibly_billed
         if self._costliest is not None:
             fits = self._spent + open_requests * self._costliest <= cap * (1 + 1e-9)
         elif open_requests == 1:  # only a reply can tell the cost
             fits = cap > 0
         else:
             fits = not self._in_flight and open_requests * self._assumed_cost() <= cap
-        doubts = f", and {self._doubtful} unanswered requests may have been billed too" if self._doubtful else ""
+        doubts = (
+            f", and {self._possibly_billed} unanswered requests may have been billed too"
+            if self._possibly_billed
+            else ""
+        )
         return "" if fits else f"Stopped at the spending cap: {self._spent:.4g} of max_cost={cap:g} is spent{doubts}"
 
     @contextmanager
@@ -83,7 +102,7 @@ class Budget:
             self._in_flight += 1
         try:
             request = uuid.uuid4().hex[:16]
-            append_reply(self._bookings, {"question": question, "request": request, "time": time.time()})
+            append_line(self._bookings, {"question": question, "request": request, "time": time.time()})
             yield request
         finally:
             with self._changed:

@@ -3,25 +3,119 @@
 import asyncio
 import json
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from email.utils import parsedate_to_datetime
+from enum import Enum, auto
 from functools import cache
 from typing import Any
 
 import httpx2
 
 from encoder_probe.errors import StopSweep, describe
-from encoder_probe.models.vlm.backend import Failure, Reply
 from encoder_probe.models.vlm.completions import billed_tokens, error_in, read_completion, served_by
 from encoder_probe.models.vlm.options import OPENAI_URL, ApiOptions
-from encoder_probe.models.vlm.refusals import Refusal, classify, retry_after
+from encoder_probe.store.replies import Failure, Reply
+
+_NO_CREDIT = re.compile(
+    r"insufficient[ _](account )?(quota|balance|credit|funds)|(balance|credits?) (is |are )?(too low|insufficient|not "
+    r"enough|exhausted|depleted)|(out of|no|enough|available|more|any) credits|billing[ _](hard[ _]limit|not[ _]active)"
+    r"|budget[ _](has been )?exceeded|arrearage|payment required|key limit exceeded"
+)
+_SPENDING_LIMIT = re.compile(r"spend(ing)?[ _](limit|cap)|api usage limit|credit_balance_exhausted")
+_IN_FLIGHT = re.compile(r"in[ _-]flight")  # OpenRouter holds back credit for each request that is under way
+_CUT_OFF = re.compile(r"output limit was reached|could not finish the message|max_(completion_)?tokens was reached")
+_NO_IMAGES = re.compile(r"image input is not supported|support images? input|not support (image|vision)")
+_UNKNOWN_MODEL = re.compile(r"not[ _]found|not exist|invalid model|not a valid model|unknown model")
+_FILTER = re.compile(
+    r"content[ _]?(filter|policy|management|moderation|exists risk)|responsibleai|safety (system|filter)"
+    r"|data_inspection_failed|prohibited_content|was flagged"
+)
+_NOT_TAKEN = re.compile(
+    r"unsupported|not support|n't support|unknown|unrecogni[sz]ed|unexpected|not (permitted|allowed)|deprecated|instead"
+)
+_SCHEMA = re.compile(r"response[ _]format|schema|structured[ _]output|json[ _]mode|grammar|guided")
+_UNIT_SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hou": 3600, "": 1}
+_DURATION = r"(\d+(?:\.\d+)?) ?(ms|millisecond|second|sec|minute|min|hour|s|m|h|)s?(?![a-z])"
+_DELAY = re.compile(
+    rf"(?:(?:try again|retry) (?:in|after)|wait|retry[-_]?(?:delay|after)\w*\W{{1,5}}) ?((?:{_DURATION} ?)+)"
+)
 
 _CONNECT_SECONDS = 10
 _GATEWAY_GAVE_UP = (408, 502, 504, 524)  # the model behind it may have answered, and billed
 _ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
+
+
+class Refusal(Enum):
+    KEY = auto()
+    NO_CREDIT = auto()
+    FILTER = auto()
+    NO_ACCESS = auto()
+    MODEL = auto()
+    NO_IMAGES = auto()
+    CUT_OFF = auto()  # the reply ran into the token limit
+    LIMIT_NAME = auto()  # max_tokens or max_completion_tokens
+    TEMPERATURE = auto()
+    SCHEMA = auto()
+    REQUEST = auto()  # something else about this request
+    PAUSE = auto()  # it holds for every request, for a while
+    TRANSIENT = auto()
+    OTHER = auto()
+
+
+def retry_after(headers: Mapping[str, str], body: str = "") -> float:
+    """Read the seconds that a header or the body asks for; 0 where none does."""
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    if not (said := _DELAY.search(body.lower())):
+        return 0
+    seconds = sum(float(number) * _UNIT_SECONDS[unit[:3]] for number, unit in re.findall(_DURATION, said[1]))
+    return seconds / 1000 if re.match(r"\w*ms\W", said[0]) else seconds
+
+
+def classify(status: int, body: str, delay: float = 0) -> Refusal:
+    """Tell what a refusal means. `delay` is the seconds that the server asks for."""
+    text = body.lower()
+    # A server may quote the request back, with all its fields' names.
+    said = re.split(r"""["'](?:input|body|request)["']: ?\{""", text)[0]
+    if _SPENDING_LIMIT.search(said):
+        return Refusal.NO_CREDIT
+    if status == 402 and (delay or _IN_FLIGHT.search(said)):
+        return Refusal.PAUSE
+    if status == 402 or (_NO_CREDIT.search(text) and not retry_after({}, text)):
+        return Refusal.NO_CREDIT
+    if status == 401 or (status == 400 and "api key" in said.replace("_", " ")):
+        return Refusal.KEY
+    if status in (400, 403, 422, 451) and _FILTER.search(said):
+        return Refusal.FILTER
+    if status == 403:
+        return Refusal.NO_ACCESS
+    if status in (400, 404, 422, 500, 501):
+        if _CUT_OFF.search(said):
+            return Refusal.CUT_OFF
+        if _NO_IMAGES.search(said):
+            return Refusal.NO_IMAGES
+        if re.search("max_(completion_)?tokens", said) and _NOT_TAKEN.search(said):
+            return Refusal.LIMIT_NAME
+        if "temperature" in said and status != 500:
+            return Refusal.TEMPERATURE
+        if _SCHEMA.search(said) if status != 500 else "response_format" in said:
+            return Refusal.SCHEMA
+    if status == 404 or (status in (400, 422) and "model" in said and _UNKNOWN_MODEL.search(said)):
+        return Refusal.MODEL
+    if status in (400, 422, 501):
+        return Refusal.REQUEST
+    if status in (408, 409, 429) or status >= 500:
+        return Refusal.PAUSE if status == 429 or delay else Refusal.TRANSIENT
+    return Refusal.OTHER
 
 
 class Unanswered(Exception):
@@ -29,12 +123,17 @@ class Unanswered(Exception):
 
     def __init__(self, failure: Failure, refusal: Refusal = Refusal.TRANSIENT, delay: float = 0) -> None:
         super().__init__(failure.cause)
-        self.failure, self.refusal, self.delay = failure, refusal, delay
+        self.failure = failure
+        self.refusal = refusal
+        self.delay = delay
 
 
 @cache
 def _event_loop() -> asyncio.AbstractEventLoop:
-    """Only a task can be stopped at a deadline. A socket's timeout starts again with each byte that trickles in."""
+    """Start a loop for the requests.
+
+    Only a task can be stopped at a deadline. A socket's timeout starts again with each byte that trickles in.
+    """
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
@@ -48,7 +147,8 @@ def _status_of(error: Any) -> int:
 
 class ChatServer:
     def __init__(self, api: ApiOptions, price: Callable[[int | None, int | None], float | None]) -> None:
-        self._api, self._price = api, price
+        self._api = api
+        self._price = price
         self._key = os.environ.get(api.key_env or "", "").strip()
         if not self._key and api.base_url == OPENAI_URL:
             variable = f"${api.key_env}" if api.key_env else "judge.key_env to the variable that is set"
@@ -66,7 +166,7 @@ class ChatServer:
         )
 
     def _redact(self, text: str) -> str:
-        """Servers echo a key in their errors. A short stand-in such as "EMPTY" is no secret."""
+        """Hide the key. Servers echo a key in their errors. A short stand-in such as "EMPTY" is no secret."""
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
 
     def _exchange(self, body: Mapping[str, Any]) -> httpx2.Response:
@@ -92,9 +192,10 @@ class ChatServer:
         raise Unanswered(Failure(cause, bool(cost) or status in _GATEWAY_GAVE_UP, cost), refusal, delay)
 
     def post(self, body: Mapping[str, Any]) -> Reply:
-        """Raises Unanswered where no reply comes."""
+        """Raise Unanswered where no reply comes."""
         start = time.monotonic()
-        response, answer = self._exchange(body), None
+        response = self._exchange(body)
+        answer = None
         seconds = time.monotonic() - start
         with suppress(ValueError, RecursionError):
             answer = json.loads(response.text)

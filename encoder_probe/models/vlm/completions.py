@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from encoder_probe.models.vlm.backend import Reply
+from encoder_probe.store.replies import Reply
 
 _CUT_OFF = re.compile(r"length|max_\w*tokens|context_window|incomplete")
 _FILTERED = re.compile(r"filter|safety|recitation|prohibited|blocklist|sensitive|spii|guardrail|moderat|refusal")
@@ -24,7 +24,7 @@ def _count(usage: Any, *keys: str) -> int | None:
 
 
 def billed_tokens(body: Any) -> tuple[int | None, int | None]:
-    """Input and output. Some servers leave reasoning out of the completion's count, and bill it all the same."""
+    """Count input and output. Some servers leave reasoning out of the completion's count, and bill it all the same."""
     usage = body.get("usage") or body.get("usageMetadata") if isinstance(body, dict) else None
     if not isinstance(usage, dict):
         return None, None
@@ -43,7 +43,7 @@ def billed_tokens(body: Any) -> tuple[int | None, int | None]:
 
 
 def _words(value: Any) -> str:
-    """Of a string, a part, or a list of parts."""
+    """Join the text of a string, a part, or a list of parts."""
     if isinstance(value, list):
         return "".join(map(_words, value))
     if isinstance(value, dict):
@@ -97,7 +97,8 @@ def read_completion(body: Any) -> Reply:
         is_filtered, is_cut_off = bool(_FILTERED.search(finish)), bool(_CUT_OFF.search(finish))
         message = choice.get("message") or {} if is_filtered or is_cut_off else choice["message"]
         parts = content if isinstance(content := message.get("content"), list) else [content]
-        written, called = _words([part for part in parts if not _is_thought(part)]), _called(message)
+        written = _words([part for part in parts if not _is_thought(part)])
+        called = _called(message)
         declined = _words(message.get("refusal"))
         thoughts = [*(message.get(key) for key in _REASONING_FIELDS), list(filter(_is_thought, parts))]
         reasoning = next(filter(None, map(_words, [*thoughts, called and written])), "")

@@ -3,7 +3,8 @@
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
+
+from encoder_probe.models.private import tree_map_only
 
 
 def _cast(values: Any, dtype: torch.dtype) -> Any:
@@ -11,7 +12,7 @@ def _cast(values: Any, dtype: torch.dtype) -> Any:
 
 
 def keep_tower_in_fp32(model: Any, half: torch.dtype) -> bool:
-    """False where the model has no tower apart from its language model."""
+    """Convert the tower. Return False where the model has none apart from its language model."""
     tower = model.get_encoder(modality="image")
     if tower in (model, model.base_model, None):
         return False

@@ -10,23 +10,23 @@ from typing import Any
 import torch
 import transformers
 
-from encoder_probe.console import say
+from encoder_probe.console import notice
 from encoder_probe.errors import ProbeError, is_out_of_memory
 from encoder_probe.models.devices import computing_in
-from encoder_probe.models.vlm import decoding, hf_model, reasoning
-from encoder_probe.models.vlm.backend import Reply, Save
+from encoder_probe.models.vlm import decoding, hf_model, reading
 from encoder_probe.models.vlm.options import AskOptions
-from encoder_probe.stimuli.question import Question, stable_hash
+from encoder_probe.stimuli.question import Question, Save, stable_hash
+from encoder_probe.store.replies import Reply
 
 MAX_TOKENS, MAX_TOKENS_WITH_REASONING = 64, 4096
 
 
 class HfBackend:
     def __init__(self, chat: hf_model.ChatModel, options: AskOptions) -> None:
-        self.chat, self._generation = chat, options.generation
+        self.chat = chat
+        self._generation = options.generation
         self.identity = chat.identity
         self.mode = self._usual_mode(options) if options.generation.mode == "auto" else options.generation.mode
-        self.decodes_as_ever = not (self.chat.had_own_decoding or options.generation.temperature)
         self._generate = self.chat.model.generate
         # A sampled reply is seeded by its question, which only works one at a time.
         automatic = 16 if self.chat.device.type == "cuda" else 4
@@ -40,22 +40,22 @@ class HfBackend:
         try:
             is_constrained = options.usual_mode == "constrained" and self._grammar_tokenizer is not None
         except ProbeError:
-            say("llguidance cannot read this model's tokenizer, so it is asked in generation.mode=text.", error=True)
+            notice("llguidance cannot read this model's tokenizer, so it is asked in generation.mode=text.")
             is_constrained = False
         return "constrained" if is_constrained else "text"
 
     def _new_tokens(self, inputs: Any, processor: decoding.FreeText, most: int) -> list[list[int]]:
-        chat, temperature = self.chat, self._generation.temperature
+        chat = self.chat
+        temperature = self._generation.temperature
         settings = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
         settings |= {"max_new_tokens": most, "pad_token_id": chat.tokenizer.pad_token_id}
         model = chat.model.get_base_model() if hasattr(chat.model, "get_base_model") else chat.model
         # A model's own `generate` may drop the processor, as Janus's does.
-        for self._generate in (self._generate, partial(transformers.GenerationMixin.generate, model)):  # noqa: B020
+        for generate in (self._generate, partial(transformers.GenerationMixin.generate, model)):
             with computing_in("fp32", chat.device):  # no autocast: the weights carry the precision
-                output = self._generate(
-                    **inputs, **settings, eos_token_id=chat.end_tokens, logits_processor=[processor]
-                )
+                output = generate(**inputs, **settings, eos_token_id=chat.end_tokens, logits_processor=[processor])
             if processor.step:
+                self._generate = generate
                 return output[:, -processor.step :].tolist()
         raise ProbeError("This model generates without the logits processor, so its decoding cannot be controlled.")
 
@@ -71,21 +71,23 @@ class HfBackend:
         return replies
 
     def _write(self, questions: Sequence[Question], inputs: Any) -> list[Reply]:
-        chat, is_free = self.chat, self.mode == "text"
+        chat = self.chat
+        is_free = self.mode == "text"
         processor = decoding.FreeText() if is_free else decoding.Constrained(self._grammar_tokenizer, questions)
         most = self._generation.max_tokens or (MAX_TOKENS_WITH_REASONING if is_free and chat.reasons else MAX_TOKENS)
         replies = []
         for question, tokens in zip(questions, self._new_tokens(inputs, processor, most), strict=True):
             end = next((place for place, token in enumerate(tokens) if token in chat.end_tokens), None)
-            text = reasoning.open_mark(chat.prompt(question, answer_at_once=not is_free)) + chat.decode(tokens[:end])
+            text = reading.open_mark(chat.prompt(question, answer_at_once=not is_free)) + chat.decode(tokens[:end])
             count = len(tokens) if end is None else end + 1
             replies.append(Reply(text, end is None, output_tokens=count, schema_sent=not is_free))
         return replies
 
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
-        """In one batch."""
+        """Answer them in one batch."""
         mode = self.mode
-        inputs, start = self.chat.inputs(questions, answer_at_once=mode != "text"), time.monotonic()
+        inputs = self.chat.inputs(questions, answer_at_once=mode != "text")
+        start = time.monotonic()
         replies = (self._choose if mode == "options" else self._write)(questions, inputs)
         seconds = (time.monotonic() - start) / len(replies)
         lengths = inputs["attention_mask"].sum(dim=1).tolist()
@@ -93,11 +95,11 @@ class HfBackend:
 
     def ask(self, questions: Sequence[Question], save: Save) -> None:
         # Greedy decoding answers a repeated question alike, so it is run once.
-        twins: dict[object, list[Question]] = {}
+        alike: dict[object, list[Question]] = {}
         for question in questions:
             key = question.id if self._generation.temperature else (question.prompt, question.image)
-            twins.setdefault(key, []).append(question)
-        left = list(twins.values())
+            alike.setdefault(key, []).append(question)
+        left = list(alike.values())
         while left:
             batch = [same[0] for same in left[: self._batch_size]]
             torch.manual_seed(stable_hash(batch[0].id))

@@ -10,8 +10,8 @@ from pathlib import Path
 from encoder_probe.errors import ProbeError
 from encoder_probe.hashing import sha256
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models import checkpoint_paths, files, hf_folders, hub
-from encoder_probe.store.atomic import read_json, write_json
+from encoder_probe.models.weights import checkpoint_paths, files, hf_folders, hub
+from encoder_probe.store.files import read_json, write_json
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def is_folder(name: str) -> bool:
 
 
 def _locate_model(name: str) -> list[hub.Snapshot]:
-    """The base model's files, and then its adapter's if it has one."""
+    """Find the base model's files, and then its adapter's if it has one."""
     found = hub.locate(name, (*files.TRANSFORMERS_WEIGHTS, *files.ADAPTER_WEIGHTS))
     own = [("config.json",), ("tokenizer_config.json",)]
     if not any((found.folder / each).exists() for each in (files.ADAPTER_CONFIG, *files.ADAPTER_WEIGHTS)):
@@ -77,7 +77,8 @@ def fetch(model: ModelSpec) -> None:
 
 def _file_hash(path: Path, hashes: Path | None) -> bytes:
     """Hash a file, unless the folder `hashes` has its hash from since it last changed."""
-    stat, entry = path.stat(), hashes and hashes / f"{sha256(str(path.resolve()))[:16]}.json"
+    stat = path.stat()
+    entry = hashes and hashes / f"{sha256(str(path.resolve()))[:16]}.json"
     version = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]
     if entry and (known := read_json(entry) or {}).get("version") == version:
         return bytes.fromhex(known["sha256"])

@@ -1,25 +1,21 @@
 """Loads a transformers chat model, with or without a LoRA adapter, and turns questions into its inputs."""
 
 import io
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.models import files, hf_folders, hub
 from encoder_probe.models.options import PLAIN
-from encoder_probe.models.vlm import hf_files, reasoning
+from encoder_probe.models.vlm import hf_files, reading
 from encoder_probe.models.vlm.hf_files import Tuned
 from encoder_probe.models.vlm.options import AskOptions
+from encoder_probe.models.weights import files, hf_folders, hub
 from encoder_probe.stimuli.question import Question
 
 if TYPE_CHECKING:
     import torch
-
-
-_SHAPES_GREEDY = "penalty|ngram|words_ids|suppress|bias|forced|min_(length|new_tokens)|stop_strings"
 
 
 @dataclass
@@ -29,7 +25,6 @@ class ChatModel:
     device: "torch.device"
     precision: str
     revision: str
-    had_own_decoding: bool = False  # in its generation_config, which is set aside
     has_fp32_tower: bool = False  # in a model that is otherwise in half precision
 
     @property
@@ -49,34 +44,34 @@ class ChatModel:
 
     @property
     def reasons(self) -> bool:
-        return any(mark in str(self.processor.chat_template) for mark in reasoning.MARKS)
+        return any(mark in str(self.processor.chat_template) for mark in reading.MARKS)
 
     def prompt(self, question: Question, *, answer_at_once: bool = False) -> str:
-        """In the model's chat format, up to where its reply begins. `answer_at_once` ends reasoning begun there."""
+        """Write the prompt in the model's chat format, up to its reply. `answer_at_once` ends reasoning begun there."""
         content: Any = question.prompt
         if self.processor is not self.tokenizer:
             content = [*([{"type": "image"}] if question.image else []), {"type": "text", "text": question.prompt}]
         turn = [{"role": "user", "content": content}]
         text = self.processor.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
-        mark = reasoning.open_mark(text)
-        return f"{text}\n{reasoning.MARKS[mark]}\n\n" if mark and answer_at_once else text
+        mark = reading.open_mark(text)
+        return f"{text}\n{reading.MARKS[mark]}\n\n" if mark and answer_at_once else text
 
     def reply_tokens(self, prompt: str, reply: str) -> list[int]:
-        """What a reply adds to the prompt's tokens."""
-        reply = " " * (not prompt[-1].isspace()) + reply
+        """Give what a reply adds to the prompt's tokens."""
+        reply = reply if prompt[-1].isspace() else f" {reply}"
         before, after = (self.tokenizer.encode(text, add_special_tokens=False) for text in (prompt, prompt + reply))
         if after[: len(before)] == before:
             return after[len(before) :]
         return self.tokenizer.encode(reply, add_special_tokens=False)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        """Without special tokens, but for those that mark reasoning."""
+        """Decode without special tokens, but for those that mark reasoning."""
         special = {place: each.content for place, each in self.tokenizer.added_tokens_decoder.items() if each.special}
-        kept = [token for token in tokens if token not in special or reasoning.is_mark(special[token])]
+        kept = [token for token in tokens if token not in special or reading.is_mark(special[token])]
         return self.tokenizer.decode(kept, skip_special_tokens=False)
 
     def inputs(self, questions: Sequence[Question], *, answer_at_once: bool = False) -> Any:
-        """Left-padded, so that every reply begins at the same place."""
+        """Build a batch, padded on the left so that every reply begins at the same place."""
         from PIL import Image
 
         texts = [self.prompt(question, answer_at_once=answer_at_once) for question in questions]
@@ -92,12 +87,11 @@ class ChatModel:
         return batch.to(self.model.dtype) if images and not self.has_fp32_tower else batch
 
 
-def _set_decoding_aside(model: Any) -> bool:
-    """Keeps only the token ids of the checkpoint's generation_config. Whether it had changed greedy decoding."""
+def _set_decoding_aside(model: Any) -> None:
+    """Keep only the token ids of the checkpoint's generation_config."""
     own = model.generation_config.to_diff_dict()
     tokens = {key: own[key] for key in ("bos_token_id", "eos_token_id", "pad_token_id") if key in own}
     model.generation_config = type(model.generation_config)(**tokens)
-    return any(value not in (None, 0, 1, []) for key, value in own.items() if re.search(_SHAPES_GREEDY, key))
 
 
 def _processor(name: str, folders: list[Path], options: AskOptions, trust: dict[str, bool]) -> Any:
@@ -132,15 +126,18 @@ def load(
 ) -> ChatModel:
     import transformers
 
-    from encoder_probe.models import adapters, tensor_loading
-    from encoder_probe.models.checkpoint_files import read_checkpoint
     from encoder_probe.models.devices import DTYPES, choose_device
     from encoder_probe.models.vlm.fp32_tower import keep_tower_in_fp32
+    from encoder_probe.models.weights import adapters, tensor_loading
+    from encoder_probe.models.weights.checkpoint_files import read_checkpoint
 
     device = choose_device(options.device)
-    precision, snapshots = _precision(options, device), hf_files.locate(name, weights)
+    precision = _precision(options, device)
+    snapshots = hf_files.locate(name, weights)
     last_whole = max((place for place, each in enumerate(snapshots) if isinstance(each, Tuned)), default=0)
-    base, whole, own_adapters = snapshots[0], snapshots[last_whole], snapshots[last_whole + 1 :]
+    base = snapshots[0]
+    whole = snapshots[last_whole]
+    own_adapters = snapshots[last_whole + 1 :]
     tuned = whole if isinstance(whole, Tuned) else None
     own_folders = hf_folders.folders_of(tuned.weights) if tuned else []
     folders = [base.folder, *own_folders, *(each.folder for each in own_adapters)]
@@ -171,14 +168,14 @@ def load(
         tensor_loading.copy_tensors(model, checkpoint, everything, tuned.wanted_set).refuse(everything)
     else:
         tensor_loading.after_from_pretrained(model, base.weights, info).refuse(everything)
-    had_own_decoding = _set_decoding_aside(model)
+    _set_decoding_aside(model)
     is_mixed = has_image_processor and precision != "fp32" and options.precision not in PLAIN
     has_fp32_tower = is_mixed and keep_tower_in_fp32(model, DTYPES[precision])
     for adapter in own_adapters:
         adapter.refuse_rivals()
         model = adapters.attach_adapter(model, adapter.folder)
     revision = hf_files.revision(snapshots, hashes)
-    chat = ChatModel(model.eval(), processor, device, precision, revision, had_own_decoding, has_fp32_tower)
+    chat = ChatModel(model.eval(), processor, device, precision, revision, has_fp32_tower)
     chat.tokenizer.padding_side = "left"
     chat.tokenizer.pad_token = chat.tokenizer.pad_token or chat.tokenizer.eos_token
     return chat

@@ -6,17 +6,16 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent import futures
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from encoder_probe.errors import ProbeError, StopSweep
-from encoder_probe.models.vlm.backend import Failure, Reply, Save
 from encoder_probe.models.vlm.budget import Budget, CapReached
-from encoder_probe.models.vlm.chat_server import ChatServer, Unanswered
+from encoder_probe.models.vlm.chat_server import ChatServer, Refusal, Unanswered
 from encoder_probe.models.vlm.options import OPENAI_URL, AskOptions
-from encoder_probe.models.vlm.refusals import Refusal
-from encoder_probe.stimuli.question import Question
+from encoder_probe.stimuli.question import Question, Save
+from encoder_probe.store.replies import Failure, Reply
 
 _BACKOFF_SECONDS, _LONGEST_BACKOFF = 0.5, 30
 _PAUSES = (2, 8, 32, 90)  # in _BACKOFF_SECONDS. Together they outlast a limit per minute.
@@ -27,13 +26,13 @@ _OTHER_LIMIT_NAME = {"max_tokens": "max_completion_tokens", "max_completion_toke
 
 
 class OpenAiBackend:
-    decodes_as_ever = True
-
     def __init__(self, model: str, options: AskOptions, replies: Path, sent_schema: bool | None = None) -> None:
-        """`sent_schema` is how the row's earlier `replies` were asked, if it has any."""
+        """Take `sent_schema` as how the row's earlier `replies` were asked, if it has any."""
         self.identity: dict[str, str] = {}
         self.mode = options.generation.mode
-        self._model, self._options, self._api = model, options, options.api
+        self._model = model
+        self._options = options
+        self._api = options.api
         self._budget = Budget(options, replies)
         self._server = ChatServer(self._api, self._budget.price)
         # None until the server has shown whether it takes a schema. The first reply settles it for the row.
@@ -41,8 +40,10 @@ class OpenAiBackend:
         self._limit_name = "max_completion_tokens" if self._api.base_url == OPENAI_URL else "max_tokens"
         self._temperature = options.generation.temperature
         self._width = 1  # of requests at once
-        self._settling, self._pausing = threading.Lock(), threading.Lock()
-        self._stopped, self._unpaused = threading.Event(), threading.Event()
+        self._settling = threading.Lock()
+        self._pausing = threading.Lock()
+        self._stopped = threading.Event()
+        self._unpaused = threading.Event()
         self._unpaused.set()
 
     def _body(self, question: Question, with_schema: bool) -> dict[str, Any]:
@@ -85,7 +86,7 @@ class OpenAiBackend:
                 outcome = error.failure
                 raise
             finally:
-                self._budget.settle(asdict(outcome))
+                self._budget.settle(outcome)
                 save(question, replace(outcome, request=request))
 
     def _send_adapting(self, question: Question, with_schema: bool, save: Save) -> None:
@@ -98,7 +99,8 @@ class OpenAiBackend:
             except Unanswered as error:
                 limit = next((name for name in _OTHER_LIMIT_NAME if name in body), None)
                 if error.refusal == Refusal.LIMIT_NAME and limit and not has_renamed:
-                    self._limit_name, has_renamed = _OTHER_LIMIT_NAME[limit], True
+                    self._limit_name = _OTHER_LIMIT_NAME[limit]
+                    has_renamed = True
                 elif error.refusal == Refusal.TEMPERATURE and "temperature" in body and self._may_drop_temperature:
                     self._temperature = None
                 else:
@@ -110,7 +112,9 @@ class OpenAiBackend:
 
     def _fatal(self, error: Unanswered) -> ProbeError | None:
         """Word a refusal that every question would meet."""
-        url, key, generation = self._api.base_url, f"${self._api.key_env}", self._options.generation
+        url = self._api.base_url
+        key = f"${self._api.key_env}"
+        generation = self._options.generation
         match error.refusal:
             case Refusal.KEY if not self._api.key_env:
                 return StopSweep(f"{url} wants a key. Name the variable that has the judge's in judge.key_env.")
@@ -134,7 +138,10 @@ class OpenAiBackend:
         return None
 
     def _attempt(self, question: Question, save: Save) -> None:
-        """An error that does not name the schema counts against it only if it comes twice, and never without it."""
+        """Ask with the schema if the server takes one.
+
+        An error that does not name the schema counts against it only if it comes twice, and never without it.
+        """
         if question.schema is None or self._takes_schema is not None:
             return self._send_adapting(question, bool(question.schema and self._takes_schema), save)
         for _ in range(2):
@@ -159,7 +166,10 @@ class OpenAiBackend:
         raise error
 
     def _through_pauses(self, attempt: Callable[[], None]) -> None:
-        """The first thread to meet a rate limit waits it out alone, and the others keep their retries."""
+        """Make an attempt.
+
+        The first thread to meet a rate limit waits it out alone, and the others keep their retries.
+        """
         while True:
             self._unpaused.wait()
             try:
@@ -185,10 +195,17 @@ class OpenAiBackend:
                     raise
 
     def ask(self, questions: Sequence[Question], save: Save) -> None:
-        """The very first request goes alone, which finds a wrong key, the cost, and whether a schema is taken."""
-        pool, waiting, left = futures.ThreadPoolExecutor(self._api.concurrency), deque(questions), len(questions)
+        """Ask them all.
+
+        The very first request goes alone, which finds a wrong key, the cost, and whether a schema is taken.
+        """
+        pool = futures.ThreadPoolExecutor(self._api.concurrency)
+        waiting = deque(questions)
+        left = len(questions)
         running: set[futures.Future[None]] = set()
-        in_a_row, last_failure, cap = 0, "", None
+        in_a_row = 0
+        last_failure = ""
+        cap = None
         self._stopped.clear()
         try:
             while (waiting or running) and in_a_row < _FAILURES_IN_A_ROW:
@@ -199,7 +216,8 @@ class OpenAiBackend:
                 for request in ended:
                     try:
                         request.result()
-                        left, in_a_row = left - 1, 0
+                        left = left - 1
+                        in_a_row = 0
                     except CapReached as reached:
                         cap = reached
                         waiting.clear()
@@ -212,9 +230,8 @@ class OpenAiBackend:
             self._stopped.set()
             futures.wait(running, _DRAIN_SECONDS)
         if cap:
-            raise ProbeError(
-                f"{cap}; {left} questions are left." + f" The last failure: {last_failure}." * bool(last_failure)
-            )
+            cause = f" The last failure: {last_failure}." if last_failure else ""
+            raise ProbeError(f"{cap}; {left} questions are left.{cause}")
         if left:
             raise ProbeError(
                 f"{left} questions are unanswered, and not scored (last cause: {last_failure}). "

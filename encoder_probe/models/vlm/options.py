@@ -21,8 +21,9 @@ BASELINE_NAMES = ("random", "always_a", "oracle")
 
 
 def parse_vlm(text: object, key: str = "vlm") -> ModelSpec:
-    """Only `vlm` may name a baseline."""
-    spec, forms = ModelSpec.parse(text), {"hf": "hf:ID_OR_FOLDER", "openai": "openai:MODEL"}
+    """Parse a VLM's name. Only `vlm` may name a baseline."""
+    spec = ModelSpec.parse(text)
+    forms = {"hf": "hf:ID_OR_FOLDER", "openai": "openai:MODEL"}
     forms |= {"baseline": "baseline:NAME"} if key == "vlm" else {}
     if spec.backend not in forms or not spec.name:
         raise ProbeError(f"Unknown {key} {text!r}: write {' or '.join(forms.values())}.")
@@ -126,7 +127,7 @@ class AskOptions(ModelOptions):
 
     @property
     def sends_schema(self) -> bool | None:
-        """To a server. None where that depends on whether it takes one."""
+        """Tell whether a server is sent the schema. Give None where that depends on whether it takes one."""
         by_setting = {"always": True, "never": False}.get(self.api.send_schema)
         return {"constrained": True, "text": False}.get(self.generation.mode, by_setting)
 
@@ -144,7 +145,7 @@ class AskOptions(ModelOptions):
         return self.model_copy(update={"generation": self.generation.model_copy(update={"mode": mode})})
 
     def affecting(self, model: ModelSpec) -> dict[str, Any]:
-        """The settings that shape this model's replies, by their names on the command line."""
+        """List the settings that shape this model's replies, by their names on the command line."""
         found = {f"generation.{key}": value for key, value in self.generation if not model.is_baseline}
         if model.backend != "hf" or self.generation.mode in ("auto", "text"):
             found.pop("generation.mode", None)

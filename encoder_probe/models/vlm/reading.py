@@ -1,12 +1,27 @@
-"""What a saved reply says, and whether it is an answer at all."""
+"""What a saved reply says, apart from its reasoning, and whether it is an answer at all."""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
-from encoder_probe.models.vlm.reasoning import split
-from encoder_probe.store.replies import Line
+from encoder_probe.store.replies import Reply
+
+# The opening and the closing mark of each model family.
+MARKS = {
+    **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "reasoning", "seed:think")},
+    "◁think▷": "◁/think▷",
+    "[THINK]": "[/THINK]",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel>": "<channel|>",
+    "<|channel|>analysis": "<|channel|>final<|message|>",
+}
+_OPENING, _CLOSING = (re.compile("|".join(map(re.escape, marks)), re.IGNORECASE) for marks in (MARKS, MARKS.values()))
+_ANSWER = re.compile(
+    r"(?:<answer>|<\|begin_of_solution\|>)(.*?)(?:</answer>|<\|end_of_solution\|>)", re.IGNORECASE | re.DOTALL
+)
 
 # Why a question has no score, by its variable in the cube.
 UNSCORED = {
@@ -25,29 +40,53 @@ _END_TOKEN = re.compile(
 _AT_THE_END = re.compile(rf"(\s*({_END_TOKEN.pattern}))+\s*\Z", re.IGNORECASE)
 
 
-def final_text(line: Line) -> str:
+def split(text: str) -> tuple[str, str]:
+    """Separate the reasoning, and the final text.
+
+    A block may lack its opening mark, which a chat template can supply.
+    """
+    if not (_OPENING.search(text) or _CLOSING.search(text)):
+        return "", text
+    thoughts, final = [], []
+    *closed, rest = _CLOSING.split(text)
+    for piece in closed:
+        before, *inside = _OPENING.split(piece) if _OPENING.search(piece) else ("", piece)
+        final.append(before)
+        thoughts += inside
+    after, *unclosed = _OPENING.split(rest)
+    answer = after.strip() or "".join(final).strip()
+    thoughts += [*(final if after.strip() else ()), *unclosed]
+    wrapped = _ANSWER.fullmatch(answer)
+    return "\n".join(filter(None, map(str.strip, thoughts))), wrapped[1].strip() if wrapped else answer
+
+
+def open_mark(prompt: str) -> str:
+    """Find the mark with which a chat template has begun the model's reasoning, if it has."""
+    return next((mark for mark in MARKS if prompt.rstrip().endswith(mark)), "")
+
+
+def is_mark(token: str) -> bool:
+    return len(token) > 3 and any(token in mark for pair in MARKS.items() for mark in pair)
+
+
+def final_text(reply: Reply) -> str:
     """Leave out the reasoning, and all from the end of the model's turn on."""
-    return _END_TOKEN.split(split(_AT_THE_END.sub("", line["text"]))[1])[0]
+    return _END_TOKEN.split(split(_AT_THE_END.sub("", reply.text))[1])[0]
 
 
-def reasoning_of(line: Line) -> str:
-    return "\n".join(filter(None, (line.get("reasoning"), split(line["text"])[0])))
+def reasoning_of(reply: Reply) -> str:
+    return "\n".join(filter(None, (reply.reasoning, split(reply.text)[0])))
 
 
-def why_unscored(line: Line) -> str:
-    """A key of UNSCORED, or nothing for the model's own finished answer."""
-    if cause := next((name for name in ("filtered", "truncated") if line.get(name)), ""):
+def why_unscored(reply: Reply) -> str:
+    """Give a key of UNSCORED, or nothing for the model's own finished answer."""
+    if cause := next((name for name in ("filtered", "truncated") if getattr(reply, name)), ""):
         return cause
-    return "reasoning_only" if not final_text(line).strip() and reasoning_of(line).strip() else ""
-
-
-def mode_of(line: Line) -> str:
-    """text, constrained or options; or schema, where a server was sent one and may or may not have kept to it."""
-    return line["settings"].get("generation.mode") or ("schema" if line.get("schema_sent") else "text")
+    return "reasoning_only" if not final_text(reply).strip() and reasoning_of(reply).strip() else ""
 
 
 def _breaks(schema: dict[str, Any], text: str) -> bool:
-    """For our schemas, which are flat objects."""
+    """Tell whether the text breaks one of our schemas, which are flat objects."""
     try:
         reply = json.loads(text)
     except (ValueError, RecursionError):
@@ -60,12 +99,11 @@ def _breaks(schema: dict[str, Any], text: str) -> bool:
     )
 
 
-def mode_of_row(replies: Iterable[tuple[Line, dict[str, Any] | None]]) -> str:
+def mode_of_row(asked: Sequence[tuple[Reply, dict[str, Any] | None]]) -> str:
     """Tell how a row was answered, from its replies and their questions' schemas."""
-    replies = list(replies)
-    mode = mode_of(min((line for line, _ in replies), key=lambda line: line.get("filtered", False)))
-    for line, schema in replies if mode == "schema" else ():
-        is_answer = not (why_unscored(line) or line.get("declined")) and final_text(line).strip()
-        if schema and is_answer and _breaks(schema, final_text(line)):
+    mode = min((reply for reply, _ in asked), key=attrgetter("filtered")).mode
+    for reply, schema in asked if mode == "schema" else ():
+        is_answer = not (why_unscored(reply) or reply.declined) and final_text(reply).strip()
+        if schema and is_answer and _breaks(schema, final_text(reply)):
             return SCHEMA_IGNORED
     return mode

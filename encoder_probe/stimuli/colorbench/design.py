@@ -50,7 +50,7 @@ class _Variation:
         return rgbs
 
     def turn(self, rgb: Rgb) -> Rgb:
-        """For colours published as RGB, some of which lie too near the gamut's edge to turn in OKLCH."""
+        """Turn a colour that was published as RGB. Some of those lie too near the gamut's edge to turn in OKLCH."""
         hue, lightness, saturation = colorsys.rgb_to_hls(*np.array(rgb) / 255)
         return _round(255 * np.array(colorsys.hls_to_rgb(hue + self.hue / 360, lightness + self.lightness, saturation)))
 
@@ -92,7 +92,7 @@ def _design(group: str, axis: str, separation: float | None, **more: Any) -> dic
 def _each_as_reference(
     family: str, options: Sequence[Mark], design: dict[str, Any], box: drawing.Box = drawing.REFERENCE
 ) -> Iterator[Item]:
-    """Each option is R once, so ignoring R scores 25%."""
+    """Make each option R once, so that ignoring R scores 25%."""
     for option in options:
         reference = replace(option, label="R", box=box, ring=None, card=False)
         yield Item(family, Scene(caption(family, ""), (reference, *options)), {"choice": option.label}, design)
@@ -114,14 +114,16 @@ def _matching_and_binding(vary: _Variation) -> Iterator[Item]:
 def _ordering(
     vary: _Variation, axis: str, starts: Sequence[Lch], gaps: list[float], words: tuple[str, str]
 ) -> Iterator[Item]:
-    """Chains of five, so that a middle colour is the higher of one pair and the lower of the next."""
+    """Make chains of five, so that a middle colour is the higher of one pair and the lower of the next."""
     for index, start in enumerate(starts):
         turned = gaps[index:] + gaps[:index]
         chain = vary.distinct([_step(start, axis, sum(turned[:place])) for place in range(5)])
         if axis == "lightness":
-            legend, says = tuple((grey,) * 3 for grey in (48, 96, 144, 192, 232)), "darker to lighter"
+            legend = tuple((grey,) * 3 for grey in (48, 96, 144, 192, 232))
+            says = "darker to lighter"
         else:
-            legend, says = tuple(vary.rgb((start[0], 0.02 * k, start[2])) for k in range(5)), "grey to colourful"
+            legend = tuple(vary.rgb((start[0], 0.02 * k, start[2])) for k in range(5))
+            says = "grey to colourful"
         for (link, gap), direction, flipped in product(enumerate(turned), words, (False, True)):
             marks = _marks(chain[link : link + 2][:: -1 if flipped else 1], drawing.PAIR)
             scene = Scene(caption(axis, direction), tuple(marks), legend, says)
@@ -200,7 +202,8 @@ def _context(vary: _Variation) -> Iterator[Item]:
     rings = [_to_rgb(ring) for ring in ((0.25, 0, 0), (0.85, 0.03, 80), (0.60, 0.15, 30), (0.60, 0.09, 220))]
     conditions = {"neutral": [drawing.NEUTRAL] * 4} | {f"surround-{k + 1}": rings[k:] + rings[:k] for k in range(4)}
     for index, (axis, step) in enumerate((("lightness", 0.04), ("chroma", 0.012), ("hue", 15), ("lightness", 0.04))):
-        plain, name = _marks(_option_set(vary, index, _HUES[index], axis, step)), f"context-{index + 1:02}"
+        plain = _marks(_option_set(vary, index, _HUES[index], axis, step))
+        name = f"context-{index + 1:02}"
         for condition, surrounds in conditions.items():
             options = [replace(mark, ring=ring) for mark, ring in zip(plain, surrounds, strict=True)]
             design = _design(f"{name}-{condition}", axis, step, condition=condition, interventionSetId=name)
@@ -209,7 +212,8 @@ def _context(vary: _Variation) -> Iterator[Item]:
 
 def _smallmatch(vary: _Variation) -> Iterator[Item]:
     for index, (axis, step) in enumerate((("lightness", 0.03), ("chroma", 0.01), ("hue", 10), ("lightness", 0.03))):
-        colors, name = _option_set(vary, index, _HUES[index], axis, step), f"smallmatch-{index + 1:02}"
+        colors = _option_set(vary, index, _HUES[index], axis, step)
+        name = f"smallmatch-{index + 1:02}"
         for side, stroke in ((20, 0), (84, 0), (84, 3), (84, 12)):
             condition = f"outline-{stroke}" if stroke else f"filled-{side}"
             look = {"condition": condition, "interventionSetId": name, "sizePx": side, "strokePx": stroke}
@@ -243,7 +247,10 @@ _BUILDERS = {
 
 
 def design_items(seed: int, size: int, readable: Callable[[Item], bool]) -> Iterator[Item]:
-    """`readable` says whether an item's truth survives rounding; a variation where one does not is drawn again."""
+    """Design the items.
+
+    `readable` says whether an item's truth survives rounding; a variation where one does not is drawn again.
+    """
     for block, (name, build) in product(range(size // BLOCK), _BUILDERS.items()):
         draw = random.Random(f"{seed} {block} {name}")
         published = seed == block == 0
@@ -266,5 +273,5 @@ def design_items(seed: int, size: int, readable: Callable[[Item], bool]) -> Iter
 
 
 def numeric_truths(seed: int, size: int) -> list[dict[str, Any]]:
-    """They tell one seed's question set from another's, and take no drawing."""
+    """List the truths that tell one seed's question set from another's, without drawing."""
     return [item.truth for item in design_items(seed, size, lambda _: True) if item.family == "rgb"]

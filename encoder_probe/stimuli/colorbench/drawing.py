@@ -61,7 +61,7 @@ def _corners(box: Box, grow: int = 0) -> Box:
 
 
 def render(scene: Scene) -> bytes:
-    """An opaque PNG."""
+    """Draw an opaque PNG."""
     image = Image.new("RGB", (WIDTH, HEIGHT), NEUTRAL)
     draw = ImageDraw.Draw(image)
 

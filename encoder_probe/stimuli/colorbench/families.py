@@ -83,7 +83,7 @@ def caption(family: str, direction: str) -> str:
 
 
 def prompt(family: str, direction: str) -> str:
-    """The form is given in words: an example would suggest an answer."""
+    """Word a prompt, with the form given in words: an example would suggest an answer."""
     if family in CHOICES:
         form = 'whose only key is "choice", with your letter as its value'
     else:

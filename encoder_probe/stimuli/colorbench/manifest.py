@@ -8,7 +8,7 @@ from encoder_probe.errors import ProbeError, one_of
 from encoder_probe.hashing import sha256
 from encoder_probe.stimuli.colorbench.families import FAMILIES, check_truth, schema
 from encoder_probe.stimuli.question import Question
-from encoder_probe.tabular.rows import read_text
+from encoder_probe.tabular.table import read_text
 
 Entry = dict[str, Any]
 
@@ -39,7 +39,7 @@ def _check_entry(entry: Any, folder: Path) -> Entry:
 
 
 def read_entries(path: Path) -> list[Entry]:
-    """Checks every entry and its image."""
+    """Check every entry and its image."""
     try:
         listed = json.loads(read_text(path))
     except ValueError as error:
@@ -66,5 +66,6 @@ def to_question(entry: Entry, folder: Path) -> Question:
     design, family = entry["design"], entry["family"]
     # The widest set of questions that share their colours.
     group = design.get("interventionSetId") or design.get("optionSetId") or entry.get("groupId") or entry["taskId"]
-    image, digest = folder / entry["imageFilename"], entry["imageSha256"]
+    image = folder / entry["imageFilename"]
+    digest = entry["imageSha256"]
     return Question(entry["taskId"], entry["prompt"], image, schema(family), family, str(group), entry, digest)

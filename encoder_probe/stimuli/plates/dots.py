@@ -19,17 +19,17 @@ class Layout:
     owner: NDArray[np.int16]  # SIDE × SIDE: the dot on each pixel, or -1 for paper
 
     def paint(self, colors: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """From dot × 3 to SIDE × SIDE × 3, both 8-bit sRGB."""
+        """Paint dot × 3 colours as SIDE × SIDE × 3, both 8-bit sRGB."""
         return np.vstack([colors, np.array(PAPER, dtype=np.uint8)]).take(self.owner, axis=0)
 
     def read(self, image: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """The value at each dot's centre."""
+        """Read the value at each dot's centre."""
         return image[self.centres[:, 0], self.centres[:, 1]]
 
 
 @cache
 def layout(seed: int, number: int) -> Layout:
-    """Drops dots at random, the largest first, wherever there is room."""
+    """Drop dots at random, the largest first, wherever there is room."""
     random = np.random.default_rng([seed, number])
     room = SIDE / 2 - 4 - np.hypot(*(np.indices((SIDE, SIDE)) - SIDE / 2))
     owner = np.full((SIDE, SIDE), -1, dtype=np.int16)

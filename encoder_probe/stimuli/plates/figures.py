@@ -11,7 +11,8 @@ from fontTools.ttLib import TTFont
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from encoder_probe.errors import ProbeError, require
+from encoder_probe.errors import ProbeError
+from encoder_probe.imports import require
 from encoder_probe.stimuli.plates.vocabulary import SHAPES
 
 _SIDE = 256  # of the canvas that one part is drawn on
@@ -39,7 +40,7 @@ _STROKES = {
 
 @cache
 def _font(icons: bool) -> tuple[ImageFont.FreeTypeFont, dict[str, str]]:
-    """The font, and its characters: by icon name, or by themselves."""
+    """Load the font, and its characters: by icon name, or by themselves."""
     path = Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans-Bold.ttf"
     if icons:
         require("fontawesomefree", "plates")
@@ -50,7 +51,7 @@ def _font(icons: bool) -> tuple[ImageFont.FreeTypeFont, dict[str, str]]:
 
 
 def _outline(shape: str) -> NDArray[np.float64]:
-    """Points × 2, within the unit circle."""
+    """Give points × 2, within the unit circle."""
     turn = np.linspace(0, 2 * np.pi, 120, endpoint=False)
     if shape == "heart":
         height = 13 * np.cos(turn) - 5 * np.cos(2 * turn) - 2 * np.cos(3 * turn) - np.cos(4 * turn)
@@ -63,7 +64,7 @@ def _outline(shape: str) -> NDArray[np.float64]:
 
 @cache
 def _part(name: str) -> Image.Image:
-    """One digit, letter, character, shape or icon, white on black and cropped."""
+    """Draw one digit, letter, character, shape or icon, white on black and cropped."""
     image = Image.new("L", (_SIDE, _SIDE))
     draw = ImageDraw.Draw(image)
     if name in SHAPES:
@@ -87,12 +88,13 @@ def _part(name: str) -> Image.Image:
 def draw_figure(
     parts: Sequence[str], side: int, reach: float, shift: tuple[float, float] = (0, 0)
 ) -> NDArray[np.uint8]:
-    """side × side: 0 for the ground, and k for the k-th part from the left.
+    """Draw side × side: 0 for the ground, and k for the k-th part from the left.
 
     The figure's farthest point lies at `reach` from its centre; that and `shift` are shares of half the side.
     """
     masks = [np.asarray(_part(name))[::2, ::2] > 127 for name in parts]
-    height, gap = max(len(mask) for mask in masks), 12
+    height = max(len(mask) for mask in masks)
+    gap = 12
     padded = [
         np.pad(number * mask, (((height - len(mask)) // 2, (height - len(mask) + 1) // 2), (gap * (number > 1), 0)))
         for number, mask in enumerate(masks, 1)

@@ -19,7 +19,7 @@ from encoder_probe.stimuli.plates import dots, palettes, vocabulary
 from encoder_probe.stimuli.plates.figures import draw_figure
 from encoder_probe.stimuli.plates.quality import Quality, inspect
 from encoder_probe.stimuli.plates.questions import read_manifest
-from encoder_probe.store.atomic import replacing, write_json
+from encoder_probe.store.files import replacing, write_json
 
 AXES = ("hue", "protan", "hue", "deutan", "hue", "tritan")
 JITTER = 11.0  # in L*, either way
@@ -47,7 +47,7 @@ class Plan:
 
 
 def category_counts(size: int) -> dict[str, int]:
-    """The paper's proportions, by largest remainder."""
+    """Apportion the paper's proportions, by largest remainder."""
     exact = {name: count * size / vocabulary.DEFAULT_SIZE for name, count in vocabulary.COUNTS.items()}
     rounded_up = sorted(exact, key=lambda name: -(exact[name] % 1))[: size - sum(map(int, exact.values()))]
     return {name: int(share) + (name in rounded_up) for name, share in exact.items()}
@@ -86,8 +86,11 @@ def _dot_colors(
 
 
 def draw_plate(plan: Plan) -> tuple[NDArray[np.uint8], str, Quality, int]:
-    """The first attempt that passes quality control: its image, palette and measures, and how many failed before."""
-    random, rejected = plan.random(1), 0
+    """Give the first attempt that passes quality control: its image, palette and measures, and how many
+    failed before.
+    """
+    random = plan.random(1)
+    rejected = 0
     for _ in range(_ATTEMPTS):
         if plan.axis == "control":
             palette = palettes.control_palette()
@@ -122,7 +125,7 @@ def _listed(plan: Plan) -> dict[str, Any]:
 
 
 def list_plates(folder: Path, seed: int, size: int) -> None:
-    """Writes the manifest of `size` plates, and of a high-contrast twin for some of them. None is drawn yet."""
+    """Write the manifest of `size` plates, and of a high-contrast control for some of them. None is drawn yet."""
     plans = [plan_plate(seed, name, number) for name, count in category_counts(size).items() for number in range(count)]
     controls = [replace(plan, axis="control") for plan in plans if plan.number % PLATES_PER_CONTROL == 0]
     listed = {"plates": list(map(_listed, plans)), "controls": list(map(_listed, controls))}
@@ -130,10 +133,11 @@ def list_plates(folder: Path, seed: int, size: int) -> None:
 
 
 def _write_plate(entry: dict[str, Any], seed: int, folder: Path) -> dict[str, Any]:
-    """What drawing adds to its entry."""
+    """Draw it, and return what that adds to its entry."""
     plan = plan_plate(seed, entry["category"], int(entry["id"].rpartition("-")[2]) - 1)
     image, palette, quality, rejected = draw_plate(replace(plan, axis=entry["axis"]))
-    png, path = io.BytesIO(), folder / entry["image"]
+    png = io.BytesIO()
+    path = folder / entry["image"]
     Image.fromarray(image).save(png, "PNG", compress_level=3)
     path.parent.mkdir(exist_ok=True)
     with replacing(path) as file:
@@ -142,10 +146,11 @@ def _write_plate(entry: dict[str, Any], seed: int, folder: Path) -> dict[str, An
 
 
 def draw_plates(folder: Path, ids: Collection[str], progress: Callable[[float], None] = lambda _: None) -> None:
-    """Draws those of the manifest's plates that are not drawn yet, and adds their measures to it."""
+    """Draw those of the manifest's plates that are not drawn yet, and add their measures to it."""
     manifest = read_manifest(folder)
     left = [each for each in manifest["plates"] + manifest["controls"] if each["id"] in ids and "sha256" not in each]
-    write, drawn = partial(_write_plate, seed=manifest["seed"], folder=folder), {}
+    write = partial(_write_plate, seed=manifest["seed"], folder=folder)
+    drawn = {}
     pool = ThreadPoolExecutor(min(4, os.cpu_count() or 1))
     try:
         for mapping, part in ((map, left[:1]), (pool.map, left[1:])):  # the first alone, since it fills the caches

@@ -39,13 +39,14 @@ def hue_palette(random: np.random.Generator, level: int, figure_colors: int) -> 
 
 
 def confusion_palette(random: np.random.Generator, level: int, deficiency: str) -> Palette:
-    """Two colours either side of a random one, along the direction that the deficiency hides best.
+    """Choose two colours either side of a random one, along the direction that the deficiency hides best.
 
     On a pure confusion line luminance changes too, and would give the figure away to everyone else.
     So the direction minimises the simulated difference and the lightness difference together.
     """
     base = _linear(random.uniform(56, 70), random.uniform(5, 35), random.uniform(0, 360))
-    nudged, matrix = base + 1e-5 * np.eye(3), machado_matrix(deficiency)
+    nudged = base + 1e-5 * np.eye(3)
+    matrix = machado_matrix(deficiency)
     normal = (_lab(nudged) - _lab(base)).T
     simulated = (_lab(nudged @ matrix.T) - _lab(base @ matrix.T)).T
     to_linear = np.linalg.inv(normal)
@@ -58,5 +59,5 @@ def confusion_palette(random: np.random.Generator, level: int, deficiency: str) 
 
 
 def control_palette() -> Palette:
-    """Dark blue on pale yellow: plain to any observer who can read dots at all."""
+    """Choose dark blue on pale yellow: plain to any observer who can read dots at all."""
     return Palette("control", np.array([_linear(78, 25, 95), _linear(28, 30, 280)]))

@@ -6,7 +6,7 @@ from typing import Any
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.stimuli.question import Question
-from encoder_probe.store.atomic import read_json
+from encoder_probe.store.files import read_json
 
 TASKS = ("CVTE", "CVTH")
 _HINTS = {
@@ -36,7 +36,7 @@ def model_answer(category: str, task: str, answer: str) -> str:
 
 
 def right_reply(entry: dict[str, Any]) -> str:
-    """METEOR's reference, and the target in fine-tuning."""
+    """Give METEOR's reference, and the target in fine-tuning."""
     return model_answer(entry["category"], entry["task"], answer_text(entry))
 
 
@@ -50,12 +50,14 @@ def read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def read_questions(folder: Path, repeats: int) -> list[Question]:
-    """One whose plate is not drawn yet has no `image_sha256`."""
-    manifest, questions = read_manifest(folder), []
+    """List the questions. One whose plate is not drawn yet has no `image_sha256`."""
+    manifest = read_manifest(folder)
+    questions = []
     for plate, task in product(manifest["plates"] + manifest["controls"], TASKS):
-        words, image = prompt(plate["category"], task), folder / plate["image"]
+        words = prompt(plate["category"], task)
+        image = folder / plate["image"]
         stratum = f"{'control' if plate['axis'] == 'control' else plate['category']} {task}"
-        group = plate["id"].removeprefix("control-")  # a control is its twin's figure again
+        group = plate["id"].removeprefix("control-")  # a control has the figure of another plate
         for repeat in range(1, repeats + 1):
             entry = plate | {"task": task, "repeat": repeat}
             name = f"{plate['id']}/{task}/{repeat}"

@@ -1,16 +1,22 @@
-"""The 202 conditions of the nine tests, and the patterns that they are made of.
+"""The 202 conditions of the nine tests, and their images on a display with the sRGB curve and a peak of 400 cd/m².
 
 In cd/m² of linear Rec. 709, an image is luminance × (ground × (1 + mask contrast × mask) + contrast × axis × target).
 """
 
+from collections.abc import Sequence
 from functools import cache
 from importlib import resources
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import yaml
+from numpy.typing import NDArray
 
-from encoder_probe.color.spaces import Floats
+from encoder_probe.color.spaces import Floats, linear_to_srgb
+from encoder_probe.stimuli.scenes import Scene
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Size = tuple[int, int]  # height, width
 Rgb = tuple[float, float, float]
@@ -28,6 +34,8 @@ _AXES = {
     "gabor_yv": (0.18167044, -0.19006403, 1.08034519),
 }
 
+_KNEE = 0.04045 / 12.92
+
 
 class Pattern(NamedTuple):
     kind: str  # sin, cos or noise
@@ -36,7 +44,7 @@ class Pattern(NamedTuple):
     sigma: float = np.inf  # of the Gaussian window, in degrees
 
     def draw(self, size: Size) -> Floats:
-        """H×W. Another size shows more or less of the same field, about the same centre. An empty band is zero."""
+        """Draw H×W. Another size shows more or less of the same field, about the same centre. An empty band is zero."""
         if self.kind == "noise":
             radius = np.hypot(*np.ix_(*(np.fft.fftfreq(side, 1 / PIXELS_PER_DEGREE) for side in size)))
             spectrum = np.fft.fft2(np.random.RandomState(8).randn(*size))
@@ -63,12 +71,15 @@ class Condition(NamedTuple):
 
     @property
     def most_contrast(self) -> float:
-        """Beyond it, a channel would go below zero. Noise is taken to reach three standard deviations."""
+        """Give the contrast beyond which a channel would go below zero.
+
+        Noise is taken to reach three standard deviations.
+        """
         return 1 / max(map(abs, self.axis)) / (3 if self.target.kind == "noise" else 1)
 
 
 def _stimulus(test: str, x: float) -> tuple[object, ...]:
-    """A Condition's fields from `target` on."""
+    """Give a Condition's fields from `target` on."""
     match test:
         case "noise_ach":
             return Pattern("noise", x / np.sqrt(2), x * np.sqrt(2)), 100
@@ -94,3 +105,55 @@ def conditions(tests: tuple[str, ...]) -> list[Condition]:
         for level, contrasts in table[test].get("levels", {np.nan: table[test].get("contrast")}).items()
         for x, human in zip(table[test]["x"], contrasts, strict=True)
     ]
+
+
+def example(condition: Condition, contrast: float, size: Size) -> Floats:
+    """Draw H×W×3 sRGB in [0, 1], for a figure."""
+    mask, target = (each.draw(size)[..., None] for each in (condition.mask, condition.target))
+    light = (1 + condition.mask_contrast * mask) * condition.ground + contrast * target * condition.axis
+    return linear_to_srgb((condition.luminance * light).clip(FLOOR, PEAK) / PEAK)
+
+
+class PatternScene(Scene):
+    """Takes (condition, contrast, 0) in place of a colour, so that an embedder can batch it."""
+
+    def __init__(self, conditions: Sequence[Condition]) -> None:
+        super().__init__()
+        self.is_flat = False
+        self._conditions = conditions
+        grounds = [(each.luminance, each.ground, each.mask, each.mask_contrast) for each in conditions]
+        self._first_with_ground = np.array([grounds.index(each) for each in grounds])
+
+    def codes(self, condition: NDArray[Any] | int, contrast: NDArray[Any] | float) -> NDArray[np.float32]:
+        """Give … × 3 codes."""
+        return np.stack(np.broadcast_arrays(condition, contrast, 0), axis=-1).astype(np.float32)
+
+    def references(self, condition: NDArray[Any] | int) -> NDArray[np.float32]:
+        """Give the codes of the references, which are equal for equal images."""
+        return self.codes(self._first_with_ground[condition], 0)
+
+    def _tables(self, size: Size) -> list[NDArray[Any]]:
+        """Give the patterns; for each condition, which are its mask and its target; and its three colours."""
+        used = [(each.mask, each.target) for each in self._conditions]
+        patterns = list(dict.fromkeys(pattern for pair in used for pattern in pair))
+        colors = [
+            each.luminance / PEAK * np.array([each.ground, np.multiply(each.mask_contrast, each.ground), each.axis])
+            for each in self._conditions
+        ]
+        planes = np.array([each.draw(size) for each in patterns], dtype=np.float32)
+        return [planes[:, None], np.array([list(map(patterns.index, pair)) for pair in used]), np.array(colors)]
+
+    def __call__(self, colors: "Tensor", size: Size) -> "Tensor":
+        if (key := (size, colors.device)) not in self._on_device:
+            self._on_device[key] = tuple(map(colors.new_tensor, self._tables(size)))
+        planes, places, own_colors = self._on_device[key]
+        condition = colors[:, 0].long()
+        contrast = colors[:, 1, None, None, None]
+        (mask, target) = places[condition].long().T
+        (ground, mask_color, axis) = own_colors[condition, :, :, None, None].unbind(1)
+        linear = (
+            ground.addcmul(mask_color, planes[mask]).addcmul_(contrast * axis, planes[target]).clamp_(FLOOR / PEAK, 1)
+        )
+        # The sRGB curve is the lower of its two parts. On a CPU, pow and where would take several times as long.
+        upper = linear.clamp_min(_KNEE).log_().div_(2.4).exp_().mul_(1.055).sub_(0.055)
+        return upper.clamp_max_(linear.mul_(12.92))

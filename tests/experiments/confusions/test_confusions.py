@@ -8,8 +8,9 @@ import xarray as xr
 from scipy.spatial.distance import cdist
 from toy_encoders import Toy
 
-from encoder_probe.color.spaces import srgb_to_lab
-from encoder_probe.experiments.confusions.neighbours import formula_radius, lattice, nearest_by_embedding
+from encoder_probe.color.spaces import lattice, srgb_to_lab
+from encoder_probe.experiments.confusions.cube import formula_radius
+from encoder_probe.experiments.confusions.measure import nearest_by_embedding
 from encoder_probe.store.cubes import open_cube
 
 pytestmark = pytest.mark.usefixtures("no_workers")

@@ -12,9 +12,8 @@ from encoder_probe.models.vlm import hf_model
 from encoder_probe.models.vlm.options import AskOptions
 from encoder_probe.stimuli.plates.questions import read_questions
 from encoder_probe.store.replies import read_replies
-from encoder_probe.training.loss import AnswerLoss
 from encoder_probe.training.recipe import Recipe
-from encoder_probe.training.trainer import Trainer, recompute_activations
+from encoder_probe.training.trainer import AnswerLoss, Trainer, recompute_activations
 
 RECIPE = Recipe(split="plate", epochs=30, max_steps=12, batch_size=4, learning_rate=0.01, rank=4, seed=0)
 OPTIONS = AskOptions()

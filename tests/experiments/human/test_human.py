@@ -6,7 +6,7 @@ from scipy.stats import spearmanr
 
 from encoder_probe import ProbeError
 from encoder_probe.color.difference import ciede2000
-from encoder_probe.experiments.human.scores import spearman, stress
+from encoder_probe.stats import spearman, stress
 from encoder_probe.stimuli import pairs
 from encoder_probe.store.cubes import open_cube
 
@@ -128,11 +128,11 @@ def test_other_ways_to_write_own_pairs(tmp_path, content):
     assert pairs.read_own_pairs(tmp_path / "a.csv") == [[1, 0, 0.2, 0, 0.4, 0, 1.5]] * 3
 
 
-def test_pairs_with_both_cielab_and_srgb_say_which_was_used(tmp_path, capsys):
+def test_pairs_with_both_cielab_and_srgb_say_which_was_used(tmp_path, caplog):
     srgb = np.random.default_rng(0).integers(20, 230, (4, 2, 3))
     lab = colour.XYZ_to_Lab(colour.sRGB_to_XYZ(srgb / 255))
     rows = np.hstack([srgb.reshape(4, 6), lab.reshape(4, 6), np.ones((4, 1))])
     headings = ["r1", "g1", "b1", "r2", "g2", "b2", "L1", "a1", "b1", "L2", "a2", "b2", "difference"]
     pd.DataFrame(rows, columns=headings).to_csv(tmp_path / "a.csv")
     np.testing.assert_allclose(np.array(pairs.read_own_pairs(tmp_path / "a.csv"))[:, :6], rows[:, :6] / 255, atol=1e-3)
-    assert "from the columns L1, a1, b1, L2" in capsys.readouterr().err
+    assert "from the columns L1, a1, b1, L2" in caplog.text

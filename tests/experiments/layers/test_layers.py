@@ -9,8 +9,8 @@ import xarray as xr
 from toy_encoders import SMALL
 
 from encoder_probe import probe
-from encoder_probe.experiments.layers.taps import choose_layers, list_layers
-from encoder_probe.models.encoders import timm_backend
+from encoder_probe.experiments.layers.measure import choose_layers, list_layers
+from encoder_probe.models.encoders.backends import timm_backend
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.store.cubes import open_cube
 
@@ -55,7 +55,7 @@ def test_layers_are_listed_and_a_wrong_name_gets_the_valid_ones(command, tmp_pat
     outcome = command("stage=layers", *LAYERED, "layers.names=[conv]", "array_task=0", f"out={tmp_path}")
     assert outcome.code == 1
     assert "no layer 'conv'" in outcome.text
-    assert "0, 1, 2, 3, 4" in outcome.text
+    assert "0, 1, 2, 3 and 4" in outcome.text
 
 
 def test_baselines_stand_beside_layers_in_the_cube_and_the_report(command, tmp_path, browse):

@@ -2,11 +2,10 @@ import colour
 import numpy as np
 import pytest
 
-from encoder_probe.experiments.psychometric.readout import read_sides
 from encoder_probe.experiments.psychometric.staircase import Outcome, Staircase
+from encoder_probe.experiments.psychometric.trace import read_sides
 from encoder_probe.experiments.psychometric.tracks import chosen_side
-from encoder_probe.stimuli.discs.ladders import LINES, direction_ladder, line_ladder
-from encoder_probe.stimuli.discs.trials import SIDE, draw
+from encoder_probe.stimuli.discs import LINES, SIDE, direction_ladder, draw, line_ladder
 from jobs.observers import CURVES
 
 LEVELS = direction_ladder(50, 0, 0, 0, with_dots=False).levels

@@ -7,7 +7,7 @@ import toy_encoders
 import xarray as xr
 
 from encoder_probe import probe
-from encoder_probe.experiments.thresholds import measure
+from encoder_probe.stages.measuring import Measurement
 from encoder_probe.store.cubes import open_cube
 
 pytestmark = pytest.mark.usefixtures("no_workers")
@@ -25,17 +25,17 @@ TWO_SCENES = ("stage=robustness", "robustness.scenes=[flat,disc]", *CELLS)
 @pytest.fixture
 def measured(monkeypatch):
     """The label and scene of each measurement that runs."""
-    seen, run = [], measure.ThresholdMeasurement.measure
+    seen, steps = [], Measurement.steps
 
-    def noting(measurement):
-        seen.append((measurement.spec.label, measurement.stimuli.protocol.scene))
-        return run(measurement)
+    def noting(measurement, measure):
+        seen.append((measurement.provenance.encoder_name, measurement.settings.protocol.scene))
+        return steps(measurement, measure)
 
-    monkeypatch.setattr(measure.ThresholdMeasurement, "measure", noting)
+    monkeypatch.setattr(Measurement, "steps", noting)
     return seen
 
 
-def test_by_default_it_takes_four_scenes_and_untrained_twins(command, tmp_path):
+def test_by_default_it_takes_four_scenes_and_untrained_controls(command, tmp_path):
     assert command("stage=robustness", f"encoder={LAYERED},baseline:cielab", *CELLS, f"out={tmp_path}").code == 0
     cube = xr.open_zarr(tmp_path / "robustness.zarr", chunks=None)
     assert cube.iou.dims == ("encoder", "variant", "chroma", "hue")
@@ -92,7 +92,7 @@ def test_a_result_of_another_protocol_is_not_reused(command, tmp_path, measured)
 
 def test_an_interrupted_run_goes_on_within_its_variant(command, tmp_path, monkeypatch):
     def interrupt(toy, colors):
-        if len(toys) == 2 and toy.passes > 200:
+        if len(toys) == 1 and toy.passes > 366 + 200:
             raise KeyboardInterrupt
         return colors
 
@@ -103,8 +103,8 @@ def test_an_interrupted_run_goes_on_within_its_variant(command, tmp_path, monkey
     assert command(*settings).code == 130
     assert "0 done" in command("stage=status", f"out={tmp_path}").text
     assert "resuming" in command(*settings).text
-    assert (len(toys), toys[2].passes) == (4, 0)  # the finished variant is only checked
-    assert toys[3].passes < toys[0].passes - 150
+    assert len(toys) == 2  # one for each command, whatever the number of variants
+    assert toys[1].passes < 366 - 150
 
 
 def test_a_missing_readout_fails_with_its_cause_and_keeps_the_other_variants(command, tmp_path):

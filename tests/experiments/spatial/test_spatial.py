@@ -6,13 +6,10 @@ import xarray as xr
 from torch import nn
 
 from encoder_probe import ProbeError, probe
-from encoder_probe.experiments.spatial import analysis, searches
-from encoder_probe.experiments.spatial.config import TESTS
-from encoder_probe.experiments.spatial.measure import SpatialMeasurement
-from encoder_probe.models.encoders import python_backend
+from encoder_probe.experiments.spatial import TESTS, analysis, measure
+from encoder_probe.models.encoders.backends import python_backend
 from encoder_probe.models.encoders.base import Normalisation
-from encoder_probe.stimuli.spatial.conditions import Pattern, conditions
-from encoder_probe.stimuli.spatial.display import PatternScene, example
+from encoder_probe.stimuli.spatial.conditions import Pattern, PatternScene, conditions, example
 from encoder_probe.store.cubes import open_cube
 
 # An independent script's, from the published protocol with float64 cosines.
@@ -69,9 +66,9 @@ def test_a_threshold_is_measured_where_the_response_is_not_linear(gain, expected
     known, probes = {each: distance(each) for each in np.geomspace(0.005, 0.02, 10)}, {0: {}}
     while True:
         try:
-            found = searches.threshold_contrast(known, probes, 0, 0.1, 1)
+            found = measure.threshold_contrast(known, probes, 0, 0.1, 1)
             break
-        except searches.Needs as need:
+        except measure.Needs as need:
             probes[0][need.wanted[1]] = distance(need.wanted[1])
     assert found == pytest.approx(expected, rel=0.01)
 
@@ -113,24 +110,23 @@ def test_half_precision_is_accepted_and_runs_in_fp32():
 @pytest.mark.parametrize("stop_at", [3, 14])
 def test_an_interrupted_run_repeats_no_pass(tmp_path, monkeypatch, stop_at):
     settings = {"stage": "spatial", "tests": ["masking_incoherent", "matching"], "input_size": 32, "report": False}
-    chords, shown = SpatialMeasurement._chords, []
+    draw, shown = PatternScene.__call__, []
 
-    def counting(measurement, condition, contrast):
-        if measurement.spec.is_baseline:
-            return np.float64(contrast)
-        shown.append(list(zip(condition.tolist(), contrast.tolist(), strict=True)))
-        if len(shown) == stop_at and settings.get("out"):
-            shown[-1] = []
-            raise KeyboardInterrupt
-        return chords(measurement, condition, contrast)
+    def counting(scene, codes, size):
+        if size == (32, 32):  # and not for raw pixels
+            if len(shown) + 1 == stop_at and settings.get("out"):
+                shown.append([])
+                raise KeyboardInterrupt
+            shown.append([tuple(code) for code in codes.tolist() if code[1]])  # a reference has no contrast
+        return draw(scene, codes, size)
 
-    monkeypatch.setattr(SpatialMeasurement, "_chords", counting)
-    calm = probe(network(), batch_size=16, **settings)
+    monkeypatch.setattr(PatternScene, "__call__", counting)
+    calm = probe(network(), batch_size=32, **settings)
     shown.clear()
     settings["out"] = tmp_path
     with pytest.raises(KeyboardInterrupt):
-        probe(network(), batch_size=16, **settings)
-    xr.testing.assert_allclose(probe(network(), batch_size=16, **settings).score, calm.score, atol=1e-3)
+        probe(network(), batch_size=32, **settings)
+    xr.testing.assert_allclose(probe(network(), batch_size=32, **settings).score, calm.score, atol=1e-3)
     passes = [each for batch in shown for each in batch]
     assert len(passes) == len(set(passes)) > 200
 

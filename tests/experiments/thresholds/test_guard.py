@@ -13,8 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from toy_encoders import SMALL, Fragile, Toy
 
 from encoder_probe import ProbeError, probe
-from encoder_probe.experiments.thresholds.cell_measurement import choose_half_type, choose_solver
-from encoder_probe.models.encoders import python_backend, timm_backend
+from encoder_probe.experiments.thresholds import choose_precision, choose_solver
+from encoder_probe.models.encoders.backends import python_backend, timm_backend
 from encoder_probe.models.encoders.usage import usage
 from encoder_probe.store.cubes import open_cube
 from jobs.half_kernels import HalfKernels
@@ -96,11 +96,11 @@ def test_the_adaptive_solver_runs_in_fp32_and_says_so():
 def test_the_rules_of_auto():
     assert choose_solver("auto", 0.99e12, on_gpu=False) == choose_solver("auto", 1e18, on_gpu=True) == "exact"
     assert choose_solver("auto", 1.01e12, on_gpu=False) == choose_solver("adaptive", 1, on_gpu=True) == "adaptive"
-    assert choose_half_type("auto", "exact", on_gpu=True) == "fp16"
-    assert choose_half_type("auto", "exact", on_gpu=False) is choose_half_type("auto", "adaptive", on_gpu=True) is None
+    assert choose_precision("auto", "exact", on_gpu=True) == choose_precision("fp16", "exact", on_gpu=False) == "fp16"
     assert (
-        choose_half_type("fp32", "exact", on_gpu=True) is choose_half_type("fp16_plain", "exact", on_gpu=True) is None
+        choose_precision("auto", "exact", on_gpu=False) == choose_precision("auto", "adaptive", on_gpu=True) == "fp32"
     )
+    assert choose_precision("fp16_plain", "adaptive", on_gpu=True) == "fp16_plain"
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_convnext", "test_vit"])

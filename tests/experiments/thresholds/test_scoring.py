@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from encoder_probe.experiments.thresholds.scoring import iou
+from encoder_probe.experiments.thresholds.field import iou
 
 
 @pytest.mark.parametrize(

@@ -15,11 +15,12 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from encoder_probe import ProbeError, probe
-from encoder_probe.models import hub
-from encoder_probe.models.encoders import loading, open_clip_backend, registry, timm_backend
+from encoder_probe.models.encoders import loading, registry
+from encoder_probe.models.encoders.backends import open_clip_backend, timm_backend
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.options import EncoderOptions
-from encoder_probe.stimuli.scene_settings import SCENES
+from encoder_probe.models.weights import hub
+from encoder_probe.stimuli.protocol import SCENES
 from encoder_probe.stimuli.scenes import fill
 
 COLORS = [(0, 0, 0), (201, 37, 118), (12, 250, 77)]

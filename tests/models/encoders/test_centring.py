@@ -8,7 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from encoder_probe.models.devices import DTYPES, computing_in
-from encoder_probe.models.encoders import loading, python_backend, registry, timm_backend
+from encoder_probe.models.encoders import loading, registry
+from encoder_probe.models.encoders.backends import python_backend, timm_backend
 from encoder_probe.models.encoders.centring import Centring
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.options import EncoderOptions

@@ -85,14 +85,11 @@ def test_safetensors_and_torchs_old_format():
 
 
 @pytest.mark.parametrize("averaged", ["state_dict_ema", "state_dict.model_ema.module", "teacher"])
-def test_of_two_sets_the_trained_one_is_taken_and_the_other_can_be_named(averaged, capsys):
+def test_of_two_sets_the_trained_one_is_taken_and_the_other_can_be_named(averaged, caplog):
     trained, average = net(0), net(1)
     torch.save(under(f"{averaged}.", average) | under("state_dict.model.", trained), "last.pt")
     assert assert_measures(NET, timm_features(trained), weights="last.pt").weights_set == "state_dict.model"
-    assert (
-        f"took the weights under state_dict.model, and not {averaged.removesuffix('.module')}"
-        in capsys.readouterr().err
-    )
+    assert f"took the weights under state_dict.model, and not {averaged.removesuffix('.module')}" in caplog.text
     assert_measures(NET, timm_features(average), weights=f"last.pt#{'teacher' if averaged == 'teacher' else 'ema'}")
     with pytest.raises(ProbeError, match="no weights under 'swa'"):
         probe(NET, weights="last.pt#swa", **CELL)
@@ -187,7 +184,7 @@ def test_a_users_wrapper_takes_the_weights_of_its_backbone_and_is_not_changed():
     "name", ["hf:run/absent", "open_clip:run/epoch_3.pt", "timm:last.ckpt", "diffusers:run/x.safetensors"]
 )
 def test_a_local_path_never_goes_to_the_hub(name, monkeypatch):
-    monkeypatch.setattr("encoder_probe.models.hub._download", lambda *_: pytest.fail("The hub was asked."))
+    monkeypatch.setattr("encoder_probe.models.weights.hub._download", lambda *_: pytest.fail("The hub was asked."))
     Path("run").mkdir()
     with pytest.raises(ProbeError, match=r"no folder run/absent|add weights="):
         probe(name, **CELL)

@@ -16,7 +16,7 @@ from own_models import CELL, assert_measures, redrawn, timm_features
 from safetensors.torch import load_file, save_file
 
 from encoder_probe import ProbeError, probe
-from encoder_probe.models import hub
+from encoder_probe.models.weights import hub
 
 TINY = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 VISION, TEXT = (
@@ -153,14 +153,14 @@ def test_an_adapter_that_was_trained_under_a_head_and_older_names_is_applied():
     assert_measures("hf:adapter", lambda x: base.pooler(tuned.base_model.model.vit(x).last_hidden_state))
 
 
-def test_a_vlms_adapter_reaches_its_tower(capsys):
+def test_a_vlms_adapter_reaches_its_tower(caplog):
     build, processor, _ = VLMS["LLaVA"]
     saved(redrawn(build()), "base", processor())
     (tuned := with_lora(tf.LlavaForConditionalGeneration.from_pretrained("base"))).save_pretrained("adapter")
     assert_measures("hf:adapter", lambda x: tuned.base_model.model.model.vision_tower(x).last_hidden_state.mean(dim=1))
     with_lora(tf.LlavaForConditionalGeneration.from_pretrained("base"), ["o_proj"]).save_pretrained("language")
     probe("hf:language", **CELL)
-    assert "changes nothing in the image encoder" in capsys.readouterr().err
+    assert "changes nothing in the image encoder" in caplog.text
 
 
 def saved_open_clip():

@@ -15,10 +15,9 @@ from toy_encoders import Fragile, Toy
 from encoder_probe import ProbeError
 from encoder_probe.experiments.thresholds.guard import Guard
 from encoder_probe.models.devices import computing_in
-from encoder_probe.models.encoders import hf_readouts, open_clip_backend, python_backend, timm_backend
-from encoder_probe.models.encoders.batches import Batches
+from encoder_probe.models.encoders.backends import hf_readouts, open_clip_backend, python_backend, timm_backend
 from encoder_probe.models.encoders.centring import Centring
-from encoder_probe.models.encoders.embedder import Embedder
+from encoder_probe.models.encoders.embedder import Batches, Embedder
 from encoder_probe.models.encoders.flat import FlatMap
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
@@ -105,7 +104,7 @@ def test_the_host_waits_once_in_several_batches_and_not_for_each_cell():
 
 def test_centring_waits_for_the_device_once_a_cell():
     model = Fragile()
-    guard = Guard(Embedder(python_backend.adapt(model, 2), CPU, "fp32", 8), STIMULI, "fp16", lambda rows: rows[1:])
+    guard = Guard(Embedder(python_backend.adapt(model, 2), CPU, "fp32", 8), STIMULI, "fp16")
     with Reads(model) as reads:
         guard.in_half(*STIMULI.for_scene(0))
     assert reads.after == [2 + 13]  # the two that find the layouts, and 100 samples in eights

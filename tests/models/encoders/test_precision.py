@@ -13,10 +13,10 @@ from toy_encoders import Fragile, Toy, being_vetted
 
 from encoder_probe import ProbeError, probe
 from encoder_probe.models.devices import computing_in
-from encoder_probe.models.encoders import python_backend
+from encoder_probe.models.encoders.backends import python_backend
 from encoder_probe.models.encoders.base import Normalisation
 from encoder_probe.models.encoders.embedder import Embedder
-from encoder_probe.stimuli.scene_settings import SceneSettings
+from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.stimuli.scenes import Scene
 
 CELLS = {"hues": [40, 320], "chromas": [20, 40, 60], "input_size": 2, "solver": "exact"}

@@ -4,7 +4,8 @@ import numpy as np
 import timm
 import torch
 
-from encoder_probe.models.encoders import open_clip_backend, registry
+from encoder_probe.models.encoders import registry
+from encoder_probe.models.encoders.backends import open_clip_backend
 from jobs import check_roster
 
 

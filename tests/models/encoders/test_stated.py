@@ -12,10 +12,10 @@ import transformers as tf
 import yaml
 from omegaconf import OmegaConf
 from own_models import CELL, assert_measures, redrawn, timm_features
+from report_commands import stored_commands
 from torch import nn
 
 from encoder_probe import ProbeError, probe
-from encoder_probe.experiments import open_experiment
 
 MEAN, STD = [0.74, 0.53, 0.7], [0.12, 0.17, 0.11]
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -57,7 +57,7 @@ def test_the_users_size_comes_first_and_is_in_the_reports_command():
     torch.save({"state_dict": model.state_dict(), "args": ARGUMENTS}, "last.pt")
     settings = {"weights": "last.pt", "input_size": 40, "out": "out", "report": False}
     cube = assert_measures("timm:test_resnet", timm_features(model), MEAN, STD, **settings)
-    assert cube.input_size == open_experiment(Path("out"), "thresholds").commands(cube, {})[0]["input_size"] == 40
+    assert cube.input_size == stored_commands("out", "thresholds")[0]["input_size"] == 40
 
 
 def test_timms_arguments_build_the_model_and_another_architecture_is_refused():

@@ -19,7 +19,7 @@ def bisect(asker, trials):
     for trial in range(trials):
         level = (low + high) // 2
         (line,) = asker.ask([Question(f"trial {trial}", str(level))])
-        low, high = (low, level) if line["text"] == "seen" else (level, high)
+        low, high = (low, level) if line.text == "seen" else (level, high)
     return high
 
 
@@ -57,6 +57,6 @@ def test_a_local_model_is_loaded_once_and_a_reply_has_the_hash_of_its_question(t
         Image.new("RGB", (8, 8), color).save(image := tmp_path / f"{color}.png")
         (line,) = asker.ask([Question(color, prompt, image)])
         asked = f"{hashlib.sha256(image.read_bytes()).hexdigest()} {prompt}"
-        assert line["asked_sha256"] == hashlib.sha256(asked.encode()).hexdigest()
-        prompt += line["text"]
+        assert line.asked_sha256 == hashlib.sha256(asked.encode()).hexdigest()
+        prompt += line.text
     assert (len(loads), len(asker.replies)) == (1, 2)

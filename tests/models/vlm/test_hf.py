@@ -34,7 +34,7 @@ def ask(command, out):
 
 
 def texts(lines):
-    return {question: (line["text"], line["input_tokens"]) for question, line in lines.items()}
+    return {question: (line.text, line.input_tokens) for question, line in lines.items()}
 
 
 def test_batched_answers_equal_single_ones_even_when_memory_runs_out(ask, tiny_vlm, monkeypatch):
@@ -87,7 +87,7 @@ def test_a_checkpoints_generation_config_changes_no_reply(ask, command, tiny_vlm
     settings = ("limit=2", "generation.max_tokens=12", *sampling)
     plain, lines = (ask(f"vlm=hf:{each}", *settings) for each in (tiny_vlm, folder))
     assert texts(plain) == texts(lines)
-    earlier = (json.dumps({key: line[key] for key in line if key != "filtered"}) for line in lines.values())
+    earlier = (json.dumps({key: line[key] for key in line if key != "filtered"}) for line in map(vars, lines.values()))
     next(out.glob("colorbench-replies/*.jsonl")).write_text("\n".join(earlier))
     more = command("stage=colorbench", "array_task=0", f"out={out}", f"vlm=hf:{folder}", *settings, "limit=3")
     assert "cannot be mixed" in more.text
@@ -118,12 +118,12 @@ def test_the_options_log_probabilities_are_those_of_a_plain_forward_pass(ask, ti
     entries = {entry["taskId"]: entry for entry in json.loads((folder / "manifest.json").read_text())}
     cube = graded(out).isel(model=0)
     for name, line in lines.items():
-        entry, found = entries[name], line["log_probabilities"]
+        entry, found = entries[name], line.log_probabilities
         text = f'user: <image>{entry["prompt"]}assistant: {{"choice": "'
         inputs = chat.processor(text=text, images=Image.open(folder / entry["imageFilename"]), return_tensors="pt")
         expected = chat.model(**inputs).logits[0, -1].log_softmax(0)[chat.tokenizer.convert_tokens_to_ids(list(found))]
         assert list(found.values()) == pytest.approx(expected.tolist(), abs=2e-3)
-        assert json.loads(line["text"])["choice"] == list(found)[expected.argmax()]
+        assert json.loads(line.text)["choice"] == list(found)[expected.argmax()]
         of_truth = expected.softmax(0)[list(found).index(entry["groundTruth"]["choice"])].item()
         assert cube.probability.sel(question=name) == pytest.approx(of_truth, abs=1e-3)
 
@@ -131,7 +131,7 @@ def test_the_options_log_probabilities_are_those_of_a_plain_forward_pass(ask, ti
 def test_a_model_that_drops_the_logits_processor_is_still_constrained_and_checked(ask, tmp_path, plates):
     janus = save_relative("janus", tmp_path / "janus")
     (line,) = ask(f"vlm=hf:{janus}", "limit=1", "generation.mode=constrained").values()
-    assert json.loads(line["text"])["choice"] in "ABCD"
+    assert json.loads(line.text)["choice"] in "ABCD"
     backend = backend_of(janus, max_tokens=2)
     torch.nn.init.constant_(backend.chat.model.lm_head.weight, torch.nan)
     with pytest.raises(ProbeError, match="NaN"):
@@ -145,7 +145,7 @@ def test_reasoning_that_the_chat_template_begins_is_marked_or_closed(ask, tiny_v
     (free,) = ask(f"vlm=hf:{folder}", "limit=1", "generation.max_tokens=4", "generation.mode=text").values()
     assert (final_text(free), bool(reasoning_of(free))) == ("", True)
     (constrained,) = ask(f"vlm=hf:{folder}", "limit=1", "generation.mode=constrained").values()
-    assert (json.loads(constrained["text"]).keys(), constrained["input_tokens"] > free["input_tokens"]) == (
+    assert (json.loads(constrained.text).keys(), constrained.input_tokens > free.input_tokens) == (
         {"choice"},
         True,
     )
@@ -202,11 +202,11 @@ def test_smolvlm_answers_in_a_batch_as_the_librarys_own_recipe_does_singly(ask, 
         reply = processor.decode(
             model.generate(**inputs, max_new_tokens=6, do_sample=False)[0, length:], skip_special_tokens=True
         )
-        assert (line["text"], line["input_tokens"]) == (reply, length)
+        assert (line.text, line.input_tokens) == (reply, length)
     assert len(lines) == 2
 
 
 @pytest.mark.gpu
 def test_a_gpu_runs_in_half_precision(ask, tiny_vlm):
     (line,) = ask(f"vlm=hf:{tiny_vlm}", "limit=1", "device=cuda").values()
-    assert line["identity"]["precision"] in ("bf16", "fp16")
+    assert line.identity["precision"] in ("bf16", "fp16")

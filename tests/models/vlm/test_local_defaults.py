@@ -57,7 +57,7 @@ def test_half_precision_leaves_the_towers_response_to_one_step_of_colour(tiny_vl
 
 def test_a_row_keeps_its_arithmetic(ask, out):
     assert (ask("limit=1", "precision=bf16_plain").code, ask("limit=2", "precision=bf16").code) == (0, 0)
-    assert ["tower_precision" in line["identity"] for line in saved(out).values()] == [False] * 2
+    assert ["tower_precision" in line.identity for line in saved(out).values()] == [False] * 2
     assert ask("limit=3", "precision=fp32").code == 2
 
 
@@ -70,7 +70,7 @@ def test_thresholds_are_measured_in_fp32_where_other_stages_take_half(command, t
         outcome = command(f"stage={stage}", f"vlm=hf:{tiny_vlm}", *own, "array_task=0", f"out={tmp_path}")
         assert outcome.code == 0, outcome.text
         lines = read_replies(next(tmp_path.glob(f"{stage}-replies/*.jsonl"))).values()
-        assert {line["identity"]["precision"] for line in lines} == {precision}
+        assert {line.identity["precision"] for line in lines} == {precision}
 
 
 def test_weights_are_hashed_once_until_they_change(ask, tiny_vlm, tmp_path, monkeypatch):

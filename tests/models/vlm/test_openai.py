@@ -36,7 +36,7 @@ def test_each_reply_belongs_to_its_exact_png_and_prompt(api, ask, out, graded):
 
     api.respond = echo
     assert ask("limit=36", "api.concurrency=4", *PRICES).code == 0
-    assert [line["text"] for line in saved(out).values()] == list(saved(out))
+    assert [line.text for line in saved(out).values()] == list(saved(out))
     assert len(api.requests) == 36
     assert 1 < max(most) <= 4
     first = api.requests[0]
@@ -216,7 +216,7 @@ def test_a_local_server_needs_no_key_and_no_schema(api, ask, out, monkeypatch):
     api.respond = lambda request: (400, {}, b"no") if "response_format" in request.body else completion()
     assert ask("limit=6").code == 0
     assert len(api.requests) == 8
-    assert not any(line["schema_sent"] for line in saved(out).values())
+    assert not any(line.schema_sent for line in saved(out).values())
 
 
 def test_the_spending_cap_holds_across_runs(api, ask):

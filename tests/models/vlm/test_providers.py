@@ -30,7 +30,7 @@ def test_the_served_model_provider_and_fingerprint_are_recorded(api, command, ar
     outcome = command(*arguments, "limit=4", report=True)
     row = graded(out).isel(model=0)
     assert [row[name].item() for name in ("served_model", "provider", "system_fingerprint")] == ["v1", "A, B", "f"]
-    assert sorted(line["provider"] for line in saved(out).values()) == list("AABB")
+    assert sorted(line.provider for line in saved(out).values()) == list("AABB")
     assert "A, B" in outcome.text
 
 
@@ -39,7 +39,7 @@ def test_a_row_never_mixes_served_models(api, ask, out, limits):
     api.respond = lambda request: with_fields(model="old" if request.number < 3 else "new")
     outcome = [ask(f"limit={limit}", "api.concurrency=1") for limit in limits][-1]
     assert (outcome.code, "now answers with new" in outcome.text, len(api.requests)) == (1, True, 4)
-    assert [line["served_model"] for line in saved(out).values()] == ["old"] * 3
+    assert [line.served_model for line in saved(out).values()] == ["old"] * 3
 
 
 def test_two_names_for_one_served_model_are_an_error(api, command, arguments, out, graded, no_workers):

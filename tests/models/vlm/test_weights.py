@@ -9,11 +9,12 @@ import torch
 import transformers as tf
 from safetensors.torch import load_file, save_file
 
-from encoder_probe.experiments import open_experiment
+from encoder_probe.experiments import STAGES
 from encoder_probe.models.vlm import hf_model
 from encoder_probe.models.vlm.options import AskOptions
+from encoder_probe.stages.vlm_section import reply_commands
 from encoder_probe.store.replies import all_replies
-from encoder_probe.store.study import Study
+from encoder_probe.store.study import Store
 
 
 @pytest.fixture
@@ -30,8 +31,8 @@ def run(command, no_workers, plate_study, tiny_vlm, monkeypatch):
 
 
 def texts(stage="plates", out="study"):
-    rows = all_replies(Study(Path(out), stage)).items()
-    return {label: {key: line["text"] for key, line in lines.items()} for label, lines in rows}
+    rows = all_replies(Store(Path(out), stage)).items()
+    return {label: {key: line.text for key, line in lines.items()} for label, lines in rows}
 
 
 def tuned(folder="checkpoint-5"):
@@ -60,7 +61,7 @@ def test_a_label_keeps_its_weights_and_the_report_names_them(run):
     tuned()
     run("vlm=hf:base", "weights=checkpoint-5", "label=tuned", "limit=1")
     assert "tuned has saved replies with" in run("vlm=hf:base", "label=tuned", "limit=2", code=2)
-    (settings,) = open_experiment(Path("study"), "plates").commands({})
+    (settings,) = reply_commands(STAGES["plates"].store(Path("study")), {})
     assert settings.items() >= {"vlm": "hf:base", "weights": "checkpoint-5", "label": "tuned"}.items()
 
 

@@ -1,0 +1,230 @@
+"""The stages that measure nothing. Each takes its settings and the launcher, and returns the exit code."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar
+
+from pydantic import Field
+
+from encoder_probe.console import say
+from encoder_probe.errors import ProbeError, describe
+from encoder_probe.experiments import STAGES, Stage, stages_in
+from encoder_probe.experiments.plates import JudgeOptions
+from encoder_probe.experiments.thresholds import ThresholdSettings
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.encoders import registry
+from encoder_probe.models.options import EncoderOptions
+from encoder_probe.models.vlm import hf_files
+from encoder_probe.models.vlm.options import BASELINE_NAMES
+from encoder_probe.runner import collecting
+from encoder_probe.settings import Many, UserPath
+from encoder_probe.stages.settings import StageSettings, Vlms, VlmSettings, labelled
+from encoder_probe.store.changes import complete_change
+from encoder_probe.store.records import Status
+from encoder_probe.wording import command_line
+
+if TYPE_CHECKING:
+    from encoder_probe.runner.cluster import Launcher
+    from encoder_probe.runner.housekeeping import Name
+
+
+class CommandSettings(ThresholdSettings):
+    """A sweep's settings, so that its command line serves as it is."""
+
+    vlm: Vlms | None = None
+    judge: JudgeOptions = Field(default_factory=JudgeOptions)
+
+    def named_by(self, key: str) -> tuple[ModelSpec, ...]:
+        """List the models that `encoder` or `vlm` names."""
+        if key == "encoder":
+            return self.named()
+        return (
+            VlmSettings.model_construct(vlm=self.vlm, weights=self.weights, label=self.label).named()
+            if self.vlm
+            else ()
+        )
+
+    def fetchers(self) -> dict[str, Callable[[], object]]:
+        """Give, for each model that is named, what finds or downloads its files."""
+        vlms = filter(None, [*(self.vlm or ()), self.judge.model])
+        encoders = {model.label: partial(registry.fetch, model) for model in self.named()}
+        return {**encoders, **{model.label: partial(hf_files.fetch, model) for model in vlms}}
+
+
+def _existing(out: Path) -> list[Stage]:
+    complete_change(out)
+    if not (stages := stages_in(out)):
+        raise ProbeError(f"{out} holds no study. Give the out that the sweep was run with.")
+    for stage in stages:
+        stage.store(out).settings()  # refuses a foreign or newer format
+    return stages
+
+
+def _collect(settings: CommandSettings, _: "Launcher | None") -> int:
+    studies = [(stage.source or stage.name, settings.out) for stage in _existing(settings.out)]
+    if not collecting.finish(studies, settings.report):
+        raise ProbeError(f"Nothing in {settings.out} is finished yet.")
+    return 0
+
+
+def _report(settings: CommandSettings, _: "Launcher | None") -> int:
+    if not any(stage.store(settings.out).cube.exists() for stage in _existing(settings.out)):
+        raise ProbeError(f"{settings.out} has no cube yet. stage=collect builds it from what is finished.")
+    say(f"Report: {collecting.write_report(settings.out)}")
+    return 0
+
+
+def _status(settings: CommandSettings, _: "Launcher | None") -> int:
+    """List what the study has recorded, and any model that the command names besides."""
+    is_new = settings.as_given() and not stages_in(settings.out)
+    for stage in [STAGES["thresholds"]] if is_new else _existing(settings.out):
+        store = stage.store(settings.out)
+        statuses = collecting.statuses(stage, store)
+        statuses |= {model.label: stage.status(store, model.label) for model in settings.named_by(stage.model_key)}
+        counts = Counter[str](each.state for each in statuses.values())
+        say(f"{stage.name}: " + ", ".join(f"{counts[s]} {s}" for s in ("done", "running", "failed", "missing")))
+        for label, status in statuses.items():
+            say(collecting.status_line(label, status))
+        if store.cube.exists() and not store.parts.is_dir():
+            say("  The task records are gone; stage=collect restores them from the cube.")
+    return 0
+
+
+def _fetch(settings: CommandSettings, _: "Launcher | None") -> int:
+    if not (wanted := settings.fetchers()):
+        raise ProbeError("Name what to fetch: +sweep=all, encoder=… or vlm=…")
+    failed = 0
+    for label, fetch in wanted.items():
+        try:
+            fetch()
+            say(collecting.status_line(label, Status("ready")))
+        except Exception as error:
+            failed += 1
+            say(collecting.status_line(label, Status("failed", describe(error))))
+    say(f"{len(wanted) - failed} of {len(wanted)} ready to run offline.")
+    return 1 if failed else 0
+
+
+def _list_layers(settings: CommandSettings, _: "Launcher | None") -> int:
+    if not settings.as_given():
+        raise ProbeError("Name an encoder: encoder=timm:resnet18.a1_in1k.")
+    from encoder_probe.experiments.layers.measure import describe_layers
+    from encoder_probe.models.encoders import loading
+
+    for model in settings.named():
+        say(f"{model.label}\n{describe_layers(loading.load(model, settings))}")
+    return 0
+
+
+def _doctor(settings: CommandSettings, launcher: "Launcher | None") -> int:
+    from encoder_probe.cli.doctor import examine
+
+    return examine(settings, settings.fetchers(), launcher if launcher and launcher.cluster == "slurm" else None)
+
+
+class RowSettings(EncoderOptions, StageSettings):
+    """A row is named by its label, or by the settings that measured it. Its model need not exist any more."""
+
+    encoder: Many[str] | None = None
+    vlm: Many[str] | None = None
+    models: Any = None
+    sources: Annotated[Many[UserPath] | None, "for stage=merge: the studies to copy into `out`"] = None
+
+    def _members(self, key: str, text: str) -> list[ModelSpec]:
+        groups = {
+            ("encoder", "roster"): registry.roster(),
+            ("encoder", "baselines"): registry.BASELINE_LABELS,
+            ("vlm", "baselines"): [f"baseline:{name}" for name in BASELINE_NAMES],
+        }
+        return [ModelSpec.parse(each) for each in groups.get((key, text), [text])]
+
+    def names(self, label: str | None = None) -> "list[Name]":
+        """List what must each match a row. A study need not have every member of a group."""
+        from encoder_probe.runner.housekeeping import Name, labels_in
+
+        if self.models:
+            raise ProbeError(f"stage={self.stage} takes encoder=LABEL, and no models file.")
+        stages_in(self.out, needs_all=True)
+        stages = _existing(self.out)
+        if label and not (self.encoder or self.vlm):
+            keys = {stage.model_key for stage in stages if label in labels_in(stage.store(self.out))} or {"encoder"}
+            if len(keys) > 1:
+                raise ProbeError(f"An encoder and a VLM have the label {label}. Write encoder={label} or vlm={label}.")
+            return [Name(keys.pop(), [ModelSpec(label, "", "", given_label=label)])]
+        found = [
+            (key, variants)
+            for key, texts in (("encoder", self.encoder), ("vlm", self.vlm))
+            for text in texts or ()
+            for variants in zip(*map(self.variants_of, self._members(key, text)), strict=True)
+        ]
+        models = [model for _, variants in found for model in variants]
+        with_labels = dict(zip(models, labelled(models, label), strict=True))
+        return [Name(key, [with_labels[model] for model in variants]) for key, variants in found]
+
+
+def _update_report(settings: RowSettings) -> int:
+    from encoder_probe.report.page import remove_report
+
+    if settings.report and any(stage.store(settings.out).cube.exists() for stage in stages_in(settings.out)):
+        say(f"Report: {collecting.write_report(settings.out)}")
+    else:  # an old page would still show the rows as they were
+        remove_report(settings.out)
+    return 0
+
+
+def _remove(settings: RowSettings, _: "Launcher | None") -> int:
+    from encoder_probe.runner.housekeeping import remove_rows
+
+    if not (names := settings.names(settings.label)):
+        raise ProbeError("Name the rows to remove: encoder=LABEL, or vlm=LABEL. stage=status lists them.")
+    lines, kept = remove_rows(settings.out, names)
+    for line in lines:
+        say(f"Removed {line}.")
+    undo = command_line({"stage": "merge", "sources": [kept], "out": settings.out})
+    say(f"What was removed is kept in {kept}, until you delete that folder. To put it back:\n  {undo}")
+    return _update_report(settings)
+
+
+def _rename(settings: RowSettings, _: "Launcher | None") -> int:
+    from encoder_probe.runner.housekeeping import rename_row
+
+    if not settings.label or len(names := settings.names()) != 1:
+        raise ProbeError("stage=rename takes one row and its new name: encoder=OLD label=NEW.")
+    label = rename_row(settings.out, names[0], settings.label)
+    say(f"Renamed {label} to {settings.label}. To resume or check it, add that label to its command.")
+    return _update_report(settings)
+
+
+def _merge(settings: RowSettings, _: "Launcher | None") -> int:
+    from encoder_probe.runner.housekeeping import merge_studies
+
+    if not (sources := [each for each in settings.sources or () if each.resolve() != settings.out.resolve()]):
+        raise ProbeError("Name the other studies to copy into out: 'sources=[outputs/a,outputs/b]'.")
+    merge_studies(sources, settings.out)
+    say(f"Merged {', '.join(map(str, sources))} into {settings.out}.")
+    return _update_report(settings)
+
+
+C = TypeVar("C", bound=StageSettings)
+
+
+@dataclass(frozen=True)
+class Command(Generic[C]):
+    settings: type[C]
+    run: Callable[[C, "Launcher | None"], int]
+
+
+COMMANDS: dict[str, Command[Any]] = {
+    "doctor": Command(CommandSettings, _doctor),
+    "status": Command(CommandSettings, _status),
+    "fetch": Command(CommandSettings, _fetch),
+    "collect": Command(CommandSettings, _collect),
+    "report": Command(CommandSettings, _report),
+    "list_layers": Command(CommandSettings, _list_layers),
+    "remove": Command(RowSettings, _remove),
+    "rename": Command(RowSettings, _rename),
+    "merge": Command(RowSettings, _merge),
+}

@@ -1,0 +1,88 @@
+"""The stages that measure, from the command line: here, as a SLURM array, as one task of an array, or as a plan."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from functools import partial
+from importlib import import_module
+
+from encoder_probe.console import notice, say
+from encoder_probe.runner import collecting
+from encoder_probe.runner.cluster import Launcher
+from encoder_probe.runner.driver import Numbering, Sweep
+from encoder_probe.runner.local import LocalPool
+from encoder_probe.runner.task import Executor, Task
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.stages.settings import StageSettings
+
+
+def _import_for_collecting(tasks: Sequence[Task]) -> None:
+    from encoder_probe.color.spaces import srgb_to_cam16ucs
+
+    own = {f"encoder_probe.experiments.{task.stage.name}.section" for task in tasks if not task.stage.source}
+    for name in (*own, "zarr", "matplotlib.backends.backend_pdf"):
+        import_module(name)
+    srgb_to_cam16ucs([0.5, 0.5, 0.5])  # which imports colour-science
+
+
+def in_pool(tasks: Sequence[Task], _: Callable[[], object]) -> None:
+    LocalPool(tasks).run(partial(_import_for_collecting, tasks))
+
+
+def _after_baselines(tasks: Sequence[Task], here: Executor) -> list[Task]:
+    """Run the encoder baselines on this machine, and return the other tasks. An array would hold a GPU for each."""
+    light = [task for task in tasks if task.model.is_baseline and isinstance(task.stage, EncoderStage)]
+    with redirect_stdout(sys.stderr):  # a script reads the plan
+        here([Task(task.settings.model_copy(update={"device": "cpu"}), task.model) for task in light], lambda: None)
+    return [task for task in tasks if task not in light]
+
+
+def _exit_code(left: Sequence[Task]) -> int:
+    """Tell of the failures that the study's status does not show."""
+    is_well = True
+    for task in left:
+        status = task.status()
+        state = task.record.read()
+        if status.state == "done" and state.state == "failed":
+            notice(f"{state.label} keeps its earlier result. {state.cause}")
+        if state.hidden == "unknown":
+            notice(collecting.status_line(state.label, status))
+        is_well &= status.state == "done" and state.state != "failed"
+    return 0 if is_well else 1
+
+
+def run_sweep(
+    variants: Sequence[StageSettings],
+    launcher: Launcher | None,
+    here: Executor,
+    *,
+    plan_only: bool,
+    baselines_here: bool,
+) -> int:
+    """Return the exit code. `here` runs tasks on this machine."""
+    sweep = Sweep(variants)
+    numbering = Numbering(variants, sweep.tasks)
+    if (number := variants[0].array_task) is not None:
+        task = numbering.task(number)
+        task.stage.pin(task.settings, [task.model])
+        task.plan()  # a refusal is bad input, and no failure of the task
+        return 0 if task.run_in_array() else 1
+
+    if launcher:
+        launcher.check()
+    if plan_only:
+        left = [task for task, _ in sweep.prepare()]
+        queued = _after_baselines(left, here) if baselines_here else left
+        sweep.conclude(left)
+        say(str(variants[0].out / "logs"))
+        numbering.save()
+        for task in queued:
+            say(f"{numbering.number(task)} {task.model.label}")
+        return 0
+
+    def submit(tasks: Sequence[Task], finish: Callable[[], object]) -> None:
+        if launcher and (queued := _after_baselines(tasks, here)):
+            launcher.run(queued, finish)
+
+    studies = [(settings.stage, settings.out) for settings in sweep.studies.values()]
+    return _exit_code(sweep.run(submit if launcher else here, partial(collecting.finish, studies, variants[0].report)))

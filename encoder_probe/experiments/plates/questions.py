@@ -1,0 +1,153 @@
+"""Writes and draws a study's plates, and grades replies with the deterministic judge and METEOR."""
+
+import random
+import re
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from encoder_probe.console import notice, progress_bars
+from encoder_probe.errors import ProbeError
+from encoder_probe.experiments.plates import ERRORS, MAX_REPEATS, PlateQuestionSettings, judge
+from encoder_probe.hashing import sha256
+from encoder_probe.imports import require
+from encoder_probe.models.vlm.reading import final_text
+from encoder_probe.stages.questions import Answers
+from encoder_probe.stimuli.plates import questions, vocabulary
+from encoder_probe.stimuli.question import Question
+from encoder_probe.store.files import locked
+from encoder_probe.store.study import Store
+
+_NO_SYNONYMS = SimpleNamespace(synsets=lambda word: [])
+
+
+@cache
+def _wordnet() -> Any:
+    require("nltk", "plates")
+    from nltk.corpus import wordnet
+
+    try:
+        wordnet.synsets("cat")
+    except LookupError:
+        return _NO_SYNONYMS
+    return wordnet
+
+
+def uses_synonyms() -> bool:
+    return _wordnet() is not _NO_SYNONYMS
+
+
+@cache
+def meteor(reference: str, reply: str) -> float:
+    wordnet = _wordnet()
+    from nltk.translate.meteor_score import single_meteor_score
+
+    return single_meteor_score(re.findall(r"\w+", reference), re.findall(r"\w+", reply), wordnet=wordnet)
+
+
+def write(folder: Path, settings: PlateQuestionSettings) -> None:
+    from encoder_probe.stimuli.plates.generate import list_plates
+
+    list_plates(folder, settings.plates.seed, settings.plates.size)
+
+
+def is_own(folder: Path, settings: PlateQuestionSettings) -> bool:
+    manifest = questions.read_manifest(folder)
+    return {"seed": manifest["seed"], "size": len(manifest["plates"])} == settings.plates.plate_set
+
+
+def read(folder: Path) -> list[Question]:
+    return questions.read_questions(folder, MAX_REPEATS)
+
+
+def select(every: list[Question], settings: PlateQuestionSettings) -> list[Question]:
+    own = settings.plates
+    return [
+        question
+        for question in every
+        if question.entry["repeat"] <= own.repeats
+        and (not own.categories or question.entry["category"] in own.categories)
+        and (not own.tasks or question.entry["task"].lower() in own.tasks)
+    ]
+
+
+def draw(store: Store, wanted: list[Question]) -> list[Question]:
+    """Give these questions with their plates on disk."""
+    if not (missing := {question.entry["id"] for question in wanted if not question.image_sha256}):
+        return wanted
+    from encoder_probe.stimuli.plates.generate import draw_plates
+
+    notice(f"Drawing {len(missing)} plates in {store.questions}.")
+    with locked(store.questions_lock), progress_bars() as bars:
+        bar = bars.add_task("plates", total=1)
+        draw_plates(store.questions, missing, lambda share: bars.update(bar, completed=share))
+    by_id = {question.id: question for question in read(store.questions)}
+    return draw(store, [by_id[question.id] for question in wanted])  # without locks, an entry can be lost
+
+
+def hash_of(folder: Path) -> str | None:
+    """Hash what the plates show, where they are drawn one by one. A reply has the hash of its own image."""
+    manifest = questions.read_manifest(folder)
+    shown = [(plate["id"], plate["answer"], plate["axis"]) for plate in manifest["plates"] + manifest["controls"]]
+    return sha256(repr((manifest["seed"], shown))) if manifest.get("drawn_when_asked") else None
+
+
+def check_same_plates(source: Store, target: Store) -> None:
+    """Compare plate by plate, since two studies need not have drawn the same ones."""
+    own = {each.id: each.image_sha256 for each in read(target.questions)} if target.questions.exists() else {}
+    for each in read(source.questions):
+        if each.image_sha256 and own.get(each.id, "") not in ("", each.image_sha256):
+            raise ProbeError(f"The plate {each.entry['id']} is another image there.")
+
+
+def describe(question: Question) -> dict[str, Any]:
+    keys = ("category", "task", "repeat", "axis", "palette", "contrast", "image")
+    return {key: question.entry[key] for key in keys} | {
+        "group": question.group,
+        "truth": questions.answer_text(question.entry),
+    }
+
+
+def grade(store: Store, label: str, answers: Answers) -> list[dict[str, Any]]:
+    verdicts = judge.judge_replies([(question, final_text(reply)) for question, reply in answers])
+    return [
+        {
+            "correct": verdict.error is None,
+            "valid": not verdict.declined,
+            "meteor": meteor(questions.right_reply(question.entry), final_text(reply)),
+            **{f"error_{name}": verdict.error == name for name in ERRORS},
+        }
+        for (question, reply), verdict in zip(answers, verdicts, strict=True)
+    ]
+
+
+def attributes() -> dict[str, Any]:
+    return {"meteor_synonyms": uses_synonyms(), "judge_version": judge.VERSION}
+
+
+def _reply(category: str, task: str, parts: tuple[str, ...]) -> str:
+    return questions.model_answer(category, task, ("" if category == "number" else " and ").join(parts))
+
+
+def guess(question: Question) -> str:
+    """Give the answer of a freshly drawn plate: of the category named in CVTE, and of any in CVTH."""
+    from encoder_probe.stimuli.plates.generate import plan_plate
+
+    chance = random.Random(question.id)
+    category = question.entry["category"]
+    if question.entry["task"] == "CVTH":
+        (category,) = chance.choices(list(vocabulary.COUNTS), list(vocabulary.COUNTS.values()))
+    return _reply(category, question.entry["task"], plan_plate(chance.getrandbits(64), category, 0).parts)
+
+
+def oracle(question: Question) -> str:
+    from encoder_probe.stimuli.plates.quality import read_plate
+
+    assert question.image is not None
+    with Image.open(question.image) as image:
+        category, parts = read_plate(np.asarray(image))
+    return _reply(category, question.entry["task"], parts)

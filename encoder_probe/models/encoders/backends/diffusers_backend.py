@@ -1,0 +1,98 @@
+"""`diffusers:ID_OR_FOLDER`: an image VAE, by itself or in a pipeline's `vae` folder."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import torch
+from torch import Tensor
+
+from encoder_probe.errors import ProbeError
+from encoder_probe.models.encoders.base import Encoder, Normalisation
+from encoder_probe.models.encoders.stated import Stated
+from encoder_probe.models.options import VAE_READOUT, EncoderOptions
+from encoder_probe.models.weights import files, hub
+from encoder_probe.models.weights.tensor_loading import after_from_pretrained
+
+_CONFIGS = ("vae/config.json", "config.json")
+_WEIGHTS = [place + name for place in ("vae/", "") for name in files.DIFFUSERS_WEIGHTS]
+_FROM_0_TO_1, _FROM_MINUS_1_TO_1 = ((0,) * 3, (1,) * 3), ((0.5,) * 3, (0.5,) * 3)
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# The mean and deviation of the classes that do not take pixels from -1 to 1.
+_INPUTS = {
+    "AutoencoderRAE": _FROM_0_TO_1,
+    "PaellaVQModel": _FROM_0_TO_1,
+    "AutoencoderKLMiniMaxH3": _IMAGENET,
+    "AutoencoderKLMiniMaxH3Image": _IMAGENET,
+    "AutoencoderKLPH3Image": _IMAGENET,
+}
+
+
+def locate(name: str) -> hub.Snapshot:
+    return hub.locate(name, _WEIGHTS, [_CONFIGS if Path(name, "vae").is_dir() else _CONFIGS[::-1]])
+
+
+def _latent_mean(model: Any, images: Tensor) -> Tensor:
+    output = model.encode(images)
+    return output.latent_dist.mean if hasattr(output, "latent_dist") else output[0]  # or it is deterministic
+
+
+def _of_one_frame(model: Any, images: Tensor) -> Tensor:
+    """Add the axis of frames that a video VAE takes."""
+    return _latent_mean(model, images[:, :, None])[:, :, 0]
+
+
+def _mean_and_std(model: Any) -> tuple[Sequence[float], Sequence[float]]:
+    if model.config.get("lookup_from_codebook"):  # aMUSEd's VQModel
+        return _FROM_0_TO_1
+    return next(
+        (_INPUTS[kind.__name__] for kind in type(model).__mro__ if kind.__name__ in _INPUTS), _FROM_MINUS_1_TO_1
+    )
+
+
+def adapt(model: Any, input_size: int | None = None) -> Encoder:
+    is_video = any(isinstance(module, torch.nn.Conv3d) for module in getattr(model, "encoder", model).modules())
+    latent = _of_one_frame if is_video else _latent_mean
+    model.decoder = torch.nn.Identity()
+    size = input_size or model.config.get("encoder_input_size") or model.config.get("sample_size") or 224
+    normalise = Normalisation.of((size, size) if isinstance(size, int) else size, *_mean_and_std(model))
+    return Encoder(model, normalise, VAE_READOUT, lambda m, x: latent(m, x).flatten(1), latent)
+
+
+def _class_and_config(name: str, folder: Path) -> tuple[Any, dict[str, Any]]:
+    config = json.loads((folder / "config.json").read_text())
+    class_name = config.get("_class_name", "")
+    model_class = getattr(diffusers, class_name, None)
+    if model_class is None or not hasattr(model_class, "encode"):
+        raise ProbeError(f"{name} holds {class_name or 'a model'}, which is not a diffusers autoencoder.")
+    return model_class, config
+
+
+def load(name: str, options: EncoderOptions) -> Encoder:
+    snapshot = locate(name)
+    folder = snapshot.weights.parent
+    model_class, _ = _class_and_config(name, folder)
+    model, info = model_class.from_pretrained(
+        folder,
+        variant=files.variant(snapshot.weights),
+        use_safetensors=".safetensors" in snapshot.weights.name,
+        output_loading_info=True,
+        low_cpu_mem_usage=False,
+    )
+    left = after_from_pretrained(model.float(), snapshot.weights, info)
+    return replace(adapt(model, options.input_size), leftovers=[left]).found_at(snapshot)
+
+
+def locate_untrained(name: str) -> hub.Snapshot:
+    return hub.locate(name, _CONFIGS)
+
+
+def load_untrained(name: str, options: EncoderOptions, stated: Stated | None = None) -> Encoder:
+    folder = locate_untrained(name).weights.parent
+    if stated and stated.checkpoint.path.name in files.DIFFUSERS_WEIGHTS:
+        folder = own if ((own := stated.checkpoint.path.parent) / "config.json").is_file() else folder
+    model_class, config = _class_and_config(name, folder)
+    return adapt(model_class.from_config(config), options.input_size)

@@ -1,0 +1,66 @@
+"""Every use of a private interface of torch, timm or transformers. pyproject.toml caps their major versions."""
+
+from copy import copy
+from types import FunctionType
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+__all__ = ["tree_leaves", "tree_map_only"]
+
+NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
+make_wrapper_subclass = Tensor._make_wrapper_subclass
+TO_COPY = torch.ops.aten._to_copy.default
+
+# nn.MultiheadAttention hands its whole computation to a mode as one call. This copy does not, so its projections
+# are seen. torch.overrides.redispatch_function does the same, but torch 2.11 lacks it.
+ATTENTION = F.multi_head_attention_forward
+open_attention = FunctionType(
+    ATTENTION.__code__, ATTENTION.__globals__ | {"has_torch_function": lambda _: False}, None, ATTENTION.__defaults__
+)
+
+
+class DispatchMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or torch imports its compiler, which takes seconds
+
+
+def schema_of(operation: Any) -> Any:
+    return operation._schema
+
+
+def memory_of(tensor: Tensor) -> int:
+    """Identify a tensor's storage, which its views share."""
+    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
+
+
+def without_compiling(model: Any) -> Any:
+    """Give the module that `torch.compile` has wrapped, or else the model itself."""
+    return getattr(model, "_orig_mod", model)
+
+
+def timm_published_config(name: str) -> Any:
+    """Give the configuration of one of timm's pretrained models, or None."""
+    import timm
+
+    return timm.models._registry._model_pretrained_cfgs.get(name)
+
+
+def transformers_from_config(kind: Any, config: Any) -> Any:
+    return kind._from_config(config, dtype=torch.float32)
+
+
+def transformers_saved_tensors(model: Any, tensors: dict[str, Tensor]) -> list[dict[str, Tensor]]:
+    """Convert tensors as transformers would save them: as the model was loaded, and as a new one."""
+    from transformers.core_model_loading import revert_weight_conversion
+
+    models = [model]
+    if getattr(model, "_weight_conversions", None) is not None:
+        models.append(copy(model))
+        del models[-1]._weight_conversions
+    return [revert_weight_conversion(each, dict(tensors)) for each in models]

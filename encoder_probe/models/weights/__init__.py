@@ -1,0 +1,1 @@
+"""A model's weights: finding their files, reading them, and matching them to the model."""

@@ -1,0 +1,1 @@
+"""The two kinds of stage, which load, resume, store and report what an experiment measures."""

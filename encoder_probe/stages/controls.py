@@ -1,0 +1,64 @@
+"""Trained encoders against their untrained controls."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.stats import paired_t
+from encoder_probe.store.cubes import provenance_by_encoder
+from encoder_probe.store.results import Provenance
+from encoder_probe.wording import some_of
+
+
+def is_trained(cube: xr.Dataset) -> NDArray[np.bool_]:
+    return ~np.isin(cube.paradigm.values, ("baseline", "untrained"))
+
+
+def _kind(spec: ModelSpec, row: Provenance) -> tuple[Any, ...]:
+    """Collect what a control must share. Modules of one class may be of different sizes."""
+    size = row.more.get("parameters") if spec.backend == "module" else None
+    return replace(spec, weights="", given_label=""), row.input_size, row.readout, size
+
+
+def control_pairs(cube: xr.Dataset) -> list[tuple[str, str]]:
+    """Pair the label of each trained row with that of one untrained row for each seed, its own if it has one."""
+    rows = provenance_by_encoder(cube)
+    specs = {label: row.spec(label) for label, row in rows.items()}
+    kinds = {label: _kind(spec, rows[label]) for label, spec in specs.items()}
+    controls = {label: spec for label, spec in specs.items() if spec.untrained_seed is not None}
+    owners = {label: label.replace(f"@{spec.weights}", "") for label, spec in controls.items()}
+    pairs = []
+    for label in (label for label in specs if label not in owners):
+        by_seed: dict[int | None, str] = {}
+        is_own = {each: label == owner or label.startswith(f"{owner}@") for each, owner in owners.items()}
+        for control in sorted(owners, key=lambda each: not is_own[each]):
+            is_anothers = specs[label].backend == "module" and not is_own[control] and owners[control] in specs
+            if kinds[control] == kinds[label] and not is_anothers:
+                by_seed.setdefault(specs[control].untrained_seed, control)
+        pairs += [(label, control) for control in owners if control in by_seed.values()]
+    return pairs
+
+
+def gain_row(trained: float, untrained: float, test: Mapping[str, Any]) -> dict[str, float]:
+    """Make a row of the table of gains, from the two scores and a test of their difference."""
+    found = {key: np.asarray(value).item() for key, value in test.items()}
+    return {"trained": trained, "untrained": untrained, "gain": found.pop("difference"), **found}
+
+
+def paired_gain(trained: NDArray[Any], untrained: NDArray[Any]) -> dict[str, float]:
+    """Make that row from two scores by unit."""
+    return gain_row(trained.mean(), untrained.mean(), paired_t(trained - untrained))
+
+
+def missing_controls(cube: xr.Dataset) -> list[str]:
+    """Give a section's warning, if a trained encoder has no untrained control."""
+    paired = dict(control_pairs(cube))
+    if not (alone := [label for label in cube.encoder.values[is_trained(cube)] if label not in paired]):
+        return []
+    which = f" for {some_of(alone)}" if paired else ""
+    return [f"No untrained control{which}, so a score may come from the architecture alone. Add weights=untrained."]

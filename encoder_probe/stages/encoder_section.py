@@ -1,0 +1,208 @@
+"""What every section on encoders has: the scene, training curves, gains, warnings, and commands to reproduce it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from encoder_probe.color.spaces import Floats
+from encoder_probe.models.encoders import registry
+from encoder_probe.models.options import PLAIN
+from encoder_probe.models.weights import checkpoint_paths
+from encoder_probe.models.weights.checkpoint_paths import read_name, split
+from encoder_probe.plotting import PAGE, Labels, finish_figure, new_figure, new_panels, series_style, styled, text
+from encoder_probe.stages import examples
+from encoder_probe.stages.controls import control_pairs, missing_controls
+from encoder_probe.stages.plan import row_settings
+from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
+from encoder_probe.stages.settings import EncoderSettings
+from encoder_probe.stimuli.protocol import SceneSettings
+from encoder_probe.store.cubes import provenance_by_encoder
+from encoder_probe.store.results import Provenance
+from encoder_probe.store.schema import Schema
+from encoder_probe.store.study import Store
+
+_CONTROL_GAP = 0.15  # of the steps' span
+
+_CURVE_FORMATS = {"at": Format("Step or epoch", 0)}
+
+
+def _runs(cube: xr.Dataset) -> pd.DataFrame:
+    """List the checkpoints on a curve. A run goes by epochs where more of its checkpoints have one."""
+    rows = pd.DataFrame({name: cube[name].values for name in ("encoder", "series", "weights", "step", "epoch")})
+    rows = rows[rows.series != ""]
+    # Files such as plain-100 and jitter-100 in one folder are of two runs.
+    stem = rows.weights.map(lambda weights: read_name(split(weights)[0]).stem).astype(str)
+    stem = stem.where(rows.groupby(["series", stem]).weights.transform("nunique") > 1)
+    is_split = stem.groupby(rows.series).transform("nunique") > 1
+    rows = rows.assign(series=rows.series.mask(is_split & stem.notna(), rows.series + " (" + stem + ")"))
+    counts = rows.groupby("series")[["step", "epoch"]].transform("count")
+    by_step = counts.step >= counts.epoch
+    rows = rows.assign(unit=np.where(by_step, "step", "epoch"), at=rows.step.where(by_step, rows.epoch))
+    rows = rows.dropna(subset="at").sort_values(["series", "at"], kind="stable")
+    return rows.loc[rows.groupby("series").series.transform("size") > 1, ["series", "encoder", "unit", "at"]]
+
+
+def _draw(axes: Axes, table: pd.DataFrame, styles: Mapping[str, int], labels: Labels) -> None:
+    """Draw the runs, with the control apart from step 0, where a fine-tuning run is pretrained."""
+    first, last = table["at"].min(), table["at"].max()
+    control_at = first - _CONTROL_GAP * max(last - first, 1)
+    for series, rows in table.groupby("series"):
+        style = series_style(styles[str(series)])
+        trained = rows.dropna(subset="at")
+        axes.plot(trained["at"], trained.score, label=text(series, labels), **style)
+        axes.fill_between(trained["at"], trained.low, trained.high, color=style["color"], alpha=0.15, linewidth=0)
+        for control in rows[rows["at"].isna()].itertuples():
+            ends = [control_at, trained["at"].iloc[0]], [control.score, trained.score.iloc[0]]
+            axes.plot(*ends, color=style["color"], linestyle=":", linewidth=1)
+            axes.vlines(control_at, control.low, control.high, color="black", linewidth=1)
+            axes.plot(control_at, control.score, "ko", markerfacecolor="white")
+    ticks = {
+        tick: f"{tick:,.0f}" for tick in MaxNLocator(5, integer=True).tick_values(first, last) if first <= tick <= last
+    }
+    ticks |= {control_at: "untrained"} if table["at"].isna().any() else {}
+    axes.set_xticks(list(ticks), list(ticks.values()))
+    axes.set(xlabel=table.unit.iloc[0], ylabel=text(table.measure.iloc[0]))
+
+
+@styled
+def draw_curves(table: pd.DataFrame, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    parts = table.groupby(["measure", "unit"], sort=False)
+    styles = {x: n for n, x in enumerate(table.series.unique())}
+    for axes, (_, part) in zip(new_panels(parts.ngroups, 2, 2.2, fig), parts, strict=True):
+        _draw(axes, part, styles, labels)
+    return finish_figure(axes, 2)
+
+
+def curve_table(cube: xr.Dataset, scores: Mapping[str, Floats]) -> pd.DataFrame:
+    """List the points, if the cube has any. Each score is 3 × encoder: value, low and high."""
+    if "series" not in cube or (runs := _runs(cube)).empty:
+        return pd.DataFrame()
+    controls = runs.merge(pd.DataFrame(control_pairs(cube), columns=["encoder", "control"]), on="encoder")
+    controls = controls.assign(encoder=controls.control, at=np.nan)[runs.columns].drop_duplicates()
+    points = pd.concat([controls, runs]).sort_values("series", kind="stable")
+    tables = (
+        points.assign(measure=name).join(
+            pd.DataFrame(values.T, cube.encoder.values, ["score", "low", "high"]), "encoder"
+        )
+        for name, values in scores.items()
+    )
+    return pd.concat(tables, ignore_index=True)
+
+
+@styled
+def draw_scenes(
+    out: Path, rows: Sequence[tuple[SceneSettings, NDArray[Any]]], *, labels: Labels = None, fig: Figure | None = None
+) -> Figure:
+    """Draw a row for each scene, with a few of its colours, which are given as the scene takes them."""
+    figure = new_figure(PAGE, 0.1 + 1.1 * len(rows), fig)
+    for panels, (scene, colors) in zip(figure.subplots(len(rows), examples.SHOWN, squeeze=False), rows, strict=True):
+        for axes, image in zip(panels, examples.examples(out, scene, colors), strict=False):
+            axes.imshow(image, interpolation="none")
+        for axes in panels:
+            axes.set(xticks=[], yticks=[], frame_on=False)
+        panels[0].set_ylabel(text(scene.scene, labels, 20))
+    return figure
+
+
+def means(cube: xr.Dataset, schema: Schema) -> pd.DataFrame:
+    """Sum a cube up by each encoder's mean of each variable."""
+    table = pd.DataFrame({"encoder": cube.encoder.values})
+    for name in schema.own:
+        if "encoder" in cube[name].dims and cube[name].dtype.kind in "biuf":
+            others = set(cube[name].dims) - {"encoder"}
+            table[f"mean {name}" if others else name] = cube[name].mean(others, skipna=False).values
+    return table
+
+
+def naming_settings(label: str, row: Provenance) -> dict[str, Any]:
+    """List the settings that name this row on the command line, besides `encoder`."""
+    model = row.spec(label)
+    found: dict[str, Any] = {"weights": model.weights, "readout": model.readout, "metric": model.metric}
+    found["label"] = model.given_label
+    if model.checkpoint and row.series != checkpoint_paths.series_alone(model):
+        found["series"] = row.series
+    if model.backend in registry.OPEN_SIZES or row.more.get("input_size_setting") == row.input_size:
+        found["input_size"] = row.input_size
+    return {key: value for key, value in found.items() if value}
+
+
+def _remark(label: str, row: Provenance, stage: str) -> str:
+    """Say why no command reproduces this row, if none does."""
+    if row.is_earlier_point(label):
+        return f"{label}: its file has since been overwritten with a later step."
+    if row.spec(label).backend == "module":
+        return f"From Python: probe(YOUR_MODULE, stage={stage!r}, label={label!r}), with this protocol."
+    return ""
+
+
+def commands(
+    cube: xr.Dataset, shared: Mapping[str, Any], runs_of: Callable[[str, Provenance], Iterable[dict[str, Any]]]
+) -> list[Mapping[str, object] | str]:
+    """List the commands that reproduce a cube. `runs_of` gives the further settings of each run that made a row."""
+    groups: dict[str, dict[str, Any]] = {}
+    remarks = []
+    for label, row in provenance_by_encoder(cube).items():
+        if remark := _remark(label, row, cube.attrs.get("stage_source", cube.attrs["stage"])):
+            remarks.append(remark)
+            continue
+        for run in runs_of(label, row):
+            run |= naming_settings(label, row)
+            groups.setdefault(repr(run), {**shared, "encoder": [], **run})["encoder"].append(row.encoder_name)
+    return [*groups.values(), *remarks]
+
+
+def _one_run(kind: type[EncoderSettings], _: str, row: Provenance) -> list[dict[str, Any]]:
+    is_guarded = row.precision_guard and row.precision not in PLAIN
+    precision = row.precision_setting if is_guarded else row.precision
+    return [kind.typed_row(row_settings(kind, row)) | {"precision": precision}]
+
+
+def _scenes(store: Store, cube: xr.Dataset) -> list[Mapping[str, Any]]:
+    """List the shared settings of one study for each scene in the cube."""
+    if not store.layout.variants_of:
+        return [cube.attrs["protocol"]] if "scene" in cube.attrs["protocol"] else []
+    found = {each["scene"]: each for each in (variant.settings() for variant in reversed(store.variants()))}
+    return [found[name] for name in dict.fromkeys(cube.scene.values) if name in found]
+
+
+def with_shared_parts(
+    own: Section, store: Store, cube: xr.Dataset, kind: type[EncoderSettings], scores: Mapping[str, Floats]
+) -> Section:
+    """Add them to an experiment's own section. `scores` are those for training curves."""
+    protocol = cube.attrs["protocol"]
+    section = replace(own, figures=dict(own.figures), tables=dict(own.tables))
+    if scenes := _scenes(store, cube):
+        colors = own.colors or (lambda _: examples.COLORS)
+        section.figures["scenes"] = draw_scenes(
+            store.out, [(SceneSettings.parse(each), colors(each)) for each in scenes]
+        )
+    if scores and len(points := curve_table(cube, scores)):
+        section.figures["training_curves"] = draw_curves(points)
+        section.tables["training_curves"] = Table(points, _CURVE_FORMATS)
+    gains = [
+        {"encoder": label, "control": cube.weights.sel(encoder=control).item(), **row}
+        for label, control in control_pairs(cube)
+        for row in (own.gain(label, control) if own.gain else ())
+    ]
+    if gains:
+        section.tables["training_gain"] = Table(pd.DataFrame(gains), {**TEST_FORMATS, **own.gain_formats})
+    section.warnings = [*missing_controls(cube), *own.warnings]
+    names = set(cube.scene.values) if "scene" in cube.coords else {each["scene"] for each in scenes}
+    if len(names) == 1:
+        advice = "The ranking can change with the scene; stage=robustness tests that."
+        section.warnings.insert(0, f"One scene only ({min(names)}). {advice}")
+    if "scene" in protocol:
+        section.scope = ", ".join(filter(None, [own.scope, f"scene “{protocol['scene']}”"]))
+    if own.commands is None:
+        section.commands = commands(cube, kind.typed(protocol), partial(_one_run, kind))
+    return section

@@ -1,0 +1,124 @@
+"""One encoder's row in one study folder: reads it, plans it, and carries the plan out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from encoder_probe.console import notice
+from encoder_probe.hashing import sha256
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.encoders import registry
+from encoder_probe.monitor import Monitor
+from encoder_probe.stages.plan import Plan, Step, StoredRow, is_same_model, plan, request_text
+from encoder_probe.stages.settings import EncoderSettings
+from encoder_probe.store.records import Record
+from encoder_probe.store.results import CHECKPOINT, REDO, Arrays, Provenance, RedoMark, Result
+from encoder_probe.store.study import Store
+
+if TYPE_CHECKING:
+    from encoder_probe.models.encoders.embedder import Embedder
+    from encoder_probe.stages.measuring import Identified, Measurement
+
+Measure = Callable[["Embedder", Any, Arrays], Iterator[float]]
+
+
+@dataclass(frozen=True)
+class Job:
+    store: Store
+    settings: EncoderSettings
+    model: ModelSpec
+
+    def read(self) -> StoredRow:
+        result = Result.read(self.store, self.model.label)
+        return StoredRow(
+            result,
+            Result.read(self.store, self.model.label, CHECKPOINT),
+            RedoMark.read(self.store, self.model.label),
+            result is not None and registry.is_pinned(self.model, result.provenance.revision),
+        )
+
+    def plan(self) -> Plan:
+        return plan(self.read(), self.model, self.settings)
+
+    def mark(self, **notes: Any) -> None:
+        """Mark the row for a redo. Where it is marked already, its checkpoint is of the redo, and stays."""
+        label = self.model.label
+        if (mark := RedoMark.read(self.store, label)) is None:
+            self.store.file(label, CHECKPOINT).unlink(missing_ok=True)
+        replace(mark or RedoMark(), asked=request_text(self.model, self.settings), **notes).save(self.store, label)
+
+    def tidy(self) -> None:
+        """Remove the redo mark and the checkpoint of a row that is finished."""
+        for kind in (REDO, CHECKPOINT):
+            self.store.file(self.model.label, kind).unlink(missing_ok=True)
+
+    def reuse(self, other: "Job") -> None:
+        """Copy the result of the same job in another folder, if this one has none."""
+        if self.settings.redo or Result.read(self.store, self.model.label) or not other.store.exists():
+            return
+        row = other.read()
+        if row.result and not row.mark and other.plan().is_finished:
+            row.result.save(self.store, self.model.label)
+            Record(self.store, self.model.label).update(state="ended")
+
+    def _keep(self, result: Result, loaded: Provenance) -> None:
+        """Add to a finished row what is known only now: its fingerprint, and the name of its run."""
+        news = {"fingerprint": result.provenance.fingerprint or loaded.fingerprint}
+        if self.model.pattern or self.settings.series:
+            news["series"] = self.model.series
+        if (
+            is_same_model(result.provenance, loaded, self.model)
+            and not news.items() <= result.provenance.to_json().items()
+        ):
+            Result(result.arrays, result.provenance.updated(news)).save(self.store, self.model.label)
+
+    def _measure(self, measurement: "Measurement", measure: Measure, monitor: Monitor) -> None:
+        share = 0.0
+
+        def checkpoint() -> None:
+            measurement.result.save(self.store, self.model.label, CHECKPOINT)
+            monitor.saved(share)
+
+        try:
+            for share in measurement.steps(measure):
+                monitor.progress(share)
+                if monitor.timer.is_due:
+                    checkpoint()
+        except (KeyboardInterrupt, SystemExit):
+            checkpoint()
+            raise
+        if verdict := measurement.provenance.precision_guard:
+            monitor.note(verdict)
+        measurement.result.save(self.store, self.model.label)
+
+    def complete(self, encoder: "Identified", measure: Measure, monitor: Monitor) -> None:
+        """Do what is left of the row, now that its encoder is loaded."""
+        row = self.read()
+        measurement = encoder.measurement(self.settings)
+        decided = plan(row, self.model, self.settings, measurement.provenance).checked()
+        if decided.why:
+            monitor.note(decided.why)
+        if decided.step is Step.SKIP and row.result:
+            self._keep(row.result, measurement.provenance)
+        else:
+            if self.settings.redo:
+                self.mark(loaded=measurement.provenance)
+            if decided.step is Step.RESUME and row.checkpoint:
+                measurement.resume(row.checkpoint)
+            self._measure(measurement, measure, monitor)
+        self.tidy()
+
+
+def mark_for_redo(jobs: Sequence[Job]) -> None:
+    """Mark the rows, unless this very redo was interrupted: then the encoders that it has finished stay so."""
+    command = sha256(repr(sorted(request_text(job.model, job.settings) for job in jobs)))
+    # An encoder that fails every time must not keep the others from being measured again.
+    going = [job for job in jobs if Record(job.store, job.model.label).read().state != "failed"]
+    marks = [RedoMark.read(job.store, job.model.label) for job in going]
+    if any(mark and mark.command == command for mark in marks):
+        notice("Going on with the redo that was interrupted.")
+        return
+    for job in jobs:
+        job.mark()
+    for job in jobs:  # only now, so that a redo is never half begun
+        job.mark(command=command)

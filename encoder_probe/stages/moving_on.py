@@ -1,0 +1,49 @@
+"""A checkpoint file that training overwrites, such as last.ckpt. Its label means one step in every stage."""
+
+from collections.abc import Iterable
+
+from encoder_probe.errors import ProbeError
+from encoder_probe.monitor import Monitor
+from encoder_probe.stages.job import Job
+from encoder_probe.store import rows
+from encoder_probe.store.cubes import relabel_rows
+from encoder_probe.store.files import locked
+from encoder_probe.store.records import Record
+from encoder_probe.store.results import Provenance
+from encoder_probe.store.study import Store
+
+
+def _keep_point(store: Store, label: str, new_label: str, *, is_running: bool) -> None:
+    """Move a row to `new_label`. After a kill at any moment, doing it again completes it."""
+    record = Record(store, label)
+    with locked(store.cube_lock):
+        if rows.copy_result(store, label, new_label):
+            relabel_rows(store.cube, "encoder", {label: new_label})
+        task = record.read()
+        rows.drop_row(store, label)
+        if is_running:
+            record.write(task)
+
+
+def _is_another(stored: Provenance, now: Provenance) -> bool:
+    """Tell whether they are of other weights. The input size is part of a digest, and stages may differ in it."""
+    if stored.is_later_than(now) or now.is_later_than(stored):
+        return True
+    return stored.input_size == now.input_size and stored.weights_sha256 != now.weights_sha256
+
+
+def follow(job: Job, now: Provenance, stores: Iterable[Store], monitor: Monitor) -> None:
+    """Keep the earlier points of a file that holds a later step `now`, and refuse any other mix among the stages."""
+    label = job.model.label
+    is_redo = job.settings.redo
+    for store in stores:
+        others = [row for row in rows.provenance_of(store, label) if _is_another(row, now)]
+        if others and (job.model.pattern or is_redo) and all(map(now.is_later_than, others)):
+            new_label = label + others[-1].point_suffix
+            monitor.note(f"training has moved on. In {store.stage}, the earlier point is now {new_label}")
+            _keep_point(store, label, new_label, is_running=store == job.store)
+        elif others and not (store == job.store or is_redo):
+            raise ProbeError(
+                f"stage={store.stage} has other weights as {label} in {store.out}. "
+                "Give these another label, or add redo=true here and in that stage."
+            )

@@ -1,0 +1,79 @@
+"""What an experiment gives the report."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a column is shown."""
+
+    heading: str = ""  # by default its name, in words
+    digits: int | None = None  # by default the table's
+    style: Literal["number", "percent", "p", "significant"] = "number"  # the last keeps two digits of a small value
+    names: Mapping[str, str] = field(default_factory=dict)  # to show in place of its values
+
+
+def percentages(*names: str, **headings: str) -> dict[str, Format]:
+    return {name: Format(headings.get(name, ""), style="percent") for name in (*names, *headings)}
+
+
+TEST_FORMATS = {"p": Format("p", style="p"), "p_holm": Format("Adjusted p", style="p")}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A frame with its formats. `low` and `high` after a column, or `X_low` and `X_high`, are its interval."""
+
+    frame: "pd.DataFrame"
+    formats: Mapping[str, Format] = field(default_factory=dict)
+    digits: int = 3
+    printed: "pd.DataFrame | None" = None  # for LaTeX, where the frame would not suit a paper
+    # In LaTeX, the columns whose highest or lowest value is the best, and is bold. A column `rank_by` can decide that.
+    highest: Sequence[str] = ()
+    lowest: Sequence[str] = ()
+    within: Sequence[str] = ()  # the columns that group the rows for that
+
+
+@dataclass(kw_only=True)
+class Section:
+    """An experiment's part of the report. Each figure and table is also exported, under its key.
+
+    Parameters
+    ----------
+    figures
+        matplotlib figures.
+    tables
+        pandas frames.
+    finding
+        The main result with its uncertainty, in a sentence or two.
+    warnings
+        What limits it.
+
+    Examples
+    --------
+    >>> from encoder_probe.extend import Section
+    >>> Section(finding="Black is farthest from white.").tables
+    {}
+    """
+
+    figures: "dict[str, Figure]" = field(default_factory=dict)
+    tables: "dict[str, Table | pd.DataFrame]" = field(default_factory=dict)
+    finding: str = ""
+    warnings: list[str] = field(default_factory=list)
+    scope: str = ""  # what was run, besides the models and the scene, in a few words
+    facts: dict[str, Any] = field(default_factory=dict)  # for the experiment's section.html, besides the cube
+    prefix: str | None = None  # of the exports' names; by default the stage's
+    commands: Sequence[Mapping[str, object] | str] | None = None  # settings that reproduce it, or remarks on that
+    # For what the sections on encoders share: the colours to show in a scene, from its settings,
+    colors: Callable[[Mapping[str, Any]], NDArray[Any]] | None = None
+    # and the rows of the table of gains, from the labels of a trained encoder and its control.
+    gain: Callable[[str, str], Iterable[Mapping[str, Any]]] | None = None
+    gain_formats: Mapping[str, Format] = field(default_factory=dict)

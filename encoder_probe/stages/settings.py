@@ -1,0 +1,208 @@
+"""The settings that every stage has, and those of every stage on encoders or on VLMs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
+
+from encoder_probe.errors import ProbeError
+from encoder_probe.model_spec import PIXELS, UNTRAINED, ModelSpec
+from encoder_probe.models.encoders import registry
+from encoder_probe.models.options import PLAIN, EncoderOptions, ModelOptions
+from encoder_probe.models.vlm.options import BASELINE_NAMES, AskOptions, parse_vlm
+from encoder_probe.models.weights import checkpoint_paths
+from encoder_probe.settings import UserPath, as_list, number, whole
+from encoder_probe.stages.model_list import KEYS, read_model_list
+from encoder_probe.stimuli.protocol import SceneSettings
+from encoder_probe.stimuli.scenes import Scene, hashed_layers
+
+
+def _check_label(label: str) -> str:
+    if not label.strip() or not label.isprintable() or len(label) > 200:
+        raise ValueError(" must be one line of text, of up to 200 characters.")
+    return label
+
+
+Label = Annotated[str, AfterValidator(_check_label)]
+
+
+def labelled(models: Sequence[ModelSpec], label: str | None) -> tuple[ModelSpec, ...]:
+    """Label the one model, and its untrained controls after it. Baselines beside it keep their names."""
+    if not label:
+        return tuple(models)
+    rows = [model for model in models if not model.is_baseline] or models
+    takers = [model for model in rows if model.untrained_seed is None] or rows
+    if len(takers) > 1 or len({replace(model, weights="") for model in rows}) > 1:
+        raise ProbeError(f"label={label} names one row, and there are {len(rows)} models. Use models=FILE.yaml.")
+    labels = {model: label if model in takers else f"{label}@{model.weights}" for model in rows}
+    return tuple(replace(model, given_label=labels[model]) if model in labels else model for model in models)
+
+
+class StageSettings(ModelOptions):
+    passed_over: ClassVar[tuple[str, ...]] = ()  # the beginnings of keys that it inherits and has no use for
+
+    stage: Annotated[str, "an experiment or a command, as listed above"] = "thresholds"
+    out: Annotated[UserPath, "the study's folder; the same command again resumes"] = Path("outputs/study")
+    label: Annotated[Label | None, "the row's name, for one model"] = None
+    redo: Annotated[StrictBool, "measure the named encoders again, though `out` has them"] = False
+    report: Annotated[StrictBool, "false skips the page after a run"] = True
+    checkpoint_seconds: Annotated[float, number(0, 3600)] = 20
+    array_task: Annotated[int | None, whole(0, 10**6), "run only this task of the sweep, as numbered by --plan"] = None
+
+    @classmethod
+    def used_keys(cls) -> list[str]:
+        return [key for key in cls.dotted_fields() if not key.startswith(cls.passed_over)]
+
+    def why_no_effect(self, key: str) -> str:
+        """Say why the other settings leave one of `used_keys` without effect, if they do."""
+        return ""
+
+    def named(self) -> tuple[ModelSpec, ...]:
+        """List the models that the command names, one for each row."""
+        return ()
+
+    def shared(self) -> dict[str, Any]:
+        """Give what all the models of a study must have in common, as JSON. A key that one lacks takes its default."""
+        return {}
+
+    def uses_gpu(self, model: ModelSpec) -> bool:
+        return self.device != "cpu" and model.backend not in ("baseline", "openai")
+
+
+def _encoders(value: object) -> list[ModelSpec]:
+    return registry.expand(as_list(value))
+
+
+def changed_settings(protocol: SceneSettings) -> dict[str, Any]:
+    """List those that differ from the defaults, by their keys. A study knows its pictures only by their hashes."""
+    changed = protocol.model_dump(exclude_defaults=True, exclude={"sampling", *protocol.derived})
+    return {f"protocol.{key}": "YOUR_PICTURES" if key == "image" else value for key, value in changed.items()}
+
+
+class EncoderSettings(EncoderOptions, StageSettings):
+    """The settings of a stage on encoders. Each field of a subclass is a further key of the command line.
+
+    Examples
+    --------
+    >>> from encoder_probe.extend import EncoderSettings
+    >>> class GreySettings(EncoderSettings):
+    ...     steps: int = 8
+    >>> GreySettings.parse({"steps": "5", "protocol": {"scene": "disc"}}).steps
+    5
+    """
+
+    encoder: Annotated[
+        Annotated[tuple[ModelSpec, ...], BeforeValidator(_encoders)] | None,
+        "BACKEND:NAME or a list; `roster` and `baselines` stand for those groups",
+    ] = None
+    models: Annotated[
+        Annotated[Any, AfterValidator(read_model_list)] | None, "a YAML list of encoders with settings of their own"
+    ] = None
+    series: Annotated[str | None, "the training run that these checkpoints belong to, which names their curve"] = None
+    protocol: SceneSettings = Field(default_factory=SceneSettings)
+
+    def named(self) -> tuple[ModelSpec, ...]:
+        """List each encoder with its variants, and one for each checkpoint."""
+        found: dict[str, ModelSpec] = {}
+        for model in (each for given in self.as_given() for each in checkpoint_paths.expand(given)):
+            if (first := found.setdefault(model.label, model)) != model and not model.is_optional:
+                raise ProbeError(f"Two models would have the label {model.label}. Give each a label of its own.")
+            found[model.label] = model if first.is_optional and not model.is_optional else first
+        return tuple(found.values())
+
+    def as_given(self) -> list[ModelSpec]:
+        """List the encoders with their patterns of checkpoints. An entry's settings come before the command's."""
+        models = [variant for model in self.encoder or () for variant in self.variants_of(model)]
+        models = [replace(model, series=self.series or "") if model.checkpoint else model for model in models]
+        inherited = self.model_dump(include=set(KEYS) - {"encoder", "label"})
+        for where, entry in self.models or ():
+            try:
+                models += EncoderSettings.parse(inherited | entry).as_given()
+            except ProbeError as error:
+                raise ProbeError(f"{where}: {error}") from None
+        return list(labelled(models, self.label))
+
+    def why_no_effect(self, key: str) -> str:
+        if key == "series" and not any(model.checkpoint for model in self.as_given()):
+            return "series names a run of checkpoints, so it needs weights=PATH."
+        name = key.removeprefix("protocol.")
+        return self.protocol.why_unused(name) if name in self.protocol.unused() else ""
+
+    @classmethod
+    def _own_fields(cls) -> list[str]:
+        return [name for name in cls.model_fields if name not in EncoderSettings.model_fields]
+
+    def shared(self) -> dict[str, Any]:
+        """Give the scene's settings, and those that the subclass adds."""
+        return self.model_dump(mode="json", include=set(self._own_fields())) | self.protocol.in_effect().to_json()
+
+    @classmethod
+    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+        """Give the keys and values of a command that would have these `shared` settings."""
+        own = {name: shared[name] for name in cls._own_fields()}
+        return own | changed_settings(SceneSettings.parse(shared))
+
+    def per_row(self) -> dict[str, Any]:
+        """Give the settings that may differ between a study's encoders. They go into a row's provenance."""
+        return {}
+
+    @classmethod
+    def typed_row(cls, per_row: dict[str, Any]) -> dict[str, Any]:
+        """Give the keys and values of a command that would have these `per_row` settings."""
+        return per_row
+
+    def resolved(self, model: ModelSpec, multiply_adds: float, *, on_gpu: bool) -> Self:
+        """Replace each `auto` by what will run, for a model that takes so many multiply-adds an image."""
+        return self.model_copy(update={"precision": self.precision if self.precision in PLAIN else "fp32"})
+
+    def check(self) -> None:
+        """Refuse a run that its settings alone do not rule out, before anything is written."""
+        for weights in self.weights or ():  # refuses a wrong one even where only baselines are named
+            list(checkpoint_paths.expand(ModelSpec("", "", "", weights)))
+        if any(model.source == PIXELS for model in self.as_given()):
+            raise ProbeError(f"{PIXELS} is for stage=spatial. For colours, use baseline:srgb.")
+        hashed_layers(self.protocol)  # refuses a scene that cannot be drawn
+        if self.protocol.scene == "image":
+            Scene(self.protocol).examples()
+
+
+class EmbedSettings(EncoderSettings):
+    passed_over = ("out", "redo", "report", "checkpoint_seconds", "precision", "metric", "series")
+
+    stage: str = "embed"
+
+
+def _vlms(value: object) -> list[ModelSpec]:
+    group = [f"baseline:{name}" for name in BASELINE_NAMES]
+    texts = (text for item in as_list(value) for text in (group if item == "baselines" else [item]))
+    return list(dict.fromkeys(map(parse_vlm, texts)))
+
+
+Vlms = Annotated[tuple[ModelSpec, ...], BeforeValidator(_vlms)]
+
+
+class VlmSettings(AskOptions, StageSettings):
+    needs_model: ClassVar[bool] = True
+
+    vlm: Annotated[Vlms | None, "hf:ID_OR_FOLDER, openai:MODEL or baseline:NAME, or a list"] = None
+    limit: Annotated[int | None, whole(1, 10**9), "ask at most this many questions, spread evenly"] = None
+
+    def named(self) -> tuple[ModelSpec, ...]:
+        """Give each local model a row for each of `weights`."""
+        models = self.vlm or ()
+        weights = self.weights or ("",)
+        if any(weights):
+            takers = [model for model in models if not model.is_baseline] or models
+            if not takers or any(model.backend != "hf" for model in takers):
+                raise ProbeError("weights is for a local model: name it as vlm=hf:ID_OR_FOLDER, and others separately.")
+            if any(map(UNTRAINED.fullmatch, weights)):
+                raise ProbeError("weights=untrained is for encoders. For chance, use vlm=baseline:random.")
+        variants = [replace(model, weights="" if model.is_baseline else each) for model in models for each in weights]
+        given = labelled(list(dict.fromkeys(variants)), self.label)
+        return tuple(each for model in given for each in checkpoint_paths.expand(model) if not each.is_optional)
+
+    def selection(self) -> dict[str, Any]:
+        """Give the settings that choose among a study's questions, by their keys. None is unset."""
+        return {"limit": self.limit}

@@ -1,0 +1,222 @@
+"""A stage on VLMs. A row is a file of replies, which is never asked twice and never thrown away."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, final
+
+from encoder_probe.console import notice
+from encoder_probe.errors import ProbeError
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.vlm.asker import Asker, Baselines
+from encoder_probe.models.vlm.reading import mode_of_row
+from encoder_probe.monitor import Monitor
+from encoder_probe.stages.plan import Plan, Step
+from encoder_probe.stages.section import Section
+from encoder_probe.stages.settings import VlmSettings
+from encoder_probe.store.records import Record, Status
+from encoder_probe.store.replies import Reply, Wanted, replies_file, replies_of, served_facts
+from encoder_probe.store.schema import Schema, coordinate
+from encoder_probe.store.study import Layout, Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+V = TypeVar("V", bound=VlmSettings)
+
+
+def facts_of_replies(asked: Sequence[tuple[Reply, dict[str, Any] | None]]) -> dict[str, str]:
+    """Tell how a row was answered, for the cube, from its replies and their questions' schemas."""
+    replies = [reply for reply, _ in asked]
+    facts = {key: replies[0].identity.get(key, "") for key in ("revision", "precision", "tower_precision")}
+    return facts | {"mode": mode_of_row(asked)} | served_facts(replies)
+
+
+VLM_VARIABLES = {
+    "model": coordinate("model", "label of the row"),
+    "mode": coordinate("model", "how the replies were decoded"),
+    "revision": coordinate("model", "revision of a local model's weights"),
+    "precision": coordinate("model", "arithmetic of a local model"),
+    "tower_precision": coordinate("model", "arithmetic of its vision tower, if another"),
+    "served_model": coordinate("model", "model that the server named"),
+    "provider": coordinate("model", "providers that the server named"),
+    "system_fingerprint": coordinate("model", "fingerprints that the server named"),
+}
+
+
+@dataclass(frozen=True)
+class VlmJob(Generic[V]):
+    """One model's row under one command."""
+
+    store: Store
+    settings: V
+    model: ModelSpec
+    baselines: Baselines
+
+    def asker(self) -> Asker:
+        """Make its asker, which refuses all that can be refused without loading the model."""
+        path = replies_file(self.store, self.model.label)
+        return Asker(self.model, self.settings, path, self.baselines, self.store.hashes)
+
+
+class Questions(Protocol[V]):
+    """What a stage asks: a `QuestionSet`, or a module of these functions where questions depend on replies."""
+
+    def check(self, store: Store, settings: V) -> None:
+        """Refuse a study whose questions or replies are of other settings."""
+
+    def prepare(self, store: Store, settings: V) -> None:
+        """Write what all the models are asked."""
+
+    def stimuli_hash(self, store: Store) -> str: ...
+
+    def wanted(self, job: VlmJob[V]) -> Wanted:
+        """Say what the command asks of a model, without writing anything."""
+
+    def announce(self, job: VlmJob[V]) -> None:
+        """Get ready for a model that is not done, before any task starts."""
+
+    def tally(self, store: Store, label: str, wanted: Wanted) -> tuple[int, int]:
+        """Count the questions that are answered, and all that are wanted."""
+
+    def is_complete(self, store: Store, label: str, wanted: Wanted) -> bool: ...
+
+    def ask(self, job: VlmJob[V], monitor: Monitor) -> None:
+        """Do what is left."""
+
+    def collect(self, store: Store, schema: Schema) -> "xr.Dataset | None": ...
+
+
+@final
+@dataclass(frozen=True)
+class VlmStage(Generic[V]):
+    """An experiment on VLMs."""
+
+    name: str
+    settings: type[V]
+    schema: Schema
+    layout: Layout
+    questions: Questions[V]
+    baselines: Baselines
+    title: str
+    summary: "Callable[[xr.Dataset], pd.DataFrame]"  # for the terminal
+    section: "Callable[[Store, xr.Dataset], Section]"
+    # For what a command does besides asking: refuse it, take in the user's files, and write others at its end.
+    check_more: Callable[[Store, V], None] | None = None
+    take_in: Callable[[Store, V], None] | None = None
+    conclude: Callable[[Store, V, bool], None] | None = None  # and whether every model is done
+    more_warnings: "Callable[[xr.Dataset], list[str]] | None" = None
+
+    model_key: ClassVar[str] = "vlm"
+    source: ClassVar[str] = ""
+
+    def store(self, out: Path) -> Store:
+        return Store(out, self.name, self.layout, self.settings().shared())
+
+    def shared(self, settings: V) -> dict[str, Any]:
+        return settings.shared()
+
+    def stimuli_hash(self, store: Store) -> str:
+        return self.questions.stimuli_hash(store)
+
+    def _job(self, settings: V, model: ModelSpec) -> VlmJob[V]:
+        return VlmJob(self.store(settings.out), settings, model, self.baselines)
+
+    def _refuse_lost_replies(self, store: Store, models: Sequence[ModelSpec]) -> None:
+        new = [model.label for model in models if not replies_of(store, model.label)]
+        if not new or not store.cube.exists():
+            return
+        from encoder_probe.store.cubes import stored_rows
+
+        if lost := set(new) & set(stored_rows(store) or ()):
+            raise ProbeError(
+                f"{store.cube} has scores of {min(lost)}, whose replies are gone. Copy "
+                f"{store.folder('replies').name} in to go on with it, or choose another label or out."
+            )
+
+    def check(self, settings: V, models: Sequence[ModelSpec]) -> None:
+        """Refuse what cannot run, and write nothing."""
+        if not models and settings.needs_model:
+            raise ProbeError("Name a model: vlm=hf:HuggingFaceTB/SmolVLM-256M-Instruct, or vlm=baselines.")
+        if settings.redo:
+            raise ProbeError("redo is for encoders. Replies are never thrown away: choose another out.")
+        if settings.api.input_price is not None and sum(model.backend == "openai" for model in models) > 1:
+            raise ProbeError("One price cannot stand for several hosted models. Run each with its own, into one out.")
+        for model in models:
+            settings.check_for(model)
+        store = self.store(settings.out)
+        self._refuse_lost_replies(store, models)
+        if self.check_more:
+            self.check_more(store, settings)
+        self.questions.check(store, settings)
+
+    def pin(self, settings: V, models: Sequence[ModelSpec]) -> None:
+        """Create the study with these settings and their questions, or check that it has them."""
+        store = self.store(settings.out)
+        store.pin(settings.shared())
+        self.questions.prepare(store, settings)
+        store.pin_stimuli(self.stimuli_hash(store))
+
+    def prepare(self, settings: V, models: Sequence[ModelSpec]) -> None:
+        """Get the rows ready, once for a sweep and before any task."""
+        store = self.store(settings.out)
+        if self.take_in:
+            self.take_in(store, settings)
+        plans = [self.plan(settings, model).checked() for model in models]  # before any model's status changes
+        for model, decided in zip(models, plans, strict=True):
+            job = self._job(settings, model)
+            wanted = self.questions.wanted(job)
+            wanted.save(store, model.label)
+            if wanted.trained_on:
+                notice(f"{model.label}: the plates that it was trained on are left out.")
+            if not decided.is_finished:
+                self.questions.announce(job)
+
+    def plan(self, settings: V, model: ModelSpec) -> Plan:
+        job = self._job(settings, model)
+        try:
+            has_replies = bool(job.asker().replies)
+            is_complete = self.questions.is_complete(job.store, model.label, self.questions.wanted(job))
+        except ProbeError as error:
+            return Plan(Step.REFUSE, str(error), type(error))
+        if is_complete:
+            return Plan(Step.SKIP)
+        return Plan(Step.RESUME if has_replies else Step.START)
+
+    def run(self, settings: V, model: ModelSpec, monitor: Monitor) -> None:
+        job = self._job(settings, model)
+        self.questions.wanted(job).save(job.store, model.label)
+        self.questions.ask(job, monitor)
+
+    def status(self, store: Store, label: str) -> Status:
+        wanted = Wanted.read(store, label)
+        status = Record(store, label).status(has_result=self.questions.is_complete(store, label, wanted))
+        answered, total = self.questions.tally(store, label, wanted)
+        return Status(status.state, f"{status.detail} [{answered} of {total} answered]".strip() if total else "")
+
+    def collect(self, store: Store) -> "xr.Dataset | None":
+        return self.questions.collect(store, self.schema)
+
+    def warnings(self, cube: "xr.Dataset") -> list[str]:
+        """List what the scores leave out, for the terminal and the report."""
+        from encoder_probe.stages.vlm_section import serving_warnings, unscored_warnings
+
+        return [
+            *unscored_warnings(cube),
+            *serving_warnings(cube),
+            *(self.more_warnings(cube) if self.more_warnings else ()),
+        ]
+
+    def summary_of(self, cube: "xr.Dataset") -> "pd.DataFrame":
+        return self.summary(cube)
+
+    def section_of(self, store: Store, cube: "xr.Dataset") -> Section:
+        section = self.section(store, cube)
+        return replace(section, warnings=[*self.warnings(cube), *section.warnings])
+
+
+def vlm_layout(stage: str, *kinds: str, **more: Any) -> Layout:
+    """Lay out a stage whose rows have replies, and files of these further kinds."""
+    folders = (*(f"{stage}-{kind}" for kind in ("replies", *kinds)), *more.pop("folders", ()))
+    return Layout("model", folders, **more)

@@ -1,1 +1,0 @@
-"""A disc on the left or the right, for measuring a threshold."""
