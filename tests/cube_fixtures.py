@@ -40,13 +40,13 @@ def whole_study(tmp_path_factory, published, tiny_vlm):
     shutil.copytree(published, out / "colorbench-questions")
     for step in (1, 2):
         state = {key: value * step for key, value in layered().state_dict().items()}
-        torch.save({"state_dict": state, "global_step": step}, out / f"run-{step}.pt")
+        torch.save({"state_dict": state, "global_step": step}, out / f"step-{step}.pt")
     toy, vlm = "encoder=python:toy_encoders:layered", f"vlm=hf:{tiny_vlm}"
     both = (f"{toy},baseline:oklab", "input_size=16")
     cells = ("protocol.hues=[0,120,240]", "protocol.chromas=[5,20]", "protocol.samples=40")
     dots = [f"psychometric.{each}" for each in ("task=dots", "hues=[0]", "directions=2", "trials=8")]
     for settings in (
-        (*both, *cells, f"weights={out}/run-*.pt", "label=run"),
+        (*both, *cells, f"weights={out}/step-*.pt", "label=run"),
         ("stage=robustness", *both, *cells, "robustness.scenes=[flat,disc]"),
         ("stage=human", *both),
         ("stage=layers", *both, *cells),

@@ -42,7 +42,8 @@ def test_every_variable_of_a_cube_is_listed_with_its_dimensions(stage_cubes, sta
     )
     listed = own | {name: dims for name, dims in rows(parts.get(common, "")).items() if name not in own}
     for name in set(cube.variables) - set(cube.dims):
-        dims = next((dims for pattern, dims in listed.items() if fnmatchcase(name, pattern)), "not listed")
+        plain = name.removeprefix("mirror_") if "mirror_*" in listed else name
+        dims = next((dims for pattern, dims in listed.items() if fnmatchcase(plain, pattern)), "not listed")
         assert (name, dims.rstrip(" †")) == (name, ", ".join(cube[name].dims))
     always = [pattern for pattern, dims in own.items() if "†" not in dims]
     assert [each for each in always if not any(fnmatchcase(name, each) for name in cube.variables)] == []

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.colors import to_hex, to_rgb
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 
@@ -186,6 +185,8 @@ class Colors:
 
     @property
     def labels(self) -> list[str]:
+        from matplotlib.colors import to_hex
+
         return list(map(to_hex, self.srgb.tolist()))
 
 
@@ -226,6 +227,8 @@ def _draw(item: Any, size: Size) -> NDArray[np.float32]:
 
 
 def colors_or_images(given: Any) -> Colors | Images:
+    from matplotlib.colors import to_rgb  # slow to import
+
     items = [given] if isinstance(given, str | Path | Image.Image) else given
     if isinstance(items, np.ndarray) and items.dtype.kind in "UO":
         items = items.tolist()

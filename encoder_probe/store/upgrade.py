@@ -102,4 +102,4 @@ def cube(stored: "xr.Dataset") -> "xr.Dataset":
         rows.append(provenance({"weights": ""} | {name: stored[name].values[place] for name in names}, label))
     columns = {name: np.array([row[name] for row in rows], dtype=object) for name in rows[0]}
     columns |= {name: columns[name].astype(float) for name in columns.keys() & {"precision_error"}}
-    return stored.assign({name: ("encoder", values) for name, values in columns.items()})
+    return stored.assign({name: ("encoder", values) for name, values in columns.items()}).set_coords("precision_guard")

@@ -30,6 +30,12 @@ SMALL = {"hues": [0, 120, 240], "chromas": [5, 20], "samples": 40}
 pytestmark = pytest.mark.filterwarnings("ignore:In a future version of xarray")
 
 
+@pytest.fixture(scope="module")
+def stage_cubes(stage_cubes):
+    answers = stage_cubes["colorbench"]
+    return stage_cubes | {"colorbench": answers.assign(seconds=answers.seconds.fillna(1))}  # a baseline has none
+
+
 def selections(cube):
     row = "encoder" if "encoder" in cube.dims else "model"
     inner = [

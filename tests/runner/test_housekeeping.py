@@ -223,7 +223,7 @@ def test_a_misspelt_model_fails_and_leaves_no_trace(run, name):
 @pytest.mark.slow
 def test_the_report_keeps_nothing_of_a_removed_row(command, tmp_path):
     probe([SMOOTH, OTHER], out=tmp_path, **CELLS | {"report": True})
-    assert command("stage=remove", f"encoder={OTHER}", f"out={tmp_path}").code == 0
+    assert command("stage=remove", f"encoder={OTHER}", f"out={tmp_path}", report=True).code == 0
     left = contents(tmp_path / "report")
     assert not [path for path, content in left.items() if "other" in path.name or OTHER.encode() in content]
     assert (tmp_path / "report" / "index.html") in left

@@ -19,7 +19,7 @@ from encoder_probe import probe, report
 from encoder_probe.stages.encoder_section import curve_table
 from encoder_probe.store.cubes import open_cube
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 LAYERED, TOY = "python:toy_encoders:layered", "python:toy_encoders:smooth"
 
 
