@@ -132,7 +132,7 @@ def probe(
         from timm, transformers, open_clip or diffusers; a list of those; or a mapping from labels to those.
         It may also be given as `model`.
     stage
-        "thresholds", "robustness", "human", "layers", "confusions" or "spatial"; or your own, as an
+        The name of a stage on encoders, such as "thresholds", "discrimination" or "human"; or your own, as an
         `EncoderStage` or as "python:MODULE:STAGE".
     out
         A study's folder, to store and resume as the command line does. Without it, nothing is kept.

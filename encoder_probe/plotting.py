@@ -8,8 +8,10 @@ from typing import Any, ParamSpec
 import matplotlib
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import NullFormatter
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.wording import count
@@ -149,6 +151,24 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
     """Label the rows of a dot plot, with the first at the top."""
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.5, -0.5)
+
+
+def log_ticks(axis: Axis, low: float, high: float) -> None:
+    ticks = [tick for power in range(-2, 4) for tick in (10.0**power, 3 * 10.0**power) if low <= tick <= high]
+    axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
+    axis.set_minor_formatter(NullFormatter())
+
+
+def image_rows(rows: Mapping[str, Any], fig: Figure | None) -> Figure:
+    """Draw a row of up to six H×W×3 sRGB images for each name."""
+    figure = new_figure(PAGE, 0.1 + 1.1 * len(rows), fig)
+    for panels, (name, images) in zip(figure.subplots(len(rows), 6, squeeze=False), rows.items(), strict=True):
+        for axes, image in zip(panels, images, strict=False):
+            axes.imshow(image, interpolation="none")
+        for axes in panels:
+            axes.set(xticks=[], yticks=[], frame_on=False)
+        panels[0].set_ylabel(name)
+    return figure
 
 
 def paradigm_style(paradigm: str) -> dict[str, Any]:

@@ -18,14 +18,14 @@ from encoder_probe.stimuli.protocol import Protocol
 from jobs import check_roster
 from jobs.cached_embedder import DOWNLOADABLE
 from jobs.random_weights import saved_with_random_weights
-from jobs.speed import comparison, precision, projection, scenes, spatial, whole_command
+from jobs.speed import comparison, precision, projection, scenes, stages, whole_command
 from jobs.speed.targets import Target, print_targets
 from jobs.speed.timings import Timer
 
 PARTS = (
     "comparison",
     "command",
-    "spatial",
+    *stages.STAGES,
     "scenes",
     "errors",
     "kernels",
@@ -90,8 +90,8 @@ def _measure(args: argparse.Namespace) -> list[Target]:
     if "half" in parts:
         targets += precision.speeds(timer, specs, Protocol(), args.exact_cells)
     torch.set_num_threads(args.threads)
-    if "spatial" in parts:
-        targets += spatial.run(device, specs)
+    for stage in (name for name in stages.STAGES if name in parts):
+        targets += stages.run(stage, device, specs)
     if "errors" in parts:
         targets += precision.errors(device, specs, Protocol())
     if "kernels" in parts:

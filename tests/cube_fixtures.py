@@ -52,6 +52,7 @@ def whole_study(tmp_path_factory, published, tiny_vlm):
         ("stage=layers", *both, *cells),
         ("stage=confusions", *both, "confusions.steps=4"),
         ("stage=spatial", *both, "spatial.tests=[gabor_yv,masking_incoherent,matching]"),
+        ("stage=discrimination", *both, "discrimination.hues=[0,180]", "discrimination.directions=3"),
         ("stage=colorbench", f"{vlm},baseline:oracle", "colorbench.families=lightness"),
         ("stage=plates", "vlm=baseline:oracle,baseline:random", "plates.size=12"),
         ("stage=finetune", vlm, "plates.size=12", "finetune.max_steps=2", "generation.max_tokens=30"),

@@ -15,8 +15,8 @@ Floats = NDArray[np.float64]
 
 D65 = np.array([0.3127, 0.3290, 1 - 0.3127 - 0.3290]) / 0.3290
 # IEC 61966-2-1. Its printed inverse is rounded and would not give the same colour back, so we invert.
-_XYZ_TO_LINEAR = np.array([[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]])
-_LINEAR_TO_XYZ = np.linalg.inv(_XYZ_TO_LINEAR)
+XYZ_TO_LINEAR = np.array([[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]])
+_LINEAR_TO_XYZ = np.linalg.inv(XYZ_TO_LINEAR)
 # Ottosson's direct matrices for linear sRGB (2021).
 _LINEAR_TO_LMS = np.array(
     [
@@ -32,8 +32,8 @@ _LMS_TO_OKLAB = np.array(
         [0.0259040371, 0.7827717662, -0.8086757660],
     ]
 )
-_SRGB_KNEE = 0.0031308
-_LAB_KNEE = 6 / 29
+SRGB_KNEE = 0.0031308
+LAB_KNEE = 6 / 29
 
 
 def channels(array: ArrayLike) -> Floats:
@@ -43,12 +43,12 @@ def channels(array: ArrayLike) -> Floats:
 def linear_to_srgb(linear: ArrayLike) -> Floats:
     """Encode linear sRGB. Negative values continue the straight segment, as in colour-science."""
     x = np.asarray(linear, dtype=float)
-    return np.where(x <= _SRGB_KNEE, 12.92 * x, 1.055 * np.abs(x) ** (1 / 2.4) - 0.055)
+    return np.where(x <= SRGB_KNEE, 12.92 * x, 1.055 * np.abs(x) ** (1 / 2.4) - 0.055)
 
 
 def srgb_to_linear(srgb: ArrayLike) -> Floats:
     x = np.asarray(srgb, dtype=float)
-    return np.where(x <= 12.92 * _SRGB_KNEE, x / 12.92, ((np.abs(x) + 0.055) / 1.055) ** 2.4)
+    return np.where(x <= 12.92 * SRGB_KNEE, x / 12.92, ((np.abs(x) + 0.055) / 1.055) ** 2.4)
 
 
 def srgb_to_xyz(srgb: ArrayLike) -> Floats:
@@ -56,20 +56,20 @@ def srgb_to_xyz(srgb: ArrayLike) -> Floats:
 
 
 def xyz_to_srgb(xyz: ArrayLike) -> Floats:
-    return linear_to_srgb(np.asarray(xyz, dtype=float) @ _XYZ_TO_LINEAR.T)
+    return linear_to_srgb(np.asarray(xyz, dtype=float) @ XYZ_TO_LINEAR.T)
 
 
 def lab_to_srgb(lab: ArrayLike) -> Floats:
     lightness, a, b = channels(lab)
     fy = (lightness + 16) / 116
     f = np.stack([fy + a / 500, fy, fy - b / 200], axis=-1)
-    xyz = D65 * np.where(f > _LAB_KNEE, f**3, 3 * _LAB_KNEE**2 * (f - 4 / 29))
+    xyz = D65 * np.where(f > LAB_KNEE, f**3, 3 * LAB_KNEE**2 * (f - 4 / 29))
     return xyz_to_srgb(xyz)
 
 
 def srgb_to_lab(srgb: ArrayLike) -> Floats:
     ratio = srgb_to_xyz(srgb) / D65
-    f = np.where(ratio > _LAB_KNEE**3, np.cbrt(ratio), ratio / (3 * _LAB_KNEE**2) + 4 / 29)
+    f = np.where(ratio > LAB_KNEE**3, np.cbrt(ratio), ratio / (3 * LAB_KNEE**2) + 4 / 29)
     fx, fy, fz = channels(f)
     return np.stack([116 * fy - 16, 500 * (fx - fy), 200 * (fy - fz)], axis=-1)
 

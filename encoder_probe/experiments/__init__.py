@@ -12,6 +12,7 @@ from encoder_probe.errors import ProbeError, one_of
 from encoder_probe.experiments import (
     colorbench,
     confusions,
+    discrimination,
     finetune,
     human,
     layers,
@@ -31,6 +32,7 @@ Stage = EncoderStage[Any] | VlmStage[Any]
 
 _BUILT_IN: tuple[Stage, ...] = (
     thresholds.STAGE,
+    discrimination.STAGE,
     robustness.STAGE,
     human.STAGE,
     layers.STAGE,

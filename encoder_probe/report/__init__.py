@@ -2,6 +2,14 @@
 
 from encoder_probe.experiments.colorbench.section import plot_colorbench, plot_cost, plot_separation
 from encoder_probe.experiments.confusions.section import plot_confusions
+from encoder_probe.experiments.discrimination.analysis import save_readout
+from encoder_probe.experiments.discrimination.figures import (
+    plot_discrimination,
+    plot_discrimination_curves,
+    plot_discrimination_ellipses,
+    plot_retrieval,
+    plot_views,
+)
 from encoder_probe.experiments.finetune.section import plot_losses
 from encoder_probe.experiments.human.section import plot_stress
 from encoder_probe.experiments.layers.section import plot_layers
@@ -40,6 +48,9 @@ __all__ = [
     "plot_colorbench",
     "plot_confusions",
     "plot_cost",
+    "plot_discrimination",
+    "plot_discrimination_curves",
+    "plot_discrimination_ellipses",
     "plot_ellipses",
     "plot_fields",
     "plot_heatmap",
@@ -54,6 +65,7 @@ __all__ = [
     "plot_plates",
     "plot_psychometric",
     "plot_ranking",
+    "plot_retrieval",
     "plot_robustness",
     "plot_scenes",
     "plot_sensitivity",
@@ -64,6 +76,8 @@ __all__ = [
     "plot_trace",
     "plot_training_curves",
     "plot_trials",
+    "plot_views",
     "rank_stability",
+    "save_readout",
     "write_netcdf",
 ]

@@ -43,8 +43,10 @@ class Column:
 
 
 def _text(value: object, form: Format, digits: int) -> str:
-    if not isinstance(value, float) or np.isnan(value):
+    if not isinstance(value, float):
         return form.names.get(str(value), show(value))
+    if np.isnan(value):
+        return form.missing
     if form.style == "p":
         return "<0.001" if value < 0.001 else f"{value:.3f}"
     if not np.isfinite(value):

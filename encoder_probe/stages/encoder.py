@@ -258,6 +258,8 @@ class EncoderStage(Generic[S]):
         """Build the cube whose variables are the results' arrays."""
         values = {}
         for name, variable in self.schema.own.items():
+            if self.stimuli and name not in next(iter(results.values())).arrays:  # not with these settings
+                continue
             arrays = [np.asarray(result.arrays[name]) for result in results.values()]
             if "encoder" in variable.dims:
                 values[name] = np.moveaxis(stacked(arrays), 0, variable.dims.index("encoder"))

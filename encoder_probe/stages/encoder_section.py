@@ -19,7 +19,15 @@ from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import PLAIN
 from encoder_probe.models.weights import checkpoint_paths
 from encoder_probe.models.weights.checkpoint_paths import read_name, split
-from encoder_probe.plotting import PAGE, Labels, finish_figure, new_figure, new_panels, series_style, styled, text
+from encoder_probe.plotting import (
+    Labels,
+    finish_figure,
+    image_rows,
+    new_panels,
+    series_style,
+    styled,
+    text,
+)
 from encoder_probe.stages import examples
 from encoder_probe.stages.controls import control_pairs, missing_controls
 from encoder_probe.stages.plan import row_settings
@@ -104,14 +112,9 @@ def draw_scenes(
     out: Path, rows: Sequence[tuple[SceneSettings, NDArray[Any]]], *, labels: Labels = None, fig: Figure | None = None
 ) -> Figure:
     """Draw a row for each scene, with a few of its colours, which are given as the scene takes them."""
-    figure = new_figure(PAGE, 0.1 + 1.1 * len(rows), fig)
-    for panels, (scene, colors) in zip(figure.subplots(len(rows), examples.SHOWN, squeeze=False), rows, strict=True):
-        for axes, image in zip(panels, examples.examples(out, scene, colors), strict=False):
-            axes.imshow(image, interpolation="none")
-        for axes in panels:
-            axes.set(xticks=[], yticks=[], frame_on=False)
-        panels[0].set_ylabel(text(scene.scene, labels, 20))
-    return figure
+    return image_rows(
+        {text(scene.scene, labels, 20): examples.examples(out, scene, colors) for scene, colors in rows}, fig
+    )
 
 
 def means(cube: xr.Dataset, schema: Schema) -> pd.DataFrame:

@@ -18,6 +18,7 @@ class Format:
     heading: str = ""  # by default its name, in words
     digits: int | None = None  # by default the table's
     style: Literal["number", "percent", "p", "significant"] = "number"  # the last keeps two digits of a small value
+    missing: str = "–"  # to show for NaN
     names: Mapping[str, str] = field(default_factory=dict)  # to show in place of its values
 
 

@@ -114,6 +114,13 @@ def _identity(path: Path) -> str:
     return sha256(digest + basis) if basis else digest
 
 
+def aspect_of(path: Path) -> float:
+    """Give a picture's width over its height, when it is upright."""
+    with _opened(path) as (image, _):
+        is_sideways = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
+        return image.height / image.width if is_sideways else image.width / image.height
+
+
 def fitted(planes: Iterable[NDArray[np.floating]], size: tuple[int, int]) -> NDArray[np.float32]:
     """Give 3×H×W sRGB in [0, 1], cropped about its centre and resized."""
     images = (Image.fromarray(np.ascontiguousarray(plane, np.float32)) for plane in planes)

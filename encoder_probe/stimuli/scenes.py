@@ -31,7 +31,7 @@ def _pixel_centres(size: Size) -> tuple[NDArray[Any], NDArray[Any]]:
     return np.arange(size[0])[:, None] + 0.5, np.arange(size[1]) + 0.5
 
 
-def _surround(settings: SceneSettings) -> Floats:
+def surround_srgb(settings: SceneSettings) -> Floats:
     srgb = lab_to_srgb(settings.surround)
     if not in_gamut(srgb, tolerance=1e-3):  # CIELAB's white is 2e-4 off sRGB's
         raise ProbeError(f"protocol.surround={list(settings.surround)} is outside sRGB. Lower its chroma.")
@@ -63,7 +63,7 @@ def flat(settings: SceneSettings, size: Size) -> Layers:
 
 
 def disc(settings: SceneSettings, size: Size) -> Layers:
-    return _disc_on(_surround(settings).reshape(1, 3, 1, 1), settings, size)
+    return _disc_on(surround_srgb(settings).reshape(1, 3, 1, 1), settings, size)
 
 
 def texture(settings: SceneSettings, size: Size) -> Layers:
@@ -83,7 +83,7 @@ def mondrian(settings: SceneSettings, size: Size) -> Layers:
 
 
 def image(settings: SceneSettings, size: Size) -> Layers:
-    behind = tuple(_surround(settings).tolist())
+    behind = tuple(surround_srgb(settings).tolist())
     return _disc_on(np.stack([load_picture(each, size, behind) for each in settings.image or ()]), settings, size)
 
 

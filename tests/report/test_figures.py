@@ -20,11 +20,14 @@ TAKE = {
     "layers": "layers",
     "confusions": "confusions",
     "spatial": "sensitivity masking matching spatial_scores patterns",
+    "discrimination": "discrimination discrimination_curves discrimination_ellipses views",
     "colorbench": "colorbench separation cost",
     "plates": "plates plate_palettes plate_contrast",
     "psychometric": "psychometric threshold_ellipses trials",
 }
 PLOTS = [(stage, f"plot_{name}") for stage, names in TAKE.items() for name in names.split()]
+INNER = ("hue", "chroma", "variant", "dataset", "layer", "direction", "line", "rank", "variation", "decision")
+WITHOUT_MODELS = ("plot_scenes", "plot_patterns", "plot_trials", "plot_views")
 TABLES = ["leaderboard", "paired_comparisons", "rank_stability", "ellipse_summary"]
 SMALL = {"hues": [0, 120, 240], "chromas": [5, 20], "samples": 40}
 pytestmark = pytest.mark.filterwarnings("ignore:In a future version of xarray")
@@ -38,9 +41,7 @@ def stage_cubes(stage_cubes):
 
 def selections(cube):
     row = "encoder" if "encoder" in cube.dims else "model"
-    inner = [
-        dim for dim in ("hue", "chroma", "variant", "dataset", "layer", "direction", "line", "rank") if dim in cube.dims
-    ]
+    inner = [dim for dim in INNER if dim in cube.dims]
     first, last = cube.isel({row: 0}), cube.isel({row: -1})
     yield "one row", first
     yield "one of everything", cube.isel(dict.fromkeys([row, *inner], 0))
@@ -83,7 +84,7 @@ def test_a_selection_draws_what_the_same_rows_do_in_a_whole_cube(stage_cubes, st
     assert data(plot(cube.isel({row: slice(None, None, -1)}).transpose().isel({row: 0}))) == last
     joined = xr.concat([cube.isel({row: place}) for place in range(cube.sizes[row])], row, data_vars="all")
     assert data(plot(joined)) == data(plot(cube))
-    assert (first == last) == (name in ("plot_scenes", "plot_patterns", "plot_trials"))  # which show no model
+    assert (first == last) == (name in WITHOUT_MODELS)
 
 
 def test_a_reversed_cube_keeps_each_score_with_its_label():
@@ -99,7 +100,7 @@ def test_a_reversed_cube_keeps_each_score_with_its_label():
 def test_a_figure_takes_any_selection_labels_and_a_place_to_draw(stage_cubes, stage, name):
     cube, plot = stage_cubes[stage], getattr(report, name)
     for kind, selected in selections(cube):
-        if (kind, name) == ("labels dropped", "plot_threshold_ellipses"):  # which has lost the place that it draws
+        if kind == "labels dropped" and name.endswith(("threshold_ellipses", "discrimination_ellipses")):
             with pytest.raises(ProbeError, match="without drop=True"):
                 plot(selected)
         else:
@@ -113,9 +114,7 @@ def test_a_figure_takes_any_selection_labels_and_a_place_to_draw(stage_cubes, st
     assert not any(
         label in words(figure).replace("baseline:oklab", "") for label in labels if label != "baseline:cielab"
     )
-    assert ("Renamed" in words(figure)) == (
-        name.removeprefix("plot_") not in ("by_group", "scenes", "patterns", "trials")
-    )
+    assert ("Renamed" in words(figure)) == (name not in ("plot_by_group", *WITHOUT_MODELS))
     assert plot(cube).get_figwidth() in (3.4, 7)
 
 

@@ -6,21 +6,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
 
-from encoder_probe.color.difference import ciede2000
-from encoder_probe.color.spaces import Floats, from_polar
+from encoder_probe.color.spaces import from_polar
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.psychometric import SCHEMA, Design, analysis
 from encoder_probe.experiments.psychometric.staircase import seen
 from encoder_probe.experiments.psychometric.tracks import tracks_of
 from encoder_probe.plotting import (
-    GREY,
     PAGE,
     Labels,
     finish_figure,
+    log_ticks,
     new_axes,
     new_figure,
     new_panels,
@@ -28,7 +25,7 @@ from encoder_probe.plotting import (
     styled,
     text,
 )
-from encoder_probe.stimuli.cells import region_boundary
+from encoder_probe.stages.contours import draw_threshold_contours
 from encoder_probe.stimuli.discs import UV_UNIT
 
 MOST_PANELS = 16
@@ -58,12 +55,6 @@ def _cells(cube: xr.Dataset, *dims: str) -> list[dict[str, float]]:
 
 def _reference_name(cell: dict[str, float]) -> str:
     return f"C {cell['chroma']:g}, h {cell['hue']:g}°" if cell["chroma"] else "grey"
-
-
-def _log_axis(axis: Axis, low: float, high: float) -> None:
-    ticks = [tick for power in range(-1, 4) for tick in (10.0**power, 3 * 10.0**power) if low <= tick <= high]
-    axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
-    axis.set_minor_formatter(NullFormatter())
 
 
 def _draw_curve(axes: Axes, track: xr.Dataset, prefix: str, unit: float, look: dict[str, Any]) -> None:
@@ -127,34 +118,11 @@ def plot_psychometric(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | 
         axes.set_xlabel("u′v′ × 10⁴" if kind else "ΔE00")
         if (place := axes.get_subplotspec()) and place.is_first_col():
             axes.set_ylabel("correct")
-        _log_axis(axes.xaxis, *ends)
+        log_ticks(axes.xaxis, *ends)
         axes.axhline(0.5, color="black", linestyle=":", linewidth=0.6, label="chance")
         for label, prefix, look in series:
             _draw_curve(axes, here.sel(model=label), prefix + kind, unit, look)
     return finish_figure(axes, 3)
-
-
-def _steps(reference: Floats, directions: Floats, levels: Floats) -> Floats:
-    """Give direction × 2 in a*b*: where each direction comes to its level in ΔE00."""
-    headings = from_polar(np.stack([0 * directions, 1 + 0 * directions, directions], axis=1))
-    radii = np.linspace(0, 150, 1500)
-    along = ciede2000(reference, reference + radii[:, None, None] * headings).T
-    reach = [np.interp(level, np.maximum.accumulate(each), radii) for level, each in zip(levels, along, strict=True)]
-    return np.array(reach)[:, None] * headings[:, 1:]
-
-
-def _ellipse(steps: Floats) -> Floats | None:
-    """Fit a centred ellipse, if three or more axes give one."""
-    radius = np.linalg.norm(steps, axis=1)
-    a, b = (steps / radius[:, None]).T
-    metric, _, rank, _ = np.linalg.lstsq(
-        np.stack([a * a, 2 * a * b, b * b], axis=1) * radius[:, None] ** 2, np.ones(len(a))
-    )
-    if rank < 3 or metric[0] <= 0 or metric[0] * metric[2] <= metric[1] ** 2:
-        return None
-    a = np.cos(turn := np.linspace(0, 2 * np.pi, 100))
-    b = np.sin(turn)
-    return np.stack([a, b], axis=1) / np.sqrt(metric @ [a * a, 2 * a * b, b * b])[:, None]
 
 
 @styled
@@ -179,22 +147,10 @@ def plot_threshold_ellipses(cube: xr.Dataset, *, labels: Labels = None, fig: Fig
     for axes, cell in zip(new_panels(len(cells), 4, 2.6 if len(cells) < 3 else 1.8, fig, 0.5), cells, strict=True):
         here = cube.sel(cell)
         reference = from_polar([cube.attrs["protocol"]["lightness"], cell["chroma"], cell["hue"]])
-        for level, ink, dashes in ((1, "black", "-"), (5, GREY, "--")):
-            rim = region_boundary(reference, "ciede2000", level, 72)
-            axes.plot(*np.vstack([rim, rim[:1]]).T, dashes, color=ink, linewidth=0.7, label=f"ΔE00 = {level}")
-        thresholds = [here[f"{prefix}threshold"].sel(model=label).values for label, prefix, _ in series]
-        # Crosses far out at the gamut's edge would shrink the ellipses to dots.
-        beyond = np.minimum(here.max_level.values, 1.3 * np.nanmax(thresholds, initial=5))
-        for (_, prefix, style), found in zip(series, thresholds, strict=True):
-            steps = _steps(reference, cube.direction.values, np.where(np.isnan(found), beyond, found))
-            axes.plot(*steps[~np.isnan(found)].T, linestyle="", **style)
-            if np.isnan(found).any():
-                axes.plot(*steps[np.isnan(found)].T, "x", color=style["color"])
-                axes.plot([], "kx", label="not reached")
-            elif (outline := _ellipse(steps)) is not None:
-                axes.plot(*outline.T, color=style["color"], linestyle="--" if prefix else "-")
-        axes.set(xlabel="Δa*", ylabel="Δb*", title=_reference_name(cell))
-        axes.set_aspect("equal", "datalim")
+        found = np.array([here[f"{prefix}threshold"].sel(model=label).values for label, prefix, _ in series])
+        looks = [look for *_, look in series]
+        draw_threshold_contours(axes, reference, cube.direction.values, found, here.max_level.values, looks)
+        axes.set_title(_reference_name(cell))
     return finish_figure(axes, 4)
 
 
@@ -234,7 +190,7 @@ def plot_trace(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = Non
     least = float(cube.min_level.min())
     axes.axhline(least, color="black", linestyle=":", linewidth=0.8, label="one 8-bit step")
     axes.set(yscale="log", ylim=(least / 1.5, top * 1.3), ylabel="threshold (ΔE00)")
-    _log_axis(axes.yaxis, least / 1.5, top / 1.5)
+    log_ticks(axes.yaxis, least / 1.5, top / 1.5)
     axes.set_yticks([*axes.get_yticks(), top], [*(f"{tick:g}" for tick in axes.get_yticks()), "not reached"])
     axes.set_xticks(range(len(names)), [name.replace(" ", "\n") for name in names])
     return finish_figure(axes, 3, ax)

@@ -1,0 +1,134 @@
+"""Tables of the thresholds. One that is not reached counts as beyond all the others, and is never left out."""
+
+from itertools import combinations, product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from encoder_probe.color.difference import ciede2000
+from encoder_probe.errors import ProbeError
+from encoder_probe.experiments.discrimination import SCHEMA
+from encoder_probe.stats import Jackknife, comparison_table
+
+ENDS = ("", "_low", "_high")
+_BY = ["encoder", "variation", "decision"]
+_MOST_CONFUSED = 5
+
+
+def thresholds(cube: xr.Dataset) -> pd.DataFrame:
+    """Make a row for each encoder, variation, decision, reference and direction."""
+    tables = []
+    for prefix, dim in (("", "direction"), ("lightness_", "sense")):
+        names = {
+            prefix + name: name
+            for name in ("threshold", "threshold_low", "threshold_high", "best_accuracy", "max_level")
+        }
+        table = cube[list(names)].reset_coords(drop=True).to_dataframe(list(cube[f"{prefix}threshold"].dims))
+        table = table.rename(columns=names).reset_index().rename(columns={dim: "direction"})
+        tables.append(table if prefix else table.assign(direction=table.direction.map("{:g}°".format)))
+    table = pd.concat(tables, ignore_index=True)
+    if "chroma" in table:  # grey is measured once
+        table = table[(table.chroma != 0) | (table.hue == table.hue.iloc[0])]
+    return table
+
+
+def overview(cube: xr.Dataset) -> pd.DataFrame:
+    """Give the overall thresholds, with how many single ones were reached and how far those vary."""
+    names = {f"overall_threshold{end}": f"threshold{end}" for end in ENDS}
+    table = cube[list(names)].assign(best_accuracy=cube.overall_accuracy.max("delta_e")).reset_coords(drop=True)
+    table = table.to_dataframe(_BY).rename(columns=names)
+    single = thresholds(cube)
+    groups = single.assign(beyond=single.threshold.fillna(np.inf)).groupby(_BY)
+    quartiles = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}
+    for name, share in quartiles.items():
+        table[name] = groups.beyond.agg(np.quantile, share, method="inverted_cdf").replace(np.inf, np.nan)
+    table["reached"] = groups.threshold.count().astype(str) + " of " + groups.size().astype(str)
+    order = ["variation", "decision", "threshold", "best_accuracy"]
+    return table.reset_index().sort_values(order, ascending=[True, True, True, False], key=_in_order, ignore_index=True)
+
+
+def _in_order(column: pd.Series) -> pd.Series:
+    return column if column.dtype.kind == "f" else pd.Series(pd.factorize(column)[0], column.index)
+
+
+def accuracy_test(pair: xr.Dataset) -> dict[str, Any]:
+    """Test two rows of one variation and decision, on the same views, at the level between their overall thresholds.
+
+    If the thresholds are equal, so are the accuracies there. Where none is reached, it is at the edge of sRGB.
+    """
+    levels = pair.delta_e.values
+    reached = pair.overall_threshold.values[pair.overall_threshold.notnull().values]
+    level = float(np.exp(np.log(reached).mean())) if len(reached) else levels[-1]
+    place = int(np.abs(np.log(levels / level)).argmin())
+    accuracy = pair.overall_accuracy.values[:, place]
+    first, second = pair.overall_accuracy_without.values[:, place]
+    test = Jackknife(accuracy[:1] - accuracy[1:], (first - second)[None]).test()
+    return {"at": levels[place] if len(reached) else np.nan, "accuracy": accuracy} | {
+        key: each.item() for key, each in test.items()
+    }
+
+
+def comparisons(cube: xr.Dataset, ranked: pd.DataFrame) -> pd.DataFrame:
+    """Compare every two of the `ranked` rows, with Holm's adjustment within a variation and a decision."""
+    curves = cube[["overall_threshold", "overall_accuracy", "overall_accuracy_without"]].reset_coords(drop=True)
+    tables = []
+    for (variation, decision), rows in ranked.groupby(["variation", "decision"], sort=False):
+        own = curves.sel(variation=variation, decision=decision)
+        if pairs := list(combinations(rows.encoder, 2)):
+            tests = pd.DataFrame([accuracy_test(own.sel(encoder=list(pair))) for pair in pairs])
+            test = {key: tests[key].to_numpy() for key in ("difference", "low", "high", "p")}
+            table = comparison_table([each[0] for each in pairs], [each[1] for each in pairs], test)
+            tables.append(pd.DataFrame({"variation": variation, "decision": decision, "at": tests["at"]}).join(table))
+    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
+
+
+def retrieval_table(cube: xr.Dataset) -> pd.DataFrame:
+    table = (
+        cube[[f"top1{end}" for end in ENDS]].reset_coords(drop=True).to_dataframe(["variation", "decision", "encoder"])
+    )
+    return table.reset_index().assign(chance=1 / cube.sizes["retrieved"])
+
+
+def confused_pairs(cube: xr.Dataset) -> pd.DataFrame:
+    """List the pairs of the palette that each row takes for each other most often, beside their ΔE00."""
+    first, second = np.triu_indices(cube.sizes["color"], 1)
+    lab = cube.color_lab.values
+    pairs = pd.DataFrame({"first": cube.color.values[first], "second": cube.color.values[second]})
+    pairs["delta_e"] = ciede2000(lab[first], lab[second])
+    tables = {}
+    for key in product(*(cube[dim].values for dim in _BY)):
+        shares = cube.confusion.sel(dict(zip(_BY, key, strict=True))).values
+        own = pairs.assign(confused=(shares[first, second] + shares[second, first]) / 2)
+        tables[key] = own[own.confused > 0].nlargest(_MOST_CONFUSED, "confused")
+    return pd.concat(tables, names=_BY).reset_index(_BY).reset_index(drop=True)
+
+
+def save_readout(cube: xr.Dataset, path: str | Path) -> None:
+    """Save one encoder's linear readout of CIELAB, for one variation, as a state dict for `torch.nn.Linear(D, 3)`.
+
+    It is a safetensors file. It takes embeddings of unit length, or with `metric=euclidean` as they are.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> from safetensors.numpy import load_file
+    >>> cube = probe("baseline:oklab", stage="discrimination", hues=[0, 180], directions=2)
+    >>> report.save_readout(cube.sel(variation="shape"), "readout.safetensors")
+    >>> load_file("readout.safetensors")["weight"].shape
+    (3, 3)
+    """
+    from safetensors.numpy import save
+
+    cube = SCHEMA.restore(cube)
+    if cube.lab_bias.shape[:2] != (1, 1):
+        raise ProbeError("Select one encoder and one variation: cube.sel(encoder=…, variation=…).")
+    weights = cube.lab_weights[0, 0].dropna("feature").values.T
+    tensors = {
+        "weight": np.ascontiguousarray(weights, np.float32),
+        "bias": cube.lab_bias.values[0, 0].astype(np.float32),
+    }
+    about = {name: str(cube[name].item()) for name in ("encoder", "variation", "metric")}
+    Path(path).write_bytes(save(tensors, about))

@@ -1,0 +1,201 @@
+"""Figures of the discrimination thresholds."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import cast
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+
+from encoder_probe.color.spaces import lab_to_srgb, to_polar
+from encoder_probe.errors import ProbeError
+from encoder_probe.experiments.discrimination import SCHEMA
+from encoder_probe.experiments.discrimination.oddity import CHANCE, CRITERION, margin
+from encoder_probe.plotting import (
+    GREY,
+    Labels,
+    finish_figure,
+    image_rows,
+    interval_rows,
+    log_ticks,
+    name_rows,
+    new_panels,
+    paradigm_style,
+    series_looks,
+    styled,
+    text,
+)
+from encoder_probe.stages.contours import draw_threshold_contours
+from encoder_probe.stages.controls import is_trained
+
+_NAMED_LINES = 6
+_MOST_PANELS = 12
+_MOST_COLORS_NAMED = 30
+_LEAST_SHOWN = 0.1  # in ΔE00
+
+
+def _panels(cube: xr.Dataset, height: float, fig: Figure | None) -> Iterator[tuple[Axes, xr.Dataset]]:
+    """Yield a panel for each variation and decision."""
+    keys = list(product(cube.variation.values, cube.decision.values))
+    for axes, (variation, decision) in zip(new_panels(len(keys), 2, height, fig, 0.6), keys, strict=True):
+        axes.set_title(f"{variation}, by {'distance' if decision == 'distance' else 'a linear readout'}")
+        yield axes, cube.sel(variation=variation, decision=decision)
+
+
+def _best_first(cube: xr.Dataset) -> xr.Dataset:
+    """Order the rows by their overall accuracy, with the trained encoders before the others."""
+    area = cube.overall_accuracy.mean(("variation", "decision", "delta_e")).values
+    return cube.isel(encoder=np.lexsort((-area, ~is_trained(cube))))
+
+
+@styled
+def plot_discrimination(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw each encoder's overall threshold in ΔE00, with its 95% interval, for each variation and decision.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", stage="discrimination", hues=[0, 180], directions=2)
+    >>> report.plot_discrimination(cube).axes[0].get_title()
+    'place, by distance'
+    """
+    cube = _best_first(SCHEMA.restore(cube))
+    names = [text(label, labels, 44) for label in cube.encoder.values]
+    most = 2 * np.nanmax([float(cube.overall_threshold.max()), 25])
+    least = np.nanmin([float(cube.overall_threshold_low.min()), 1]) / 1.5
+    for place, (axes, own) in enumerate(_panels(cube, 0.7 + 0.13 * len(names), fig)):
+        for paradigm in dict.fromkeys(cube.paradigm.values):
+            (rows,) = np.nonzero(cube.paradigm.values == paradigm)
+            value, low, high = (own[f"overall_threshold{end}"].values[rows] for end in ("", "_low", "_high"))
+            interval_rows(axes, rows, value, low, high.clip(max=most), paradigm_style(paradigm))
+        for row in np.flatnonzero(own.overall_threshold.isnull()).tolist():
+            told = f"not reached ({float(own.overall_accuracy[row].max()):.0%} right)"
+            axes.text(most / 1.05, row, told, ha="right", va="center", fontsize="small")
+        name_rows(axes, names if place % 2 == 0 else [""] * len(names))
+        axes.set(xscale="log", xlim=(least, most), xlabel="threshold (ΔE00), with 95% interval")
+        log_ticks(axes.xaxis, least, most)
+        axes.grid(True, axis="x")
+    return finish_figure(axes, 6)
+
+
+@styled
+def plot_discrimination_curves(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw the accuracy over all references and directions against ΔE00, with its 95% interval.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", stage="discrimination", hues=[0, 180], directions=2)
+    >>> report.plot_discrimination_curves(cube).axes[0].get_ylabel()
+    'share of trials right'
+    """
+    cube = _best_first(SCHEMA.restore(cube))
+    looks = series_looks(cube.encoder.values, range(_NAMED_LINES), labels)
+    most = max(float(cube.max_level.max()), float(cube.lightness_max_level.max()), 1)
+    for axes, own in _panels(cube, 2, fig):
+        wide = margin(own.overall_accuracy_without.values)
+        for accuracy, half, look in zip(own.overall_accuracy.values, wide, looks, strict=True):
+            axes.plot(own.delta_e, accuracy, markevery=8, **look)
+            if "marker" in look:
+                axes.fill_between(
+                    own.delta_e, accuracy - half, accuracy + half, color=look["color"], alpha=0.15, linewidth=0
+                )
+        axes.axhline(CHANCE, color="black", linestyle=":", linewidth=0.8, label="chance")
+        axes.axhline(CRITERION, color="black", linestyle="--", linewidth=0.8, label="threshold")
+        axes.set(
+            xscale="log", xlim=(_LEAST_SHOWN, most), ylim=(0.25, 1.02), xlabel="ΔE00", ylabel="share of trials right"
+        )
+        log_ticks(axes.xaxis, _LEAST_SHOWN, most)
+    return finish_figure(axes, 4)
+
+
+def _reference_names(cube: xr.Dataset) -> list[str]:
+    if "reference" in cube.dims:
+        return list(cube.reference.values)
+    return [f"C {chroma:.0f}, h {hue:.0f}°" for _, chroma, hue in to_polar(cube.reference_lab.values.reshape(-1, 3))]
+
+
+@styled
+def plot_discrimination_ellipses(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw the thresholds around each reference in a*b*, for the cube's first variation and decision.
+
+    A cross marks a direction with no threshold. It stands beyond all the thresholds, or at the gamut's edge if nearer.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", stage="discrimination", hues=[0, 180], directions=2)
+    >>> report.plot_discrimination_ellipses(cube.sel(variation="shape", decision="linear")).axes[0].get_xlabel()
+    'Δa*'
+    """
+    cube = _best_first(SCHEMA.restore(cube)).isel(variation=0, decision=0, encoder=slice(_NAMED_LINES))
+    if cube.direction.isnull().any():
+        raise ProbeError("This figure needs the cube's direction. Select without drop=True.")
+    looks = series_looks(cube.encoder.values, range(_NAMED_LINES), labels)
+    references = cube.reference_lab.values.reshape(-1, 3)[:_MOST_PANELS]
+    found, most = (
+        cube[name].values.reshape(len(looks), -1, cube.direction.size) for name in ("threshold", "max_level")
+    )
+    for cell, axes in enumerate(new_panels(len(references), 4, 2.6 if len(references) < 3 else 1.9, fig, 0.6)):
+        draw_threshold_contours(axes, references[cell], cube.direction.values, found[:, cell], most[0, cell], looks)
+        axes.set_title(text(_reference_names(cube)[cell], labels, 20))
+    return finish_figure(axes, 4)
+
+
+@styled
+def plot_retrieval(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw which colour of a palette each search finds, for the cube's first variation and decision.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> palette = [["navy", 15, 20, -40], ["black", 0, 0, 0]]
+    >>> cube = probe("baseline:oklab", stage="discrimination", references=palette, directions=2)
+    >>> report.plot_retrieval(cube).axes[0].get_ylabel()
+    'searched for'
+    """
+    if "confusion" not in (cube := SCHEMA.restore(cube)):
+        raise ProbeError("This cube has no palette. Run with protocol.references.")
+    cube = _best_first(cube).isel(variation=0, decision=0, encoder=slice(_NAMED_LINES))
+    srgb = dict(zip(cube.color.values, lab_to_srgb(cube.color_lab.values).clip(0, 1), strict=True))
+    for place, axes in enumerate(new_panels(cube.encoder.size, 3, 2.6, fig, 0.1)):
+        own = cube.isel(encoder=place)
+        image = axes.imshow(own.confusion, cmap="Greys", vmin=0, vmax=1, interpolation="none")
+        for at, name in enumerate(cube.color.values):
+            axes.add_patch(Rectangle((-1.5, at - 0.5), 0.85, 1, facecolor=srgb[name], edgecolor=GREY, linewidth=0.3))
+        for at, name in enumerate(cube.retrieved.values):
+            axes.add_patch(
+                Rectangle((at - 0.5, -1.5), 1, 0.85, facecolor=srgb.get(name, "none"), edgecolor=GREY, linewidth=0.3)
+            )
+        for ticks, dim, turn in ((axes.set_yticks, "color", 0), (axes.set_xticks, "retrieved", 90)):
+            names = (
+                [text(name, labels, 16) for name in cube[dim].values] if cube[dim].size <= _MOST_COLORS_NAMED else []
+            )
+            ticks(range(len(names)), names, rotation=turn)
+        axes.set(
+            xlim=(-1.6, cube.retrieved.size - 0.5),
+            ylim=(cube.color.size - 0.5, -1.6),
+            xlabel="found",
+            ylabel="searched for",
+        )
+        axes.set_title(f"{text(own.encoder.item(), labels, 34)}\n{float(own.top1):.0%} right", fontsize="small")
+    axes.figure.colorbar(image, ax=axes.figure.axes, label="share of searches", shrink=0.6, fraction=0.03)
+    return cast(Figure, axes.figure)
+
+
+@styled
+def plot_views(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw the first views of each variation, as the encoders saw them.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:oklab", stage="discrimination", hues=[0, 180], directions=2)
+    >>> report.plot_views(cube).axes[0].get_ylabel()
+    'place'
+    """
+    examples = SCHEMA.restore(cube).example
+    return image_rows({text(each.variation.item(), labels): each.values.astype(np.uint8) for each in examples}, fig)

@@ -1,0 +1,83 @@
+"""A stage's rate, beside the bare batched forward pass and a loop over single images."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from encoder_probe.experiments import discrimination, spatial
+from encoder_probe.models.devices import computing_in, timed
+from encoder_probe.models.encoders import loading
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.stages.measuring import Identified
+from encoder_probe.store.results import Arrays
+from jobs.markdown import print_rows
+from jobs.speed.targets import Target
+
+_STEPS_BETWEEN_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Timed:
+    stage: EncoderStage[Any]
+    images: Callable[[Arrays], int]  # those that count, from the result
+    least_share: float
+    most_images: int | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def _patterns(arrays: Arrays) -> int:
+    return int(np.isfinite(arrays["chord"]).sum()) + len(arrays["probes"])
+
+
+def _views(arrays: Arrays) -> int:
+    levels = np.isfinite(arrays["level"]).sum() + np.isfinite(arrays["lightness_level"]).sum()
+    return int(levels + arrays["reference_lab"].size // 3) * int(arrays["overall_accuracy_without"].shape[-1])
+
+
+STAGES = {
+    "spatial": Timed(spatial.STAGE, _patterns, 0.85),
+    "discrimination": Timed(discrimination.STAGE, _views, 0.9, 3000, {"discrimination": {"variations": ["place"]}}),
+}
+
+
+def _rates(own: Timed, spec: str, device: torch.device) -> tuple[int, float, float, float]:
+    """Give the stage's images, and the images a second of all three.
+
+    The others run between its steps, against drift.
+    """
+    settings = own.stage.settings.parse({"encoder": spec, "device": device.type, "precision": "fp32", **own.settings})
+    encoder = loading.load(model := settings.named()[0], settings)
+    start = perf_counter()
+    measurement = Identified(model, encoder, settings).measurement(settings)
+    ready = encoder.normalise(torch.rand(measurement.embedder.batch_size, 3, *encoder.size, device=device))
+    others: dict[Callable[[], object], list[float]] = {
+        lambda: encoder.readout_fn(encoder.model, ready): [],
+        lambda: encoder.readout_fn(encoder.model, ready[:1]): [],
+    }
+    for step, _ in enumerate(measurement.steps(own.stage.measure)):
+        for work, seconds in others.items() if step % _STEPS_BETWEEN_SAMPLES == 0 else ():
+            with computing_in("fp32", device):
+                seconds.append(timed(work, device)[1])
+    bare, loop = others.values()
+    own_seconds = perf_counter() - start - sum(bare) - sum(loop)
+    images = own.images(measurement.arrays)
+    return images, images / own_seconds, len(ready) * len(bare) / sum(bare), len(loop) / sum(loop)
+
+
+def run(stage: str, device: torch.device, specs: Mapping[str, str]) -> list[Target]:
+    own = STAGES[stage]
+    titles = (f"{stage}: images a second", "bare batches", "one at a time")
+    rows = []
+    targets = []
+    for name, spec in specs.items():
+        images, *rates = _rates(own, spec, device)
+        rows.append({"encoder": name, "images": images} | dict(zip(titles, map("{:.1f}".format, rates), strict=True)))
+        targets.append(Target(f"{name}: {stage}'s share of the bare rate", rates[0] / rates[1], "≥", own.least_share))
+        if own.most_images:
+            targets.append(Target(f"{name}: {stage}'s passes", images, "≤", own.most_images))
+    print_rows(rows)
+    return targets
