@@ -132,6 +132,7 @@ SCHEMA = Schema(
     **with_interval_ends("top1", Variable(_BY_DECISION, "share of the searches that find the same colour")),
     reference_lab=Variable((*CELL, "channel"), "reference", "CIELAB unit"),
     color_lab=Variable(("color", "channel"), "colour of the palette", "CIELAB unit"),
+    shown_lab=Variable(("variation", "color", "channel"), "mean colour that was shown for it", "CIELAB unit"),
     example=Variable(
         ("variation", "example_number", "row", "column", "channel"), "small copy of an image, in 8-bit sRGB"
     ),

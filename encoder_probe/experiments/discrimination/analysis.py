@@ -93,15 +93,14 @@ def retrieval_table(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def confused_pairs(cube: xr.Dataset) -> pd.DataFrame:
-    """List the pairs of the palette that each row takes for each other most often, beside their ΔE00."""
+    """List the pairs of the palette that each row takes for each other most often, beside the ΔE00 that was shown."""
     first, second = np.triu_indices(cube.sizes["color"], 1)
-    lab = cube.color_lab.values
     pairs = pd.DataFrame({"first": cube.color.values[first], "second": cube.color.values[second]})
-    pairs["delta_e"] = ciede2000(lab[first], lab[second])
     tables = {}
     for key in product(*(cube[dim].values for dim in _BY)):
         shares = cube.confusion.sel(dict(zip(_BY, key, strict=True))).values
-        own = pairs.assign(confused=(shares[first, second] + shares[second, first]) / 2)
+        lab = cube.shown_lab.sel(variation=key[1]).values
+        own = pairs.assign(delta_e=ciede2000(lab[first], lab[second]), confused=(shares + shares.T)[first, second] / 2)
         tables[key] = own[own.confused > 0].nlargest(_MOST_CONFUSED, "confused")
     return pd.concat(tables, names=_BY).reset_index(_BY).reset_index(drop=True)
 

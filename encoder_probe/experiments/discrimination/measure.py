@@ -231,6 +231,8 @@ def measure(embedder: Embedder, settings: DiscriminationSettings, arrays: Arrays
             yield (place + share) / len(variations)
         with threadpool_limits(1, "blas"):
             found = run.result(has_palette=has_palette) | {"example": _examples(views, references)}
+        if has_palette:
+            found["shown_lab"] = views.shown(references).mean(axis=1)
         arrays |= {"embeddings": [], **{f"{variation}/{name}": each for name, each in found.items()}}
         del arrays["planned"]
         yield (place + 1) / len(variations)

@@ -82,13 +82,15 @@ def _contenders(cube: xr.Dataset) -> NDArray[Any]:
 def _answer(ranked: pd.DataFrame, compared: pd.DataFrame) -> str:
     """Say who needs the smallest difference in one variation and decision, as far as the tests support."""
     best = ranked.iloc[0]
+    rivals = compared[compared["first"] == best.encoder] if len(compared) else None
+    tied = [] if rivals is None else rivals.second[~(rivals.differs & (rivals.difference > 0))].tolist()
     if pd.isna(best.threshold):
-        return f"no encoder reaches 2/3 right inside sRGB (the best has {best.best_accuracy:.0%}; chance is 33%)"
+        nearest = "the best has" if tied else f"{best.encoder} comes nearest, with"
+        return f"no encoder reaches 2/3 right overall inside sRGB ({nearest} {best.best_accuracy:.0%}; chance is 33%)"
     needs = f"ΔE00 {_in_words(best, 1 if best.threshold >= 1 else 2)}"
     if len(ranked) == 1:
         return f"{best.encoder} needs {needs}"
-    rivals = compared[compared["first"] == best.encoder]
-    if tied := rivals.second[~(rivals.differs & (rivals.difference > 0))].tolist():
+    if tied:
         return f"the test cannot tell {best.encoder}, which needs {needs}, from {some_of(tied)}"
     return f"{best.encoder} needs the smallest difference, {needs}, and the test supports that"
 
@@ -96,9 +98,7 @@ def _answer(ranked: pd.DataFrame, compared: pd.DataFrame) -> str:
 def _answers(ranked: pd.DataFrame, compared: pd.DataFrame, decision: str) -> str:
     told = []
     for variation, rows in ranked[ranked.decision == decision].groupby("variation", sort=False):
-        own = (
-            compared[(compared.variation == variation) & (compared.decision == decision)] if len(compared) else compared
-        )
+        own = compared.query("variation == @variation and decision == @decision") if len(compared) else compared
         told.append(f"Across {_WHAT_VARIES[str(variation)]}, {_answer(rows, own)}.")
     return " ".join(told)
 
