@@ -77,4 +77,5 @@ def write_netcdf(cube: xr.Dataset, path: str | Path) -> None:
     'degree'
     """
     attributes = {key: json.dumps(each) if isinstance(each, dict | bool) else each for key, each in cube.attrs.items()}
+    cube = cube.assign({name: each.astype("int16") for name, each in cube.items() if each.dtype == "uint8"})
     with_plain_text(cube.compute()).drop_encoding().assign_attrs(attributes).to_netcdf(path)
