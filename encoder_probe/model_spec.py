@@ -4,7 +4,10 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-PIXELS = "baseline:pixels"  # the baseline of stage=spatial
+PIXELS = "baseline:pixels"
+ROUND_TRIP_BASELINES = ("baseline:identity", "baseline:jpeg")
+# The baselines that see whole images, each with the one stage that takes it.
+IMAGE_BASELINES = {PIXELS: "spatial"} | dict.fromkeys(ROUND_TRIP_BASELINES, "roundtrip")
 READOUTS = ("default", "cls", "mean", "flatten")
 UNTRAINED = re.compile(r"untrained(?::([0-9]{1,9}))?")
 

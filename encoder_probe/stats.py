@@ -83,6 +83,11 @@ def comparison_table(first: ArrayLike, second: ArrayLike, test: dict[str, NDArra
     return table.assign(p_holm=p, differs=p < ALPHA)
 
 
+def share_interval(share: float, size: float) -> tuple[float, float]:
+    """Return Clopper and Pearson's 95% interval, for a `size` that need not be whole."""
+    return tuple(np.round(proportion_confint(share * size, size, ALPHA, "beta"), 12).clip(0, 1))
+
+
 def accuracy_interval(correct: pd.Series, groups: pd.Series) -> tuple[float, float]:
     """Return Clopper and Pearson's 95% interval, with each group as one observation, or Kish's effective number.
 
@@ -90,8 +95,7 @@ def accuracy_interval(correct: pd.Series, groups: pd.Series) -> tuple[float, flo
     """
     if len(sizes := groups.value_counts()) < 2:
         return np.nan, np.nan
-    size = sizes.sum() ** 2 / (sizes**2).sum()
-    return tuple(np.round(proportion_confint(correct.mean() * size, size, ALPHA, "beta"), 12).clip(0, 1))
+    return share_interval(correct.mean(), sizes.sum() ** 2 / (sizes**2).sum())
 
 
 def change_interval(changes: pd.Series, groups: pd.Series) -> tuple[float, float]:

@@ -8,6 +8,7 @@ import torch
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.encoders.base import Encoder
+from encoder_probe.models.options import EncoderOptions
 
 
 def with_random_weights(spec: str) -> Encoder:
@@ -43,7 +44,7 @@ def with_random_weights(spec: str) -> Encoder:
         use_quant_conv=not third,
         use_post_quant_conv=not third,
     )
-    return diffusers_backend.adapt(vae, registry.input_size(registry.parse(spec)))
+    return diffusers_backend.adapt(vae, EncoderOptions(input_size=registry.input_size(registry.parse(spec))))
 
 
 def _transformer(name: str) -> tuple[Any, Any]:

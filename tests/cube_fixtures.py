@@ -34,6 +34,7 @@ def cube(study):
 def whole_study(tmp_path_factory, published, tiny_vlm):
     """A small study of every stage, as today's code makes it."""
     import torch
+    from tiny_clips import save_tiny_clip
     from toy_encoders import layered
 
     out = tmp_path_factory.mktemp("stages")
@@ -41,6 +42,7 @@ def whole_study(tmp_path_factory, published, tiny_vlm):
     for step in (1, 2):
         state = {key: value * step for key, value in layered().state_dict().items()}
         torch.save({"state_dict": state, "global_step": step}, out / f"step-{step}.pt")
+    save_tiny_clip(clip := tmp_path_factory.mktemp("clip"))
     toy, vlm = "encoder=python:toy_encoders:layered", f"vlm=hf:{tiny_vlm}"
     both = (f"{toy},baseline:oklab", "input_size=16")
     cells = ("protocol.hues=[0,120,240]", "protocol.chromas=[5,20]", "protocol.samples=40")
@@ -53,6 +55,9 @@ def whole_study(tmp_path_factory, published, tiny_vlm):
         ("stage=confusions", *both, "confusions.steps=4"),
         ("stage=spatial", *both, "spatial.tests=[gabor_yv,masking_incoherent,matching]"),
         ("stage=discrimination", *both, "discrimination.hues=[0,180]", "discrimination.directions=3"),
+        ("stage=roundtrip", "encoder=python:toy_encoders:tinting", "input_size=16", "roundtrip.steps=3"),
+        ("stage=words", f"encoder=hf:{clip}", "weights=pretrained,untrained"),
+        ("stage=naming", f"{vlm},baseline:oracle", "limit=11"),
         ("stage=colorbench", f"{vlm},baseline:oracle", "colorbench.families=lightness"),
         ("stage=plates", "vlm=baseline:oracle,baseline:random", "plates.size=12"),
         ("stage=finetune", vlm, "plates.size=12", "finetune.max_steps=2", "generation.max_tokens=30"),

@@ -13,7 +13,7 @@ TEMPLATE = (
 )
 
 
-def _tokenizer(**special):
+def character_tokenizer(**special):
     names = ["<pad>", "</s>", "<unk>", "<image>", *string.printable]
     vocabulary = {token: index for index, token in enumerate(dict.fromkeys([*names, *special.values()]))}
     characters = Tokenizer(models.WordLevel(vocabulary, unk_token="<unk>"))
@@ -29,7 +29,7 @@ def _tokenizer(**special):
 
 def save_tiny_vlm(folder):
     torch.manual_seed(0)
-    tokenizer = _tokenizer()
+    tokenizer = character_tokenizer()
     small = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     small["initializer_range"] = 0.5  # large, so that the reply depends on the image and the prompt
     config = tf.LlavaConfig(
@@ -53,7 +53,7 @@ def save_tiny_vlm(folder):
 def save_relative(kind, folder):
     """Architectures that do more than LLaVA with an image's tokens, or in `generate`."""
     torch.manual_seed(0)
-    tokenizer = _tokenizer(boi_token="<boi>", eoi_token="<eoi>", video_token="<video>")
+    tokenizer = character_tokenizer(boi_token="<boi>", eoi_token="<eoi>", video_token="<video>")
     boi, eoi, video = tokenizer.convert_tokens_to_ids(["<boi>", "<eoi>", "<video>"])
     small = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     text = small | {"vocab_size": len(tokenizer), "num_key_value_heads": 2, "pad_token_id": 0, "eos_token_id": 1}

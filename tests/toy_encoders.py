@@ -55,6 +55,13 @@ def other():
     return Toy(seed=1)
 
 
+def tinting():
+    """From images to images, a little darker."""
+    layer = nn.Conv2d(3, 3, 1, bias=False)
+    layer.weight.data = torch.diag(torch.tensor([0.97, 0.95, 0.92]))[..., None, None]
+    return layer
+
+
 def broken():
     raise ValueError("the checkpoint is [bold]upside down")
 

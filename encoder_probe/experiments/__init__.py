@@ -16,11 +16,14 @@ from encoder_probe.experiments import (
     finetune,
     human,
     layers,
+    naming,
     plates,
     psychometric,
     robustness,
+    roundtrip,
     spatial,
     thresholds,
+    words,
 )
 from encoder_probe.imports import import_named, is_own_code
 from encoder_probe.stages.encoder import EncoderStage
@@ -38,6 +41,9 @@ _BUILT_IN: tuple[Stage, ...] = (
     layers.STAGE,
     confusions.STAGE,
     spatial.STAGE,
+    roundtrip.STAGE,
+    words.STAGE,
+    naming.STAGE,
     colorbench.STAGE,
     plates.STAGE,
     finetune.STAGE,

@@ -1,7 +1,7 @@
 """How a model is loaded and run."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, StrictBool
 
@@ -12,6 +12,7 @@ CENTRED = ("fp16", "bf16")
 PLAIN = ("fp16_plain", "bf16_plain")
 OWN_MODULE_READOUT, OWN_MODULE_SIZE = "module output", 224
 EXPORTED_READOUT = "exported module output"
+TEXT_READOUT, ROUND_TRIP_READOUT = "projected image and text embeddings", "decoded latent mean"
 VAE_READOUT = "latent mean, flattened"
 _AUTO = BeforeValidator(lambda value: None if value == "auto" else value)
 
@@ -38,6 +39,8 @@ class ModelOptions(Settings):
 
 
 class EncoderOptions(ModelOptions):
+    keeps: ClassVar[Literal["", "text", "decoder"]] = ""  # what the stage needs besides the image encoder
+
     input_size: Annotated[int | None, whole(1, 4096), _AUTO, "for python:, diffusers: and your own weights"] = "auto"  # type: ignore[assignment]
     readout: Annotated[str, choice(READOUTS), "or cls, mean, flatten"] = "default"
     metric: Annotated[str, choice(("cosine", "euclidean")), "or euclidean"] = "cosine"

@@ -13,6 +13,7 @@ from encoder_probe.experiments.discrimination.figures import (
 from encoder_probe.experiments.finetune.section import plot_losses
 from encoder_probe.experiments.human.section import plot_stress
 from encoder_probe.experiments.layers.section import plot_layers
+from encoder_probe.experiments.naming.figures import plot_naming, plot_naming_map
 from encoder_probe.experiments.plates.section import (
     plot_plate_contrast,
     plot_plate_examples,
@@ -26,6 +27,8 @@ from encoder_probe.experiments.psychometric.figures import (
     plot_trials,
 )
 from encoder_probe.experiments.robustness.section import plot_robustness
+from encoder_probe.experiments.roundtrip.correction import save_correction
+from encoder_probe.experiments.roundtrip.figures import plot_drift, plot_drift_arrows, plot_drift_swatches
 from encoder_probe.experiments.spatial.figures import (
     plot_masking,
     plot_matching,
@@ -37,6 +40,7 @@ from encoder_probe.experiments.thresholds.ellipse_figures import ellipse_summary
 from encoder_probe.experiments.thresholds.field_figure import plot_fields
 from encoder_probe.experiments.thresholds.score_figures import plot_by_group, plot_by_hue, plot_heatmap, plot_ranking
 from encoder_probe.experiments.thresholds.statistics import leaderboard, paired_comparisons, rank_stability
+from encoder_probe.experiments.words.section import plot_word_colors
 from encoder_probe.report.any_stage import plot_scenes, plot_training_curves, write_netcdf
 
 __all__ = [
@@ -51,6 +55,9 @@ __all__ = [
     "plot_discrimination",
     "plot_discrimination_curves",
     "plot_discrimination_ellipses",
+    "plot_drift",
+    "plot_drift_arrows",
+    "plot_drift_swatches",
     "plot_ellipses",
     "plot_fields",
     "plot_heatmap",
@@ -58,6 +65,8 @@ __all__ = [
     "plot_losses",
     "plot_masking",
     "plot_matching",
+    "plot_naming",
+    "plot_naming_map",
     "plot_patterns",
     "plot_plate_contrast",
     "plot_plate_examples",
@@ -77,7 +86,9 @@ __all__ = [
     "plot_training_curves",
     "plot_trials",
     "plot_views",
+    "plot_word_colors",
     "rank_stability",
+    "save_correction",
     "save_readout",
     "write_netcdf",
 ]

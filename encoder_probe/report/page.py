@@ -114,7 +114,11 @@ def _build(stage: Stage, store: Store, folder: Path, key: str) -> View:
         prefix = f"{stage.name}_" if section.prefix is None or key in _IN_SEVERAL_SECTIONS else section.prefix
         return prefix + re.sub(r"[^\w-]+", "_", key)
 
+    files = {key: name(key.rpartition(".")[0]) + Path(key).suffix for key in section.files}
+    for own, file in files.items():
+        write(folder / "tables" / file, section.files[own])
     shown = section.facts | {
+        "files": files,
         "cube": cube,
         "protocol": cube.attrs["protocol"],
         "figures": {key: export_figure(folder, name(key), each) for key, each in section.figures.items()},

@@ -25,6 +25,7 @@ class Sweep:
     """
 
     def __init__(self, variants: Sequence[StageSettings]) -> None:
+        variants = [each.among(variants) for each in variants]
         self._commands = [(find_stage(each.stage), each, each.named()) for each in variants]
         self.studies: dict[Store, StageSettings] = {}  # each with the last settings for it
         protocols: dict[Store, dict[str, Any]] = {}

@@ -67,6 +67,7 @@ class Identified:
     """A loaded encoder on its device, which has been hashed and vetted. Several measurements may share it."""
 
     def __init__(self, model: ModelSpec, encoder: Encoder, options: EncoderOptions) -> None:
+        metric = "" if options.keeps == "decoder" else "euclidean" if encoder.euclidean else "cosine"
         if model.is_baseline:  # it costs little, so it runs alike everywhere
             options = EncoderOptions(device="cpu")
         device = choose_device(options.device)
@@ -84,7 +85,7 @@ class Identified:
             encoder_name=model.source,
             weights=model.weights,
             readout=model.readout or encoder.readout,
-            metric="euclidean" if encoder.euclidean else "cosine",
+            metric=metric,
             input_size=max(encoder.size),
             revision=encoder.revision or f"sha256:{digest[:16]}",
             weights_sha256=digest,

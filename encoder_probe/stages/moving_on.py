@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from encoder_probe.errors import ProbeError
+from encoder_probe.models.options import ROUND_TRIP_READOUT, TEXT_READOUT
 from encoder_probe.monitor import Monitor
 from encoder_probe.stages.job import Job
 from encoder_probe.store import rows
@@ -26,10 +27,16 @@ def _keep_point(store: Store, label: str, new_label: str, *, is_running: bool) -
 
 
 def _is_another(stored: Provenance, now: Provenance) -> bool:
-    """Tell whether they are of other weights. The input size is part of a digest, and stages may differ in it."""
+    """Tell whether they are of other weights.
+
+    A digest covers the input size, and a text tower or decoder if that was loaded. Stages may differ in those.
+    """
     if stored.is_later_than(now) or now.is_later_than(stored):
         return True
-    return stored.input_size == now.input_size and stored.weights_sha256 != now.weights_sha256
+    has_same_parts = all(
+        (stored.readout == each) == (now.readout == each) for each in (TEXT_READOUT, ROUND_TRIP_READOUT)
+    )
+    return has_same_parts and stored.input_size == now.input_size and stored.weights_sha256 != now.weights_sha256
 
 
 def follow(job: Job, now: Provenance, stores: Iterable[Store], monitor: Monitor) -> None:

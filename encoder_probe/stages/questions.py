@@ -20,6 +20,7 @@ from encoder_probe.store.schema import Schema, Variable, column, coordinate
 from encoder_probe.store.study import Store
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
 
 Answers = list[tuple[Question, Reply]]
@@ -44,6 +45,19 @@ QUESTION_VARIABLES = {
 }
 
 
+def _stored_answers(row: "xr.Dataset") -> dict[Any, Any]:
+    """Give the variables of a cube's row, by question."""
+    own = row[[name for name, each in row.items() if each.dims == ("question",)]].reset_coords(drop=True)
+    table = own.to_dataframe()
+    return table[(table.notna() & (table != "")).any(axis=1)].to_dict("index")
+
+
+def _as_variable(values: "pd.Series") -> Any:
+    """Give numbers as floats, with NaN where there is none, and text with ""."""
+    is_text = any(isinstance(each, str) for each in values)
+    return values.fillna("").to_numpy(object) if is_text else values.to_numpy(float, na_value=float("nan"))
+
+
 @dataclass(frozen=True)
 class FollowUp(Generic[V]):
     """Work on a row after its questions are answered, such as judging the replies."""
@@ -62,6 +76,7 @@ class QuestionSet(Generic[V]):
     read: Callable[[Path], list[Question]]
     select: Callable[[list[Question], V], list[Question]]  # before the limit
     describe: Callable[[Question], Values]  # the cube's coordinates along `question`
+    arrays: Callable[[list[Question]], Values] = lambda _: {}  # further variables, which no model affects
     grade: Callable[[Store, str, Answers], list[Values]]  # one model's variables, for each answer
     # For a set whose images are drawn when they are first asked: draws them, and hashes what they show.
     draw: Callable[[Store, list[Question]], list[Question]] | None = None
@@ -169,7 +184,7 @@ class QuestionSet(Generic[V]):
         if stored is None:
             return graded, facts
         kept = self.without_sources(store, label)
-        for key, values in stored.reset_coords(drop=True).to_dataframe().dropna(how="all").to_dict("index").items():
+        for key, values in _stored_answers(stored).items():
             if key in replies and key in graded and not any(graded[key][cause] for cause in UNSCORED):
                 graded[key] |= {name: values[name] for name in kept if name in values}
             elif key not in replies and values.get("errored") != 1:
@@ -201,8 +216,9 @@ class QuestionSet(Generic[V]):
             cells |= {(label, key): values for key, values in graded.items()}
             asked |= graded.keys()
         ids = stable_order(stored_ids, (key for key in by_id if key in asked))
-        table = pd.DataFrame.from_dict(cells, "index", float).reindex(pd.MultiIndex.from_product([list(facts), ids]))
-        values = {name: table[name].values.reshape(len(facts), -1) for name in table}
+        table = pd.DataFrame.from_dict(cells, "index", object).reindex(pd.MultiIndex.from_product([list(facts), ids]))
+        values = {name: _as_variable(table[name]).reshape(len(facts), -1) for name in table}
         described = [{"question": key} | self.describe(by_id[key]) for key in ids]
         values |= {name: column([each[name] for each in described]) for name in described[0]}
+        values |= self.arrays([by_id[key] for key in ids])
         return schema.cube(values, facts, store.settings()).assign_attrs(self.attributes())

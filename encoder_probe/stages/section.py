@@ -67,6 +67,7 @@ class Section:
 
     figures: "dict[str, Figure]" = field(default_factory=dict)
     tables: "dict[str, Table | pd.DataFrame]" = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)  # further exports, by their names
     finding: str = ""
     warnings: list[str] = field(default_factory=list)
     scope: str = ""  # what was run, besides the models and the scene, in a few words

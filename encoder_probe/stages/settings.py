@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.model_spec import PIXELS, UNTRAINED, ModelSpec
+from encoder_probe.model_spec import IMAGE_BASELINES, UNTRAINED, ModelSpec
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import PLAIN, EncoderOptions, ModelOptions
 from encoder_probe.models.vlm.options import BASELINE_NAMES, AskOptions, parse_vlm
@@ -58,6 +58,10 @@ class StageSettings(ModelOptions):
     def why_no_effect(self, key: str) -> str:
         """Say why the other settings leave one of `used_keys` without effect, if they do."""
         return ""
+
+    def among(self, variants: Sequence["StageSettings"]) -> Self:
+        """Adjust to the other settings that the command's commas have made."""
+        return self
 
     def named(self) -> tuple[ModelSpec, ...]:
         """List the models that the command names, one for each row."""
@@ -161,8 +165,9 @@ class EncoderSettings(EncoderOptions, StageSettings):
         """Refuse a run that its settings alone do not rule out, before anything is written."""
         for weights in self.weights or ():  # refuses a wrong one even where only baselines are named
             list(checkpoint_paths.expand(ModelSpec("", "", "", weights)))
-        if any(model.source == PIXELS for model in self.as_given()):
-            raise ProbeError(f"{PIXELS} is for stage=spatial. For colours, use baseline:srgb.")
+        for model in self.as_given():
+            if (stage := IMAGE_BASELINES.get(model.source, self.stage)) != self.stage:
+                raise ProbeError(f"{model.source} is for stage={stage}. For colours, use baseline:srgb.")
         hashed_layers(self.protocol)  # refuses a scene that cannot be drawn
         if self.protocol.scene == "image":
             Scene(self.protocol).examples()

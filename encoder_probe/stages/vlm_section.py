@@ -226,7 +226,13 @@ def browser_data(
             "prompt": question.prompt,
             "truth": rows[0].truth,
             "replies": [
-                [row.model, _short(final_text(reply)), verdict(row), bool(row.correct), _short(reasoning_of(reply))]
+                [
+                    row.model,
+                    _short(final_text(reply)),
+                    verdict(row),
+                    bool(row.correct != 0),
+                    _short(reasoning_of(reply)),
+                ]
                 for row, reply in zip(rows, own, strict=True)
             ],
         }

@@ -54,7 +54,7 @@ _SURELY_NOT_UNIT = 2
 
 References = tuple[tuple[str, float, float, float], ...]  # a name, and CIELAB under D65
 
-_NAME_COLUMNS = ("name", "label", "reference", "colour name", "color name", "id", "colour", "color")
+NAME_COLUMNS = ("name", "label", "reference", "colour name", "color name", "id", "colour", "color")
 _FURTHEST = 200  # in a* and b*
 
 
@@ -235,9 +235,9 @@ def layouts(suffixes: Sequence[str] = ("",)) -> dict[tuple[str, ...], list[str]]
     return {way: [heading + suffix for suffix in suffixes for heading in way] for way in _WAYS | _LAST_RESORTS}
 
 
-def read_colors(table: Table, suffixes: Sequence[str] = ("",)) -> tuple[Colors, list[str]]:
+def read_colors(table: Table, suffixes: Sequence[str] = ("",), without: Sequence[str] = ()) -> tuple[Colors, list[str]]:
     """Read the colours, and the headings that gave them. A table may give them in several ways, if those agree."""
-    present = {way: headings for way, headings in layouts(suffixes).items() if table.has(*headings)}
+    present = {way: headings for way, headings in layouts(suffixes).items() if table.has(*headings) and way != without}
     found = []
     for way in [way for way in present if way in _WAYS] or list(present)[:1]:
         ends = [[heading + suffix for heading in way] for suffix in suffixes]
@@ -257,7 +257,7 @@ def _read(path: Path, most: int) -> list[tuple[str, Floats]]:
     if len(table) > most:
         raise ValueError(f" has {len(table):,} colours, past the limit of {most:,} cells.")
     colors, used = read_colors(table)
-    heading = next((each for each in _NAME_COLUMNS if table.has(each) and each not in used), None)
+    heading = next((each for each in NAME_COLUMNS if table.has(each) and each not in used), None)
     names = table.text(heading) if heading else [""] * len(colors.lab)
     return [(" ".join(name.split()), lab) for name, (lab,) in zip(names, colors.lab, strict=True)]
 

@@ -62,7 +62,7 @@ def picture_files(path: Path) -> list[Path]:
     return sorted(files)
 
 
-def find_pictures(items: Iterable[object]) -> tuple[Picture, ...]:
+def find_pictures(items: Iterable[object], key: str = "protocol.image") -> tuple[Picture, ...]:
     """Find the pictures. Each item is a file, a folder, or a picture as a study stores it."""
     found: list[Picture] = []
     for item in items:
@@ -70,9 +70,9 @@ def find_pictures(items: Iterable[object]) -> tuple[Picture, ...]:
             found.append(Picture(item["sha256"]))
         else:
             if not as_path(item).exists():
-                raise ProbeError(f"protocol.image: there is no file or folder {as_path(item)}.")
+                raise ProbeError(f"{key}: there is no file or folder {as_path(item)}.")
             if len(files := picture_files(as_path(item))) > MAX_PICTURES:
-                raise ProbeError(f"{item} has {len(files)} pictures; protocol.image takes 1 to {MAX_PICTURES}.")
+                raise ProbeError(f"{item} has {len(files)} pictures; {key} takes 1 to {MAX_PICTURES}.")
             found += [Picture(_identity(path), path.absolute()) for path in files]
     return tuple(found)
 

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from encoder_probe.console import notice
 from encoder_probe.errors import ProbeError, describe
+from encoder_probe.wording import count, some_of
 
 MARKS = ".,"
 BLANKS = ("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")
@@ -194,6 +195,17 @@ class Table:
         """Refuse the first row that is true anywhere in `wrong`, whose first axis runs over the rows."""
         if (rows := np.reshape(np.asarray(wrong), (len(self._cells), -1)).any(axis=1)).any():
             raise self.error(self._cells.index[rows.argmax()], why)
+
+    def leave_out(self, unwanted: ArrayLike, why: str) -> None:
+        """Drop the rows that are true in `unwanted`, with a notice. If most are, the table is more likely misread."""
+        rows = np.asarray(unwanted, dtype=bool)
+        if 2 * rows.sum() >= len(rows):
+            self.refuse(rows, f"this row is {why}, as half of them or more are")
+        if rows.any():
+            lines = some_of(self._cells.index[rows].tolist(), 5)
+            notice(f"{self.path}: left out {count(int(rows.sum()), 'row')} as {why} (lines: {lines}).")
+            self._cells = self._cells[~rows]
+            self.__dict__.pop("_hidden_rows", None)
 
     def has(self, *names: str) -> bool:
         return _has(self.header, names)

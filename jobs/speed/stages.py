@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 import torch
 
-from encoder_probe.experiments import discrimination, spatial
+from encoder_probe.experiments import discrimination, roundtrip, spatial, words
 from encoder_probe.models.devices import computing_in, timed
 from encoder_probe.models.encoders import loading
 from encoder_probe.stages.encoder import EncoderStage
@@ -18,6 +19,7 @@ from jobs.markdown import print_rows
 from jobs.speed.targets import Target
 
 _STEPS_BETWEEN_SAMPLES = 8
+_PROMPTS = 32
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Timed:
     least_share: float
     most_images: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    encoder: str = ""  # where the stage needs a kind of its own
 
 
 def _patterns(arrays: Arrays) -> int:
@@ -38,9 +41,27 @@ def _views(arrays: Arrays) -> int:
     return int(levels + arrays["reference_lab"].size // 3) * int(arrays["overall_accuracy_without"].shape[-1])
 
 
+def _trips(arrays: Arrays) -> int:
+    return int(arrays["delta_e"].size + arrays["held_out_delta_e"].size)
+
+
 STAGES = {
     "spatial": Timed(spatial.STAGE, _patterns, 0.85),
     "discrimination": Timed(discrimination.STAGE, _views, 0.9, 3000, {"discrimination": {"variations": ["place"]}}),
+    "words": Timed(
+        words.STAGE,
+        lambda arrays: len(arrays["srgb"]),
+        0.9,
+        settings={"naming": {"templates": ["{}"]}},
+        encoder="hf:google/siglip-base-patch16-224",
+    ),
+    "roundtrip": Timed(
+        roundtrip.STAGE,
+        _trips,
+        0.9,
+        settings={"input_size": 64, "batch_size": 16, "roundtrip": {"steps": 4, "trips": 3}},
+        encoder="diffusers:stabilityai/sd-vae-ft-mse",
+    ),
 }
 
 
@@ -58,12 +79,17 @@ def _rates(own: Timed, spec: str, device: torch.device) -> tuple[int, float, flo
         lambda: encoder.readout_fn(encoder.model, ready): [],
         lambda: encoder.readout_fn(encoder.model, ready[:1]): [],
     }
+    if text := encoder.text:
+        tokens = text.tokens(["dark red"] * _PROMPTS, device)
+        others[lambda: text.forward(encoder.model, tokens)] = []
     for step, _ in enumerate(measurement.steps(own.stage.measure)):
         for work, seconds in others.items() if step % _STEPS_BETWEEN_SAMPLES == 0 else ():
             with computing_in("fp32", device):
                 seconds.append(timed(work, device)[1])
-    bare, loop = others.values()
-    own_seconds = perf_counter() - start - sum(bare) - sum(loop)
+    bare, loop, *of_text = others.values()
+    own_seconds = perf_counter() - start - sum(map(sum, others.values()))
+    for seconds in of_text:  # the prompts' time at the bare rate; any more counts against the images
+        own_seconds -= measurement.arrays["name_error"].size * fmean(seconds) / _PROMPTS
     images = own.images(measurement.arrays)
     return images, images / own_seconds, len(ready) * len(bare) / sum(bare), len(loop) / sum(loop)
 
@@ -73,7 +99,7 @@ def run(stage: str, device: torch.device, specs: Mapping[str, str]) -> list[Targ
     titles = (f"{stage}: images a second", "bare batches", "one at a time")
     rows = []
     targets = []
-    for name, spec in specs.items():
+    for name, spec in ({own.encoder: own.encoder} if own.encoder else specs).items():
         images, *rates = _rates(own, spec, device)
         rows.append({"encoder": name, "images": images} | dict(zip(titles, map("{:.1f}".format, rates), strict=True)))
         targets.append(Target(f"{name}: {stage}'s share of the bare rate", rates[0] / rates[1], "≥", own.least_share))

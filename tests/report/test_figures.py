@@ -21,12 +21,16 @@ TAKE = {
     "confusions": "confusions",
     "spatial": "sensitivity masking matching spatial_scores patterns",
     "discrimination": "discrimination discrimination_curves discrimination_ellipses views",
+    "roundtrip": "drift drift_arrows drift_swatches",
+    "words": "naming naming_map word_colors",
+    "naming": "naming naming_map",
     "colorbench": "colorbench separation cost",
     "plates": "plates plate_palettes plate_contrast",
     "psychometric": "psychometric threshold_ellipses trials",
 }
 PLOTS = [(stage, f"plot_{name}") for stage, names in TAKE.items() for name in names.split()]
 INNER = ("hue", "chroma", "variant", "dataset", "layer", "direction", "line", "rank", "variation", "decision")
+INNER += ("trip", "template")
 WITHOUT_MODELS = ("plot_scenes", "plot_patterns", "plot_trials", "plot_views")
 TABLES = ["leaderboard", "paired_comparisons", "rank_stability", "ellipse_summary"]
 SMALL = {"hues": [0, 120, 240], "chromas": [5, 20], "samples": 40}

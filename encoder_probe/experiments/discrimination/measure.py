@@ -24,9 +24,9 @@ from encoder_probe.experiments.discrimination.oddity import (
     Tally,
     crossing,
     retrieval,
-    share_interval,
     tally,
     threshold_interval,
+    top1_interval,
 )
 from encoder_probe.experiments.discrimination.readout import PENALTIES, USUAL_PENALTY, fit_readout
 from encoder_probe.experiments.discrimination.tracks import Levels, Tracks, cell_labels, directions_of, references_of
@@ -162,7 +162,7 @@ class _Run:
             palette = self._tracks.of_cell
             counts, searches = zip(*(retrieval(each[palette], views, tie) for each, views, tie in cases), strict=True)
             found["confusion"] = np.sum(counts, axis=0) / np.sum(counts, axis=(0, 2))[:, None]
-            found |= _with_ends("top1", share_interval(sum(searches[1:], searches[0]), len(palette)))
+            found |= _with_ends("top1", top1_interval(sum(searches[1:], searches[0]), len(palette)))
         return found
 
     def _shuffled_accuracy(self, points: Floats) -> float:

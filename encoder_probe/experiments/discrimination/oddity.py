@@ -124,7 +124,7 @@ def retrieval(points: Floats, views: NDArray[np.intp], tie: float) -> tuple[Floa
     return found, Tally(right_with.sum(axis=1) / 2, right_with, found.sum(), trials_with)
 
 
-def share_interval(searches: Tally, colors: int) -> Floats:
+def top1_interval(searches: Tally, colors: int) -> Floats:
     """Give the share right and its 95% interval: Clopper and Pearson's, for as many trials as its spread is worth."""
     share = float(searches.accuracy[0].clip(0, 1))
     views = len(searches.trials_with)

@@ -67,6 +67,20 @@ class Normalisation(nn.Module):
         return FlatMap.filled(pixel, self.size) if flat_maps else fill(pixel, self.size).contiguous()
 
 
+Tokens = dict[str, Tensor]  # the ids come first
+
+
+@dataclass(frozen=True)
+class TextTower:
+    """Maps prompts into the space of the images' embeddings: `forward(model, tokenize(prompts))`."""
+
+    tokenize: Callable[[Sequence[str]], Tokens]
+    forward: Callable[[Any, Tokens], Tensor]
+
+    def tokens(self, prompts: Sequence[str], device: torch.device) -> Tokens:
+        return {name: each.to(device) for name, each in self.tokenize(prompts).items()}
+
+
 @dataclass
 class Encoder:
     """Maps images to embeddings: `readout_fn(model, normalise(images))`."""
@@ -80,6 +94,7 @@ class Encoder:
     revision: str = ""  # the hub's commit, where there is one
     leftovers: list[Leftovers] = field(default_factory=list)  # of its weights and adapters, until they are judged
     facts: dict[str, Any] = field(default_factory=dict)  # of its checkpoint, for the provenance
+    text: TextTower | None = None  # only where the stage asks for it
     is_baseline: bool = False
     euclidean: bool = False  # whether raw coordinates are compared, or directions
     flat_maps: bool | None = None  # whether flat patches go in as FlatMaps; None until an embedder has tried them

@@ -1,6 +1,6 @@
 """Runs an encoder on one device, in batches that fit its memory, and with flat maps where they agree."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Final
@@ -160,6 +160,21 @@ class Embedder:
     def embed_images(self, images: Tensor) -> Tensor:
         """Embed N×3×H×W sRGB in [0, 1] as N×D."""
         return self._in_batches(lambda batch: self.encoder(batch.to(self.device)), images)
+
+    def text_points(self, prompts: Sequence[str]) -> Tensor:
+        """Embed prompts as N×D `points` on the host."""
+        text = self.encoder.text
+        assert text
+        tokens = text.tokens(prompts, self.device)
+
+        def forward(rows: Tensor) -> Tensor:
+            return text.forward(self.encoder.model, {name: each[rows] for name, each in tokens.items()})
+
+        with computing_in(self.precision, self.device):
+            embeddings = Batches(len(prompts)).run(forward, torch.arange(len(prompts), device=self.device))
+        if not (points := self.points(embeddings.cpu())).isfinite().all():
+            raise NonFinite
+        return points
 
     def _in_batches(self, forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
         with computing_in(self.precision, self.device):

@@ -19,7 +19,7 @@ from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.checkpoints import load_checkpoint
 from encoder_probe.models.encoders.stated import Stated
 from encoder_probe.models.encoders.usage import used_tensors
-from encoder_probe.models.options import EncoderOptions
+from encoder_probe.models.options import ROUND_TRIP_READOUT, EncoderOptions
 from encoder_probe.models.weights import adapters, checkpoint_paths
 from encoder_probe.models.weights.checkpoint_files import read_checkpoint, refuse_rivals
 
@@ -125,6 +125,21 @@ def _with_stated_input(encoder: Encoder, stated: Stated | None, side: int | None
     return encoder, replace(stated, checkpoint=checkpoint)
 
 
+def _from_images_to_images(encoder: Encoder) -> Encoder:
+    """Make the image that it gives back its embedding."""
+    trip = encoder.readout_fn
+
+    def flattened(model: nn.Module, images: Tensor) -> Tensor:
+        output = trip(model, images)
+        if not isinstance(output, Tensor) or output.shape != images.shape or not output.is_floating_point():
+            got = f"{tuple(output.shape)} of {output.dtype}" if isinstance(output, Tensor) else type(output).__name__
+            advice = " Choose an input_size that its downsampling divides." * (encoder.readout == ROUND_TRIP_READOUT)
+            raise ProbeError(f"It must give back float images of the shape {tuple(images.shape)}, not {got}.{advice}")
+        return output.flatten(1)
+
+    return replace(encoder, readout_fn=flattened, euclidean=True, flat_maps=False)
+
+
 def _load_model(spec: ModelSpec, options: EncoderOptions) -> tuple[Encoder, Stated | None]:
     """Do the part of loading that is the same for every readout."""
     stated = _read(spec, options) if spec.checkpoint else None
@@ -136,7 +151,9 @@ def _load_model(spec: ModelSpec, options: EncoderOptions) -> tuple[Encoder, Stat
             raise WeightsUnavailable(str(error)) from error
         hint = did_you_mean(spec.source, registry.described()) if spec.backend in ("hf", "diffusers") else ""
         raise type(error)(f"{error}{hint}") from error
-    return _with_stated_input(encoder, stated, side)
+    if options.keeps == "text" and not (encoder.text or encoder.is_baseline):
+        raise ProbeError("It has no text tower with a known tokenizer. Name a model like CLIP, as hf: or open_clip:.")
+    return _with_stated_input(_from_images_to_images(encoder) if options.keeps == "decoder" else encoder, stated, side)
 
 
 def _finished(encoder: Encoder, stated: Stated | None, spec: ModelSpec) -> Encoder:

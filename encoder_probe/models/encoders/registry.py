@@ -14,7 +14,7 @@ import yaml
 
 from encoder_probe.color.spaces import BASELINES
 from encoder_probe.errors import ProbeError, did_you_mean, one_of
-from encoder_probe.model_spec import ModelSpec
+from encoder_probe.model_spec import IMAGE_BASELINES, ROUND_TRIP_BASELINES, ModelSpec
 from encoder_probe.models.weights import checkpoint_paths, files, hub
 
 # Each is the module NAME_backend, and its library's version goes into a result's provenance.
@@ -70,11 +70,8 @@ def parse(text: object) -> ModelSpec:
         hub.refuse_file(spec.name)
     if spec.backend == "python" and not re.fullmatch("[^:]+:[^:]+", spec.name):
         raise ProbeError(f"{text!r} should read python:MODULE:FACTORY.")
-    return (
-        ModelSpec.parse(f"baseline:{one_of('baseline', spec.name, [*BASELINES, 'pixels'])}")
-        if spec.is_baseline
-        else spec
-    )
+    names = [*BASELINES, *(ModelSpec.parse(each).name for each in IMAGE_BASELINES)]
+    return ModelSpec.parse(f"baseline:{one_of('baseline', spec.name, names)}") if spec.is_baseline else spec
 
 
 def expand(items: Iterable[object]) -> list[ModelSpec]:
@@ -89,7 +86,7 @@ def expand(items: Iterable[object]) -> list[ModelSpec]:
 
 def input_size(spec: ModelSpec) -> int | None:
     """Give the image size asked for, where the model leaves it open."""
-    if spec.backend in OPEN_SIZES or spec.weights:
+    if spec.backend in OPEN_SIZES or spec.weights or spec.source in ROUND_TRIP_BASELINES:
         return spec.input_size or described().get(spec.source, {}).get("input_size")
     if spec.input_size and not spec.is_baseline:
         takers = "python: and diffusers: encoders, and for your own weights"
@@ -108,6 +105,8 @@ def is_pinned(spec: ModelSpec, revision: str) -> bool:
 def fetch(spec: ModelSpec) -> None:
     needs_weights = not spec.weights or spec.backend == "python" or adapter_of(spec)
     (backend(spec).locate if needs_weights else backend(spec).locate_untrained)(spec.name)
+    if spec.backend == "open_clip":
+        backend(spec).fetch_tokenizer(spec.name)
 
 
 def loader_name(spec: ModelSpec) -> str:

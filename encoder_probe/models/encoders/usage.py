@@ -66,12 +66,15 @@ class _Flow(DispatchMode):
 
 
 def usage(encoder: Encoder) -> Usage:
-    """Follow one pass of a grey image."""
+    """Follow one pass of a grey image, and of a word if it has a text tower."""
     own = list(chain(set_mode(encoder.model, training=False).parameters(), encoder.model.buffers()))
     image = torch.full((1, 3, *encoder.size), 0.5, device=encoder.normalise.offset.device)
     pixels = encoder.normalise(image).to([*own, image][0].device)
+    tokens = encoder.text.tokens(["grey"], pixels.device) if encoder.text else {}
     with computing_in("fp32", pixels.device), uncompiled(), _Flow([*own, pixels]) as flow:
         output = encoder.readout_fn(encoder.model, pixels)
+        if encoder.text:
+            output = output + encoder.text.forward(encoder.model, tokens)
     bits = flow.reaching[memory_of(output)] | flow.read_by_python if isinstance(output, Tensor) else 0
     is_lost = not bits >> len(own)  # the image's own trail, as in a detour through numpy
     bits = flow.touched if is_lost else bits

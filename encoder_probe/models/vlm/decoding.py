@@ -68,6 +68,10 @@ class Constrained(FreeText):
         return scores.masked_fill(~torch.from_numpy(allowed).to(scores.device), -torch.inf)
 
 
+def _choice(option: str) -> str:
+    return json.dumps({"choice": option}, ensure_ascii=False)
+
+
 class Options(FreeText):
     """Writes what the replies to a question have in common, and reads the log-probabilities where they part."""
 
@@ -77,7 +81,7 @@ class Options(FreeText):
         self._branches: list[dict[str, int]] = []
         for question in questions:
             prompt = chat.prompt(question, answer_at_once=True)
-            replies = {each: chat.reply_tokens(prompt, json.dumps({"choice": each})) for each in question.options}
+            replies = {each: chat.reply_tokens(prompt, _choice(each)) for each in question.options}
             shared = takewhile(lambda tokens: len(set(tokens)) == 1, zip(*replies.values(), strict=False))
             self._stems.append(stem := [tokens[0] for tokens in shared])
             self._branches.append({option: tokens[len(stem)] for option, tokens in replies.items()})

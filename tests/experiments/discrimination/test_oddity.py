@@ -73,6 +73,6 @@ def test_the_interval_of_top_1_covers(spread):
     truth = np.mean(apart.argmin(axis=2) == colors[..., 0])
     covered = []
     for noise in random.normal(0, spread, (150, 12, 1)):
-        _, low, high = oddity.share_interval(oddity.retrieval(colors + noise, np.arange(12), 0)[1], 6)
+        _, low, high = oddity.top1_interval(oddity.retrieval(colors + noise, np.arange(12), 0)[1], 6)
         covered.append(low <= truth <= high)
     assert np.mean(covered) >= 0.93

@@ -1,7 +1,8 @@
 """`diffusers:ID_OR_FOLDER`: an image VAE, by itself or in a pipeline's `vae` folder."""
 
+import inspect
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from torch import Tensor
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.encoders.stated import Stated
-from encoder_probe.models.options import VAE_READOUT, EncoderOptions
+from encoder_probe.models.options import ROUND_TRIP_READOUT, VAE_READOUT, EncoderOptions
 from encoder_probe.models.weights import files, hub
 from encoder_probe.models.weights.tensor_loading import after_from_pretrained
 
@@ -53,12 +54,32 @@ def _mean_and_std(model: Any) -> tuple[Sequence[float], Sequence[float]]:
     )
 
 
-def adapt(model: Any, input_size: int | None = None) -> Encoder:
+def _decoded(model: Any, latents: Tensor) -> Tensor:
+    """Decode one image's latents for each row, quantised if the model has a codebook, and with no added noise."""
+    wanted: dict[str, Any] = {"num_frames": 1, "force_not_quantize": False}
+    if model.config.get("timestep_conditioning"):
+        wanted["temb"] = latents.new_zeros(len(latents))
+    takes = inspect.signature(model.decode).parameters
+    return model.decode(latents, **{key: each for key, each in wanted.items() if key in takes})[0]
+
+
+def _round_trip(normalise: Normalisation, *, is_video: bool) -> Callable[[Any, Tensor], Tensor]:
+    def run(model: Any, images: Tensor) -> Tensor:
+        decoded = _decoded(model, _latent_mean(model, images[:, :, None] if is_video else images))
+        scale, offset = (each.float()[:, None, None] for each in (normalise.matrix.diag(), normalise.offset))
+        return ((decoded[:, :, -1] if is_video else decoded) - offset.to(images.device)) / scale.to(images.device)
+
+    return run
+
+
+def adapt(model: Any, options: EncoderOptions) -> Encoder:
     is_video = any(isinstance(module, torch.nn.Conv3d) for module in getattr(model, "encoder", model).modules())
+    size = options.input_size or model.config.get("encoder_input_size") or model.config.get("sample_size") or 224
+    normalise = Normalisation.of((size, size) if isinstance(size, int) else size, *_mean_and_std(model))
+    if options.keeps == "decoder":
+        return Encoder(model, normalise, ROUND_TRIP_READOUT, _round_trip(normalise, is_video=is_video))
     latent = _of_one_frame if is_video else _latent_mean
     model.decoder = torch.nn.Identity()
-    size = input_size or model.config.get("encoder_input_size") or model.config.get("sample_size") or 224
-    normalise = Normalisation.of((size, size) if isinstance(size, int) else size, *_mean_and_std(model))
     return Encoder(model, normalise, VAE_READOUT, lambda m, x: latent(m, x).flatten(1), latent)
 
 
@@ -83,7 +104,7 @@ def load(name: str, options: EncoderOptions) -> Encoder:
         low_cpu_mem_usage=False,
     )
     left = after_from_pretrained(model.float(), snapshot.weights, info)
-    return replace(adapt(model, options.input_size), leftovers=[left]).found_at(snapshot)
+    return replace(adapt(model, options), leftovers=[left]).found_at(snapshot)
 
 
 def locate_untrained(name: str) -> hub.Snapshot:
@@ -95,4 +116,4 @@ def load_untrained(name: str, options: EncoderOptions, stated: Stated | None = N
     if stated and stated.checkpoint.path.name in files.DIFFUSERS_WEIGHTS:
         folder = own if ((own := stated.checkpoint.path.parent) / "config.json").is_file() else folder
     model_class, config = _class_and_config(name, folder)
-    return adapt(model_class.from_config(config), options.input_size)
+    return adapt(model_class.from_config(config), options)

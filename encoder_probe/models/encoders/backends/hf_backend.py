@@ -10,8 +10,8 @@ import torch
 import transformers
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.models.encoders.backends import hf_readouts, hf_towers
-from encoder_probe.models.encoders.base import Encoder
+from encoder_probe.models.encoders.backends import hf_readouts, hf_towers, text_towers
+from encoder_probe.models.encoders.base import Encoder, TextTower
 from encoder_probe.models.encoders.stated import Stated
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.models.private import transformers_from_config
@@ -64,6 +64,13 @@ def _processor(folders: Sequence[Path], trust: dict[str, bool]) -> Any:
     return processor
 
 
+def _text_tower(
+    model: Any, folders: Sequence[Path], trust: dict[str, bool], options: EncoderOptions
+) -> TextTower | None:
+    is_wanted = options.keeps == "text" and text_towers.has_text_tower(model)
+    return text_towers.of_transformers(model.config, folders, trust) if is_wanted else None
+
+
 def _config(folder: Path, trust: dict[str, bool]) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder, **trust)
     if hasattr(config, "mask_ratio"):
@@ -95,11 +102,13 @@ def load(name: str, options: EncoderOptions, adapter: Path | None = None) -> Enc
         adapters.without_adapter(base.folder) as folder,
     ):
         model, left = _with_weights(folder, base.weights, trust)
-        processor = _processor([each.folder for each in snapshots], trust)
+        processor = _processor(folders := [each.folder for each in snapshots], trust)
+        text = _text_tower(model, folders, trust, options)
     leftovers = [left, *(adapters.merge_adapter(model, each.folder) for each in own_adapters)]
     revisions = [each.revision for each in snapshots]
     revision = " + ".join(revisions) if all(revisions) else ""
-    return replace(hf_readouts.adapt(model, processor).found_at(base), leftovers=leftovers, revision=revision)
+    encoder = hf_readouts.adapt(model, processor, text=text)
+    return replace(encoder.found_at(base), leftovers=leftovers, revision=revision)
 
 
 def locate_untrained(name: str) -> list[hub.Snapshot]:
@@ -151,11 +160,12 @@ def load_untrained(name: str, options: EncoderOptions, stated: Stated | None = N
         if side and built_for:
             getattr(config, "vision_config", config).image_size = side
             model = _fresh(config, trust)
-        processor = _processor([*(each.folder for each in snapshots), *own_folders], trust)
+        processor = _processor(folders := [*(each.folder for each in snapshots), *own_folders], trust)
+        text = _text_tower(model, folders, trust, options)
     if not has_pooler and any(key.startswith("pooler.") for key in model.state_dict()):
         model.pooler = None
     is_resized = side or (_side(config) != usual_side and not any(map(hf_folders.has_processor, own_folders)))
-    return hf_readouts.adapt(model, processor, _side(config) if is_resized else None)
+    return hf_readouts.adapt(model, processor, _side(config) if is_resized else None, text)
 
 
 def adapt_loaded(model: Any, options: EncoderOptions) -> Encoder:
@@ -169,9 +179,10 @@ def adapt_loaded(model: Any, options: EncoderOptions) -> Encoder:
         )
     snapshots = locate(name)
     with hub.transformers_loading(name, options.trust_remote_code) as trust:
-        processor = _processor([each.folder for each in snapshots], trust)
+        processor = _processor(folders := [each.folder for each in snapshots], trust)
+        text = _text_tower(model, folders, trust, options)
     model.config.mask_ratio = 0.0
     has_pooler = getattr(model, "pooler", None) is not None and list(model.pooler.parameters())
     if has_pooler and not any("pooler." in key for key in read_checkpoint(snapshots[0].weights).tensors):
         model.pooler = None  # from_pretrained made it up
-    return hf_readouts.adapt(model, processor)
+    return hf_readouts.adapt(model, processor, text=text)

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.encoders.backends import hf_towers
-from encoder_probe.models.encoders.base import Encoder, Normalisation
+from encoder_probe.models.encoders.base import Encoder, Normalisation, TextTower
+from encoder_probe.models.options import TEXT_READOUT
 from encoder_probe.stimuli.scenes import fill
 
 Readout = Callable[[Any, Tensor], Tensor]
@@ -76,7 +77,7 @@ def _choose_readout(model: Any, images: Tensor) -> tuple[str, Readout]:
     return "mean of the last hidden state", _token_mean
 
 
-def adapt(model: Any, processor: Any, side: int | None = None) -> Encoder:
+def adapt(model: Any, processor: Any, side: int | None = None, text: TextTower | None = None) -> Encoder:
     """Adapt it, at `side` if that is not the processor's. A timm model in transformers' wrapper needs no processor."""
     if hasattr(model, "timm_model"):
         from encoder_probe.models.encoders.backends import timm_backend
@@ -85,9 +86,9 @@ def adapt(model: Any, processor: Any, side: int | None = None) -> Encoder:
         return timm_backend.adapt(model.timm_model)
     if hf_towers.has_tower(model):
         return hf_towers.adapt(model, processor)
-    if hasattr(model, "get_image_features") and hasattr(model, "text_model"):
+    if hasattr(model, "get_image_features") and hasattr(model, "text_model") and not text:
         model.text_model = None
     normalise = _normalisation(processor, model.config)
     normalise = normalise.resized((side, side)) if side else normalise
     readout, readout_fn = _choose_readout(model.eval(), normalise(torch.zeros(1, 3, *normalise.size)))
-    return Encoder(model, normalise, readout, readout_fn, _last_layer)
+    return Encoder(model, normalise, TEXT_READOUT if text else readout, readout_fn, _last_layer, text=text)

@@ -113,7 +113,7 @@ def _adapt(library: str, model: Any, options: EncoderOptions) -> Encoder:
     if library == "diffusers":
         from encoder_probe.models.encoders.backends import diffusers_backend
 
-        return diffusers_backend.adapt(model, options.input_size)
+        return diffusers_backend.adapt(model, options)
     from encoder_probe.models.encoders.backends import hf_backend
 
     return hf_backend.adapt_loaded(model, options)

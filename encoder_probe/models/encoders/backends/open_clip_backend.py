@@ -8,11 +8,11 @@ import open_clip
 from torch import Tensor, nn
 
 from encoder_probe.errors import ProbeError, UnknownModel, WeightsUnavailable, did_you_mean
-from encoder_probe.models.encoders.backends import timm_backend
+from encoder_probe.models.encoders.backends import text_towers, timm_backend
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.encoders.checkpoints import load_checkpoint
 from encoder_probe.models.encoders.stated import Stated
-from encoder_probe.models.options import EncoderOptions
+from encoder_probe.models.options import TEXT_READOUT, EncoderOptions
 from encoder_probe.models.weights import files, hub
 from encoder_probe.models.weights.checkpoint_files import read_checkpoint
 
@@ -81,26 +81,47 @@ def adapt(model: Any) -> Encoder:
     )
 
 
+def _encode_image(model: Any, images: Tensor) -> Tensor:
+    return model.encode_image(images)
+
+
+def _for_stage(model: Any, source: str, options: EncoderOptions) -> Encoder:
+    """Keep the text tower too, if the stage needs it. `source` names the model to open_clip."""
+    encoder = adapt(model)
+    if options.keeps != "text":
+        return encoder
+    text = text_towers.of_open_clip(source)
+    return Encoder(model, encoder.normalise, TEXT_READOUT, _encode_image, text=text)
+
+
+def fetch_tokenizer(name: str) -> None:
+    """Download that of an architecture whose tokenizer has a repository of its own."""
+    config = open_clip.get_model_config(architecture := name.partition("/")[0]) or {}
+    if config.get("text_cfg", {}).get("hf_tokenizer_name"):
+        text_towers.of_open_clip(architecture)
+
+
 def _mean_and_std(entry: dict[str, Any]) -> dict[str, Any]:
     return {key: entry[key] for key in ("mean", "std") if key in entry}
 
 
 def load(name: str, options: EncoderOptions) -> Encoder:
     snapshot, entry = locate(name), registry_entry(name)
+    source = f"local-dir:{snapshot.folder}" if entry is None else name.partition("/")[0]
     if entry is None:
         try:
-            model = open_clip.create_model(f"local-dir:{snapshot.folder}", require_pretrained=True)
+            model = open_clip.create_model(source, require_pretrained=True)
         except RuntimeError:  # as for a model that was saved compiled or wrapped
             return load_checkpoint(load_untrained(name, options), read_checkpoint(snapshot.weights)).found_at(snapshot)
     else:
         # Given a file rather than a tag, open_clip forgets the tag's normalisation.
         model = open_clip.create_model(
-            name.partition("/")[0],
+            source,
             pretrained=str(snapshot.weights),
             force_preprocess_cfg=_mean_and_std(entry),
             require_pretrained=True,
         )
-    return adapt(model).found_at(snapshot)
+    return _for_stage(model, source, options).found_at(snapshot)
 
 
 def _is_architecture(name: str) -> bool:
@@ -145,6 +166,6 @@ def load_untrained(name: str, options: EncoderOptions, stated: Stated | None = N
     source = f"local-dir:{snapshot.folder}" if snapshot else name.partition("/")[0]
     entry = None if snapshot or _is_architecture(name) else registry_entry(name)
     arguments = {"force_preprocess_cfg": _mean_and_std(entry or {})} | (_stated_options(name, stated) if stated else {})
-    encoder = adapt(_fresh(source, **arguments))
+    encoder = adapt(model := _fresh(source, **arguments))
     size = options.input_size or (stated and (stated.size or stated.size_of_positions(encoder.model, encoder.size[0])))
-    return adapt(_fresh(source, **arguments, force_image_size=size)) if size else encoder
+    return _for_stage(_fresh(source, **arguments, force_image_size=size) if size else model, source, options)

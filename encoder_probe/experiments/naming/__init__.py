@@ -1,0 +1,129 @@
+"""`stage=naming`: a VLM chooses a colour's name. `stage=words` shares its colours, its analysis and its figures."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from encoder_probe.hashing import sha256
+from encoder_probe.imports import deferred
+from encoder_probe.settings import Settings, as_list
+from encoder_probe.stages.questions import BY_QUESTION, QUESTION_VARIABLES, QuestionSet
+from encoder_probe.stages.settings import VlmSettings
+from encoder_probe.stages.vlm import VlmStage, vlm_layout
+from encoder_probe.store.schema import Schema, Variable, coordinate
+
+if TYPE_CHECKING:
+    from encoder_probe.experiments.naming import questions, section
+    from encoder_probe.stimuli.color_names import NamedColors
+else:
+    questions, section = deferred(__name__, "questions", "section")
+
+QUESTIONS = ("What color is this image? Choose one of: {}.",)
+
+
+def _read_table(value: object) -> object:
+    from encoder_probe.stimuli.color_names import read_color_table
+
+    return read_color_table(value)
+
+
+def _terms(value: object) -> list[str]:
+    from encoder_probe.stimuli.color_names import term_key
+
+    terms = [" ".join(str(each).split()) for each in as_list(value)]
+    if not all(terms) or len(set(map(term_key, terms))) < max(len(terms), 2):
+        raise ValueError(" must list two or more different words, as in [red,green].")
+    return terms
+
+
+def _templates(value: object) -> list[str]:
+    templates = ["{}" if each == {} else each for each in as_list(value)]  # Hydra reads a bare {} as a mapping
+    if not all(isinstance(each, str) and each.count("{}") == 1 for each in templates):
+        raise ValueError(""" needs one {} in each, as in 'naming.templates=["the color {}"]'.""")
+    return list(dict.fromkeys(templates))
+
+
+class NamingOptions(Settings):
+    colors: Annotated[
+        Annotated[Any, AfterValidator(_read_table)] | None, "a table of colours; null is the XKCD survey's"
+    ] = None
+    terms: Annotated[
+        Annotated[tuple[str, ...], BeforeValidator(_terms)] | None, "null is the table's, or the 11 basic terms"
+    ] = None
+    templates: Annotated[Annotated[tuple[str, ...], BeforeValidator(_templates)] | None, "prompts, each with {}"] = None
+
+    def named_colors(self) -> "NamedColors":
+        from encoder_probe.stimuli.color_names import NamedColors
+
+        return NamedColors.of(self.colors, self.terms)
+
+    def shared(self) -> dict[str, Any]:
+        """Give the settings, with the table as its hash."""
+        return self.model_dump(mode="json", exclude={"colors"}) | {"colors": self.colors and sha256(repr(self.colors))}
+
+
+def typed(shared: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the `naming` keys of a command that would have these shared settings."""
+    given = {key: shared[key] for key in NamingOptions.model_fields if shared[key]}
+    return {f"naming.{key}": "YOUR_COLORS" if key == "colors" else value for key, value in given.items()}
+
+
+class NamingSettings(VlmSettings):
+    usual_mode = "constrained"
+
+    naming: NamingOptions = Field(default_factory=NamingOptions)
+
+    def shared(self) -> dict[str, Any]:
+        return self.naming.shared()
+
+
+def _color_variables(dim: str) -> dict[str, Variable]:
+    """Describe the colours, which lie along `dim`, and what people call them."""
+    return {
+        "srgb": Variable((dim, "channel"), "colour, in sRGB from 0 to 1"),
+        "human": Variable((dim, "term"), "share of people who give the colour this term"),
+        "prototype": Variable(("term", "channel"), "typical colour of the term", "CIELAB unit"),
+        "term": coordinate("term", "colour term", blank="selected"),
+    }
+
+
+# Those of `words` that the shared analysis reads.
+WORDS_VARIABLES = {
+    "similarity": Variable(("encoder", "template", "color", "term"), "cosine similarity of the image and the prompt"),
+    **_color_variables("color"),
+    "template": coordinate("template", "prompt, with {} for the word", blank="selected"),
+    "color": coordinate("color", "name or code of the colour", blank="selected"),
+}
+SCHEMA = Schema(
+    "naming",
+    valid=Variable(BY_QUESTION, "whether the reply is well formed"),
+    named=Variable(BY_QUESTION, "term that the reply gives, read leniently"),
+    correct=Variable(BY_QUESTION, "whether the reply is well formed, and gives people's commonest term"),
+    position=Variable(BY_QUESTION, "place of that term among the options, from 0"),
+    **_color_variables("question"),
+    color=coordinate("question", "name or code of the colour", blank="selected"),
+    **QUESTION_VARIABLES,
+)
+
+STAGE = VlmStage(
+    "naming",
+    NamingSettings,
+    SCHEMA,
+    vlm_layout("naming", questions="naming-questions"),
+    QuestionSet(
+        write=questions.write,
+        is_own=questions.is_own,
+        read=questions.read,
+        select=questions.select,
+        describe=questions.describe,
+        arrays=questions.arrays,
+        grade=questions.grade,
+    ),
+    baselines={"random": questions.guess, "always_a": questions.first_option, "oracle": questions.oracle},
+    title="Naming",
+    summary=section.summary,
+    section=section.section,
+    check_more=questions.check,
+    more_warnings=section.symptom_warnings,
+)

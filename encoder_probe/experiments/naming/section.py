@@ -1,0 +1,96 @@
+"""The report's section on naming, and the part of it that `words` shares."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from encoder_probe.experiments.naming import analysis, figures, questions, typed
+from encoder_probe.experiments.naming.analysis import Naming
+from encoder_probe.experiments.naming.symptoms import symptom
+from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table, percentages
+from encoder_probe.stages.vlm_section import NOTHING_SCORED, browser_data, reply_commands
+from encoder_probe.store.study import Store
+from encoder_probe.wording import count, some_of, with_interval
+
+FORMATS = {
+    **TEST_FORMATS,
+    **percentages("chance", "worst_template", "best_template", "share", "trained", "untrained", "gain", "difference"),
+    **percentages(accuracy="Accuracy", lenient="Read leniently", valid="Valid replies"),
+    "divergence": Format("Divergence (bits)", 2),
+    "people": Format("People say"),
+    "called": Format("It says"),
+}
+_NO_ANSWERS = "People have none of these terms for these colours, so there is a map and no accuracy."
+
+
+def scores_table(rows: list[Naming]) -> Table:
+    patterns = {each.label: symptom(each) for each in rows}
+    table = analysis.scores(rows)
+    if any(patterns.values()):
+        table["pattern"] = table.model.map(patterns).fillna("")
+    return Table(table, FORMATS, highest=["accuracy"])
+
+
+def summary(cube: xr.Dataset) -> pd.DataFrame:
+    return analysis.scores(analysis.namings(cube))
+
+
+def symptom_warnings(cube: xr.Dataset) -> list[str]:
+    rows = (each for each in analysis.namings(cube) if not each.label.startswith("baseline:"))
+    return [f"{each.label}: {found}." for each in rows if (found := symptom(each))]
+
+
+def _finding(contenders: list[Naming], compared: pd.DataFrame) -> str:
+    best = max(contenders, key=lambda each: each.accuracy()[0])
+    accuracy = with_interval(*best.accuracy().tolist(), percent=True)
+    told = f"{best.label} gives people's term for {accuracy} of the colours, balanced over the terms."
+    if len(compared):
+        rivals = compared[compared["first"] == best.label]
+        tied = rivals.second[~(rivals.differs & (rivals.difference > 0))].tolist()
+        told += f" The test cannot tell it from {some_of(tied)}." if tied else " The test puts it above the others."
+    told += f" Chance is {1 / len(best.terms):.0%}"
+    for baseline in analysis.with_prototypes([best])[1:]:
+        told += f", and naming the nearest prototype in CIELAB gives {baseline.accuracy()[0]:.0%}"
+    return f"{told}."
+
+
+def color_to_word(cube: xr.Dataset, contenders: list[str]) -> Section:
+    """Make the part that both stages have. The `contenders` are compared, or all rows if there are none."""
+    rows = analysis.namings(cube)
+    scope = f"{count(len(cube.srgb), 'colour')}, {count(cube.term.size, 'term')}"
+    section = Section(figures={"map": figures.plot_naming_map(cube)}, scope=scope, finding=_NO_ANSWERS)
+    if not (scored := [each for each in rows if each.is_known.any()]):
+        return section
+    chosen = [each for each in scored if each.label in contenders] or scored
+    compared = analysis.comparisons(chosen)
+    frames = {"by_term": analysis.by_term(scored), "mistakes": analysis.mistakes(scored), "comparisons": compared}
+    counts = pd.Series(chosen[0].truth[chosen[0].is_known]).value_counts()
+    few = [chosen[0].terms[term] for term in counts.index[counts < 5]]
+    return replace(
+        section,
+        figures={"accuracy": figures.plot_naming(cube), **section.figures},
+        tables={
+            "scores": scores_table(rows),
+            **{key: Table(each, FORMATS) for key, each in frames.items() if len(each)},
+        },
+        finding=_finding(chosen, compared),
+        warnings=[f"People gave {some_of(few)} to fewer than five of the colours, which widens the intervals."]
+        * bool(few),
+    )
+
+
+def _verdict(row: Any) -> str:
+    verdict = "no human term" if pd.isna(row.correct) else "correct" if row.correct else "wrong"
+    return verdict if row.valid else f"invalid; leniently, “{row.named}”" if row.named else "invalid"
+
+
+def section(store: Store, cube: xr.Dataset) -> Section:
+    commands = reply_commands(store, typed(cube.attrs["protocol"]))
+    if not cube.valid.notnull().any():
+        return Section(commands=commands, finding=NOTHING_SCORED)
+    own = color_to_word(cube, [label for label in cube.model.values if not label.startswith("baseline:")])
+    answers = cube[["valid", "named", "correct"]].to_dataframe(["model", "question"]).reset_index()
+    browser = browser_data(store, questions.read(store.questions), answers.dropna(subset="valid"), _verdict, 200_000)
+    return replace(own, commands=commands, facts={"browser": browser})

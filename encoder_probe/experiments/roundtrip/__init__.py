@@ -1,0 +1,163 @@
+"""`stage=roundtrip`: how far an autoencoder moves colours, and a table that moves them back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, PlainSerializer, model_validator
+
+from encoder_probe.errors import ProbeError
+from encoder_probe.imports import deferred
+from encoder_probe.model_spec import ROUND_TRIP_BASELINES, ModelSpec
+from encoder_probe.settings import Settings, as_list, whole
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.stages.settings import EncoderSettings, StageSettings, changed_settings
+from encoder_probe.stimuli.pictures import find_pictures
+from encoder_probe.stimuli.protocol import Protocol, SceneSettings
+from encoder_probe.store.results import CHECKPOINT, Result
+from encoder_probe.store.schema import Schema, Variable, coordinate
+
+if TYPE_CHECKING:
+    from encoder_probe.experiments.roundtrip import colors, measure, section
+else:
+    colors, measure, section = deferred(__name__, "colors", "measure", "section")
+
+BLUR = 1 / 32  # the Gaussian's σ, as a share of a picture's side
+_OF_THE_PROTOCOL = ("references", "bits")
+_WITH_DECODER = ("diffusers", "python", "module")
+_Pictures = Annotated[
+    Any,
+    AfterValidator(lambda value: find_pictures(as_list(value), "roundtrip.pictures")),
+    PlainSerializer(lambda found: [each.sha256 for each in found]),
+]
+
+
+class RoundTripOptions(Settings):
+    trips: Annotated[int, whole(1, 100)] = 5
+    steps: Annotated[int, whole(2, 33), "of the lattice, along each sRGB channel"] = 9
+    pictures: Annotated[_Pictures | None, "a picture or a folder of pictures"] = None
+
+
+class RoundTripSettings(EncoderSettings):
+    keeps = "decoder"
+    derived = ("sizes",)
+    passed_over = (
+        "readout",
+        "metric",
+        *(f"protocol.{name}" for name in {*Protocol.model_fields} - {*SceneSettings.model_fields, *_OF_THE_PROTOCOL}),
+    )
+
+    protocol: Protocol = Field(default_factory=Protocol)
+    roundtrip: RoundTripOptions = Field(default_factory=RoundTripOptions)
+    sizes: tuple[int, ...] = ()  # where the command has several, which then go into the labels
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_sizes(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping) or not isinstance(sizes := values.get("input_size"), list | tuple):
+            return values
+        checked = [EncoderSettings.parse({"input_size": each}).input_size for each in sizes]
+        return {**values, "input_size": None, "sizes": list(dict.fromkeys(checked))}
+
+    def among(self, variants: Sequence[StageSettings]) -> Self:
+        sizes = {each.input_size for each in variants if isinstance(each, RoundTripSettings) and each.out == self.out}
+        return self.model_copy(update={"sizes": (self.input_size,)}) if self.input_size and len(sizes) > 1 else self
+
+    def why_no_effect(self, key: str) -> str:
+        if key == "roundtrip.steps" and self.protocol.references:
+            return "roundtrip.steps cannot go with protocol.references, which give the colours."
+        return super().why_no_effect(key)
+
+    def _stored_size(self, label: str) -> int | None:
+        store = STAGE.store(self.out)
+        result = Result.read(store, label) or Result.read(store, label, CHECKPOINT)
+        return result.provenance.input_size if result else None
+
+    def _told_apart(self, model: ModelSpec) -> ModelSpec:
+        """Put its size into its label, where the study has that label already, or the plain one at another size."""
+        if not (size := model.input_size) or model.given_label:
+            return model
+        sized = _with_size(model)
+        return sized if self._stored_size(sized.label) or self._stored_size(model.label) not in (None, size) else model
+
+    def named(self) -> tuple[ModelSpec, ...]:
+        """List a row for each size, and add the yardsticks."""
+        if self.sizes:
+            each_size = (self.model_copy(update={"input_size": size, "sizes": ()}) for size in self.sizes)
+            return tuple(_with_size(model) for settings in each_size for model in settings._with_yardsticks())
+        return tuple(map(self._told_apart, self._with_yardsticks()))
+
+    def _with_yardsticks(self) -> list[ModelSpec]:
+        models = list(super().named())
+        lacking = [name for name in ROUND_TRIP_BASELINES if models and all(each.source != name for each in models)]
+        models += [replace(ModelSpec.parse(name), is_optional=True) for name in lacking]
+        return [replace(each, input_size=self.input_size) if each.is_baseline else each for each in models]
+
+    def shared(self) -> dict[str, Any]:
+        protocol = self.protocol.in_effect().model_dump(
+            mode="json", include={*SceneSettings.model_fields, *_OF_THE_PROTOCOL}
+        )
+        return self.roundtrip.to_json() | protocol
+
+    @classmethod
+    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+        defaults = cls().shared()
+        keys = {key: f"roundtrip.{key}" for key in RoundTripOptions.model_fields}
+        keys |= {key: f"protocol.{key}" for key in _OF_THE_PROTOCOL}
+        changed = {keys[key]: shared[key] for key in keys if shared[key] != defaults[key]}
+        pictures = {"roundtrip.pictures": "YOUR_PICTURES"} if shared["pictures"] else {}
+        return changed | pictures | changed_settings(SceneSettings.parse(shared))
+
+    def check(self) -> None:
+        super().check()
+        colors.colors_of(self.shared())
+        for model in self.as_given():
+            if model.backend not in _WITH_DECODER and model.source not in ROUND_TRIP_BASELINES:
+                raise ProbeError(
+                    f"{model.source} gives no image back. Name a diffusers: autoencoder, a python: module from images "
+                    f"to images, {' or '.join(ROUND_TRIP_BASELINES)}."
+                )
+            if model.readout or model.metric:
+                raise ProbeError("stage=roundtrip reads the decoded image. Leave out readout and metric.")
+
+
+def _with_size(model: ModelSpec) -> ModelSpec:
+    mark = f"+{model.input_size}px"
+    return replace(model, given_label=model.label + mark, series=model.series and model.series + mark)
+
+
+_BY_COLOR = ("encoder", "trip", "color")
+_BY_PICTURE = ("encoder", "trip", "picture")
+_HELD_OUT = ("encoder", "context", "held_out")
+SCHEMA = Schema(
+    "roundtrip",
+    delta_e=Variable(_BY_COLOR, "difference from the colour that was sent", "ΔE00"),
+    shift=Variable((*_BY_COLOR, "channel"), "shift in L*, a* and b*", "CIELAB unit"),
+    chroma_shift=Variable(_BY_COLOR, "shift in chroma", "CIELAB unit"),
+    hue_shift=Variable(_BY_COLOR, "shift in hue", "degree"),
+    sent_lab=Variable(("encoder", "color", "channel"), "colour that was read from the image sent", "CIELAB unit"),
+    srgb=Variable(("color", "channel"), "colour, in sRGB from 0 to 1"),
+    correction=Variable(("encoder", "red", "green", "blue", "channel"), "table from the decoded sRGB to that sent"),
+    held_out_delta_e=Variable(_HELD_OUT, "drift of a held-out colour in one trip", "ΔE00"),
+    held_out_corrected=Variable(_HELD_OUT, "the same after the table", "ΔE00"),
+    picture_delta_e=Variable(_BY_PICTURE, "mean difference of the blurred pixels", "ΔE00"),
+    picture_shift=Variable((*_BY_PICTURE, "channel"), "mean shift in L*, a* and b*", "CIELAB unit"),
+    picture_corrected=Variable(("encoder", "picture"), "mean difference after one trip and the table", "ΔE00"),
+    trip=coordinate("trip", "number of round trips", blank=np.nan),
+    color=coordinate("color", "name or code of the colour", blank="selected"),
+    context=coordinate("context", "scene of the held-out colours", blank="selected"),
+    picture=coordinate("picture", "file of the picture", blank="selected"),
+)
+
+STAGE: EncoderStage[RoundTripSettings] = EncoderStage(
+    "roundtrip",
+    RoundTripSettings,
+    SCHEMA,
+    title="Round trips",
+    measure=measure.measure,
+    stimuli=colors.stimulus_arrays,
+    summary=section.summary,
+    section=section.section,
+    scores=section.curve_scores,
+)

@@ -1,0 +1,116 @@
+"""Figures of the drift."""
+
+from typing import cast
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from encoder_probe.color.spaces import lab_to_srgb
+from encoder_probe.experiments.roundtrip import SCHEMA
+from encoder_probe.experiments.roundtrip.analysis import mean_with_interval
+from encoder_probe.plotting import (
+    COLUMN,
+    GREY,
+    Labels,
+    finish_figure,
+    name_rows,
+    new_axes,
+    new_panels,
+    series_looks,
+    styled,
+    text,
+)
+
+_MOST_ROWS = 6
+_SWATCHES = 8
+_MOST_ARROWS = 250
+_USUAL_ARROW = 8  # in CIELAB units, as drawn
+
+
+def _models(cube: xr.Dataset) -> xr.Dataset:
+    """Take the first few rows, without the yardsticks if there are others."""
+    cube = SCHEMA.restore(cube)
+    is_model = cube.paradigm.values != "baseline"
+    return (cube.isel(encoder=is_model) if is_model.any() else cube).isel(encoder=slice(_MOST_ROWS))
+
+
+@styled
+def plot_drift(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = None) -> Figure:
+    """Draw the mean drift against the number of trips, with its 95% interval over the colours.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:jpeg", stage="roundtrip", steps=2, input_size=16)
+    >>> report.plot_drift(cube).axes[0].get_xlabel()
+    'round trips'
+    """
+    cube = SCHEMA.restore(cube)
+    axes = new_axes(COLUMN, 2.3 + 0.13 * min(cube.encoder.size, 9), ax)
+    named = np.argsort(cube.paradigm.values == "baseline", kind="stable")[: _MOST_ROWS + 2].tolist()
+    for row, look in zip(cube.delta_e.values, series_looks(cube.encoder.values, named, labels), strict=True):
+        mean, low, high = mean_with_interval(row)
+        axes.plot(cube.trip, mean, **look)
+        axes.vlines(cube.trip, low, high, color=look["color"])
+    axes.set(xlabel="round trips", ylabel="mean ΔE00, with 95% interval", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return finish_figure(axes, 1, ax)
+
+
+@styled
+def plot_drift_arrows(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw where the cube's first trip takes each colour in a*b*. Short arrows are magnified, as the titles say.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:jpeg", stage="roundtrip", steps=2, input_size=16)
+    >>> report.plot_drift_arrows(cube).axes[0].get_xlabel()
+    'a*'
+    """
+    cube = _models(cube).isel(trip=0)
+    shown = np.unique(np.linspace(0, cube.color.size - 1, _MOST_ARROWS).round().astype(int))
+    own = cube.isel(color=shown)
+    typical = np.quantile(np.linalg.norm(own["shift"].values[..., 1:], axis=-1), 0.75)
+    times = max(each for each in (1, 2, 5, 10) if each == 1 or each * typical <= _USUAL_ARROW)
+    for place, axes in enumerate(new_panels(own.encoder.size, 2, 3.1, fig, 0)):
+        row = own.isel(encoder=place)
+        start, step = row.sent_lab.values[:, 1:].T, times * row["shift"].values[:, 1:].T
+        axes.scatter(start[0], start[1], s=12, c=row.srgb.values, edgecolors=GREY, linewidths=0.3)
+        axes.quiver(*start, *step, angles="xy", scale_units="xy", scale=1, width=0.003, minlength=0)
+        axes.update_datalim((start + step).T)
+        axes.set(xlabel="a*", ylabel="b*")
+        axes.set_aspect("equal", "datalim")
+        axes.set_title(text(row.encoder.item(), labels, 48) + (f"\narrows × {times}" if times > 1 else ""))
+    return cast(Figure, axes.figure)
+
+
+@styled
+def plot_drift_swatches(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    """Draw the colours that drift most: as sent, and after the first and the last trip, with their ΔE00.
+
+    Examples
+    --------
+    >>> from encoder_probe import probe, report
+    >>> cube = probe("baseline:jpeg", stage="roundtrip", steps=2, input_size=16)
+    >>> [each.get_text() for each in report.plot_drift_swatches(cube).axes[0].get_yticklabels()]
+    ['sent', 'trip 1', 'trip 5']
+    """
+    cube = _models(cube)
+    cube = cube.isel(trip=sorted({0, cube.trip.size - 1}))
+    for place, axes in enumerate(new_panels(cube.encoder.size, 2, 1.6, fig, 0)):
+        row = cube.isel(encoder=place)
+        row = row.isel(color=np.argsort(-row.delta_e.values[0], kind="stable")[:_SWATCHES])
+        lab = row.sent_lab.values + np.pad(row["shift"].values, ((1, 0), (0, 0), (0, 0)))
+        axes.imshow(lab_to_srgb(lab).clip(0, 1), interpolation="none", aspect="auto")
+        axes.vlines(np.arange(1, row.color.size) - 0.5, -0.5, len(lab) - 0.5, color="white", linewidth=2)
+        for (trip, color), drift in np.ndenumerate(row.delta_e.values):
+            ink = "white" if lab[trip + 1, color, 0] < 55 else "black"
+            axes.text(color, trip + 1, f"{drift:.1f}", ha="center", va="center", color=ink, fontsize="small")
+        name_rows(axes, ["sent", *(f"trip {each:g}" for each in row.trip.values)])
+        axes.set_xticks(range(row.color.size), [text(each, labels, 14) for each in row.color.values], rotation=90)
+        axes.set_title(text(row.encoder.item(), labels, 48))
+    return cast(Figure, axes.figure)

@@ -1,0 +1,81 @@
+"""`stage=words`: from colours to words and back, through an encoder's text tower."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
+
+from encoder_probe.errors import ProbeError
+from encoder_probe.experiments.naming import WORDS_VARIABLES, NamingOptions, typed
+from encoder_probe.imports import deferred
+from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.stages.settings import EncoderSettings, changed_settings
+from encoder_probe.stimuli.protocol import SceneSettings
+from encoder_probe.stimuli.scenes import hashed_layers
+from encoder_probe.store.schema import Schema, Variable, coordinate
+
+if TYPE_CHECKING:
+    from encoder_probe.experiments.words import measure, section
+else:
+    measure, section = deferred(__name__, "measure", "section")
+
+TEMPLATES = ("{}", "the color {}", "something {}", "a photo of a {} surface")
+_WITH_TEXT = ("hf", "open_clip", "module", "python", "baseline")
+
+
+class WordsSettings(EncoderSettings):
+    keeps = "text"
+    passed_over = ("readout", "metric")
+
+    naming: NamingOptions = Field(default_factory=NamingOptions)
+
+    def shared(self) -> dict[str, Any]:
+        return self.naming.shared() | self.protocol.in_effect().to_json()
+
+    @classmethod
+    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+        return typed(shared) | changed_settings(SceneSettings.parse(shared))
+
+    def check(self) -> None:
+        super().check()
+        colors = self.naming.named_colors()
+        for model in self.as_given():
+            if model.backend not in _WITH_TEXT:
+                raise ProbeError(f"{model.source} has no text tower. Name a model like CLIP, as hf: or open_clip:.")
+            if model.readout or model.metric:
+                raise ProbeError("stage=words compares a model's own two embeddings. Leave out readout and metric.")
+            if model.is_baseline and not colors.has_prototypes:
+                raise ProbeError(f"{model.source} needs a colour for each term. Give naming.colors with those names.")
+
+
+def _stimulus_arrays(shared: Mapping[str, Any]) -> list[Any]:
+    """List what decides the images, besides the user's table, whose hash is among the settings."""
+    from encoder_probe.stimuli.color_names import xkcd
+
+    return [*hashed_layers(SceneSettings.parse(shared)), () if shared["colors"] else xkcd().srgb]
+
+
+_BY_NAME = ("encoder", "template", "name")
+SCHEMA = Schema(
+    "words",
+    **WORDS_VARIABLES,
+    accuracy=Variable(("encoder", "template"), "share of the colours given people's term, balanced over the terms"),
+    name_error=Variable(_BY_NAME, "difference between the model's best colour for the name and people's", "ΔE00"),
+    best_lab=Variable((*_BY_NAME, "channel"), "that best colour", "CIELAB unit"),
+    name_chance=Variable(("name",), "mean difference between people's colour and all the colours", "ΔE00"),
+    name_lab=Variable(("name", "channel"), "people's colour for the name", "CIELAB unit"),
+    name=coordinate("name", "name of a colour", blank="selected"),
+)
+
+STAGE = EncoderStage(
+    "words",
+    WordsSettings,
+    SCHEMA,
+    title="Colour words",
+    measure=measure.measure,
+    stimuli=_stimulus_arrays,
+    summary=section.summary,
+    section=section.section,
+    scores=section.curve_scores,
+    across=section.beside_vlms,
+)

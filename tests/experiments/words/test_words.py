@@ -1,0 +1,148 @@
+import colour
+import numpy as np
+import open_clip
+import pandas as pd
+import pytest
+import torch
+import xarray as xr
+from PIL import Image
+from safetensors.torch import save_file
+from tiny_clips import LENGTH, save_tiny_clip, save_tiny_open_clip
+
+from encoder_probe import ProbeError, probe
+from encoder_probe.models.encoders.embedder import Embedder
+from encoder_probe.store.cubes import open_cube
+
+COLORS = {"dark red": (120, 10, 20), "red": (230, 0, 0), "Sky blue": (117, 187, 253), "teal": (2, 147, 134)}
+SRGB = np.array(list(COLORS.values())) / 255
+TERMS = ["red", "blue", "Green"]
+TEMPLATES = ["{}", "a {} thing"]
+
+
+@pytest.fixture
+def few(tmp_path):
+    pd.DataFrame(COLORS, ["r", "g", "b"]).T.to_csv(tmp_path / "colors.csv", index_label="name")
+    return {"stage": "words", "colors": tmp_path / "colors.csv", "terms": TERMS, "templates": TEMPLATES}
+
+
+def prompts(words):
+    return [template.format(word) for template in TEMPLATES for word in words]
+
+
+def cosines(images, texts):
+    """Template × colour × word."""
+    found = torch.nn.functional.cosine_similarity(images[:, None], texts, dim=-1).detach().numpy()
+    return found.reshape(len(images), len(TEMPLATES), -1).swapaxes(0, 1)
+
+
+@pytest.mark.parametrize("kind", ["Siglip", "CLIP"])
+def test_a_transformers_model_is_given_the_tokens_that_it_was_trained_on(tmp_path, few, kind):
+    model, tokenizer = save_tiny_clip(tmp_path / "model", kind)
+    pixels = torch.tensor(2 * SRGB - 1).float()[..., None, None].expand(-1, -1, 32, 32)
+
+    def own(words):
+        texts = [each.lower() if kind == "Siglip" else each for each in prompts(words)]
+        tokens = tokenizer(texts, padding="max_length", max_length=LENGTH, return_tensors="pt")
+        output = model(input_ids=tokens.input_ids, pixel_values=pixels)
+        return cosines(output.image_embeds, output.text_embeds)
+
+    cube = probe(f"hf:{tmp_path}/model", **few).squeeze("encoder")
+    np.testing.assert_allclose(cube.similarity, own(TERMS), atol=1e-5)
+    chosen = own(TERMS).argmax(axis=2)
+    assert cube.accuracy.values == pytest.approx(((chosen[:, :2] == 0).mean(axis=1) + (chosen[:, 2] == 1)) / 2)
+    lab = colour.XYZ_to_Lab(colour.sRGB_to_XYZ(SRGB))
+    np.testing.assert_allclose(cube.name_error, colour.delta_E(lab, lab[own(COLORS).argmax(axis=1)]), atol=0.02)
+    np.testing.assert_allclose(cube.name_chance, colour.delta_E(lab[:, None], lab).mean(axis=1), atol=0.02)
+
+
+def test_an_open_clip_model_and_its_checkpoint_equal_open_clips_own_results(tmp_path, few):
+    save_tiny_open_clip(tmp_path)
+    model, _, transform = open_clip.create_model_and_transforms(f"local-dir:{tmp_path}")
+    pixels = torch.stack([transform(Image.new("RGB", (64, 64), each)) for each in COLORS.values()])
+    tokens = open_clip.get_tokenizer(f"local-dir:{tmp_path}")(prompts(TERMS))
+    expected = [cosines(model.eval().encode_image(pixels), model.encode_text(tokens))]
+    torch.nn.init.normal_(model.text_projection)  # the image tower stays, as when it is locked
+    expected.append(cosines(model.encode_image(pixels), model.encode_text(tokens)))
+    (run := tmp_path / "run").mkdir()
+    torch.save({"state_dict": {f"module.{key}": each for key, each in model.state_dict().items()}}, run / "epoch_1.pt")
+    cube = probe(f"open_clip:{tmp_path}", weights=["pretrained", str(run / "epoch_1.pt"), "untrained"], **few)
+    np.testing.assert_allclose(cube.similarity.where(cube.paradigm != "untrained", drop=True), expected, atol=1e-5)
+    assert cube.encoder.size == 3
+
+
+def test_a_checkpoint_needs_its_text_tower_and_may_serve_other_stages_too(tmp_path, few):
+    save_tiny_clip(tmp_path / "model")
+    state = save_tiny_clip(tmp_path / "tuned", seed=1)[0].state_dict()
+    save_file(state, whole := tmp_path / "whole.safetensors")
+    save_file({key: each for key, each in state.items() if "text_model" not in key}, tmp_path / "half.safetensors")
+    stored = {"weights": str(whole), "out": tmp_path / "out", "report": False}
+    probe(f"hf:{tmp_path}/model", hues=[0], chromas=[5], samples=4, **stored)
+    cube = probe(f"hf:{tmp_path}/model", **few, **stored)
+    np.testing.assert_allclose(cube.similarity[-1], probe(f"hf:{tmp_path}/tuned", **few).similarity[0], atol=1e-6)
+    with pytest.raises(ProbeError, match="text_model"):
+        probe(f"hf:{tmp_path}/model", weights=str(tmp_path / "half.safetensors"), **few)
+
+
+def test_each_colour_and_prompt_is_embedded_once_across_an_interruption(tmp_path, monkeypatch):
+    save_tiny_clip(tmp_path / "model")
+    settings = {"stage": "words", "templates": TEMPLATES, "scene": "disc", "report": False}
+    calm = probe(f"hf:{tmp_path}/model", **settings)
+    seen = {"embed_finite": [], "text_points": []}
+
+    def counting(name, stop_at, method):
+        def count(embedder, batch):
+            seen[name].append([] if len(seen[name]) == stop_at else list(map(repr, batch)))
+            if not seen[name][-1]:
+                raise KeyboardInterrupt
+            return method(embedder, batch)
+
+        return count
+
+    for name, stop_at in (("embed_finite", 1), ("text_points", 5)):
+        monkeypatch.setattr(Embedder, name, counting(name, stop_at, getattr(Embedder, name)))
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            probe(f"hf:{tmp_path}/model", out=tmp_path / "out", **settings)
+    xr.testing.assert_allclose(probe(f"hf:{tmp_path}/model", out=tmp_path / "out", **settings), calm)
+    assert [sum(map(len, each)) for each in seen.values()] == [949, 2 * 949]
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "message"),
+    [
+        ("timm:resnet18.a1_in1k", {}, "no text tower"),
+        ("python:toy_encoders:smooth", {}, "no text tower"),
+        (None, {"terms": ["红", "蓝"]}, "alike"),
+        (None, {"templates": ["very " * 20 + "{}"]}, "longer than the 48 tokens"),
+        (None, {"templates": ["red"]}, "needs one {}"),
+        (None, {"readout": "mean"}, "does not use readout"),
+    ],
+)
+def test_what_would_give_a_wrong_number_is_refused(tmp_path, few, model, settings, message):
+    save_tiny_clip(tmp_path / "model")
+    with pytest.raises(ProbeError, match=message):
+        probe(model or f"hf:{tmp_path}/model", **few | settings)
+
+
+def test_the_report_has_the_yardsticks_and_the_vlms_beside_the_text_towers(command, no_workers, tmp_path, browse):
+    save_tiny_clip(tmp_path / "model")
+    out = f"out={tmp_path}/out"
+    assert command("stage=naming", "vlm=baseline:oracle", "limit=11", out).code == 0
+    models = (f"encoder=hf:{tmp_path}/model,baseline:cielab", "weights=pretrained,untrained")
+    assert command("stage=words", *models, 'naming.templates=["{}","a {} thing"]', out, report=True).code == 0
+    cube = open_cube(tmp_path / "out/words.zarr")
+    assert cube.similarity.dims == ("encoder", "template", "color", "term")
+    assert cube.accuracy.sel(encoder="baseline:cielab").min() > 0.6
+    page = browse(tmp_path / "out", "words").inner_text("body")
+    for told in ("nearest prototype", "Gain from training", "Beside the VLMs", "baseline:oracle", "From a word to a"):
+        assert told in page
+
+
+@pytest.mark.hub
+def test_siglip_gives_the_published_similarities(reference, tmp_path):
+    published = pd.read_csv(reference / "naming/published_siglip_top5.csv").iloc[::21]
+    published[["R", "G", "B"]].to_csv(tmp_path / "colors.csv", index=False)
+    words = list(dict.fromkeys(published.word))
+    settings = {"colors": tmp_path / "colors.csv", "terms": words, "templates": ["{}"]}
+    found = probe("hf:google/siglip-base-patch16-224", stage="words", **settings).similarity.values[0, 0]
+    assert found[range(len(found)), published.word.map(words.index)] == pytest.approx(published.distance, abs=0.002)

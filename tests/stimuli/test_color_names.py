@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from encoder_probe import ProbeError
+from encoder_probe.experiments.naming import NamingOptions
+from encoder_probe.stimuli.color_names import BASIC_TERMS
+
+NONE = [np.nan] * 2
+
+
+@pytest.fixture
+def read(tmp_path):
+    def named_colors(text, terms=None):
+        (tmp_path / "colors.csv").write_text(text, encoding="utf-8")
+        return NamingOptions.parse({"colors": tmp_path / "colors.csv", "terms": terms}).named_colors()
+
+    return named_colors
+
+
+def test_the_default_is_the_xkcd_survey():
+    colors = NamingOptions().named_colors()
+    counts = dict(zip(colors.terms, np.nansum(colors.human, axis=0), strict=True))
+    assert (len(colors.labels), len(colors.names), sum(counts.values())) == (949, 949, 558)
+    assert (counts["green"], counts["black"], counts["white"]) == (171, 2, 2)
+    assert 255 * colors.srgb[colors.labels.index("red")] == pytest.approx([0xE5, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("text", "given", "terms", "human"),
+    [
+        ("hex\n#ff0000\n#0000ff", ["red", "blue"], None, [NONE, NONE]),
+        ("Name;HEX\nDark Red;#800000\nsky;#80c0ff\nGray;#808080", ["red", "grey"], None, [[1, 0], NONE, [0, 1]]),
+        ("name,hex\nazul claro,#80c0ff\nrojo,#ff0000", ["rojo", "azul"], None, [[0, 1], [1, 0]]),
+        ("name,hex\n深蓝,#000080\n红,#ff0000", ["红", "蓝"], None, [[0, 1], [1, 0]]),
+        ("name,hex\nrot,#f00\nrot,#e00\nblau,#00f\nblau,#00e", None, ["rot", "blau"], [[1, 0], [1, 0], [0, 1], [0, 1]]),
+        ("name,hex,term\nsky,#80c0ff,Cool\nrust,#a04000,warm", None, ["cool", "warm"], [[1, 0], [0, 1]]),
+        ("R,G,B,Rojo,Azul\n255,0,0,9,1\n0,0,255,,10", None, ["rojo", "azul"], [[0.9, 0.1], [0, 1]]),
+        ("hex;rojo;azul\n#f00;75%;25%\n#00f;0%;100%", ["azul", "rojo"], None, [[0.25, 0.75], [1, 0]]),
+        ("id,r,g,b,x,red,gray\n1,255,0,0,5,3,1\n2,99,99,99,50,0,20", None, ["red", "gray"], [[0.75, 0.25], [0, 1]]),
+        ("r,g,b,Red,Green,Blue\n255,0,0,8,0,2\n0,255,0,1,9,0", ["red", "blue"], None, [[0.8, 0.2], NONE]),
+    ],
+)
+def test_a_table_may_have_colours_alone_or_names_or_shares(read, text, given, terms, human):
+    colors = read(text, given)
+    assert colors.terms == (terms or given)
+    np.testing.assert_allclose(colors.human, human)
+    assert len(set(colors.labels)) == len(human)
+
+
+@pytest.mark.parametrize(
+    "text", ["name,r,g,b\nx,9,9,9\nout,-13,127,143\ny,200,0,0", "name,L,a,b\nx,50,0,0\nout,50,120,120\ny,20,0,0"]
+)
+def test_a_colour_outside_srgb_is_left_out_with_a_notice(read, caplog, text):
+    assert read(text).labels == ["x", "y"]
+    assert "left out 1 row as outside sRGB (lines: 3)" in caplog.text
+
+
+def test_channels_and_coordinates_are_no_shares(read):
+    colors = read("hex,red,green,blue,x,y\n#ff0000,255,0,0,1,1\n#0000ff,0,0,255,1,2")
+    assert (colors.terms, np.isnan(colors.human).all()) == (list(BASIC_TERMS), True)
+
+
+@pytest.mark.parametrize(
+    ("text", "terms", "message"),
+    [
+        ("hex,rojo,azul\n#f00,1,0\n#00f,0,1", ["red", "blue"], "none for red"),
+        ("hex,red,pink\n#f00,2,-1\n#00f,0,1", None, "negative"),
+        ("L,a,b\n50,0,0\n50,120,120", None, "line 3: this row is outside sRGB"),
+        ("r,g,b\n1023,0,0\n0,512,0\n9,9,9", None, "line 2: this row is outside sRGB"),
+        ("hex\n#f00", ["red", "RED"], "different words"),
+    ],
+)
+def test_what_cannot_be_meant_is_refused(read, text, terms, message):
+    with pytest.raises(ProbeError, match=message):
+        read(text, terms)
+
+
+def test_the_fuzzy_naming_data_are_read_as_they_are(reference):
+    path = reference / "naming" / "fuzzy_memberships.tsv"
+    colors, raw = NamingOptions.parse({"colors": path}).named_colors(), np.loadtxt(path, skiprows=1)
+    raw = raw[(raw >= 0).all(axis=1)]
+    assert (set(colors.terms), len(raw)) == (set(BASIC_TERMS), 384)
+    np.testing.assert_allclose(255 * colors.srgb, raw[:, :3], atol=1e-5)
+    np.testing.assert_allclose(colors.human, raw[:, 3:] / raw[:, 3:].sum(axis=1, keepdims=True))
