@@ -13,7 +13,8 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/python -m encoder_probe +sweep=demo
+	$(BIN)/python -m encoder_probe +sweep=demo report=false
+	$(BIN)/python -m encoder_probe +sweep=demo stage=discrimination
 
 test: install
 	$(PYTEST) -m 'not slow'

@@ -73,12 +73,17 @@ def show(value: object) -> str:
 
 
 def print_frame(frame: "pd.DataFrame") -> None:
+    """Print it with its headings in words, and its `low` and `high` as one interval."""
     from rich import box
     from rich.table import Column, Table
 
     if frame.empty:
         return
-    table = Table(*(Column(title, overflow="fold") for title in frame.columns), box=box.SIMPLE_HEAD)
+    if {"low", "high"} <= set(frame):
+        ends = zip(frame.low, frame.high, strict=True)
+        spans = [f"{show(low)} to {show(high)}" if show(low) != "–" else "" for low, high in ends]
+        frame = frame.assign(low=spans).drop(columns="high").rename(columns={"low": "95% interval"})
+    table = Table(*(Column(title.replace("_", " "), overflow="fold") for title in frame.columns), box=box.SIMPLE_HEAD)
     dash = "–" if _printable("–", sys.stdout) == "–" else "-"
     for row in frame.itertuples(index=False):
         table.add_row(*(_printable(show(cell).replace("–", dash), sys.stdout) for cell in row))

@@ -24,6 +24,8 @@ class ModelSpec:
     given_label: str = ""
     input_size: int | None = None
     series: str = field(default="", compare=False)  # the training run that a checkpoint belongs to
+    group: str = field(default="", compare=False)  # the condition that it is one run of
+    compared_with: str = field(default="", compare=False)  # the label of its control
     pattern: str = field(default="", compare=False)  # that matched its checkpoint
     is_optional: bool = field(default=False, compare=False)  # a control that we added, which the model may not have
     module: Any = field(default=None, repr=False)  # one that was handed over in Python
@@ -55,7 +57,15 @@ class ModelSpec:
     def control(self, *, is_shared: bool = False) -> "ModelSpec":
         """Make its untrained control, which is named after its label unless rows of its architecture share it."""
         label = f"{self.given_label}@untrained" if self.given_label and not is_shared else ""
-        return replace(self, weights="untrained", given_label=label, series="", pattern="", is_optional=True)
+        return replace(self.pretrained(), weights="untrained", given_label=label, is_optional=True)
+
+    def pretrained(self) -> "ModelSpec":
+        return replace(self, weights="", given_label="", series="", pattern="", group="", compared_with="")
+
+    @property
+    def design(self) -> dict[str, str]:
+        """Give its place in the study's design, as far as the user has said."""
+        return {key: value for key, value in (("group", self.group), ("control", self.compared_with)) if value}
 
     def with_readout(self, readout: str) -> "ModelSpec":
         """Change its readout, which shows in a given label too."""

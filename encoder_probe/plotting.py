@@ -1,7 +1,9 @@
 """What all figures share. Colours are Okabe and Ito's, and never the only cue."""
 
 import base64
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -55,8 +57,12 @@ _COMMON_DOC = """Parameters
         Write it with `savefig`. A new one is made without pyplot, at a journal's column width.
 
     Examples"""
+_users_axes: ContextVar[Axes | None] = ContextVar("users_axes", default=None)
 _CUBE_DOC = "cube\n        The stage's cube, or any selection or concatenation of its cubes.\n    "
-_TARGETS = {"ax": "ax\n        Axes to draw into.", "fig": "fig\n        An empty figure or subfigure to draw into."}
+_TARGETS = {
+    "ax": "ax\n        Axes to draw into.",
+    "fig": "fig\n        An empty figure or subfigure to draw into. A single panel also takes `ax`.",
+}
 
 
 def _paper_style() -> dict[Any, Any]:
@@ -86,16 +92,22 @@ def fix_layout(figure: Figure) -> None:
 
 def styled(plot: Callable[P, Figure]) -> Callable[P, Figure]:
     """Draw in the paper style, or only with its colours in a figure of the user's. Documents the common arguments."""
+    arguments = plot.__annotations__
 
     @wraps(plot)
     def draw(*given: P.args, **named: P.kwargs) -> Figure:
         style = _paper_style()
+        if "ax" not in arguments and (ax := named.pop("ax", None)):  # `new_panels` takes it, if one panel is drawn
+            named["fig"] = ax
         if named.get("ax") or named.get("fig"):
             style = {key: value for key, value in style.items() if key in ("axes.prop_cycle", "legend.frameon")}
-        with matplotlib.rc_context(style):
-            return plot(*given, **named)
+        token = _users_axes.set(ax if isinstance(ax := named.get("fig"), Axes) else None)
+        try:
+            with matplotlib.rc_context(style):
+                return plot(*given, **named)
+        finally:
+            _users_axes.reset(token)
 
-    arguments = plot.__annotations__
     own = _CUBE_DOC if "cube" in arguments else ""
     common = _COMMON_DOC.format(own=own, target=_TARGETS["ax" if "ax" in arguments else "fig"])
     draw.__doc__ = plot.__doc__ and plot.__doc__.replace("Examples", common, 1)
@@ -104,6 +116,8 @@ def styled(plot: Callable[P, Figure]) -> Callable[P, Figure]:
 
 def new_figure(width: float, height: float, fig: Figure | None = None) -> Figure:
     """Make a figure without pyplot, so that it needs no display and is freed like any object."""
+    if _users_axes.get():
+        raise ProbeError("This figure has several panels. Give it fig=, or select the part of the cube for one panel.")
     return fig or PaperFigure(figsize=(width, height), layout="constrained")
 
 
@@ -115,6 +129,8 @@ def new_panels(count: int, columns: int, height: float, fig: Figure | None, lege
     """Make panels in rows of at most `columns`, each `height` inches high."""
     if not count:
         raise ProbeError("This cube has nothing to draw in this figure.")
+    if count == 1 and (own := _users_axes.get()):
+        return [own]
     columns = min(columns, count)
     rows = -(-count // columns)
     figure = new_figure(COLUMN if count == 1 else PAGE, legend + rows * height, fig)
@@ -145,6 +161,13 @@ def interval_rows(axes: Axes, rows: Any, value: Any, low: Any, high: Any, look: 
     """Draw a dot in each of these rows, on the line of its interval."""
     axes.hlines(rows, low, high, color=look["color"])
     axes.plot(value, rows, **{**look, "linestyle": ""})
+
+
+def interval_line(axes: Axes, x: Any, ends: Any, look: Mapping[str, Any]) -> None:
+    """Draw a line through 3 × point values, with a bar for each one's interval."""
+    value, low, high = ends
+    axes.plot(x, value, **look)
+    axes.vlines(x, low, high, color=look["color"], linewidth=0.7, zorder=look.get("zorder", 2))
 
 
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
@@ -181,10 +204,18 @@ def paradigm_style(paradigm: str) -> dict[str, Any]:
     return look | {"linestyle": "", "label": "other" if paradigm == "unknown" else text(paradigm)}
 
 
+def given_name(name: str, labels: Labels) -> str | None:
+    """Find the user's text for a name, or for the model whose untrained control it is."""
+    base, is_control, seed = name.rpartition("@untrained")
+    if labels and name not in labels and is_control and base in labels:
+        return f"{labels[base]} (untrained{seed.replace(':', ', seed ')})"
+    return (labels or {}).get(name)
+
+
 def text(name: object, labels: Labels = None, longest: int = 44) -> str:
     """Give the user's text for a name, or else the name as plain text, with its middle cut out if it is very long."""
-    if (name := str(name)) in (labels or {}):
-        return (labels or {})[name]
+    if (own := given_name(name := str(name), labels)) is not None:
+        return own
     if len(name) > longest:
         head = longest * 5 // 14
         name = f"{name[:head]}…{name[head + 1 - longest :]}"
@@ -194,6 +225,7 @@ def text(name: object, labels: Labels = None, longest: int = 44) -> str:
 def finish_figure(axes: Axes, columns: int, ax: Axes | None = None) -> Figure:
     """Give the figure that holds `axes` one legend, below all its panels. The user's own `ax` gets it inside."""
     figure: Any = axes.figure
+    ax = ax or _users_axes.get()
     panels = [ax] if ax else figure.axes
     entries = {
         label: handle for each in panels for handle, label in zip(*each.get_legend_handles_labels(), strict=True)
@@ -212,8 +244,8 @@ def finish_figure(axes: Axes, columns: int, ax: Axes | None = None) -> Figure:
 def chance_and_ceiling(axes: Axes, cube: xr.Dataset, *, vertical: bool) -> None:
     line = axes.axvline if vertical else axes.axhline
     for name, dashes in (("chance", ":"), ("ceiling", "--")):
-        value = float(cube[name].mean())
-        line(value, color="black", linestyle=dashes, linewidth=0.8, label=f"{name} ({value:.3f})")
+        if not math.isnan(value := float(cube[name].mean())):
+            line(value, color="black", linestyle=dashes, linewidth=0.8, label=f"{name} ({value:.3f})")
 
 
 def data_uri(png: bytes) -> str:

@@ -17,6 +17,7 @@ from encoder_probe.color.spaces import Floats
 ALPHA = 0.05
 MIN_UNITS = 3
 
+_FOR_POWER = (1.96 + 0.84) / 1.96  # from half an interval to the effect that is found 80% of the time
 _MOST_UNITS = 200  # more centres than this are left out several at a time
 
 
@@ -81,6 +82,21 @@ def comparison_table(first: ArrayLike, second: ArrayLike, test: dict[str, NDArra
     table = pd.DataFrame({"first": first, "second": second, **test}).rename(columns={"p": "p_holm"})
     p = holm(test["p"])
     return table.assign(p_holm=p, differs=p < ALPHA)
+
+
+def tied_with(best: int, low: ArrayLike, high: ArrayLike) -> int:
+    """Count the intervals that overlap the one at `best`, with itself. One that is unknown does."""
+    low, high = np.asarray(low, float), np.asarray(high, float)
+    return int((~((low > high[best]) | (high < low[best]))).sum())
+
+
+def detectable(low: ArrayLike, high: ArrayLike, what: str, *, are_differences: bool = True, scale: float = 1) -> str:
+    """Word the difference that a test finds four times in five, from the 95% intervals of differences or of scores."""
+    widths = np.ravel(np.asarray(high, float) - np.asarray(low, float))
+    if not len(widths := widths[np.isfinite(widths) & (widths > 1e-9)]):
+        return ""
+    size = scale * _FOR_POWER * np.median(widths) / 2 * (1 if are_differences else np.sqrt(2))
+    return f"The smallest difference that this study would usually find is about {float(f'{size:.2g}'):g} {what}."
 
 
 def share_interval(share: float, size: float) -> tuple[float, float]:

@@ -10,13 +10,17 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def best_of(name: object, number: int) -> str:
-    """Name it as the subject of a sentence."""
+def best_of(name: object, number: int, tied: int) -> str:
+    """Name it as the subject of a sentence. `tied` counts those whose intervals overlap its own, with itself."""
+    if tied > 1:
+        return f"{name}, one of {tied:,} that are tied for the lead,"
     return f"{name}, the best of {number:,}," if number > 1 else str(name)
 
 
-def with_interval(value: float, low: float, high: float, digits: int = 3, *, percent: bool = False) -> str:
-    form = ".0%" if percent else f".{digits}f"
+def with_interval(
+    value: float, low: float, high: float, digits: int = 3, *, percent: bool = False, is_signed: bool = False
+) -> str:
+    form = "+" * is_signed + (".0%" if percent else f".{digits}f")
     interval = f" (95% interval {low:{form}} to {high:{form}})" if not math.isnan(low) else ""
     return f"{value:{form}}{interval}".replace("-", "−")
 

@@ -73,7 +73,8 @@ def no_workers():
 @dataclass
 class Outcome:
     code: int
-    text: str
+    text: str  # both streams
+    out: str
 
 
 @pytest.fixture
@@ -87,7 +88,9 @@ def command(capfd, request):
         if not report and "--cfg" not in arguments:
             arguments.insert(0, "report=false")
         capfd.readouterr()
-        outcome = Outcome(main.main(arguments, executor), "".join(capfd.readouterr()))
+        code = main.main(arguments, executor)
+        out, err = capfd.readouterr()
+        outcome = Outcome(code, out + err, out)
         assert "Traceback" not in outcome.text
         return outcome
 

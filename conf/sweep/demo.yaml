@@ -5,4 +5,8 @@ protocol:
   chromas: [20]
 robustness:
   scenes: [flat, disc]
+discrimination:
+  variations: [place]
+  hues: [0]
+  directions: 4
 out: outputs/demo

@@ -215,16 +215,17 @@ C = TypeVar("C", bound=StageSettings)
 class Command(Generic[C]):
     settings: type[C]
     run: Callable[[C, "Launcher | None"], int]
+    purpose: str  # one line, for --help
 
 
 COMMANDS: dict[str, Command[Any]] = {
-    "doctor": Command(CommandSettings, _doctor),
-    "status": Command(CommandSettings, _status),
-    "fetch": Command(CommandSettings, _fetch),
-    "collect": Command(CommandSettings, _collect),
-    "report": Command(CommandSettings, _report),
-    "list_layers": Command(CommandSettings, _list_layers),
-    "remove": Command(RowSettings, _remove),
-    "rename": Command(RowSettings, _rename),
-    "merge": Command(RowSettings, _merge),
+    "doctor": Command(CommandSettings, _doctor, "check this machine, the GPU and the models before a long run"),
+    "status": Command(CommandSettings, _status, "list what is done, running and failed"),
+    "fetch": Command(CommandSettings, _fetch, "download the models, for nodes without a network"),
+    "collect": Command(CommandSettings, _collect, "build the cubes and the report from what is finished"),
+    "report": Command(CommandSettings, _report, "build the report again"),
+    "list_layers": Command(CommandSettings, _list_layers, "print an encoder's layers"),
+    "remove": Command(RowSettings, _remove, "take rows out of a study"),
+    "rename": Command(RowSettings, _rename, "give a row another label"),
+    "merge": Command(RowSettings, _merge, "join other studies into this one"),
 }

@@ -7,7 +7,8 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from importlib.metadata import version
 from typing import Any
 
 from pydantic.fields import FieldInfo
@@ -23,6 +24,7 @@ from encoder_probe.stages.settings import StageSettings
 _ENVIRONMENT = {"USE_HUB_KERNELS": "NO"} | {
     f"{name}_VERBOSITY": "error" for name in ("HF_HUB", "TRANSFORMERS", "DIFFUSERS")
 }
+_VERSIONS = ("encoder_probe", "torch", "timm", "transformers", "open_clip_torch", "diffusers")
 _EXAMPLES = """examples:
   python -m encoder_probe +sweep=demo
   python -m encoder_probe +sweep=quick protocol.scene=disc
@@ -39,27 +41,46 @@ def all_fields(own: Iterable[Stage] = ()) -> dict[str, FieldInfo]:
     return found | {"sources": RowSettings.model_fields["sources"]}
 
 
-def _settings_help() -> str:
-    lines = [f"experiments: {', '.join(STAGES)}, python:MODULE:STAGE", f"commands: {', '.join(COMMANDS)}"]
-    lines.append("\nsettings and their defaults:")
-    for key, field in all_fields().items():
+def _settings_help(fields: Mapping[str, FieldInfo]) -> str:
+    lines = ["settings and their defaults:"]
+    for key, field in fields.items():
         default = json.dumps(field.default, default=str).replace('"', "")
         about = "".join(item for item in field.metadata if isinstance(item, str))
         lines.append(f"  {f'{key}: {default}':34} {about}".rstrip())
     return "\n".join(lines)
 
 
+def _help(overrides: Sequence[str]) -> str:
+    """Describe the stages, or the settings of the one that is named."""
+    if not (typed := _typed_stages(overrides)):
+        lines = ["experiments, as stage=NAME:", *(f"  {name:16} {each.purpose}" for name, each in STAGES.items())]
+        lines += ["  python:MODULE:STAGE is your own", "\ncommands, as stage=NAME:"]
+        lines += (f"  {name:16} {each.purpose}" for name, each in COMMANDS.items())
+        lines += ["\nstage=NAME --help lists only that stage's settings.\n"]
+        return "\n".join([_EXAMPLES, *lines, _settings_help(all_fields())])
+    name = typed[-1] if is_own_code(typed[-1]) else one_of("stage", typed[-1], [*STAGES, *COMMANDS])
+    stage = COMMANDS.get(name) or find_stage(name)
+    used = set(stage.settings.used_keys()) - {"stage"}
+    fields = {key: each for key, each in stage.settings.dotted_fields().items() if key in used}
+    return f"stage={name}: {stage.purpose}\n\n{_settings_help(fields)}"
+
+
+def _typed_stages(overrides: Sequence[str]) -> list[str]:
+    return [each.partition("=")[2] for each in overrides if each.lstrip("+").startswith("stage=")]
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="python -m encoder_probe",
-        description="Measures how vision models see colour.",
-        epilog=f"{_EXAMPLES}\n{_settings_help()}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        prog="python -m encoder_probe", description="Measures how vision models see colour.", add_help=False
     )
+    parser.add_argument("-h", "--help", action="store_true", help="show this help, or with stage=NAME that stage's")
+    parser.add_argument("--version", action="store_true", help="print our version and the main libraries'")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="Hydra overrides; commas sweep")
     parser.add_argument("-m", "--multirun", action="store_true", help="Hydra's flag for sweeps; always implied")
     parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"), help="print the config and stop")
-    parser.add_argument("--plan", action="store_true", help="set up `out`; print its log folder and the tasks left")
+    parser.add_argument(
+        "--plan", action="store_true", help="set up `out`; print the work, its log folder and the tasks left"
+    )
     parser.add_argument("--baselines-here", action="store_true", help="with --plan: first measure the baselines")
     return parser
 
@@ -74,8 +95,7 @@ def _parsed(values: dict[str, Any]) -> StageSettings:
 def _run(arguments: argparse.Namespace, here: Executor | None) -> int:
     from encoder_probe.cli import config, sweeps
 
-    typed_stages = [each.partition("=")[2] for each in arguments.overrides if each.lstrip("+").startswith("stage=")]
-    known = all_fields(map(find_stage, re.findall(r"python:[^,'\"]*", ",".join(typed_stages))))
+    known = all_fields(map(find_stage, re.findall(r"python:[^,'\"]*", ",".join(_typed_stages(arguments.overrides)))))
     with config.hydra_session({key: each.get_default(call_default_factory=True) for key, each in known.items()}):
         configs = config.compose_variants(arguments.overrides)
         if arguments.cfg:
@@ -108,6 +128,12 @@ def main(argv: list[str], here: Executor | None = None) -> int:
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     try:
+        if arguments.version:
+            say("\n".join(f"{name} {version(name)}" for name in _VERSIONS))
+            return 0
+        if arguments.help:
+            say(f"{_parser().format_help()}\n{_help(arguments.overrides)}")
+            return 0
         with plain_notices():
             return _run(arguments, here)
     except (ProbeError, OSError) as error:

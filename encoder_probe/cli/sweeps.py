@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 from encoder_probe.console import notice, say
 from encoder_probe.runner import collecting
@@ -14,6 +15,7 @@ from encoder_probe.runner.local import LocalPool
 from encoder_probe.runner.task import Executor, Task
 from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.stages.settings import StageSettings
+from encoder_probe.wording import count, some_of
 
 
 def _import_for_collecting(tasks: Sequence[Task]) -> None:
@@ -35,6 +37,18 @@ def _after_baselines(tasks: Sequence[Task], here: Executor) -> list[Task]:
     with redirect_stdout(sys.stderr):  # a script reads the plan
         here([Task(task.settings.model_copy(update={"device": "cpu"}), task.model) for task in light], lambda: None)
     return [task for task in tasks if task not in light]
+
+
+def _announce(left: Sequence[Task], tell: Callable[[str], None]) -> None:
+    """Say what each study has left to do."""
+    for store in dict.fromkeys(task.store for task in left):
+        own = [task for task in left if task.store == store]
+        stage: Any = own[0].stage
+        models = [task.model for task in own if not task.model.is_baseline]
+        who = [(len(models), "model"), (len(own) - len(models), "baseline")]
+        told = f"stage={stage.name}: {some_of([count(*each) for each in who if each[0]])} to run, into {store.out}"
+        work = stage.work(own[0].settings, models) if models else ""
+        tell(f"{told}: {work}." if work else f"{told}.")
 
 
 def _exit_code(left: Sequence[Task]) -> int:
@@ -72,6 +86,7 @@ def run_sweep(
         launcher.check()
     if plan_only:
         left = [task for task, _ in sweep.prepare()]
+        _announce(left, notice)  # a script reads the plan
         queued = _after_baselines(left, here) if baselines_here else left
         sweep.conclude(left)
         say(str(variants[0].out / "logs"))
@@ -80,9 +95,12 @@ def run_sweep(
             say(f"{numbering.number(task)} {task.model.label}")
         return 0
 
-    def submit(tasks: Sequence[Task], finish: Callable[[], object]) -> None:
-        if launcher and (queued := _after_baselines(tasks, here)):
+    def execute(tasks: Sequence[Task], finish: Callable[[], object]) -> None:
+        _announce(tasks, say)
+        if not launcher:
+            here(tasks, finish)
+        elif queued := _after_baselines(tasks, here):
             launcher.run(queued, finish)
 
     studies = [(settings.stage, settings.out) for settings in sweep.studies.values()]
-    return _exit_code(sweep.run(submit if launcher else here, partial(collecting.finish, studies, variants[0].report)))
+    return _exit_code(sweep.run(execute, partial(collecting.finish, studies, variants[0].report)))

@@ -43,11 +43,11 @@ _BUILT_IN: tuple[Stage, ...] = (
     spatial.STAGE,
     roundtrip.STAGE,
     words.STAGE,
-    naming.STAGE,
     colorbench.STAGE,
     plates.STAGE,
     finetune.STAGE,
     psychometric.STAGE,
+    naming.STAGE,
 )
 STAGES = {stage.name: stage for stage in _BUILT_IN}
 _TAKEN = (*STAGES, "change", "hashes", "pictures", "plans", "overview", "methods")  # in `parts`, or on the page

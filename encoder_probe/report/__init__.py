@@ -26,7 +26,7 @@ from encoder_probe.experiments.psychometric.figures import (
     plot_trace,
     plot_trials,
 )
-from encoder_probe.experiments.robustness.section import plot_robustness
+from encoder_probe.experiments.robustness.section import plot_robustness, plot_variants
 from encoder_probe.experiments.roundtrip.correction import save_correction
 from encoder_probe.experiments.roundtrip.figures import plot_drift, plot_drift_arrows, plot_drift_swatches
 from encoder_probe.experiments.spatial.figures import (
@@ -41,7 +41,7 @@ from encoder_probe.experiments.thresholds.field_figure import plot_fields
 from encoder_probe.experiments.thresholds.score_figures import plot_by_group, plot_by_hue, plot_heatmap, plot_ranking
 from encoder_probe.experiments.thresholds.statistics import leaderboard, paired_comparisons, rank_stability
 from encoder_probe.experiments.words.section import plot_word_colors
-from encoder_probe.report.any_stage import plot_scenes, plot_training_curves, write_netcdf
+from encoder_probe.report.any_stage import plot_scenes, plot_training_curves, write_latex, write_netcdf
 
 __all__ = [
     "ellipse_summary",
@@ -85,10 +85,12 @@ __all__ = [
     "plot_trace",
     "plot_training_curves",
     "plot_trials",
+    "plot_variants",
     "plot_views",
     "plot_word_colors",
     "rank_stability",
     "save_correction",
     "save_readout",
+    "write_latex",
     "write_netcdf",
 ]

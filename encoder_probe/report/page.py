@@ -22,6 +22,7 @@ from threadpoolctl import threadpool_limits
 from encoder_probe.console import show
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.experiments import Stage, stages_in
+from encoder_probe.report import sources
 from encoder_probe.report.exports import export_figure, export_table, write
 from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.stages.section import Section
@@ -34,7 +35,7 @@ from encoder_probe.wording import command_line, count
 
 KEPT = ".views"  # in the report's folder
 _FILES = resources.files("encoder_probe")
-_IN_SEVERAL_SECTIONS = ("scenes", "training_gain", "training_curves")
+_IN_SEVERAL_SECTIONS = ("scenes", "training_gain", "training_curves", "conditions", "condition_comparisons")
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,12 @@ class View:
     rows: list[str]
     scope: str
     finding: str
+    detectable: str
+    main_figure: dict[str, Any] | None
     warnings: list[str]
     commands: list[str]
+    versions: list[list[str]]
+    to_cite: list[str]
     results: str  # HTML
     methods: str  # HTML
 
@@ -104,6 +109,17 @@ def _section(stage: Stage, store: Store, cube: xr.Dataset) -> Section:
         ) from error
 
 
+def _who(cube: xr.Dataset, row: str) -> str:
+    """Count the rows by kind."""
+    if row != "encoder":
+        baselines = sum(label.startswith("baseline:") for label in cube[row].values)
+        counts = {"model": cube.sizes[row] - baselines, "baseline": baselines}
+    else:
+        kinds = cube.paradigm.to_series().map({"baseline": "baseline", "untrained": "untrained control"})
+        counts = {"encoder": int(kinds.isna().sum()), **kinds.value_counts().sort_index(ascending=False)}
+    return ", ".join(count(number, kind) for kind, number in counts.items() if number)
+
+
 def _build(stage: Stage, store: Store, folder: Path, key: str) -> View:
     cube = open_cube(store.cube)
     cube.attrs["protocol"] = store.defaults | cube.attrs["protocol"]
@@ -117,7 +133,7 @@ def _build(stage: Stage, store: Store, folder: Path, key: str) -> View:
     files = {key: name(key.rpartition(".")[0]) + Path(key).suffix for key in section.files}
     for own, file in files.items():
         write(folder / "tables" / file, section.files[own])
-    shown = section.facts | {
+    shown: dict[str, Any] = section.facts | {
         "files": files,
         "cube": cube,
         "protocol": cube.attrs["protocol"],
@@ -129,8 +145,12 @@ def _build(stage: Stage, store: Store, folder: Path, key: str) -> View:
         key=key,
         title=stage.title or stage.name.replace("_", " ").capitalize(),
         rows=rows,
-        scope=", ".join(filter(None, [count(len(rows), store.layout.row), section.scope])),
+        scope=", ".join(filter(None, [_who(cube, store.layout.row), section.scope])),
         finding=section.finding,
+        detectable=section.detectable,
+        main_figure=next((each for key, each in shown["figures"].items() if key != "scenes"), None),
+        versions=sources.model_versions(cube, store.layout.row),
+        to_cite=sources.to_cite(stage.name),
         warnings=section.warnings,
         commands=[_command(stage, each) for each in section.commands or ()],
         results=macros.results(shown),
@@ -201,7 +221,7 @@ def build_report(out: Path) -> Path:
         page = (
             templates()
             .get_template("report/assets/page.html")
-            .render(study=out.resolve().name, stages=shown, warnings=warnings)
+            .render(study=out.resolve().name, stages=shown, warnings=warnings, versions=sources.own_versions())
         )
         stale = _exports(folder) | set((folder / KEPT).glob("*.json"))  # of a row or a stage that is gone
         write(folder / "index.html", page.encode(errors="replace"))

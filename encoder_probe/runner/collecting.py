@@ -104,7 +104,9 @@ def collect(stage: Stage, store: Store) -> bool:
         # An outdated row stays in the cube, since it may be all that is left of the earlier model.
         row = store.layout.row
         if current := [label for label in cube[row].values if not Record(store, label).read().outdated]:
-            print_frame(stage.summary_of(cube.sel({row: current})))
+            print_frame(stage.summary_of(shown := cube.sel({row: current})))
+            if finding := stage.finding_of(shown):
+                say(f"Finding: {finding}")
         for warning in stage.warnings(cube):
             notice(warning)
         say(f"Cube: {store.cube}")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from encoder_probe.console import notice
-from encoder_probe.errors import ProbeError
+from encoder_probe.errors import ProbeError, did_you_mean
 from encoder_probe.experiments import find_stage
 from encoder_probe.hashing import sha256
 from encoder_probe.models.weights.checkpoint_paths import tell_of_skipped
@@ -15,6 +15,7 @@ from encoder_probe.stages.settings import StageSettings
 from encoder_probe.stages.vlm import VlmStage
 from encoder_probe.store.changes import complete_change
 from encoder_probe.store.files import read_json, write_json
+from encoder_probe.store.records import recorded_labels
 from encoder_probe.store.study import Store, check_report
 
 
@@ -48,6 +49,13 @@ class Sweep:
                 if first.model != model and not model.is_optional:
                     raise ProbeError(f"Two models would have the label {model.label}. Use models=FILE.yaml.")
         self.tasks = list(tasks.values())
+        for (store, label), task in tasks.items():
+            if (control := task.model.compared_with) and (store, control) not in tasks:
+                known = [*recorded_labels(store), *(each for own, each in tasks if own == store)]
+                if control not in known:
+                    raise ProbeError(
+                        f"The control of {label}, {control}, is no row here.{did_you_mean(control, known)}"
+                    )
 
     def prepare(self) -> list[tuple[Task, Plan]]:
         """Set up the studies, record the tasks so that status knows of them, and return those left with their plans."""

@@ -16,13 +16,13 @@ from rich.progress import TaskID
 
 from encoder_probe.console import plain_notices, progress_bars, say
 from encoder_probe.errors import StopSweep
-from encoder_probe.monitor import Monitor, Timer
+from encoder_probe.monitor import Estimates, Monitor, Timer
 from encoder_probe.runner.task import Fault, Task
 
 _GRACE_SECONDS = 30
 
 
-def _monitor(task: Task, pipe: Connection, draws_bars: bool) -> Monitor:
+def _monitor(task: Task, pipe: Connection) -> Monitor:
     """Make one that sends all to the pool."""
     timer = Timer(0.1)
 
@@ -31,7 +31,7 @@ def _monitor(task: Task, pipe: Connection, draws_bars: bool) -> Monitor:
             timer.restart()
             pipe.send(("progress", share))  # small enough to be one write, so threads may share the pipe
 
-    return task.monitor(lambda text: pipe.send(("note", text)), send_progress if draws_bars else None)
+    return task.monitor(lambda text: pipe.send(("note", text)), send_progress)
 
 
 def _stop_once(*_: object) -> None:
@@ -46,7 +46,7 @@ def _die_with_parent() -> None:
     os._exit(1)
 
 
-def serve(pipe: Connection, gpu: str | None, count_gpus: bool, draws_bars: bool) -> None:
+def serve(pipe: Connection, gpu: str | None, count_gpus: bool) -> None:
     """Answer each Task with notes, progress, and ("end", Fault or None)."""
     gc.set_threshold(20_000)  # as in __main__, which a spawned process does not run
     if gpu is not None:
@@ -60,7 +60,7 @@ def serve(pipe: Connection, gpu: str | None, count_gpus: bool, draws_bars: bool)
         while True:
             task = pipe.recv()
             signal.signal(signal.SIGTERM, _stop_once)
-            fault = task.run(_monitor(task, pipe, draws_bars))
+            fault = task.run(_monitor(task, pipe))
             signal.signal(signal.SIGTERM, signal.SIG_DFL)  # an idle worker has nothing to save
             pipe.send(("end", fault))
             gc.collect()
@@ -70,6 +70,8 @@ def serve(pipe: Connection, gpu: str | None, count_gpus: bool, draws_bars: bool)
 @dataclass(eq=False)
 class _Queued:
     task: Task
+    number: int
+    share: float = 0  # done
     too_full: set[str | None] = field(default_factory=set)  # the GPUs on which it ran out of memory
 
 
@@ -77,11 +79,11 @@ class _Worker:
     job: _Queued | None = None
     bar: TaskID
 
-    def __init__(self, gpu: str | None, count_gpus: bool, draws_bars: bool) -> None:
+    def __init__(self, gpu: str | None, count_gpus: bool) -> None:
         context = multiprocessing.get_context("spawn")
         self.gpu = gpu
         self.pipe, far_end = context.Pipe()
-        self.process = context.Process(target=serve, args=(far_end, gpu, count_gpus, draws_bars))
+        self.process = context.Process(target=serve, args=(far_end, gpu, count_gpus))
         # The worker inherits that Ctrl-C is ignored; the pool stops it, once, with SIGTERM.
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
@@ -105,12 +107,26 @@ class LocalPool:
     """A model that runs out of memory is tried on each other GPU, and a GPU that cannot be used is left out."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
-        self._queue = [_Queued(task) for task in tasks]
+        self._all = [_Queued(task, number) for number, task in enumerate(tasks, 1)]
+        self._queue = list(self._all)
         self._gpus: list[str | None] = [None]  # None is the first GPU, or the CPU
         self._workers: dict[str | None, _Worker] = {}
         self._must_count_gpus = any(task.settings.uses_gpu(task.model) for task in tasks)
         self._bars = progress_bars()
-        self._overall = self._bars.add_task(f"all {len(tasks)} models", total=len(tasks))
+        self._overall = self._bars.add_task("the whole run", total=1)
+        self._estimates = Estimates(lambda text: say(f"The whole run: {text}"))
+
+    def _name(self, job: _Queued) -> str:
+        return f"[{job.number}/{len(self._all)}] {job.task.model.label}"
+
+    def _advance(self, job: _Queued, share: float) -> None:
+        """Count every model alike, but a baseline as no work."""
+        job.share = share
+        counted = [each for each in self._all if not each.task.model.is_baseline] or self._all
+        overall = sum(each.share for each in counted) / len(counted)
+        self._bars.update(self._overall, completed=overall)
+        if self._bars.disable and overall < 1:
+            self._estimates(overall)
 
     def run(self, meanwhile: Callable[[], object] = lambda: None) -> None:
         """Return when every task has ended, well or badly; their records say which.
@@ -136,12 +152,12 @@ class LocalPool:
             if job is None or (gpu in self._workers and self._workers[gpu].job):
                 continue
             if gpu not in self._workers:
-                self._workers[gpu] = _Worker(gpu, self._must_count_gpus, draws_bars=not self._bars.disable)
+                self._workers[gpu] = _Worker(gpu, self._must_count_gpus)
                 self._must_count_gpus = False
             self._queue.remove(job)
             idle = self._workers[gpu]
             idle.job = job
-            idle.bar = self._bars.add_task(escape(job.task.model.label), total=None)
+            idle.bar = self._bars.add_task(escape(self._name(job)), total=None)
             idle.pipe.send(job.task)
 
     def _handle_message(self, sender: _Worker) -> None:
@@ -161,15 +177,16 @@ class LocalPool:
             self._gpus += _visible_gpus(value)[1:]
         elif kind == "progress":
             self._bars.update(sender.bar, completed=value, total=1)
+            self._advance(sender.job, value)
         elif kind == "note":
-            say(f"{sender.job.task.model.label}: {value}")
+            say(f"{self._name(sender.job)}: {value}")
         else:
             self._end(sender, sender.job, value)
         self._dispatch()
 
     def _end(self, sender: _Worker, job: _Queued, fault: Fault | None) -> None:
         kind = fault and fault.kind
-        label = job.task.model.label
+        label = self._name(job)
         if fault and (kind == "stops the sweep" or (kind == "unusable GPU" and len(self._gpus) == 1)):
             raise StopSweep(fault.cause)
         sender.job = None
@@ -186,4 +203,4 @@ class LocalPool:
                 self._queue.insert(0, job)
                 return
         say(f"{label}: {'failed' if fault else 'done'}")
-        self._bars.advance(self._overall)
+        self._advance(job, 1)

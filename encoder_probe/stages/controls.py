@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -19,13 +20,19 @@ def is_trained(cube: xr.Dataset) -> NDArray[np.bool_]:
     return ~np.isin(cube.paradigm.values, ("baseline", "untrained"))
 
 
+def text_of(cube: xr.Dataset, name: str) -> "pd.Series[str]":
+    """Give a fact of each row, which is empty where the cube lacks it."""
+    values = cube[name].values.astype(object) if name in cube.variables else ""
+    return pd.Series(values, cube.encoder.values.astype(object), object).fillna("").astype(str)
+
+
 def _kind(spec: ModelSpec, row: Provenance) -> tuple[Any, ...]:
     """Collect what a control must share. Modules of one class may be of different sizes."""
     size = row.more.get("parameters") if spec.backend == "module" else None
     return replace(spec, weights="", given_label=""), row.input_size, row.readout, size
 
 
-def control_pairs(cube: xr.Dataset) -> list[tuple[str, str]]:
+def _untrained_pairs(cube: xr.Dataset) -> list[tuple[str, str]]:
     """Pair the label of each trained row with that of one untrained row for each seed, its own if it has one."""
     rows = provenance_by_encoder(cube)
     specs = {label: row.spec(label) for label, row in rows.items()}
@@ -44,6 +51,17 @@ def control_pairs(cube: xr.Dataset) -> list[tuple[str, str]]:
     return pairs
 
 
+def control_pairs(cube: xr.Dataset) -> list[tuple[str, str]]:
+    """Pair the label of each trained row with the control that it names, or else with its untrained ones."""
+    controls = text_of(cube, "control")
+    named = controls[controls.isin(controls.index) & (controls != controls.index)].to_dict()
+    untrained = _untrained_pairs(cube) if "encoder_name" in cube else []
+    return [
+        *((str(label), each) for label, each in named.items()),
+        *(each for each in untrained if each[0] not in named),
+    ]
+
+
 def gain_row(trained: float, untrained: float, test: Mapping[str, Any]) -> dict[str, float]:
     """Make a row of the table of gains, from the two scores and a test of their difference."""
     found = {key: np.asarray(value).item() for key, value in test.items()}
@@ -57,7 +75,8 @@ def paired_gain(trained: NDArray[Any], untrained: NDArray[Any]) -> dict[str, flo
 
 def missing_controls(cube: xr.Dataset) -> list[str]:
     """Give a section's warning, if a trained encoder has no untrained control."""
-    paired = dict(control_pairs(cube))
+    pairs = control_pairs(cube)
+    paired = {label for pair in pairs for label in pair if label == pair[0] or label in text_of(cube, "control").values}
     if not (alone := [label for label in cube.encoder.values[is_trained(cube)] if label not in paired]):
         return []
     which = f" for {some_of(alone)}" if paired else ""

@@ -89,8 +89,11 @@ class EncoderStage(Generic[S]):
     section: "Callable[[xr.Dataset], Section] | None" = None
     stimuli: Callable[[Shared], Sequence[ArrayLike]] | None = None
     title: str = ""
+    purpose: str = ""  # one line, for --help
     cube: "Callable[[Store, Mapping[str, Result]], xr.Dataset] | None" = None  # from finished results, by label
     summary: "Callable[[xr.Dataset], pd.DataFrame] | None" = None  # for the terminal
+    finding: "Callable[[xr.Dataset], str] | None" = None  # likewise
+    pools_runs: bool = False  # whether its own figures and tests show the conditions of `group`
     scores: "Callable[[xr.Dataset], Mapping[str, Floats]] | None" = None  # for curves; value, low, high × encoder
     across: "Callable[[Path, xr.Dataset], dict[str, Table]] | None" = None  # tables that need other stages' cubes
     shared_files: tuple[str, ...] = ()  # in `out`, that the cube is built from
@@ -183,6 +186,7 @@ class EncoderStage(Generic[S]):
             for job in own:
                 if not job.plan().checked().is_finished:
                     continue
+                job.keep_design()
                 job.tidy()  # of a redo that was for another model or other settings
                 result = job.read().result
                 if result and (precision := result.provenance.precision) in PLAIN and settings.precision not in PLAIN:
@@ -240,6 +244,8 @@ class EncoderStage(Generic[S]):
                                 Job(store, settings, model), identified[readout].provenance, stages, monitor
                             )
                     part = monitor.part(job.store.out.name, place, len(jobs)) if self.variants else monitor
+                    if len(jobs) > 1:
+                        part.note(f"variant {place + 1} of {len(jobs)}")
                     job.complete(identified[readout], self.measure, part)
                     if self.variants:
                         Record(job.store, job.model.label).update(state="ended")
@@ -310,8 +316,20 @@ class EncoderStage(Generic[S]):
 
         return self.summary(cube) if self.summary else means(cube, self.schema)
 
+    def finding_of(self, cube: "xr.Dataset") -> str:
+        from encoder_probe.stages.conditions import condition_tables, conditions_finding, has_groups
+
+        if self.scores and has_groups(cube) and not self.pools_runs:
+            return conditions_finding(*condition_tables(cube, self.scores(cube)))
+        return self.finding(cube) if self.finding else ""
+
+    def work(self, settings: S, models: Sequence[ModelSpec]) -> str:
+        """Say how much these models have to do."""
+        return settings.work()
+
     def section_of(self, store: Store, cube: "xr.Dataset") -> Section:
         from encoder_probe.stages.encoder_section import with_shared_parts
 
         own = self.section(cube) if self.section else Section(tables={"summary": self.summary_of(cube)})
-        return with_shared_parts(own, store, cube, self.settings, self.scores(cube) if self.scores else {})
+        scores = self.scores(cube) if self.scores else {}
+        return with_shared_parts(own, store, cube, self.settings, scores, pools_runs=self.pools_runs)

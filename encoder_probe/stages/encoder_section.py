@@ -18,46 +18,41 @@ from encoder_probe.color.spaces import Floats
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import PLAIN
 from encoder_probe.models.weights import checkpoint_paths
-from encoder_probe.models.weights.checkpoint_paths import read_name, split
 from encoder_probe.plotting import (
     Labels,
     finish_figure,
     image_rows,
+    interval_rows,
+    name_rows,
     new_panels,
     series_style,
     styled,
     text,
 )
 from encoder_probe.stages import examples
+from encoder_probe.stages.conditions import (
+    condition_pairs,
+    condition_tables,
+    condition_warnings,
+    conditions_finding,
+    curve_rows,
+    has_groups,
+    pooled_points,
+)
 from encoder_probe.stages.controls import control_pairs, missing_controls
 from encoder_probe.stages.plan import row_settings
 from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
 from encoder_probe.stages.settings import EncoderSettings
+from encoder_probe.stats import detectable
 from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.store.cubes import provenance_by_encoder
-from encoder_probe.store.results import Provenance
+from encoder_probe.store.results import Provenance, is_missing
 from encoder_probe.store.schema import Schema
 from encoder_probe.store.study import Store
 
 _CONTROL_GAP = 0.15  # of the steps' span
 
 _CURVE_FORMATS = {"at": Format("Step or epoch", 0)}
-
-
-def _runs(cube: xr.Dataset) -> pd.DataFrame:
-    """List the checkpoints on a curve. A run goes by epochs where more of its checkpoints have one."""
-    rows = pd.DataFrame({name: cube[name].values for name in ("encoder", "series", "weights", "step", "epoch")})
-    rows = rows[rows.series != ""]
-    # Files such as plain-100 and jitter-100 in one folder are of two runs.
-    stem = rows.weights.map(lambda weights: read_name(split(weights)[0]).stem).astype(str)
-    stem = stem.where(rows.groupby(["series", stem]).weights.transform("nunique") > 1)
-    is_split = stem.groupby(rows.series).transform("nunique") > 1
-    rows = rows.assign(series=rows.series.mask(is_split & stem.notna(), rows.series + " (" + stem + ")"))
-    counts = rows.groupby("series")[["step", "epoch"]].transform("count")
-    by_step = counts.step >= counts.epoch
-    rows = rows.assign(unit=np.where(by_step, "step", "epoch"), at=rows.step.where(by_step, rows.epoch))
-    rows = rows.dropna(subset="at").sort_values(["series", "at"], kind="stable")
-    return rows.loc[rows.groupby("series").series.transform("size") > 1, ["series", "encoder", "unit", "at"]]
 
 
 def _draw(axes: Axes, table: pd.DataFrame, styles: Mapping[str, int], labels: Labels) -> None:
@@ -77,7 +72,7 @@ def _draw(axes: Axes, table: pd.DataFrame, styles: Mapping[str, int], labels: La
     ticks = {
         tick: f"{tick:,.0f}" for tick in MaxNLocator(5, integer=True).tick_values(first, last) if first <= tick <= last
     }
-    ticks |= {control_at: "untrained"} if table["at"].isna().any() else {}
+    ticks |= {control_at: "control"} if table["at"].isna().any() else {}
     axes.set_xticks(list(ticks), list(ticks.values()))
     axes.set(xlabel=table.unit.iloc[0], ylabel=text(table.measure.iloc[0]))
 
@@ -93,7 +88,7 @@ def draw_curves(table: pd.DataFrame, *, labels: Labels = None, fig: Figure | Non
 
 def curve_table(cube: xr.Dataset, scores: Mapping[str, Floats]) -> pd.DataFrame:
     """List the points, if the cube has any. Each score is 3 × encoder: value, low and high."""
-    if "series" not in cube or (runs := _runs(cube)).empty:
+    if (runs := curve_rows(cube)).empty:
         return pd.DataFrame()
     controls = runs.merge(pd.DataFrame(control_pairs(cube), columns=["encoder", "control"]), on="encoder")
     controls = controls.assign(encoder=controls.control, at=np.nan)[runs.columns].drop_duplicates()
@@ -104,7 +99,33 @@ def curve_table(cube: xr.Dataset, scores: Mapping[str, Floats]) -> pd.DataFrame:
         )
         for name, values in scores.items()
     )
-    return pd.concat(tables, ignore_index=True)
+    points = pd.concat(tables, ignore_index=True)
+    return pooled_points(points, cube) if has_groups(cube) else points
+
+
+@styled
+def draw_conditions(means: pd.DataFrame, *, labels: Labels = None, fig: Figure | None = None) -> Figure:
+    parts = means.groupby("measure", sort=False)
+    height = 0.7 + 0.14 * means.condition.nunique()
+    for axes, (measure, rows) in zip(new_panels(parts.ngroups, 2, height, fig, 0), parts, strict=True):
+        interval_rows(axes, range(len(rows)), rows.score, rows.low, rows.high, series_style(0))
+        name_rows(axes, [text(name, labels) for name in rows.condition])
+        axes.set_xlabel(f"{text(measure)}, with 95% interval")
+    return finish_figure(axes, 1)
+
+
+def _with_conditions(section: Section, cube: xr.Dataset, scores: Mapping[str, Floats]) -> Section:
+    """Put the groups first, in a section whose own figures show single runs."""
+    means, compared = condition_tables(cube, scores)
+    tables = {"conditions": Table(means), "condition_comparisons": Table(compared, TEST_FORMATS)}
+    first = compared[compared.measure == means.measure.iloc[0]]
+    return replace(
+        section,
+        figures={"conditions": draw_conditions(means), **section.figures},
+        tables={**tables, **section.tables},
+        finding=conditions_finding(means, compared),
+        detectable=detectable(first.low, first.high, f"in {means.measure.iloc[0]}"),
+    )
 
 
 @styled
@@ -132,6 +153,7 @@ def naming_settings(label: str, row: Provenance) -> dict[str, Any]:
     model = row.spec(label)
     found: dict[str, Any] = {"weights": model.weights, "readout": model.readout, "metric": model.metric}
     found["label"] = model.given_label
+    found |= {key: row.more[key] for key in ("group", "control") if not is_missing(row.more.get(key))}
     if model.checkpoint and row.series != checkpoint_paths.series_alone(model):
         found["series"] = row.series
     if model.backend in registry.OPEN_SIZES or row.more.get("input_size_setting") == row.input_size:
@@ -161,7 +183,7 @@ def commands(
         for run in runs_of(label, row):
             run |= naming_settings(label, row)
             groups.setdefault(repr(run), {**shared, "encoder": [], **run})["encoder"].append(row.encoder_name)
-    return [*groups.values(), *remarks]
+    return [*sorted(groups.values(), key=lambda run: "control" in run), *remarks]  # a control must be there first
 
 
 def _one_run(kind: type[EncoderSettings], _: str, row: Provenance) -> list[dict[str, Any]]:
@@ -179,11 +201,22 @@ def _scenes(store: Store, cube: xr.Dataset) -> list[Mapping[str, Any]]:
 
 
 def with_shared_parts(
-    own: Section, store: Store, cube: xr.Dataset, kind: type[EncoderSettings], scores: Mapping[str, Floats]
+    own: Section,
+    store: Store,
+    cube: xr.Dataset,
+    kind: type[EncoderSettings],
+    scores: Mapping[str, Floats],
+    *,
+    pools_runs: bool,
 ) -> Section:
-    """Add them to an experiment's own section. `scores` are those for training curves."""
+    """Add them to an experiment's own section. `scores` are those for training curves and conditions."""
     protocol = cube.attrs["protocol"]
     section = replace(own, figures=dict(own.figures), tables=dict(own.tables))
+    if scores and has_groups(cube) and not pools_runs:
+        section = _with_conditions(section, cube, scores)
+    elif scores and not own.detectable:
+        measure, (_, low, high) = next(iter(scores.items()))
+        section.detectable = detectable(low, high, f"in {measure}", are_differences=False)
     if scenes := _scenes(store, cube):
         colors = own.colors or (lambda _: examples.COLORS)
         section.figures["scenes"] = draw_scenes(
@@ -192,17 +225,18 @@ def with_shared_parts(
     if scores and len(points := curve_table(cube, scores)):
         section.figures["training_curves"] = draw_curves(points)
         section.tables["training_curves"] = Table(points, _CURVE_FORMATS)
+    untrained = cube.weights.to_series()[cube.paradigm.values == "untrained"]
     gains = [
-        {"encoder": label, "control": cube.weights.sel(encoder=control).item(), **row}
-        for label, control in control_pairs(cube)
+        {"encoder": label, "control": untrained.get(control, control), **row}
+        for label, control in (condition_pairs if pools_runs else control_pairs)(cube)
         for row in (own.gain(label, control) if own.gain else ())
     ]
     if gains:
         section.tables["training_gain"] = Table(pd.DataFrame(gains), {**TEST_FORMATS, **own.gain_formats})
-    section.warnings = [*missing_controls(cube), *own.warnings]
+    section.warnings = [*missing_controls(cube), *condition_warnings(cube), *own.warnings]
     names = set(cube.scene.values) if "scene" in cube.coords else {each["scene"] for each in scenes}
     if len(names) == 1:
-        advice = "The ranking can change with the scene; stage=robustness tests that."
+        advice = "The result can change with the scene" + ("; stage=robustness tests that." if "iou" in cube else ".")
         section.warnings.insert(0, f"One scene only ({min(names)}). {advice}")
     if "scene" in protocol:
         section.scope = ", ".join(filter(None, [own.scope, f"scene “{protocol['scene']}”"]))

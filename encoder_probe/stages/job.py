@@ -72,6 +72,12 @@ class Job:
         ):
             Result(result.arrays, result.provenance.updated(news)).save(self.store, self.model.label)
 
+    def keep_design(self) -> None:
+        """Give a finished row the group and the control that the command names."""
+        result = Result.read(self.store, self.model.label) if self.model.design else None
+        if result and not self.model.design.items() <= result.provenance.more.items():
+            Result(result.arrays, result.provenance.updated(self.model.design)).save(self.store, self.model.label)
+
     def _measure(self, measurement: "Measurement", measure: Measure, monitor: Monitor) -> None:
         share = 0.0
 

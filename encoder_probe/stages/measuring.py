@@ -47,7 +47,7 @@ class Measurement:
         earlier = checkpoint.provenance.to_json()
         choices = [key for key in ("precision", "solver") if key in type(self.settings).model_fields]
         self.settings = self.settings.model_copy(update={key: earlier[key] for key in choices})
-        of_this_run = ("versions", "precision_setting", "fingerprint", "device")
+        of_this_run = ("versions", "precision_setting", "fingerprint", "device", "group", "control")
         self.provenance = self.provenance.updated({key: earlier[key] for key in earlier if key not in of_this_run})
         self.arrays = checkpoint.arrays
 
@@ -77,6 +77,7 @@ class Identified:
         vetted = "" if model.is_baseline else vetted_fingerprint(self._embedder)
         self._usage = usage(encoder)
         facts = registry.facts(model) | {"parameters": self._usage.parameters, "activation": encoder.activation}
+        facts |= model.design
         if model.checkpoint:
             facts |= {"series": model.series} | encoder.facts
         if model.input_size and model.backend not in registry.OPEN_SIZES:

@@ -6,7 +6,7 @@ from typing import Any
 from encoder_probe.errors import ProbeError, check_keys, describe
 from encoder_probe.settings import as_path
 
-KEYS = ("encoder", "weights", "label", "series", "readout", "metric", "input_size")
+KEYS = ("encoder", "weights", "label", "series", "group", "control", "readout", "metric", "input_size")
 _EXAMPLE = "- {encoder: timm:resnet18, weights: run/last.ckpt, label: mine}"
 
 

@@ -26,7 +26,11 @@ def percentages(*names: str, **headings: str) -> dict[str, Format]:
     return {name: Format(headings.get(name, ""), style="percent") for name in (*names, *headings)}
 
 
-TEST_FORMATS = {"p": Format("p", style="p"), "p_holm": Format("Adjusted p", style="p")}
+TEST_FORMATS = {
+    "untrained": Format("Control’s"),
+    "p": Format("p", style="p"),
+    "p_holm": Format("Adjusted p", style="p"),
+}
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Section:
     Parameters
     ----------
     figures
-        matplotlib figures.
+        matplotlib figures. The first is the main one, which the overview shows.
     tables
         pandas frames.
     finding
@@ -69,6 +73,7 @@ class Section:
     tables: "dict[str, Table | pd.DataFrame]" = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)  # further exports, by their names
     finding: str = ""
+    detectable: str = ""  # the smallest difference that the study could have found, in a sentence
     warnings: list[str] = field(default_factory=list)
     scope: str = ""  # what was run, besides the models and the scene, in a few words
     facts: dict[str, Any] = field(default_factory=dict)  # for the experiment's section.html, besides the cube

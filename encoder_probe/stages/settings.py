@@ -1,6 +1,6 @@
 """The settings that every stage has, and those of every stage on encoders or on VLMs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
@@ -105,6 +105,8 @@ class EncoderSettings(EncoderOptions, StageSettings):
         Annotated[Any, AfterValidator(read_model_list)] | None, "a YAML list of encoders with settings of their own"
     ] = None
     series: Annotated[str | None, "the training run that these checkpoints belong to, which names their curve"] = None
+    group: Annotated[Label | None, "the condition that these rows are runs of"] = None
+    control: Annotated[Label | None, "the label of the row to compare these with, or pretrained"] = None
     protocol: SceneSettings = Field(default_factory=SceneSettings)
 
     def named(self) -> tuple[ModelSpec, ...]:
@@ -120,13 +122,32 @@ class EncoderSettings(EncoderOptions, StageSettings):
         """List the encoders with their patterns of checkpoints. An entry's settings come before the command's."""
         models = [variant for model in self.encoder or () for variant in self.variants_of(model)]
         models = [replace(model, series=self.series or "") if model.checkpoint else model for model in models]
+        models = self._with_design(models)
         inherited = self.model_dump(include=set(KEYS) - {"encoder", "label"})
         for where, entry in self.models or ():
             try:
                 models += EncoderSettings.parse(inherited | entry).as_given()
             except ProbeError as error:
                 raise ProbeError(f"{where}: {error}") from None
-        return list(labelled(models, self.label))
+        models = list(labelled(models, self.label))
+        bases = [each.pretrained() for each in models if each.compared_with == each.pretrained().label]
+        return [*models, *dict.fromkeys(each for each in bases if each.label not in {own.label for own in models})]
+
+    def _with_design(self, models: list[ModelSpec]) -> list[ModelSpec]:
+        """Give the command's group and control to its checkpoints, or failing those to its other models."""
+        kinds: list[Callable[[ModelSpec], object]] = [
+            lambda each: each.checkpoint,
+            lambda each: not each.is_baseline and not each.weights,
+            lambda each: not each.is_baseline,
+        ]
+        takers = next(filter(None, (list(filter(kind, models)) for kind in kinds)), [])
+
+        def placed(model: ModelSpec) -> ModelSpec:
+            is_base = (self.control or "").lower() == "pretrained" or self.control == model.source
+            control = model.pretrained().label if is_base else self.control or ""
+            return replace(model, group=self.group or "", compared_with="" if control == model.label else control)
+
+        return [placed(model) if model in takers else model for model in models]
 
     def why_no_effect(self, key: str) -> str:
         if key == "series" and not any(model.checkpoint for model in self.as_given()):
@@ -147,6 +168,10 @@ class EncoderSettings(EncoderOptions, StageSettings):
         """Give the keys and values of a command that would have these `shared` settings."""
         own = {name: shared[name] for name in cls._own_fields()}
         return own | changed_settings(SceneSettings.parse(shared))
+
+    def work(self) -> str:
+        """Say how much one model has to do, for the opening of a run."""
+        return ""
 
     def per_row(self) -> dict[str, Any]:
         """Give the settings that may differ between a study's encoders. They go into a row's provenance."""
@@ -174,7 +199,7 @@ class EncoderSettings(EncoderOptions, StageSettings):
 
 
 class EmbedSettings(EncoderSettings):
-    passed_over = ("out", "redo", "report", "checkpoint_seconds", "precision", "metric", "series")
+    passed_over = ("out", "redo", "report", "checkpoint_seconds", "precision", "metric", "series", "group", "control")
 
     stage: str = "embed"
 

@@ -18,6 +18,7 @@ from encoder_probe.store.records import Record, Status
 from encoder_probe.store.replies import Reply, Wanted, replies_file, replies_of, served_facts
 from encoder_probe.store.schema import Schema, coordinate
 from encoder_probe.store.study import Layout, Store
+from encoder_probe.wording import count
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,7 +101,9 @@ class VlmStage(Generic[V]):
     questions: Questions[V]
     baselines: Baselines
     title: str
+    purpose: str  # one line, for --help
     summary: "Callable[[xr.Dataset], pd.DataFrame]"  # for the terminal
+    finding: "Callable[[xr.Dataset], str]"  # likewise
     section: "Callable[[Store, xr.Dataset], Section]"
     # For what a command does besides asking: refuse it, take in the user's files, and write others at its end.
     check_more: Callable[[Store, V], None] | None = None
@@ -210,6 +213,15 @@ class VlmStage(Generic[V]):
 
     def summary_of(self, cube: "xr.Dataset") -> "pd.DataFrame":
         return self.summary(cube)
+
+    def finding_of(self, cube: "xr.Dataset") -> str:
+        return self.finding(cube)
+
+    def work(self, settings: V, models: Sequence[ModelSpec]) -> str:
+        """Say how much these models have to do, once they are prepared."""
+        store = self.store(settings.out)
+        tallies = (self.questions.tally(store, each.label, Wanted.read(store, each.label)) for each in models)
+        return f"{count(sum(total - done for done, total in tallies), 'question')} in all"
 
     def section_of(self, store: Store, cube: "xr.Dataset") -> Section:
         section = self.section(store, cube)

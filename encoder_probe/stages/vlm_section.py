@@ -20,6 +20,7 @@ from encoder_probe.plotting import (
     Labels,
     data_uri,
     finish_figure,
+    interval_line,
     interval_rows,
     name_rows,
     new_panels,
@@ -102,7 +103,8 @@ def draw_against(
             across = rows[x].map(values.index) if ordinal else rows[x]
             order = np.argsort(across.values)
             style = series_style(models.index(model))
-            axes.plot(across.values[order], rows[y].values[order], label=text(model, labels), **style)
+            ends = rows.reindex(columns=[y, *(f"{y}_{end}".removeprefix("accuracy_") for end in ("low", "high"))])
+            interval_line(axes, across.values[order], ends.values[order].T, style | {"label": text(model, labels)})
         if "chance" in part and part.chance.notna().any():
             axes.axhline(part.chance.mean(), color="black", linestyle=":", linewidth=1, label="chance")
         if ordinal:
@@ -113,7 +115,8 @@ def draw_against(
             axes.set_xlim(0, 1.15 * part[x].max() or 1)
         axes.set(ylim=(-0.05, 1.05))
         axes.set_xlabel(label)
-    axes.figure.supylabel("accuracy" if y == "accuracy" else f"{y} accuracy", fontsize="medium")
+        if (place := axes.get_subplotspec()) is None or place.is_first_col() or table[panel].nunique() == 1:
+            axes.set_ylabel("accuracy" if y == "accuracy" else f"{y} accuracy")
     return finish_figure(axes, 3)
 
 

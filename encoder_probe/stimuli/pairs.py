@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distribution
@@ -101,11 +101,12 @@ def _published() -> dict[str, Pairs]:
     return sets | {"macadam": _macadam()}
 
 
-def all_pairs(own: list[list[float]] | None) -> dict[str, Pairs]:
-    """List the sets. `own` holds rows of two sRGB colours and a judgement."""
+def all_pairs(own: list[list[float]] | None, chosen: Collection[str] | None = None) -> dict[str, Pairs]:
+    """List the sets, or the `chosen` ones. `own` holds rows of two sRGB colours and a judgement."""
     rows = np.array(own or [])
     sets = _published() | ({"own": Pairs(rows[:, :6].reshape(-1, 2, 3), rows[:, 6])} if own else {})
-    return sets | {"luo_rigg": _luo_rigg()}  # last, since the order is part of a study's hash
+    sets |= {"luo_rigg": _luo_rigg()}  # last, since the order is part of a study's hash
+    return {name: pairs for name, pairs in sets.items() if name in (chosen or sets)}
 
 
 def shown_pairs(sets: Mapping[str, Pairs]) -> Pairs:

@@ -80,6 +80,8 @@ PROVENANCE = {
     "weights_set": Variable(_ROW, "set of weights used from the checkpoint"),
     "fingerprint": Variable(_ROW, "embeddings of eight fixed images, folded"),
     "series": Variable(_ROW, "training run of the checkpoint"),
+    "group": Variable(_ROW, "condition that the row is a run of"),
+    "control": Variable(_ROW, "label of the row that it is compared with"),
     "step": Variable(_ROW, "training step of the checkpoint"),
     "epoch": Variable(_ROW, "training epoch of the checkpoint"),
     "precision_setting": Variable(_ROW, "arithmetic that was asked for"),

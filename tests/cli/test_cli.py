@@ -96,7 +96,7 @@ def test_a_whole_group_can_be_set_or_deleted_without_a_traceback(command, tmp_pa
 
 
 def test_sweep_all_is_the_roster_and_the_baselines_solved_exactly(command, tmp_path):
-    lines = command("+sweep=all", "--plan", f"out={tmp_path}").text.splitlines()[1:]
+    lines = command("+sweep=all", "--plan", f"out={tmp_path}").out.splitlines()[1:]
     assert [line.split()[1] for line in lines] == registry.BASELINE_LABELS + registry.roster()
     assert "solver: exact" in command("+sweep=all", "--cfg", "job").text
 
@@ -157,7 +157,7 @@ def test_help_status_collect_and_report_never_import_torch(command, tmp_path):
     command(SRGB, *SMALL, "array_task=0", f"out={tmp_path}")
     script = (
         "import sys; from encoder_probe.cli import main as cli\n"
-        "assert 'protocol.hues' in cli._parser().format_help()\n"
+        "assert 'protocol.hues' in cli._help([])\n"
         "assert not {'pandas', 'scipy', 'hydra', 'rich'} & set(sys.modules)\n"
         "assert [cli.main([f'stage={s}', 'out=.']) for s in ('status', 'collect', 'wrong')] == [0, 0, 2]\n"
         "assert 'torch' not in sys.modules"
@@ -172,3 +172,14 @@ def test_a_terminal_without_unicode_gets_all_the_output(tmp_path, encoding):
     outcome = subprocess.run(run, capture_output=True, env=os.environ | {"PYTHONIOENCODING": encoding})
     assert (outcome.returncode, outcome.stderr) == (0, b"")
     assert rb"\u8272 \u0394" in outcome.stdout
+
+
+def test_help_is_for_the_stage_that_is_named_and_a_plan_tells_the_work(command, tmp_path):
+    assert "how far does an autoencoder move colours?" in command("--help").text
+    own = command("stage=roundtrip", "--help").text
+    assert [key in own for key in ("roundtrip.trips", "protocol.scene", "protocol.hues", "vlm")] == [True] * 2 + [
+        False
+    ] * 2
+    assert command("--version").text.startswith("encoder_probe 0.")
+    assert "55 models and 6 baselines to run" in (plan := command("+sweep=all", "--plan", f"out={tmp_path}").text)
+    assert "36,072 forward passes each" in plan

@@ -15,7 +15,7 @@ from encoder_probe import ProbeError, probe, report
 
 TAKE = {
     "thresholds": "ranking by_hue heatmap by_group fields ellipses scenes",
-    "robustness": "robustness",
+    "robustness": "robustness variants",
     "human": "stress",
     "layers": "layers",
     "confusions": "confusions",

@@ -1,4 +1,6 @@
+import re
 import shlex
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,8 +13,9 @@ from report_commands import stored_commands
 
 from encoder_probe import probe, report
 from encoder_probe.experiments import STAGES
-from encoder_probe.report.exports import to_latex
+from encoder_probe.report.latex import to_latex
 from encoder_probe.report.page import build_report
+from encoder_probe.report.sources import to_cite
 from encoder_probe.stages.section import Format, Table
 from encoder_probe.stages.vlm_section import reply_commands
 from encoder_probe.stimuli.protocol import Protocol
@@ -116,12 +119,27 @@ def test_latex_is_escaped_and_rounded_with_intervals_and_the_best_in_bold():
     frame = pd.DataFrame(
         {"encoder": [r"\input{x} 5% a_b", "ρ山"], "miou": [0.51234, 0.7], "low": [0.4, np.nan], "high": 0.6}
     )
-    assert to_latex(Table(frame, {"miou": Format("Mean IoU")}, highest=["miou"])).splitlines()[2:6] == [
+    assert to_latex(Table(frame, {"miou": Format("Mean IoU")}, highest=["miou"]))[0].splitlines()[2:6] == [
         r"Encoder & \shortstack[r]{Mean IoU \\ {[}95\% interval{]}} \\",
         r"\midrule",
         r"\textbackslash{}input\{x\} 5\% a\_b & 0.512 {[}0.400, 0.600{]} \\",
         r"$\rho$? & \textbf{0.700} \\",
     ]
+
+
+def test_latex_is_never_empty_or_taller_than_a_page_and_no_tie_is_bold():
+    frame = pd.DataFrame({"encoder": range(100), "miou": np.linspace(0.5, 0.6, 100), "low": 0.4, "high": 0.7})
+    pages = to_latex(Table(frame, highest=["miou"]))
+    assert [page.count("{[}0.400") for page in pages] == [34, 33, 33]
+    assert "textbf" not in "".join(pages)
+    assert to_latex(Table(frame[:0])) == []
+
+
+def test_every_stage_has_sources_that_the_citation_file_lists():
+    listed = (Path(__file__).parents[2] / "CITATION.cff").read_text()
+    for stage in STAGES:
+        titles = [re.search("“(.*)”", each)[1] for each in to_cite(stage)]
+        assert titles and [title for title in titles if f'title: "{title}"' not in listed] == []
 
 
 @pytest.mark.slow
@@ -133,7 +151,7 @@ def test_the_page_opens_on_one_screen_and_its_views_work_by_keyboard(built, cube
     for words in (
         "60 encoders",
         best.encoder,
-        f"{best.low:.3f} to {best.high:.3f}",
+        f"{best.miou:.3f}",
         "One scene only",
         "No untrained",
         "outside sRGB",

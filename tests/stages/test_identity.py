@@ -71,7 +71,7 @@ def test_a_copied_project_with_another_model_does_not_report_the_old_score(run, 
     before = cube()
     monkeypatch.chdir(shutil.copytree(Path.cwd(), tmp_path / "copy"))
     outcome = run(**CHANGES[change])
-    assert (outcome.code, "have changed" in outcome.text, "mIoU" in outcome.text) == (1, True, False)
+    assert (outcome.code, "have changed" in outcome.text, "mean IoU" in outcome.text) == (1, True, False)
     xr.testing.assert_identical(cube(), before)
     assert run("redo=true", **CHANGES[change]).code == 0
     assert not np.array_equal(cube().distance, before.distance)

@@ -15,7 +15,7 @@ import torch
 from report_commands import commands_of, stored_commands
 from toy_encoders import SMALL, Toy
 
-from encoder_probe import probe, report
+from encoder_probe import probe
 from encoder_probe.stages.encoder_section import curve_table
 from encoder_probe.store.cubes import open_cube
 
@@ -159,7 +159,7 @@ def test_a_module_without_an_untrained_form_has_a_curve_without_a_control(run):
 def test_an_array_tasks_number_holds_while_training_goes_on(run):
     settings = (f"encoder={LAYERED}", "weights=runs/*/*.pt")
     save("runs/a/1.pt"), save("runs/b/1.pt")
-    assert run("--plan", *settings).text.splitlines()[-1] == f"2 {LAYERED}@runs/b/1.pt"
+    assert run("--plan", *settings).out.splitlines()[-1] == f"2 {LAYERED}@runs/b/1.pt"
     save("runs/a/2.pt")
     assert "runs/b/1.pt: done" in run(*settings, "array_task=2").text
     Path("runs/a/1.pt").unlink()
@@ -181,7 +181,7 @@ LIST = f"""# two sizes and two readouts
 def test_a_list_mixes_sizes_and_readouts_and_its_commands_reproduce_it(run, encoding):
     save("a.pt", 4)
     Path("models.yaml").write_text(LIST, encoding, newline="\r\n")
-    assert len(run("--plan", "models=models.yaml").text.splitlines()) == 1 + 4
+    assert len(run("--plan", "models=models.yaml").out.splitlines()) == 1 + 4
     assert [run("models=models.yaml", f"array_task={task}").code for task in range(4)] == [0] * 4
     run("stage=collect", "models=models.yaml")
     found = cube().sel(encoder=["no", "1.10", f"{LAYERED}@a.pt", "baseline:cielab"])
@@ -220,17 +220,15 @@ def test_a_label_belongs_to_one_model(run):
 
 @pytest.mark.slow
 @pytest.mark.hub
-def test_the_manuals_walk_through(command, no_workers, tmp_path, monkeypatch, browse):
-    train, measure = re.search(r"```sh\n(.*?)```", (ROOT / "docs/own-models.md").read_text(), re.DOTALL)[1].splitlines()
+def test_the_manuals_walk_through(command, no_workers, tmp_path, monkeypatch):
+    page = (ROOT / "docs/own-models.md").read_text().replace("step=60", "step=1")
+    train, models, measure, figure = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)[:4]
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    subprocess.run([sys.executable, *shlex.split(train)[1:], "--steps=1", "--every=1"], check=True)
-    smaller = ("protocol.hues=[0,120,240]", "protocol.samples=8")
-    assert command(*shlex.split(measure)[3:], *smaller, report=True).code == 0
-    table = pd.read_csv("outputs/curves/report/tables/thresholds_training_curves.csv")
-    assert table.groupby("series").size().tolist() == [3, 3]
-    assert "Training curves" in browse(tmp_path / "outputs/curves", "thresholds").inner_text("body")
-    assert (
-        report.plot_training_curves(open_cube(tmp_path / "outputs/curves/thresholds.zarr")).axes[0].get_xlabel()
-        == "step"
-    )
+    subprocess.run([sys.executable, *shlex.split(train)[1:], "--steps=1", "--every=1", "--seeds=2"], check=True)
+    Path("models.yaml").write_text(models)
+    outcome = command(*shlex.split(measure)[3:], "protocol.hues=[0,120,240]", "protocol.samples=4")
+    assert (outcome.code, "Fine-tuning changes mean IoU" in outcome.text) == (0, True)
+    exec(figure, {})
+    assert Path("jitter.pdf").exists()
+    assert "pretrained (untrained)" in Path("jitter.tex").read_text()

@@ -123,6 +123,8 @@ STAGE = VlmStage(
     ),
     baselines={"random": questions.guess, "always_a": lambda _: '{"choice": "A"}', "oracle": questions.oracle},
     title="ColorBench",
+    purpose="can a VLM compare and estimate plain colours?",
     summary=section.summary,
+    finding=section.finding,
     section=section.section,
 )

@@ -26,7 +26,8 @@ def by_family(answers: pd.DataFrame) -> pd.DataFrame:
 def by_separation(answers: pd.DataFrame) -> pd.DataFrame:
     separated = _in_order(answers.sort_values(["axis", "separation"]))
     by = ["model", "family", "axis", "separation"]
-    return accuracy_table(separated, by, chance="chance", lenient="correct_lenient")
+    lenient = accuracy_table(separated, by, "correct_lenient")[["low", "high"]].add_prefix("lenient_")
+    return accuracy_table(separated, by, chance="chance", lenient="correct_lenient").join(lenient)
 
 
 def numeric(answers: pd.DataFrame) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from encoder_probe.stages.vlm_section import (
     reply_commands,
     scored_answers,
 )
-from encoder_probe.stats import answered
+from encoder_probe.stats import answered, detectable
 from encoder_probe.store.study import Store
 from encoder_probe.wording import count, some_of, with_interval
 
@@ -132,11 +132,13 @@ def summary(cube: xr.Dataset) -> pd.DataFrame:
     table = (
         analysis.by_family(answered(cube)).sort_values("model", kind="stable").rename(columns={"accuracy": "strict"})
     )
-    return table[["model", "family", "answered", "strict", "lenient", "valid", "chance"]]
+    return table[["model", "family", "answered", "strict", "low", "high", "lenient", "valid", "chance"]]
 
 
-def _finding(families: pd.DataFrame) -> str:
-    families = real_models(families).assign(above=lambda table: table.low > table.chance)
+def finding(cube: xr.Dataset) -> str:
+    if (answers := answered(cube)).empty:
+        return NOTHING_SCORED
+    families = real_models(analysis.by_family(answers)).assign(above=lambda table: table.low > table.chance)
     model = (
         families.groupby("model", sort=False)[["above", "accuracy"]].mean().sort_values(["above", "accuracy"]).index[-1]
     )
@@ -149,7 +151,7 @@ def _finding(families: pd.DataFrame) -> str:
         else ""
     )
     accuracy = with_interval(best.accuracy, best.low, best.high, percent=True)
-    return f"{told}{'Its' if told else f'For {model}, the'} best is “{best.family}”, at {accuracy}."
+    return f"{told}{'Its' if told else f'For {model}, the'} highest score is in “{best.family}”, at {accuracy}."
 
 
 def _tables(answers: pd.DataFrame, families: pd.DataFrame) -> dict[str, Table | pd.DataFrame]:
@@ -193,6 +195,9 @@ def section(store: Store, cube: xr.Dataset) -> Section:
         commands=commands,
         facts={"browser": browser_data(store, questions.read(store.questions), answers, _verdict)},
         scope=count(cube.question.size, "question"),
-        finding=_finding(families),
+        finding=finding(cube),
+        detectable=detectable(
+            families.low, families.high, "percentage points in a family", are_differences=False, scale=100
+        ),
         warnings=warnings,
     )

@@ -40,6 +40,9 @@ class ConfusionOptions(Settings):
 class ConfusionSettings(EncoderSettings):
     confusions: ConfusionOptions = Field(default_factory=ConfusionOptions)
 
+    def work(self) -> str:
+        return f"{self.confusions.steps**3:,} forward passes each"
+
     def shared(self) -> dict[str, Any]:
         return self.confusions.to_json() | self.protocol.in_effect().to_json()
 
@@ -62,10 +65,12 @@ STAGE = EncoderStage(
     ConfusionSettings,
     SCHEMA,
     title="Confusions",
+    purpose="which distant colours does it put side by side?",
     measure=measure.measure,
     stimuli=cube.stimulus_arrays,
     cube=cube.build_cube,
     summary=section.summary,
+    finding=section.finding,
     section=section.section,
     scores=section.curve_scores,
 )

@@ -13,8 +13,9 @@ from encoder_probe.color.spaces import Floats, lattice
 from encoder_probe.experiments.confusions import SCHEMA
 from encoder_probe.experiments.confusions.cube import agreement_by_color
 from encoder_probe.plotting import PAGE, Labels, finish_figure, name_rows, new_axes, styled, text
+from encoder_probe.stages.controls import is_trained
 from encoder_probe.stages.section import Format, Section, Table, percentages
-from encoder_probe.stats import as_units, mean_interval, skewed_interval
+from encoder_probe.stats import as_units, mean_interval, skewed_interval, tied_with
 from encoder_probe.wording import best_of, count, with_interval
 
 _FORMATS = {
@@ -102,14 +103,20 @@ def _gain(cube: xr.Dataset, *labels: str) -> list[dict[str, float]]:
     return [{**scores, "gain": trained.mean() - untrained.mean(), "low": low, "high": high}]
 
 
+def finding(cube: xr.Dataset) -> str:
+    own = cube.isel(encoder=is_trained(cube)) if is_trained(cube).any() else cube
+    ends = curve_scores(own)["agreement"]
+    best = int(ends[0].argmax())
+    subject = best_of(own.encoder.values[best], own.encoder.size, tied_with(best, *ends[1:]))
+    share = with_interval(*ends[:, best], percent=True)
+    return f"{subject} agrees with ΔE00 on {share} of the nearest neighbours; chance is {float(cube.chance):.1%}."
+
+
 def section(cube: xr.Dataset) -> Section:
     table = summary(cube)
     ranked = pd.DataFrame(curve_scores(cube)["agreement"].T, columns=["agreement", "low", "high"]).loc[table.index]
     errors = ["median_delta_e", "worst_delta_e"]
     printed = pd.concat([table.encoder, ranked, table[errors]], axis=1)
-    best = printed.loc[min(printed.index, key=lambda row: cube.paradigm.values[row] == "baseline")]
-    subject = best_of(best.encoder, int((cube.paradigm != "baseline").sum()))
-    share = with_interval(best.agreement, best.low, best.high, percent=True)
     return Section(
         figures={"confusions": plot_confusions(cube)},
         tables={
@@ -118,7 +125,7 @@ def section(cube: xr.Dataset) -> Section:
         },
         prefix="",
         scope=count(cube.sizes["color"], "colour"),
-        finding=f"{subject} agrees with ΔE00 on {share} of the nearest neighbours; chance is {float(cube.chance):.1%}.",
+        finding=finding(cube),
         colors=lambda _: cube.srgb.values[np.random.default_rng(0).permutation(cube.sizes["color"])],
         gain=partial(_gain, cube),
     )

@@ -79,6 +79,15 @@ class DiscriminationSettings(EncoderSettings):
             for key, each in changed.items()
         }
 
+    def work(self) -> str:
+        own = self.discrimination
+        colors = self._references * (1 + RUNGS * (own.directions + len(SENSES)))
+        return f"at most {len(own.chosen) * own.views * colors:,} forward passes each"
+
+    @property
+    def _references(self) -> int:
+        return len(self.protocol.references or ()) or len(self.discrimination.hues) * len(self.discrimination.chromas)
+
     def views_of(self, variation: str) -> Views:
         own = self.discrimination
         if variation == "pictures":
@@ -92,8 +101,7 @@ class DiscriminationSettings(EncoderSettings):
             raise ProbeError(
                 "discrimination.pictures, and pictures among discrimination.variations, each need the other."
             )
-        references = len(self.protocol.references or ()) or len(own.hues) * len(own.chromas)
-        if references * (own.directions + len(SENSES)) > _MOST_THRESHOLDS:
+        if self._references * (own.directions + len(SENSES)) > _MOST_THRESHOLDS:
             raise ProbeError(f"These references and discrimination.directions make over {_MOST_THRESHOLDS} thresholds.")
         for variation in own.chosen:  # refuses a surround or a picture that cannot be used
             self.views_of(variation).shown(tracks.references_of(self.shared())[0])
@@ -151,9 +159,11 @@ STAGE = EncoderStage(
     DiscriminationSettings,
     SCHEMA,
     title="Discrimination",
+    purpose="how large a colour difference does it need, when the objects differ too?",
     measure=measure.measure,
     stimuli=tracks.stimulus_arrays,
     summary=section.summary,
+    finding=section.finding,
     section=section.section,
     scores=section.curve_scores,
 )

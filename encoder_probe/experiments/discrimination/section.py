@@ -15,6 +15,7 @@ from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.discrimination import LEAST_LEVEL, analysis, figures
 from encoder_probe.stages.controls import gain_row, is_trained
 from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table, percentages
+from encoder_probe.stats import detectable
 from encoder_probe.wording import count, some_of
 
 _BEYOND = Format(digits=1, missing="not reached")
@@ -23,7 +24,7 @@ _FORMATS = {
     **percentages(
         "chance", "confused", best_accuracy="Best accuracy", top1="Top-1 accuracy", difference="Lead in accuracy"
     ),
-    **percentages(trained="Trained: right", untrained="Untrained: right", gain="Gain"),
+    **percentages(trained="Trained: right", untrained="Control: right", gain="Gain"),
     **dict.fromkeys(("lower_quartile", "median", "upper_quartile"), _BEYOND),
     "threshold": replace(_BEYOND, heading="Threshold (ΔE00)"),
     "at": Format("At ΔE00", 1, missing="edge of sRGB"),
@@ -115,6 +116,12 @@ def _warnings(cube: xr.Dataset) -> list[str]:
     return warnings
 
 
+def finding(cube: xr.Dataset) -> str:
+    overview = analysis.overview(cube := cube.sel(decision=["distance"]))
+    ranked = overview[overview.encoder.isin(_contenders(cube))]
+    return _answers(ranked, analysis.comparisons(cube, ranked), "distance")
+
+
 def section(cube: xr.Dataset) -> Section:
     overview = analysis.overview(cube)
     ranked = overview[overview.encoder.isin(_contenders(cube))]
@@ -153,6 +160,9 @@ def section(cube: xr.Dataset) -> Section:
         facts={"linear_answer": _answers(ranked, compared, "linear")},
         scope=f"{count(cube.reference_lab.size // 3, 'reference')}, {cube.sizes['view']} views",
         finding=_answers(ranked, compared, "distance"),
+        detectable=detectable(compared.low, compared.high, "percentage points of accuracy", scale=100)
+        if len(compared)
+        else "",
         warnings=_warnings(cube),
         gain=partial(_gains, cube),
         gain_formats=_FORMATS,

@@ -60,7 +60,9 @@ STAGE = VlmStage(
     ),
     baselines=BASELINES,
     title="Fine-tuning",
+    purpose="does LoRA teach a VLM to read them?",
     summary=section.summary,
+    finding=section.finding,
     section=section.section,
     check_more=tuning.check,
 )

@@ -64,14 +64,19 @@ def summary(cube: xr.Dataset) -> pd.DataFrame:
     return table.join(cube.adapter.to_series().rename("adapter, within out"), on="model") if len(table) else table
 
 
+def finding(cube: xr.Dataset) -> str:
+    if (changes := before_and_after(answered(cube))).empty:
+        return plates.finding(cube)
+    best = changes.sort_values("change").iloc[-1]
+    change = with_interval(100 * best.change, 100 * best.low, 100 * best.high, 0)
+    told = f"LoRA takes {best.model} from {best.before:.0%} to {best.after:.0%} on held-out plates"
+    return f"{told} ({best.task}), a change of {change} percentage points."
+
+
 def section(store: Store, cube: xr.Dataset) -> Section:
     changes = before_and_after(answered(cube))
     found = plates.plate_scores(store, cube, reply_commands(store, store.settings()), change=changes)
     if found.figures and _losses(store.out):
         found.figures["loss"] = plot_losses(store.out)
-    if len(changes):
-        best = changes.sort_values("change").iloc[-1]
-        change = with_interval(100 * best.change, 100 * best.low, 100 * best.high, 0)
-        found.finding = f"LoRA takes {best.model} from {best.before:.0%} to {best.after:.0%} on held-out plates"
-        found.finding += f" ({best.task}), a change of {change} percentage points."
+    found.finding = finding(cube)
     return found

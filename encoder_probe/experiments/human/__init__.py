@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field
 
+from encoder_probe.errors import ProbeError
 from encoder_probe.hashing import sha256
 from encoder_probe.imports import deferred
-from encoder_probe.settings import Settings, as_path
+from encoder_probe.settings import Many, Settings, as_path, choice
 from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.stages.settings import EncoderSettings, changed_settings
 from encoder_probe.stimuli.protocol import SceneSettings
@@ -20,6 +21,7 @@ else:
 
 DATASETS = {"combvd": "COMBVD", "bfd_p": "BFD-P", "leeds": "Leeds", "rit_dupont": "RIT-DuPont", "witt": "Witt"}
 DATASETS |= {"macadam": "MacAdam", "luo_rigg": "Luo–Rigg", "own": "Your pairs"}
+_POOLED = ("bfd_p", "leeds", "rit_dupont", "witt")  # as combvd
 FORMULAS = {f"formula: {name.lower().replace('-', '')}": name for name in ("CIEDE2000", "CIELAB", "OKLab", "CAM16-UCS")}
 OWN_PAIRS_FILE = "human-own-pairs.json"  # in `out`
 
@@ -54,19 +56,36 @@ class HumanOptions(Settings):
     pairs: Annotated[
         Annotated[Any, AfterValidator(_read_pairs)] | None, "a table of your own colour pairs and judgements"
     ] = None
+    datasets: Annotated[Many[Annotated[str, choice(DATASETS)]] | None, "a list; null is all, with yours as own"] = None
+
+    @property
+    def chosen(self) -> list[str] | None:
+        """List the sets that are not pooled, in one order. None is all of them."""
+        wanted = {*(self.datasets or ()), *(_POOLED if "combvd" in (self.datasets or ()) else ())} - {"combvd"}
+        return sorted(wanted) or None
 
 
 class HumanSettings(EncoderSettings):
     human: HumanOptions = Field(default_factory=HumanOptions)
 
     def shared(self) -> dict[str, Any]:
-        return {
-            "own_pairs": self.human.pairs and sha256(repr(self.human.pairs))[:16]
-        } | self.protocol.in_effect().to_json()
+        own = {"own_pairs": self.human.pairs and sha256(repr(self.human.pairs))[:16], "datasets": self.human.chosen}
+        return own | self.protocol.in_effect().to_json()
+
+    def check(self) -> None:
+        super().check()
+        if self.human.datasets and ("own" in self.human.datasets) != bool(self.human.pairs):
+            raise ProbeError("human.pairs, and own among human.datasets, each need the other.")
+
+    def work(self) -> str:
+        from encoder_probe.stimuli.pairs import all_pairs, shown_pairs
+
+        return f"{len(shown_pairs(all_pairs(self.human.pairs, self.human.chosen)).judged):,} pairs of colours each"
 
     @classmethod
     def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
-        own = {"human.pairs": "YOUR_PAIRS.csv"} if shared["own_pairs"] else {}
+        own: dict[str, Any] = {"human.pairs": "YOUR_PAIRS.csv"} if shared["own_pairs"] else {}
+        own |= {"human.datasets": shared["datasets"]} if shared.get("datasets") else {}
         return own | changed_settings(SceneSettings.parse(shared))
 
 
@@ -75,10 +94,12 @@ STAGE = EncoderStage(
     HumanSettings,
     SCHEMA,
     title="Human judgements",
+    purpose="do its distances follow people's judgements?",
     measure=measure.measure,
     stimuli=cube.stimulus_arrays,
     cube=cube.build_cube,
     summary=section.summary,
+    finding=section.finding,
     section=section.section,
     scores=section.curve_scores,
     shared_files=(OWN_PAIRS_FILE,),

@@ -78,9 +78,9 @@ def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
     path = store.out / OWN_PAIRS_FILE
     if settings["own_pairs"] and read_json(path) is None:
         raise ProbeError(f"{path} is gone. Run stage=human again with the same human.pairs and redo=true.")
-    sets = all_pairs(read_json(path))
+    sets = all_pairs(read_json(path), settings.get("datasets"))
     shown = shown_pairs(sets)
-    datasets = ["combvd", *sets]
+    datasets = ["combvd"] * (COMBVD.keys() <= sets.keys()) + list(sets)
     source = np.repeat(list(sets), [pairs.showable.sum() for pairs in sets.values()]).astype(object)
     formulas = _formulas(shown.srgb)
     every_pair = np.full(len(source), np.nan)  # a row may lack the last sets

@@ -46,9 +46,9 @@ def pair_chords(embedder: Embedder, colors: Colors, pairs: NDArray[np.intp], arr
 def measure(embedder: Embedder, settings: HumanSettings, arrays: Arrays) -> Iterator[float]:
     if settings.human.pairs:
         write_json(settings.out / OWN_PAIRS_FILE, settings.human.pairs)
-    sets = all_pairs(settings.human.pairs)
+    sets = all_pairs(settings.human.pairs, settings.human.chosen)
     shown = for_scene(shown_pairs(sets).srgb, settings.protocol)
     # Checkpoints and batches depend on the colours' order, in which Luo and Rigg's come last.
-    is_last = np.arange(2 * len(shown)) >= 2 * (len(shown) - sets["luo_rigg"].showable.sum())
+    is_last = np.repeat([name == "luo_rigg" for name in sets], [2 * each.showable.sum() for each in sets.values()])
     colors, ends = np.unique(np.column_stack([is_last, shown.reshape(len(is_last), -1)]), axis=0, return_inverse=True)
     yield from pair_chords(embedder, colors[:, 1:], ends.reshape(-1, 2), arrays)

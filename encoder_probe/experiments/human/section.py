@@ -23,9 +23,9 @@ from encoder_probe.plotting import (
     styled,
     text,
 )
-from encoder_probe.stages.controls import gain_row
+from encoder_probe.stages.controls import gain_row, is_trained
 from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
-from encoder_probe.stats import SCORES, Jackknife, comparison_table
+from encoder_probe.stats import SCORES, Jackknife, comparison_table, detectable, tied_with
 from encoder_probe.stimuli.pairs import COMBVD, for_scene
 from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.wording import best_of, count, with_interval
@@ -45,7 +45,7 @@ _FORMATS = {
 
 
 def score_table(cube: xr.Dataset, score: str) -> pd.DataFrame:
-    """Tabulate encoders and formulas by dataset, in the order of their STRESS on COMBVD."""
+    """Tabulate encoders and formulas by dataset, in the order of their STRESS on the first."""
 
     def both(name: str) -> pd.DataFrame:
         return pd.concat([cube[name].to_pandas(), cube[f"formula_{name}"].to_pandas().rename("formula: {}".format)])
@@ -119,26 +119,33 @@ def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
     return {f"STRESS on {DATASETS.get(stress.dataset.item())} (lower is better)": stress.to_dataarray().values}
 
 
-def _finding(cube: xr.Dataset) -> str:
-    pooled = cube.sel(dataset="combvd")
-    is_model = pooled.paradigm.values != "baseline"
-    best = pooled.isel(encoder=int(np.argmin(pooled.stress.fillna(100).values + 200 * ~is_model)))
+def _main_set(cube: xr.Dataset) -> str:
+    return str(cube.dataset.values[0])
+
+
+def finding(cube: xr.Dataset) -> str:
+    own = with_scores(cube).sel(dataset=(dataset := _main_set(cube)))
+    own = own.isel(encoder=is_trained(own)) if is_trained(own).any() else own
+    place = int(np.argmin(own.stress.fillna(100).values))
+    best = own.isel(encoder=place)
     stress = with_interval(float(best.stress), float(best.stress_low), float(best.stress_high), 0)
-    formula = float(pooled.formula_stress[0])
-    told = f"On COMBVD’s judged pairs, {best_of(best.encoder.item(), is_model.sum())} has a STRESS of {stress}"
-    return f"{told}, against {formula:.0f} for CIEDE2000. Lower is better."
+    subject = best_of(best.encoder.item(), own.encoder.size, tied_with(place, own.stress_low, own.stress_high))
+    told = f"On the judged pairs of “{DATASETS[dataset]}”, {subject} has a STRESS of {stress}"
+    return f"{told}, against {float(own.formula_stress[0]):.0f} for CIEDE2000. Lower is better."
 
 
 def section(cube: xr.Dataset) -> Section:
     cube = with_scores(cube)
     found = {(name, score): each for name in cube.dataset.values for score, each in jackknives(cube, name).items()}
     stress, spearman = (score_table(cube, score) for score in SCORES)
-    sets = [name for name in stress.columns[1:] if name not in COMBVD]
+    sets = [name for name in stress.columns[1:] if name not in COMBVD or _main_set(cube) != "combvd"]
     intervals = _intervals(cube)
-    pooled = intervals[intervals.dataset.isin(["combvd", "own"])]
+    pooled = intervals[intervals.dataset.isin([_main_set(cube), "own"])]
     compared = _comparisons(cube, found)
-    printed = compared.query("dataset == 'combvd' and score == 'stress'").drop(columns=["dataset", "score", "differs"])
-    printed = printed.rename(columns={"first": "STRESS on COMBVD of", "second": "Minus that of"})
+    printed = compared[(compared.dataset == _main_set(cube)) & (compared.score == "stress")]
+    resolved = detectable(printed.low, printed.high, "in STRESS")
+    printed = printed.drop(columns=["dataset", "score", "differs"])
+    printed = printed.rename(columns={"first": f"STRESS on {DATASETS[_main_set(cube)]} of", "second": "Minus that of"})
     counts = pd.DataFrame({name: cube[name].values for name in ("dataset", "pairs", "left_out", "centres")})
     return Section(
         figures={"stress": plot_stress(cube)},
@@ -153,7 +160,8 @@ def section(cube: xr.Dataset) -> Section:
         },
         facts={"unmeasured": cube.encoder.values[cube.length.isnull().any("pair")].tolist()},
         scope=count(cube.pair.size, "pair"),
-        finding=_finding(cube),
+        finding=finding(cube),
+        detectable=resolved,
         colors=lambda shared: for_scene(cube.srgb.values, SceneSettings.parse(shared))[:, 0],
         gain=partial(_gains, cube, found),
         gain_formats=_FORMATS,

@@ -64,9 +64,12 @@ STAGE = EncoderStage(
     LayerSettings,
     SCHEMA,
     title="Layers",
+    purpose="at what depth is the match best?",
     measure=measure.measure,
     stimuli=thresholds.STAGE.stimuli,
     cube=section.build_cube,
     summary=section.summary,
+    finding=section.finding,
+    pools_runs=True,
     section=section.section,
 )

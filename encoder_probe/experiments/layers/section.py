@@ -1,6 +1,6 @@
 """The cube of scores by layer, and the report's section on it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,25 +20,29 @@ from encoder_probe.experiments.thresholds.cube import (
     unit_name,
     with_means,
 )
-from encoder_probe.experiments.thresholds.section import IOU_FORMATS, cell_warnings
+from encoder_probe.experiments.thresholds.section import IOU_FORMATS, YARDSTICK_NAMES, cell_warnings
+from encoder_probe.experiments.thresholds.statistics import Scores
 from encoder_probe.plotting import (
     COLUMN,
     Labels,
     chance_and_ceiling,
     finish_figure,
+    interval_line,
     new_axes,
     series_looks,
     styled,
 )
-from encoder_probe.stages.controls import paired_gain
+from encoder_probe.runs import Runs
+from encoder_probe.stages.conditions import gain_of, pooled, rows_of
+from encoder_probe.stages.controls import is_trained
 from encoder_probe.stages.section import Format, Section, Table
-from encoder_probe.stats import mean_interval
+from encoder_probe.stats import comparison_table, detectable
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.results import Result, facts_of
 from encoder_probe.store.schema import stacked
 from encoder_probe.store.study import Store
-from encoder_probe.wording import count, with_interval
+from encoder_probe.wording import count, some_of, with_interval
 
 _FORMATS = IOU_FORMATS | {"layer_name": Format("Layer"), "depth": Format(digits=2)}
 _NAMED_LINES = 12
@@ -53,19 +57,34 @@ def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
     return with_means(SCHEMA.cube(values | cell_coordinates(protocol), facts_of(results), protocol.to_json()))
 
 
+def _runs(cube: xr.Dataset, layers: Sequence[tuple[str, int]]) -> Runs:
+    """Gather the scores of these conditions, each at a layer's place."""
+    rows, scores = rows_of(cube), by_unit(cube.iou)
+    return Runs.of(scores[rows[name], place] for name, place in layers)
+
+
 def layer_table(cube: xr.Dataset) -> pd.DataFrame:
+    """Make a row for each condition and layer. `layer` is its place."""
     columns = ["layer_name", "depth", "miou", "miou_in_gamut"]
-    table = cube[columns].to_dataframe(["encoder", "layer"]).reset_index()
-    return table.loc[table.depth.notna(), ["encoder", *columns]]
+    table = (
+        pooled(cube, columns[2:])[columns]
+        .drop_vars("layer", errors="ignore")
+        .to_dataframe(["encoder", "layer"])
+        .reset_index()
+    )
+    table = table.loc[table.depth.notna(), ["encoder", "layer", *columns]].reset_index(drop=True)
+    _, low, high = _runs(cube, list(zip(table.encoder, table.layer, strict=True))).interval()
+    return table.assign(low=low, high=high)[["encoder", "layer", *columns[:3], "low", "high", columns[3]]]
 
 
 def summary(cube: xr.Dataset) -> pd.DataFrame:
-    return layer_table(cube).assign(chance=float(cube.chance.mean()), ceiling=float(cube.ceiling.mean()))
+    names = {"layer_name": "layer", "miou": "mean IoU", "miou_in_gamut": "inside sRGB"}
+    return layer_table(cube).drop(columns="layer").rename(columns=names)
 
 
 @styled
 def plot_layers(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = None) -> Figure:
-    """Draw mean IoU against depth. Of many encoders, those with the best layers are named.
+    """Draw mean IoU against depth, with 95% intervals. Of many encoders, those with the best layers are named.
 
     Examples
     --------
@@ -81,46 +100,69 @@ def plot_layers(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = No
     best_first = table.groupby("encoder").miou.max().sort_values(ascending=False).index
     for label, look in zip(best_first, series_looks(best_first, range(_NAMED_LINES), labels), strict=True):
         rows = table[table.encoder == label]
-        axes.plot(rows.depth, rows.miou, **look)
+        interval_line(axes, rows.depth, (rows.miou, rows.low, rows.high), look)
     chance_and_ceiling(axes, cube, vertical=False)
     axes.set(xlim=(0, 1.02), ylim=(0, 1.03), xlabel="depth (1 is the usual readout)", ylabel="mean IoU")
     return finish_figure(axes, 3, ax)
 
 
-def _gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
+def _gains(cube: xr.Dataset, table: pd.DataFrame, *labels: str) -> Iterator[dict[str, Any]]:
     """Yield the gain at each layer that both rows have."""
-    trained, untrained = (
-        dict(zip(row.layer_name.values, by_unit(row.iou), strict=True)) for row in (cube.sel(encoder=x) for x in labels)
-    )
-    for name in trained:
-        if name and name in untrained:
-            yield {"layer_name": name, **paired_gain(trained[name], untrained[name])}
+    trained, untrained = (table[table.encoder == each].set_index("layer_name").layer for each in labels)
+    for name in trained.index.intersection(untrained.index, sort=False):
+        yield {
+            "layer_name": name,
+            **gain_of(_runs(cube, list(zip(labels, (trained[name], untrained[name]), strict=True)))),
+        }
 
 
-def _finding(cube: xr.Dataset) -> str:
-    is_model = cube.paradigm != "baseline"
-    scores = cube.miou.where(is_model | ~is_model.any()).fillna(-1)
-    best = cube.isel(scores.argmax(...))
-    last = float(cube.miou.sel(encoder=best.encoder).where(cube.depth.sel(encoder=best.encoder) == 1).max())
-    told = f"Layer “{best.layer_name.item()}” of {best.encoder.item()} is best, at {float(best.depth):.0%} of its depth"
-    score = with_interval(*mean_interval(by_unit(best.iou)[None])[:, 0])
-    return f"{told}: mean IoU {score}, against {last:.3f} at its output."
+def _against_the_top(cube: xr.Dataset, table: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
+    """Find the highest score of a trained model, and test each of that model's other layers against it."""
+    conditions = pooled(cube, ())
+    trained = table[table.encoder.isin(conditions.encoder.values[is_trained(conditions)])]
+    top = table.loc[(trained if len(trained) else table).miou.idxmax()]
+    others = table[(table.encoder == top.encoder) & (table.layer != top.layer)]
+    scores = by_unit(cube.iou)[rows_of(cube)[top.encoder]]
+    tests = [Runs.of([scores[:, top.layer] - scores[:, place]]).contrast(np.array([0]), [1]) for place in others.layer]
+    test = {key: np.array([each[key] for each in tests]) for key in ("difference", "low", "high", "p")}
+    return top, comparison_table([top.layer_name] * len(others), others.layer_name.to_numpy(), test)
+
+
+def finding(cube: xr.Dataset) -> str:
+    top, tests = _against_the_top(cube, table := layer_table(cube))
+    score = f"mean IoU {with_interval(top.miou, top.low, top.high)}"
+    if tied := tests.second[~tests.differs].tolist():
+        layers = some_of([f"“{each}”" for each in (top.layer_name, *tied)])
+        told = f"In {top.encoder}, the layers {layers} cannot be told apart; the first has {score}."
+    else:
+        best = " is its best," if len(tests) else " is"
+        told = f"In {top.encoder}, layer “{top.layer_name}”{best} at {top.depth:.0%} of its depth, with {score}."
+    output = table.miou[(table.encoder == top.encoder) & (table.depth == 1)]
+    return told + "".join(f" Its output has {each:.3f}." for each in output if top.depth < 1)
 
 
 def section(cube: xr.Dataset) -> Section:
     table = layer_table(cube)
-    rows = [by_unit(cube.iou.sel(encoder=x))[cube.depth.sel(encoder=x).notnull().values] for x in cube.encoder.values]
-    _, low, high = mean_interval(np.vstack(rows))
-    printed = table.iloc[:, :4].assign(low=low, high=high)
+    _, tests = _against_the_top(cube, table)
+    shown = table.drop(columns="layer")
+    levels = {name: float(cube[name].mean()) for name in ("chance", "ceiling")}
+    levels["baseline:cielab"] = float(Scores(cube.isel(layer=0)).spaces.sel(encoder="baseline:cielab").mean())
+    yardsticks = pd.DataFrame({"encoder": list(levels), "layer_name": "", "miou": list(levels.values())})
+    printed = pd.concat([shown.iloc[:, :-1], yardsticks[~yardsticks.encoder.isin(shown.encoder)]])
     return Section(
         figures={"layers": plot_layers(cube)},
-        tables={"layer_scores": Table(table, _FORMATS, printed=printed, highest=["miou"], within=["encoder"])},
+        tables={
+            "layer_scores": Table(
+                shown, _FORMATS | {"encoder": YARDSTICK_NAMES}, printed=printed, highest=["miou"], within=["encoder"]
+            )
+        },
         facts={"unit": unit_name(cube)},
         prefix="",
         scope=count(cube.chance.size, "cell"),
-        finding=_finding(cube),
+        finding=finding(cube),
+        detectable=detectable(tests.low, tests.high, "in mean IoU"),
         warnings=cell_warnings(cube),
         colors=reference_colors,
-        gain=partial(_gains, cube),
+        gain=partial(_gains, cube, table),
         gain_formats=_FORMATS,
     )

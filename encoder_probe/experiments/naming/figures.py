@@ -26,6 +26,7 @@ from encoder_probe.plotting import (
     styled,
     text,
 )
+from encoder_probe.stimuli.color_names import term_key, xkcd
 
 Cubes = xr.Dataset | Sequence[xr.Dataset]
 
@@ -79,9 +80,11 @@ def _draw_map(axes: Axes, row: Naming, named: NDArray[np.intp], inks: Floats, la
 
 
 def _inks(row: Naming) -> Floats:
-    """Give each term the sRGB of its prototype, or else of the colours that the model gives it."""
+    """Give each term the survey's sRGB for it, or else its prototype's, or the mean of the colours that get it."""
     means = row.shares.T @ row.srgb / row.shares.sum(axis=0).clip(1e-9)[:, None]
-    return np.where(np.isfinite(row.prototypes), lab_to_srgb(np.nan_to_num(row.prototypes)), means).clip(0, 1)
+    own = np.where(np.isfinite(row.prototypes), lab_to_srgb(np.nan_to_num(row.prototypes)), means).clip(0, 1)
+    survey = dict(zip(xkcd().names, xkcd().srgb, strict=True))
+    return np.array([survey.get(term_key(term), each) for term, each in zip(row.terms, own, strict=True)])
 
 
 @styled

@@ -1,5 +1,6 @@
 """The report's section on naming, and the part of it that `words` shares."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +12,15 @@ from encoder_probe.experiments.naming.analysis import Naming
 from encoder_probe.experiments.naming.symptoms import symptom
 from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table, percentages
 from encoder_probe.stages.vlm_section import NOTHING_SCORED, browser_data, reply_commands
+from encoder_probe.stats import detectable
 from encoder_probe.store.study import Store
-from encoder_probe.wording import count, some_of, with_interval
+from encoder_probe.wording import best_of, count, some_of, with_interval
 
 FORMATS = {
     **TEST_FORMATS,
-    **percentages("chance", "worst_template", "best_template", "share", "trained", "untrained", "gain", "difference"),
+    **percentages(
+        "chance", "worst_template", "best_template", "share", "trained", "gain", "difference", untrained="Control’s"
+    ),
     **percentages(accuracy="Accuracy", lenient="Read leniently", valid="Valid replies"),
     "divergence": Format("Divergence (bits)", 2),
     "people": Format("People say"),
@@ -42,18 +46,37 @@ def symptom_warnings(cube: xr.Dataset) -> list[str]:
     return [f"{each.label}: {found}." for each in rows if (found := symptom(each))]
 
 
-def _finding(contenders: list[Naming], compared: pd.DataFrame) -> str:
-    best = max(contenders, key=lambda each: each.accuracy()[0])
+def _contenders(rows: list[Naming], labels: Collection[str]) -> list[Naming]:
+    scored = [each for each in rows if each.is_known.any()]
+    return [each for each in scored if each.label in labels] or scored
+
+
+def naming_finding(cube: xr.Dataset, labels: Collection[str]) -> str:
+    """Sum up the rows with these labels, or all if there are none."""
+    if not (rows := _contenders(analysis.namings(cube), labels)):
+        return _NO_ANSWERS
+    best = max(rows, key=lambda each: each.accuracy()[0])
+    compared = analysis.comparisons(rows)
+    tied = (
+        int(((compared["first"] == best.label) & ~(compared.differs & (compared.difference > 0))).sum())
+        if len(compared)
+        else 0
+    )
     accuracy = with_interval(*best.accuracy().tolist(), percent=True)
-    told = f"{best.label} gives people's term for {accuracy} of the colours, balanced over the terms."
-    if len(compared):
-        rivals = compared[compared["first"] == best.label]
-        tied = rivals.second[~(rivals.differs & (rivals.difference > 0))].tolist()
-        told += f" The test cannot tell it from {some_of(tied)}." if tied else " The test puts it above the others."
+    subject = best_of(best.label, len(rows), 1 + tied)
+    told = f"{subject} gives people's term for {accuracy} of the colours, balanced over the terms."
     told += f" Chance is {1 / len(best.terms):.0%}"
     for baseline in analysis.with_prototypes([best])[1:]:
         told += f", and naming the nearest prototype in CIELAB gives {baseline.accuracy()[0]:.0%}"
     return f"{told}."
+
+
+def _models(cube: xr.Dataset) -> list[str]:
+    return [label for label in cube.model.values if not label.startswith("baseline:")]
+
+
+def finding(cube: xr.Dataset) -> str:
+    return naming_finding(cube, _models(cube)) if cube.valid.notnull().any() else NOTHING_SCORED
 
 
 def color_to_word(cube: xr.Dataset, contenders: list[str]) -> Section:
@@ -63,8 +86,9 @@ def color_to_word(cube: xr.Dataset, contenders: list[str]) -> Section:
     section = Section(figures={"map": figures.plot_naming_map(cube)}, scope=scope, finding=_NO_ANSWERS)
     if not (scored := [each for each in rows if each.is_known.any()]):
         return section
-    chosen = [each for each in scored if each.label in contenders] or scored
+    chosen = _contenders(rows, contenders)
     compared = analysis.comparisons(chosen)
+    ends = compared if len(compared) else analysis.scores(chosen)
     frames = {"by_term": analysis.by_term(scored), "mistakes": analysis.mistakes(scored), "comparisons": compared}
     counts = pd.Series(chosen[0].truth[chosen[0].is_known]).value_counts()
     few = [chosen[0].terms[term] for term in counts.index[counts < 5]]
@@ -75,7 +99,8 @@ def color_to_word(cube: xr.Dataset, contenders: list[str]) -> Section:
             "scores": scores_table(rows),
             **{key: Table(each, FORMATS) for key, each in frames.items() if len(each)},
         },
-        finding=_finding(chosen, compared),
+        finding=naming_finding(cube, contenders),
+        detectable=detectable(ends.low, ends.high, "percentage points", are_differences=bool(len(compared)), scale=100),
         warnings=[f"People gave {some_of(few)} to fewer than five of the colours, which widens the intervals."]
         * bool(few),
     )
@@ -90,7 +115,7 @@ def section(store: Store, cube: xr.Dataset) -> Section:
     commands = reply_commands(store, typed(cube.attrs["protocol"]))
     if not cube.valid.notnull().any():
         return Section(commands=commands, finding=NOTHING_SCORED)
-    own = color_to_word(cube, [label for label in cube.model.values if not label.startswith("baseline:")])
+    own = color_to_word(cube, _models(cube))
     answers = cube[["valid", "named", "correct"]].to_dataframe(["model", "question"]).reset_index()
     browser = browser_data(store, questions.read(store.questions), answers.dropna(subset="valid"), _verdict, 200_000)
     return replace(own, commands=commands, facts={"browser": browser})

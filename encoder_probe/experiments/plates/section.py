@@ -27,12 +27,12 @@ from encoder_probe.stages.vlm_section import (
     reply_commands,
     scored_answers,
 )
-from encoder_probe.stats import answered
+from encoder_probe.stats import answered, detectable, tied_with
 from encoder_probe.stimuli.plates.questions import read_questions
 from encoder_probe.store.files import read_json
 from encoder_probe.store.replies import every_reply
 from encoder_probe.store.study import Store
-from encoder_probe.wording import count, some_of, with_interval
+from encoder_probe.wording import best_of, count, some_of, with_interval
 
 _FORMATS = {
     **ACCURACY_FORMATS,
@@ -141,13 +141,19 @@ def summary(cube: xr.Dataset) -> pd.DataFrame:
     return analysis.by_task(answers).dropna(axis="columns", how="all") if len(answers) else pd.DataFrame()
 
 
-def _finding(tasks: pd.DataFrame) -> str:
+def finding(cube: xr.Dataset) -> str:
+    if (answers := answered(cube)).empty:
+        return NOTHING_SCORED
+    if (tasks := analysis.by_task(answers)).empty:
+        return "Only controls were scored."
     tasks = real_models(tasks)
     own = tasks[tasks.model == tasks.groupby("model", sort=False).accuracy.mean().idxmax()]
     scores = [
         f"{with_interval(row.accuracy, row.low, row.high, percent=True)} {_TASKS[row.task]}" for row in own.itertuples()
     ]
-    return f"{own.model.iloc[0]} names the figure in {' and '.join(scores)}."
+    rivals = tasks[tasks.task == own.task.iloc[0]]
+    tied = tied_with(rivals.model.tolist().index(own.model.iloc[0]), rivals.low, rivals.high)
+    return f"{best_of(own.model.iloc[0], len(rivals), tied)} names the figure in {' and '.join(scores)}."
 
 
 def _failed_controls(axes: pd.DataFrame) -> list[str]:
@@ -171,7 +177,7 @@ def plate_scores(
     if (answers := answered(cube)).empty:
         return Section(commands=commands, finding=NOTHING_SCORED)
     frames = {
-        "tasks": analysis.by_task(answers),
+        "tasks": (tasks := analysis.by_task(answers)),
         "categories": analysis.by_category(answers),
         "axes": analysis.by_axis(answers),
         "contrast": analysis.by_contrast(answers),
@@ -180,9 +186,9 @@ def plate_scores(
     }
     frames = {key: frame for key, frame in frames.items() if len(frame)}
     plots = {
+        "categories": plot_plates,
         "axes": plot_plate_palettes,
         "contrast": plot_plate_contrast,
-        "categories": plot_plates,
     }
     return Section(
         figures={key: plot(cube) for key, plot in plots.items() if key in frames},
@@ -190,7 +196,8 @@ def plate_scores(
         commands=commands,
         facts={"browser": browser_data(store, questions.read(store.questions), answers, _verdict, _BROWSER_BYTES)},
         scope=count(answers.group.nunique(), "plate"),
-        finding=_finding(frames["tasks"]) if "tasks" in frames else "Only controls were scored.",
+        finding=finding(cube),
+        detectable=detectable(tasks.low, tasks.high, "percentage points", are_differences=False, scale=100),
         warnings=_failed_controls(frames["axes"]),
     )
 

@@ -121,7 +121,9 @@ STAGE = VlmStage(
     asking,
     baselines={"random": asking.guess, "always_a": lambda _: '{"choice": "left"}', "oracle": asking.oracle},
     title="Thresholds of VLMs",
+    purpose="how large a colour difference does a VLM need?",
     summary=section.summary,
+    finding=section.finding,
     section=section.section,
     more_warnings=section.precision_warnings,
 )

@@ -5,9 +5,10 @@ import xarray as xr
 
 from encoder_probe.experiments.psychometric import analysis, figures
 from encoder_probe.stages.section import Format, Section, Table, percentages
-from encoder_probe.stages.vlm_section import ACCURACY_FORMATS, reply_commands
+from encoder_probe.stages.vlm_section import ACCURACY_FORMATS, real_models, reply_commands
+from encoder_probe.stats import detectable, tied_with
 from encoder_probe.store.study import Store
-from encoder_probe.wording import count, with_interval
+from encoder_probe.wording import best_of, count, with_interval
 
 _FORMATS = {
     **ACCURACY_FORMATS,
@@ -35,15 +36,19 @@ def _threshold(row: pd.Series) -> str:
     return with_interval(value, low, high, 1)
 
 
-def _finding(overview: pd.DataFrame) -> str:
-    best = overview[overview.method == "spoken"].sort_values("threshold").iloc[0]
+def finding(cube: xr.Dataset) -> str:
+    overview = analysis.overview(cube)
+    spoken = real_models(overview[overview.method == "spoken"]).sort_values("threshold")
+    best = spoken.iloc[0]
     if pd.isna(best.threshold):
         told = "No model answers 75% correctly in over half of the directions, at any difference that sRGB can show."
     elif 2 * best.tracks_at_limit > best.tracks:
         told = f"{best.model} sees a single 8-bit step in most directions, which is the limit of the display."
     else:
         value = _threshold(best)
-        told = f"{best.model} needs a difference of ΔE00 {value}, the median over {count(best.tracks, 'threshold')}."
+        reached = spoken.dropna(subset="threshold")
+        subject = best_of(best.model, len(spoken), tied_with(0, reached.threshold_low, reached.threshold_high))
+        told = f"{subject} needs a difference of ΔE00 {value}, the median over {count(best.tracks, 'threshold')}."
     if len(mirror := overview[overview.method == "mirror"].dropna().sort_values("threshold")):
         first = mirror.iloc[0]
         told += f" The log-odds of {first.model} follow the disc from ΔE00 {_threshold(first)}."
@@ -99,6 +104,7 @@ def section(store: Store, cube: xr.Dataset) -> Section:
         },
         commands=reply_commands(store, {f"psychometric.{key}": value for key, value in cube.attrs["protocol"].items()}),
         scope=f"task “{cube.attrs['protocol']['task']}”, {cube.trial.size} trials for each threshold",
-        finding=_finding(overview),
+        finding=finding(cube),
+        detectable=detectable(overview.threshold_low, overview.threshold_high, "ΔE00", are_differences=False),
         warnings=warnings,
     )

@@ -23,6 +23,7 @@ from encoder_probe.stages.job import Job
 from encoder_probe.stimuli.protocol import SCENES, Protocol, SceneName
 from encoder_probe.store.schema import PROVENANCE, Schema, Variable, coordinate
 from encoder_probe.store.study import Store
+from encoder_probe.wording import count
 
 if TYPE_CHECKING:
     from encoder_probe.experiments.robustness import cube, section
@@ -112,6 +113,9 @@ class RobustnessSettings(ThresholdSettings):
         found = (each.model_copy(update={"lightness": lightness, "seed": seed}) for each, lightness, seed in choices)
         return list(dict.fromkeys(each.in_effect() for each in found))
 
+    def work(self) -> str:
+        return f"{count(len(self.protocols()) * len(self.readouts()), 'variant')} of {super().work()}"
+
     def check(self) -> None:
         scenes = {protocol.scene for protocol in self.protocols()}
         if ("image" in scenes) != bool(self.protocol.image):
@@ -141,10 +145,13 @@ STAGE: EncoderStage[RobustnessSettings] = EncoderStage(
     RobustnessSettings,
     SCHEMA,
     title="Robustness",
+    purpose="do the scores of stage=thresholds survive a change of scene?",
     measure=thresholds.STAGE.measure,
     stimuli=thresholds.STAGE.stimuli,  # at the default lightness and seed; each variant has a hash of its own too
     variants=Variants(thresholds.STAGE, _jobs, cube.build_cube),
     summary=section.summary,
+    finding=section.finding,
+    pools_runs=True,
     section=section.section,
     scores=section.curve_scores,
 )

@@ -1,6 +1,7 @@
 """Which conclusions survive a change of stimulus, and where the scores' variance comes from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ import xarray as xr
 
 from encoder_probe.experiments.robustness.cube import CHOICES
 from encoder_probe.experiments.thresholds.cube import by_unit
-from encoder_probe.stages.controls import control_pairs, is_trained, paired_gain
-from encoder_probe.stats import comparison_table, paired_t
+from encoder_probe.runs import Runs
+from encoder_probe.stages.conditions import condition_pairs, gain_of, pooled, rows_of, runs_of
+from encoder_probe.stages.controls import is_trained
+from encoder_probe.stats import ALPHA, comparison_table
 
-VERDICTS = ("holds", "vanishes", "reverses", "incomplete")
+VERDICTS = ("holds", "unclear", "vanishes", "reverses", "incomplete")
 _NAMES = {"scene": "{}", "lightness": "L* {:g}", "seed": "seed {}", "readout": "{} readout"}
 
 
@@ -23,48 +26,98 @@ def with_short_names(cube: xr.Dataset) -> xr.Dataset:
     return cube.assign_coords(variant=np.array(names, dtype=object))
 
 
+def conditions(cube: xr.Dataset) -> xr.Dataset:
+    return pooled(cube, ("iou", "miou"))
+
+
 def contenders(cube: xr.Dataset) -> xr.Dataset:
-    """Select the trained models, best on average first. With fewer than two, every row takes part."""
+    """Select the trained conditions, best on average first. With fewer than two, every row takes part."""
+    cube = conditions(cube)
     trained = is_trained(cube)
     cube = cube.isel(encoder=trained) if trained.sum() > 1 else cube
     return cube.isel(encoder=np.argsort(-cube.miou.mean("variant").values, kind="stable"))
 
 
+def _runs(cube: xr.Dataset, names: Sequence[str], weights: Mapping[str, float]) -> Runs:
+    """Gather these conditions' scores, each a weighted sum over variants."""
+    scores = by_unit(cube.iou.sel(variant=list(weights)))
+    return runs_of(cube, np.einsum("rvu,v->ru", scores, list(weights.values())), names)
+
+
+def intervals(cube: xr.Dataset) -> pd.DataFrame:
+    """Make a row for each variant and condition."""
+    names = list(rows_of(cube))
+    ends = {variant: _runs(cube, names, {variant: 1}).interval().T for variant in cube.variant.values}
+    tables = {variant: pd.DataFrame(values, names, ["miou", "low", "high"]) for variant, values in ends.items()}
+    return pd.concat(tables, names=["variant", "encoder"]).dropna(subset="miou").reset_index()
+
+
 def comparisons(cube: xr.Dataset) -> pd.DataFrame:
     """Make a row for each variant and pair of contenders, with Holm's adjustment within the variant."""
-    cube = contenders(cube)
-    scores = by_unit(cube.iou)
-    labels = cube.encoder.values
+    labels = contenders(cube).encoder.values
     first, second = np.triu_indices(len(labels), 1)
     tables = {
-        variant: comparison_table(labels[first], labels[second], paired_t(scores[first, at] - scores[second, at]))
-        for at, variant in enumerate(cube.variant.values)
+        variant: comparison_table(labels[first], labels[second], _runs(cube, labels, {variant: 1}).test(first, second))
+        for variant in cube.variant.values
     }
     return pd.concat(tables, names=["variant"]).reset_index("variant").reset_index(drop=True)
 
 
-def claims(compared: pd.DataFrame) -> pd.DataFrame:
-    """Make a row for each pair that differs in some variant. The first such variant says which of them is `better`."""
+def claims(cube: xr.Dataset, compared: pd.DataFrame) -> pd.DataFrame:
+    """Make a row for each pair that differs in some variant. The first such variant says which of them is `better`.
+
+    Where a pair does not differ, its claim vanishes only if a test finds the difference smaller than where it holds.
+    """
+    labels = contenders(cube).encoder.values.tolist()
+    changes = cache(lambda shown, unshown: _runs(cube, labels, {shown: 1, unshown: -1}))
     rows = []
     for pair, tests in compared.groupby(["first", "second"], sort=False):
+        if not tests.differs.any():
+            continue
         signs = (np.sign(tests.difference) * tests.differs).set_axis(tests.variant)  # NaN where not measured
-        if tests.differs.any():
-            lead = int(signs[tests.differs.values].iloc[0])
-            where = [list(signs.index[signs * lead == sign]) for sign in (1, 0, -1)]
-            unbroken = "incomplete" if signs.isna().any() else "holds"
-            verdict = "reverses" if where[2] else "vanishes" if where[1] else unbroken
-            rows.append((*pair[::lead], verdict, *map("; ".join, (*where, signs.index[signs.isna()]))))
-    columns = ["better", "worse", "verdict", "holds_in", "vanishes_in", "reverses_in", "not_measured_in"]
+        lead = int(signs[tests.differs.values].iloc[0])
+        holds, unshown, reverses = (list(signs.index[signs * lead == sign]) for sign in (1, 0, -1))
+        places = list(map(labels.index, pair[::lead]))
+        level = ALPHA / max(len(holds) * len(unshown), 1)
+        falls = {each: [changes(shown, each).test(*places) for shown in holds] for each in unshown}
+        vanishes = [each for each in unshown if any(x["p"] < level and x["difference"] > 0 for x in falls[each])]
+        unclear = [each for each in unshown if each not in vanishes]
+        missing = list(signs.index[signs.isna()])
+        found = {"reverses": reverses, "vanishes": vanishes, "unclear": unclear, "incomplete": missing, "holds": holds}
+        verdict = next(name for name, variants in found.items() if variants)
+        rows.append((*pair[::lead], verdict, *map("; ".join, (holds, vanishes, reverses, missing, unclear))))
+    columns = ["better", "worse", "verdict", "holds_in", "vanishes_in", "reverses_in", "not_measured_in", "unclear_in"]
     table = pd.DataFrame(rows, columns=columns)
     return table.iloc[np.argsort(table.verdict.map(VERDICTS.index), kind="stable")].reset_index(drop=True)
 
 
 def gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
-    for variant, trained, untrained in zip(
-        cube.variant.values, *by_unit(cube.iou.sel(encoder=list(labels))), strict=True
-    ):
-        if np.isfinite(trained + untrained).all():
-            yield {"variant": variant, **paired_gain(trained, untrained)}
+    for variant in cube.variant.values:
+        if np.isfinite((runs := _runs(cube, labels, {variant: 1})).means).all():
+            yield {"variant": variant, **gain_of(runs)}
+
+
+def main_effects(cube: xr.Dataset) -> pd.DataFrame:
+    """Test the change from the first variant to each other, and the gain over the controls, on average."""
+    scores = conditions(cube)
+    is_whole = scores.miou.notnull().all("variant").to_series()
+    models = is_whole.index[is_whole & is_trained(scores)].tolist() or is_whole.index[is_whole].tolist()
+    first, *others = cube.variant.values
+    tests = {}
+    for variant in others if models else ():
+        runs = _runs(cube, models, {variant: 1, first: -1})
+        tests["variant", f"{variant} against {first}"] = runs.contrast(
+            np.arange(len(models)), [1 / len(models)] * len(models)
+        )
+    pairs = [pair for pair in condition_pairs(cube) if is_whole[list(pair)].all()]
+    for kind, is_untrained in (("training", True), ("fine-tuning", False)):
+        own = [pair for pair in pairs if (scores.paradigm.sel(encoder=pair[1]) == "untrained") == is_untrained]
+        if own:
+            weights = pd.Series([1, -1] * len(own), np.ravel(own)).groupby(level=0).sum() / len(own)
+            runs = _runs(cube, weights.index.tolist(), dict.fromkeys(cube.variant.values, 1 / cube.variant.size))
+            tests["training", kind] = runs.contrast(np.arange(len(weights)), weights)
+    rows = [(*key, *map(float, test.values())) for key, test in tests.items()]
+    return pd.DataFrame(rows, columns=["kind", "effect", "difference", "low", "high", "p"])
 
 
 def _shares(scores: pd.DataFrame, factors: list[str]) -> dict[str, float]:
@@ -93,9 +146,11 @@ def variance_shares(cube: xr.Dataset) -> pd.DataFrame:
         return part.miou.to_dataframe().reset_index()
 
     columns = {"share": _shares(scores(contenders(cube)), ["encoder", *CHOICES])}
-    if pairs := control_pairs(cube):
+    if pairs := [
+        pair for pair in condition_pairs(cube) if pair[1] in cube.encoder.values[cube.paradigm == "untrained"]
+    ]:
         trained = {label: pair[0] for pair in pairs for label in pair}
-        both = scores(cube.sel(encoder=list(trained)))
+        both = scores(conditions(cube).sel(encoder=list(trained)))
         both = both.assign(training=both.encoder.isin(trained.values()), encoder=both.encoder.map(trained))
         columns["share_with_untrained"] = _shares(both, ["encoder", "training", *CHOICES])
     order = dict.fromkeys(source for shares in reversed(columns.values()) for source in shares)

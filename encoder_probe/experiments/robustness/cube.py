@@ -26,6 +26,7 @@ CHOICES = ("scene", "lightness", "seed", "readout")
 _BY_ENCODER = (
     *("encoder_name", "weights", "metric", "input_size", "weights_sha256", "revision", "versions"),
     *("paradigm", "architecture", "training_data", "parameters", "series", "step", "epoch", "weights_set"),
+    *("group", "control"),
 )
 
 

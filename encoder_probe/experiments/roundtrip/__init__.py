@@ -58,6 +58,8 @@ class RoundTripSettings(EncoderSettings):
         if not isinstance(values, Mapping) or not isinstance(sizes := values.get("input_size"), list | tuple):
             return values
         checked = [EncoderSettings.parse({"input_size": each}).input_size for each in sizes]
+        if None in checked or not checked:
+            raise ProbeError("input_size must list sizes in pixels, as in [64,128].")
         return {**values, "input_size": None, "sizes": list(dict.fromkeys(checked))}
 
     def among(self, variants: Sequence[StageSettings]) -> Self:
@@ -93,6 +95,11 @@ class RoundTripSettings(EncoderSettings):
         lacking = [name for name in ROUND_TRIP_BASELINES if models and all(each.source != name for each in models)]
         models += [replace(ModelSpec.parse(name), is_optional=True) for name in lacking]
         return [replace(each, input_size=self.input_size) if each.is_baseline else each for each in models]
+
+    def work(self) -> str:
+        own = self.roundtrip
+        images = (len(self.protocol.references or ()) or own.steps**3) + len(own.pictures or ())
+        return f"about {images * own.trips:,} round trips each"
 
     def shared(self) -> dict[str, Any]:
         protocol = self.protocol.in_effect().model_dump(
@@ -155,9 +162,11 @@ STAGE: EncoderStage[RoundTripSettings] = EncoderStage(
     RoundTripSettings,
     SCHEMA,
     title="Round trips",
+    purpose="how far does an autoencoder move colours?",
     measure=measure.measure,
     stimuli=colors.stimulus_arrays,
     summary=section.summary,
+    finding=section.finding,
     section=section.section,
     scores=section.curve_scores,
 )

@@ -59,7 +59,7 @@ def on_pictures(cube: xr.Dataset) -> pd.DataFrame:
 def _tests(row: xr.Dataset) -> Iterator[tuple[str, Floats, Floats]]:
     for context in row.context.values:
         own = row.sel(context=context)
-        yield f"held-out colours, {context}", own.held_out_delta_e.values, own.held_out_corrected.values
+        yield f"held-out colours ({context})", own.held_out_delta_e.values, own.held_out_corrected.values
     if "picture_corrected" in row:
         yield PICTURES, row.picture_delta_e.values[0], row.picture_corrected.values
 

@@ -59,7 +59,7 @@ def _way(row: Any) -> str:
     return some_of(ways) or "moved in no one direction"
 
 
-def _finding(label: str, overview: pd.DataFrame, regions: pd.DataFrame) -> str:
+def _drift_in_words(label: str, overview: pd.DataFrame, regions: pd.DataFrame) -> str:
     own = overview[overview.encoder == label]
     first, last = own.iloc[0], own.iloc[-1]
     if last.worst < analysis.NO_DRIFT:
@@ -70,6 +70,18 @@ def _finding(label: str, overview: pd.DataFrame, regions: pd.DataFrame) -> str:
     if len(own) > 1:
         told += f"; after {last.trip} trips, by {last['median']:.2f} and {last.worst:.2f}"
     return f"{told}. Colours near {region.region} drift most, and come back {_way(region)}."
+
+
+def _models(cube: xr.Dataset) -> list[str]:
+    return cube.encoder.values[is_trained(cube)].tolist() or cube.encoder.values.tolist()
+
+
+def finding(cube: xr.Dataset) -> str:
+    cube = cube.sel(encoder=_models(cube))
+    worst_first = cube.delta_e.isel(trip=0).median("color").to_series().nlargest(_MOST_TOLD).index
+    told = [_drift_in_words(label, analysis.overview(cube), analysis.by_region(cube)) for label in worst_first]
+    others = cube.encoder.size - _MOST_TOLD
+    return " ".join(told + [f"The other {others} drift no more than those."] * (others > 0))
 
 
 def _table_warnings(corrections: pd.DataFrame) -> Iterator[str]:
@@ -91,7 +103,7 @@ def _cube_file(row: xr.Dataset) -> bytes:
 
 
 def section(cube: xr.Dataset) -> Section:
-    models = cube.encoder.values[is_trained(cube)].tolist() or cube.encoder.values.tolist()
+    models = _models(cube)
     overview, regions = analysis.overview(cube), analysis.by_region(cube)
     frames = {"overview": overview, "regions": regions}
     warnings = [
@@ -104,9 +116,6 @@ def section(cube: xr.Dataset) -> Section:
         files = {f"{place}_{each[-60:]}.cube": each for place, each in enumerate(models, 1)}
     if "picture" in cube.dims:
         frames["pictures"] = analysis.on_pictures(cube)
-    worst_first = cube.delta_e.sel(encoder=models).isel(trip=0).median("color").to_series().nlargest(_MOST_TOLD).index
-    told = [_finding(label, overview, regions) for label in worst_first]
-    told += [f"The other {len(models) - _MOST_TOLD} drift less."] if len(models) > _MOST_TOLD else []
     return Section(
         figures={
             "swatches": figures.plot_drift_swatches(cube),
@@ -117,12 +126,13 @@ def section(cube: xr.Dataset) -> Section:
         files={name: _cube_file(cube.sel(encoder=[label])) for name, label in files.items()},
         facts={"table_labels": files, "blur": round(1 / BLUR)},
         scope=f"{count(cube.color.size, 'colour')}, {count(cube.trip.size, 'trip')}",
-        finding=" ".join(told),
+        finding=finding(cube),
         warnings=warnings,
+        colors=lambda _: cube.srgb.values[np.random.default_rng(0).permutation(cube.color.size)],
         gain=partial(_gains, cube),
         gain_formats={
             "trained": Format("Trained: ΔE00", 2),
-            "untrained": Format("Untrained: ΔE00", 2),
+            "untrained": Format("Control: ΔE00", 2),
             "gain": Format("Change", 2),
         },
     )

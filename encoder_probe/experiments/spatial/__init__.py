@@ -13,6 +13,7 @@ from encoder_probe.settings import Many, Settings, choice
 from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.stages.settings import EncoderSettings
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
+from encoder_probe.wording import count
 
 if TYPE_CHECKING:
     from encoder_probe.experiments.spatial import cube, measure, section
@@ -62,6 +63,9 @@ class SpatialSettings(EncoderSettings):
 
     spatial: SpatialOptions = Field(default_factory=SpatialOptions)
 
+    def work(self) -> str:
+        return count(len(self.spatial.tests), "test") + ", with about 2,000 forward passes for all nine"
+
     def shared(self) -> dict[str, Any]:
         return self.spatial.to_json()
 
@@ -89,10 +93,12 @@ STAGE = EncoderStage(
     SpatialSettings,
     SCHEMA,
     title="Spatial vision",
+    purpose="has it human contrast sensitivity and masking?",
     measure=measure.measure,
     stimuli=cube.stimulus_arrays,
     cube=cube.build_cube,
     summary=section.summary,
+    finding=section.finding,
     section=section.section,
     scores=section.curve_scores,
     across=section.across_stages,

@@ -14,7 +14,7 @@ from encoder_probe.experiments.spatial import TESTS, analysis, figures
 from encoder_probe.experiments.spatial.cube import alignment_jackknife
 from encoder_probe.stages.controls import gain_row
 from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
-from encoder_probe.stats import paired_t
+from encoder_probe.stats import paired_t, tied_with
 from encoder_probe.stimuli.spatial.conditions import PUBLISHED_SIZE
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.study import Store
@@ -66,7 +66,8 @@ def _gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
         yield {"test": TESTS[test], **gain_row(trained, untrained, found)}
 
 
-def _finding(cube: xr.Dataset, tunings: pd.DataFrame) -> str:
+def finding(cube: xr.Dataset) -> str:
+    tunings = analysis.tunings(cube)
     models = cube.isel(encoder=cube.paradigm.values != "baseline")
     if not models.encoder.size:
         return "Only raw pixels were measured."
@@ -76,7 +77,11 @@ def _finding(cube: xr.Dataset, tunings: pd.DataFrame) -> str:
     best = models.isel(encoder=int(better.argmax("encoder")))
     top = best.isel(test=int(best.score.where(cube.test != "matching").fillna(-2).argmax("test")))
     score = with_interval(float(top.score), float(top.score_low), float(top.score_high), 2)
-    told = f"{best_of(best.encoder.item(), models.encoder.size)} scores {score} on {TESTS[top.test.item()].lower()}"
+    rivals = models.sel(test=top.test.item())
+    tied = tied_with(int(better.argmax("encoder")), rivals.score_low, rivals.score_high)
+    is_ahead = top.score >= rivals.score.max()
+    subject = best_of(best.encoder.item(), models.encoder.size, tied) if is_ahead else best.encoder.item()
+    told = f"{subject} scores {score} on {TESTS[top.test.item()].lower()}"
     if cube.pixel_score.notnull().any():
         told += f", and does better than raw pixels on {int(better.max())} of {count(cube.test.size, 'test')}"
     told += "."
@@ -132,7 +137,7 @@ def section(cube: xr.Dataset) -> Section:
         figures=drawn,
         tables=_tables(cube, tunings),
         scope=count(cube.test.size, "test"),
-        finding=_finding(cube, tunings),
+        finding=finding(cube),
         gain=partial(_gains, cube),
     )
     if not cube.attrs["protocol"]["normalise"]:

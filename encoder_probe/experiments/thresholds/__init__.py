@@ -94,6 +94,11 @@ class ThresholdSettings(EncoderSettings):
         protocol = Protocol.parse(shared)
         return {"protocol": protocol.sampling} | changed_settings(protocol)
 
+    def work(self) -> str:
+        passes = self.protocol.cells * (self.protocol.samples + 1)
+        adaptive = "" if self.solver == "exact" else ", or under a tenth of that with the adaptive solver"
+        return f"{passes:,} forward passes each{adaptive}"
+
     def per_row(self) -> dict[str, Any]:
         return {"solver": self.solver}
 
@@ -114,10 +119,13 @@ STAGE = EncoderStage(
     ThresholdSettings,
     SCHEMA,
     title="Colour thresholds",
+    purpose="do an encoder's nearest colours match the CIEDE2000 region?",
     measure=measure.measure,
     stimuli=cube.stimulus_arrays,
     cube=cube.build_cube,
     summary=section.summary,
+    finding=section.finding,
+    pools_runs=True,
     section=section.section,
     scores=section.curve_scores,
 )

@@ -18,6 +18,7 @@ from scipy.spatial import KDTree
 from encoder_probe.color.spaces import Floats, lab_to_srgb
 from encoder_probe.errors import ProbeError, did_you_mean
 from encoder_probe.experiments.thresholds.cube import protocol_of, thinned, unit_name
+from encoder_probe.experiments.thresholds.score_figures import name_references
 from encoder_probe.experiments.thresholds.statistics import Cube, Scores
 from encoder_probe.plotting import PAGE, Labels, new_figure, styled, text
 from encoder_probe.stimuli.cells import AB_PLANE, region_boundary, region_outline, sampling_radius
@@ -155,7 +156,7 @@ def _grid_shape(cube: xr.Dataset) -> tuple[int, int]:
     return -(-cube.chance.size // columns), columns
 
 
-def _draw_grid(axes: Axes, discs: list[_Disc], cube: xr.Dataset, clips: bool) -> None:
+def _draw_grid(axes: Axes, discs: list[_Disc], cube: xr.Dataset, clips: bool, labels: Labels) -> None:
     """Draw every cell at the same size. Named references read like text, with room for a name above each."""
     (rows, columns) = _grid_shape(cube)
     named = unit_name(cube) == "reference"
@@ -172,7 +173,7 @@ def _draw_grid(axes: Axes, discs: list[_Disc], cube: xr.Dataset, clips: bool) ->
         both[place] = _sample_field(disc, unit * disc.radius)
         outlines.append(disc.outline / (span * disc.radius) + (column, row))
         if named and len(discs) <= _MOST_NAMES:
-            name = text(cube.reference_name.values[index], longest=18)
+            name = text(cube.reference_name.values[index], labels, 18)
             axes.text(column, row + 0.42, name, ha="center", fontsize=min(6, 46 / columns))
     x, y = (np.linspace(-0.5, count - 0.5, count * tile) for count in (columns, rows))
     _paint(axes, x, y, both[0], both[1], outlines, clips)
@@ -200,7 +201,7 @@ def plot_fields(cube: Cube, encoder: str | None = None, *, labels: Labels = None
     >>> report.plot_fields(cube, "baseline:oklab").axes[0].get_title()
     'baseline:oklab at L* = 50'
     """
-    scores = Scores.of(cube)
+    scores = Scores.of(cube).by_run
     known = [str(label) for label in scores.models.encoder.values]
     encoder = known[0] if encoder is None else encoder
     if encoder not in scores.cube.indexes["encoder"]:
@@ -208,7 +209,7 @@ def plot_fields(cube: Cube, encoder: str | None = None, *, labels: Labels = None
     row = scores.cube.sel(encoder=[encoder])
     if not isinstance(cube, Scores) and "encoder" in cube.lab.dims and encoder in cube.indexes["encoder"]:
         # After a concat, it may have samples of its own.
-        row = Scores(cube.isel(encoder=[list(cube.encoder.values).index(encoder)])).cube
+        row = Scores(cube.isel(encoder=[list(cube.encoder.values).index(encoder)])).by_run.cube
     row = row.isel(hue=row.iou.notnull().any(("encoder", "chroma")), chroma=row.iou.notnull().any(("encoder", "hue")))
     own = thinned(row, MOST_CELLS)
     protocol = protocol_of(row)
@@ -220,8 +221,9 @@ def plot_fields(cube: Cube, encoder: str | None = None, *, labels: Labels = None
     figure = new_figure(PAGE, 5.5 + 1.75 * len(sections), fig)
     plane, *grids = figure.subplots(1 + len(sections), 1, height_ratios=(3.1, *[1] * len(sections)))
     image = _draw_plane(plane, discs, lightness, clips)
+    name_references(plane, own, labels)
     for grid, each in zip(grids, sections, strict=True):
-        _draw_grid(grid, each, own, clips)
+        _draw_grid(grid, each, own, clips, labels)
     bar = plane.inset_axes((1.03, 0.2, 0.025, 0.6))
     figure.colorbar(image, cax=bar, extend="max", label="length from the reference's embedding ÷ length at the cut")
     interpolated = 1 - float(own.measured.mean())

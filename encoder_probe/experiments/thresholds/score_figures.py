@@ -15,6 +15,7 @@ from encoder_probe.plotting import (
     Labels,
     chance_and_ceiling,
     finish_figure,
+    interval_line,
     interval_rows,
     name_rows,
     new_axes,
@@ -31,7 +32,14 @@ _NAMED_TICKS = 60
 MOST_PANELS = 12
 
 
-def _name_references(axes: Axes, cube: xr.Dataset, labels: Labels) -> None:
+def name_references(plane: Axes, cube: xr.Dataset, labels: Labels) -> None:
+    """Write the names of the user's own colours into the a*b* plane."""
+    if unit_name(cube) == "reference" and cube.hue.size <= _NAMED_TICKS:
+        for name, lab in zip(cube.reference_name.values, cube.reference_lab.values[0], strict=True):
+            plane.annotate(text(name, labels, 18), lab[1:], (4, 4), textcoords="offset points", fontsize="small")
+
+
+def _reference_axis(axes: Axes, cube: xr.Dataset, labels: Labels) -> None:
     """Replace a panel's hue axis, where the cells are named references."""
     if unit_name(cube) == "reference":
         names = cube.reference_name.values
@@ -104,7 +112,7 @@ def plot_by_hue(cube: Cube, *, labels: Labels = None, fig: Figure | None = None)
         if (outside := hue[~here.reference_in_gamut.values]).size:
             axes.plot(outside, np.full(outside.size, 0.02), "kx", markersize=4, label="reference outside sRGB")
         axes.set(ylim=(0, 1.03), xlabel="hue (°)", ylabel="IoU", title=f"chroma {chromas[place]:g}")
-        _name_references(axes, cube, labels)
+        _reference_axis(axes, cube, labels)
     return finish_figure(axes, 3)
 
 
@@ -132,7 +140,7 @@ def plot_heatmap(cube: Cube, *, labels: Labels = None, fig: Figure | None = None
         axes.set_yticks(*((range(len(names)), names) if place == 0 else ([],)))
         axes.set_title(f"chroma {cube.chroma.values[place]:g}")
         axes.set_xlabel("hue (°)")
-        _name_references(axes, cube, labels)
+        _reference_axis(axes, cube, labels)
     figure.colorbar(image, ax=panels, label="IoU", fraction=0.02, pad=0.01, aspect=min(40, 3 * len(names)))
     return figure
 
@@ -167,7 +175,7 @@ def plot_by_group(cube: Cube, *, labels: Labels = None, fig: Figure | None = Non
     for axes, key in zip(panels, ("paradigm", "architecture", "parameters"), strict=True):
         for paradigm, rows in table.groupby("paradigm"):
             style = paradigm_style(str(paradigm))
-            axes.plot(places[key][rows.index], rows.miou, **style)
+            interval_line(axes, places[key][rows.index], (rows.miou, rows.low, rows.high), style)
         chance_and_ceiling(axes, scores.cube, vertical=False)
         axes.axhline(cielab, color=GREY, linestyle="-.", linewidth=1, label=f"CIELAB distance ({cielab:.3f})")
     if places["parameters"].notna().any():

@@ -1,6 +1,7 @@
 """The report's section on thresholds."""
 
 import base64
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -10,22 +11,22 @@ import xarray as xr
 from encoder_probe.color.spaces import Floats, in_gamut, lab_to_srgb
 from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, score_figures, statistics
 from encoder_probe.experiments.thresholds.cube import (
-    as_grid,
     by_unit,
-    color_space_iou,
     protocol_of,
     reference_colors,
     thinned,
     unit_name,
 )
-from encoder_probe.stages.controls import paired_gain
+from encoder_probe.stages.conditions import gain_of
+from encoder_probe.stages.controls import is_trained
 from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
-from encoder_probe.stats import MIN_UNITS, mean_interval
+from encoder_probe.stats import MIN_UNITS, detectable, mean_interval
 from encoder_probe.stimuli.cells import region_outline, sampling_radius
 from encoder_probe.store.study import slug
-from encoder_probe.wording import count, with_interval
+from encoder_probe.wording import count, some_of, with_interval
 
 IOU_FORMATS = {"miou": Format("Mean IoU"), "miou_in_gamut": Format("Mean IoU in gamut"), **TEST_FORMATS}
+YARDSTICK_NAMES = Format(names={"baseline:cielab": "CIELAB distance", "chance": "Chance", "ceiling": "Ceiling"})
 _FORMATS = {
     **IOU_FORMATS,
     "normalised": Format(digits=2),
@@ -120,22 +121,22 @@ def yardsticks(cube: xr.Dataset, spaces: xr.DataArray) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["observer", "miou", "miou_in_gamut"])
 
 
+def _with_yardsticks(scores: statistics.Scores, names: Collection[str] = ()) -> pd.DataFrame:
+    """Give the ranking with ties as ranges, and after it chance, the ceiling and these colour spaces, or all."""
+    table = scores.leaderboard
+    ranks = zip(table.best_rank, table.worst_rank, strict=True)
+    table = table.assign(rank=["" if pd.isna(a) else f"{a}" if a == b else f"{a}–{b}" for a, b in ranks])
+    others = yardsticks(scores.cube, scores.spaces).rename(columns={"observer": "encoder"}).assign(rank="")
+    is_wanted = others.encoder.isin([*names, "chance", "ceiling"]) | (not names)
+    columns = ["rank", "encoder", *["runs"] * ("runs" in table), "miou", "low", "high", "miou_in_gamut"]
+    found = pd.concat([table, others[is_wanted & ~others.encoder.isin(table.encoder)]], ignore_index=True)[columns]
+    return found.astype({"runs": "Int64"}) if "runs" in found else found
+
+
 def summary(cube: xr.Dataset) -> pd.DataFrame:
     """Rank the encoders, with the yardsticks among them."""
-    cube = as_grid(cube)
-    table = cube[["miou", "miou_in_gamut"]].reset_coords(drop=True).to_dataframe()
-    table["passes"] = cube.forward_passes.values.mean(axis=(1, 2)).round().astype(int).astype(str)
-    table["run"] = cube.solver.values + " " + cube.precision.values
-    table["#"] = table.miou.rank(ascending=False, method="min").map("{:.0f}".format)
-    others = (
-        yardsticks(cube, color_space_iou(cube))
-        .set_index("observer")
-        .drop(table.index, errors="ignore")
-        .assign(passes="", run="")
-    )
-    table = pd.concat([table, others]).fillna({"#": ""}).sort_values("miou", ascending=False, kind="stable")
-    table = table.reset_index(names="encoder").rename(columns={"miou": "mIoU", "miou_in_gamut": "in gamut"})
-    return table[["#", "encoder", "mIoU", "in gamut", "passes", "run"]]
+    table = _with_yardsticks(statistics.Scores(cube)).sort_values("miou", ascending=False, kind="stable")
+    return table.rename(columns={"miou": "mean IoU", "miou_in_gamut": "inside sRGB"})
 
 
 def cell_warnings(cube: xr.Dataset) -> list[str]:
@@ -150,26 +151,42 @@ def cell_warnings(cube: xr.Dataset) -> list[str]:
     return warnings
 
 
-def _finding(scores: statistics.Scores) -> str:
-    table = scores.leaderboard[scores.leaderboard.encoder.isin(scores.models.encoder.values)]
+def lead(table: pd.DataFrame, pairs: pd.DataFrame) -> str:
+    """Say who leads, and by how much, as far as the tests support. `table` has the contenders, best first."""
     best = table.iloc[0]
+    score = f"a mean IoU of {with_interval(best.miou, best.low, best.high)}"
+    if len(table) == 1:
+        return f"{best.encoder} has {score}."
+    rivals = pairs[(pairs["first"] == best.encoder) & pairs.second.isin(table.encoder)]
+    step = rivals.iloc[0]
+    difference = with_interval(step.difference, step.low, step.high)
+    if not (tied := rivals.second[~rivals.differs].tolist()):
+        return f"{best.encoder} leads, with {score}. It is ahead of the next, {step.second}, by {difference}."
+    least = table.miou[table.encoder.isin(tied)].min()
+    told = f"{some_of([best.encoder, *tied])} cannot be told apart, with mean IoUs from {least:.3f} to {best.miou:.3f}."
+    return f"{told} The first two differ by {difference}."
+
+
+def finding(cube: statistics.Cube) -> str:
+    scores = statistics.Scores.of(cube)
+    trained = scores.cube.encoder.values[is_trained(scores.cube)]
+    table = scores.leaderboard[
+        scores.leaderboard.encoder.isin(trained if len(trained) else scores.models.encoder.values)
+    ]
     cielab = float(scores.spaces.sel(encoder="baseline:cielab").mean())
     formula = protocol_of(scores.cube).formula.upper()
-    told = f"{best.encoder} matches the {formula} regions{' best,' if len(table) > 1 else ''}"
-    told += f" with a mean IoU of {with_interval(best.miou, best.low, best.high)}"
-    told += f"; chance is {best.chance:.2f} and plain CIELAB distance {cielab:.2f}."
-    rivals = scores.pairs[(scores.pairs["first"] == best.encoder) & scores.pairs.second.isin(table.encoder)]
-    if rivals.p_holm.notna().any() and (tied := rivals.second[~rivals.differs].tolist()):
-        told += (
-            f" The paired test cannot tell it from {tied[0] if len(tied) == 1 else count(len(tied), 'other encoder')}."
-        )
-    elif rivals.p_holm.notna().any():
-        told += " It is ahead of every other encoder in a paired test."
-    return told
+    told = f"Against the {formula} regions, {lead(table, scores.pairs)}"
+    return f"{told} Chance is {table.chance.iloc[0]:.2f}, and plain CIELAB distance {cielab:.2f}."
+
+
+def main_table(cube: statistics.Cube) -> Table:
+    scores = statistics.Scores.of(cube)
+    printed = _with_yardsticks(scores, ["baseline:cielab"])
+    return Table(scores.leaderboard, _FORMATS | {"encoder": YARDSTICK_NAMES}, printed=printed)
 
 
 def _tables(scores: statistics.Scores) -> dict[str, Table | pd.DataFrame]:
-    cube = scores.cube
+    cube = scores.by_run.cube
     frames = {
         "yardsticks": yardsticks(cube, scores.spaces),
         "paired_comparisons": scores.pairs,
@@ -178,8 +195,7 @@ def _tables(scores: statistics.Scores) -> dict[str, Table | pd.DataFrame]:
             {name: cube[name].values.tolist() for name in ["encoder", *_PROVENANCE] if name in cube}
         ),
     }
-    printed = scores.leaderboard[["rank", "encoder", "miou", "low", "high", "miou_in_gamut"]]
-    tables = {"leaderboard": Table(scores.leaderboard, _FORMATS, printed=printed, highest=["miou", "miou_in_gamut"])}
+    tables = {"leaderboard": main_table(scores)}
     if len(ellipses := ellipse_figures.ellipse_summary(scores)):
         errors = ["orientation_error", "ratio_error_factor"]
         printed = ellipses[["encoder", *errors, "size_growth", "fit"]]
@@ -191,7 +207,7 @@ def section(cube: xr.Dataset) -> Section:
     scores = statistics.Scores(cube)
     grid = scores.cube
     tables = _tables(scores)
-    fields = {f"fields-{slug(label)}": label for label in scores.models.encoder.values[:_FIELD_FIGURES]}
+    fields = {f"fields-{slug(label)}": label for label in scores.by_run.models.encoder.values[:_FIELD_FIGURES]}
     figures = {
         "ranking": score_figures.plot_ranking(scores),
         "by_hue": score_figures.plot_by_hue(scores),
@@ -204,9 +220,10 @@ def section(cube: xr.Dataset) -> Section:
     facts = {
         "tested": grid.sizes["hue"] >= MIN_UNITS,
         "unit": unit_name(grid),
+        "has_runs": bool((grid.runs > 1).any()),
         "fields": fields,
         "is_thinned": grid.chance.size > field_figure.MOST_CELLS or grid.sizes["chroma"] > score_figures.MOST_PANELS,
-        "explorer": _explorer_data(thinned(grid, _EXPLORER_CELLS), scores.pairs),
+        "explorer": _explorer_data(thinned(scores.by_run.cube, _EXPLORER_CELLS), scores.by_run.pairs),
     }
     return Section(
         figures=figures,
@@ -214,10 +231,11 @@ def section(cube: xr.Dataset) -> Section:
         facts=facts,
         prefix="",
         scope=count(grid.chance.size, "cell"),
-        finding=_finding(scores),
+        finding=finding(scores),
+        detectable=detectable(scores.pairs.low, scores.pairs.high, "in mean IoU"),
         warnings=cell_warnings(grid),
         colors=reference_colors,
-        gain=lambda *labels: [paired_gain(*by_unit(grid.iou.sel(encoder=list(labels))))],
+        gain=lambda *labels: [gain_of(scores.runs(labels))],
     )
 
 

@@ -3,6 +3,7 @@
 The unit is the hue, since the chromas of one hue are alike, or else the named reference.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,10 +13,17 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from encoder_probe.color.spaces import Floats
-from encoder_probe.experiments.thresholds.cube import as_grid, by_unit, color_space_iou, restored, unit_name
-from encoder_probe.stats import comparison_table, mean_interval, paired_t
-
-_FACTS = ("paradigm", "architecture", "training_data", "parameters", "solver", "precision", "published_miou")
+from encoder_probe.errors import ProbeError
+from encoder_probe.experiments.thresholds.averages import FACTS, as_scores
+from encoder_probe.experiments.thresholds.cube import (
+    as_grid,
+    by_unit,
+    color_space_iou,
+    unit_name,
+)
+from encoder_probe.runs import Runs
+from encoder_probe.stages.conditions import has_groups, pooled, runs_of
+from encoder_probe.stats import comparison_table
 
 
 def ranked(cube: xr.Dataset) -> xr.Dataset:
@@ -32,13 +40,30 @@ def models_first(cube: xr.Dataset) -> xr.Dataset:
 
 
 class Scores:
-    """A threshold cube with its statistics. The report hands one to all its figures, so each is computed once."""
+    """A threshold cube with its statistics. The report hands one to all its figures, so each is computed once.
 
-    def __init__(self, cube: xr.Dataset) -> None:
-        self.cube = ranked(restored(cube))
+    The rows of `cube` are conditions.
+    """
+
+    def __init__(self, cube: xr.Dataset | xr.DataArray) -> None:
+        self._given = as_scores(cube)
+        self._rows = as_grid(self._given)
+        self.cube = ranked(pooled(self._rows, ("iou", "miou", "miou_in_gamut")))
+
+    def runs(self, names: Sequence[str]) -> Runs:
+        return runs_of(self._rows, by_unit(self._rows.iou), names)
+
+    @cached_property
+    def by_run(self) -> "Scores":
+        """Give the rows as they were measured, for what cannot be averaged."""
+        if "distance" not in self._rows:
+            raise ProbeError("This needs a cube of stage=thresholds, as an xarray.Dataset with all its variables.")
+        if not has_groups(self._rows):
+            return self
+        return Scores(self._given.drop_vars("group"))
 
     @classmethod
-    def of(cls, cube: "xr.Dataset | Scores") -> "Scores":
+    def of(cls, cube: "Cube") -> "Scores":
         return cube if isinstance(cube, Scores) else cls(cube)
 
     @cached_property
@@ -47,25 +72,24 @@ class Scores:
 
     @cached_property
     def spaces(self) -> xr.DataArray:
-        return color_space_iou(self.cube)
+        return color_space_iou(self.cube) if "srgb" in self.cube else self.cube.iou.isel(encoder=[])
 
     @cached_property
     def pairs(self) -> pd.DataFrame:
-        scores = by_unit(self.cube.iou)
         labels = self.cube.encoder.values.astype(object)
         first, second = np.triu_indices(len(labels), 1)
-        return comparison_table(labels[first], labels[second], paired_t(scores[first] - scores[second]))
+        return comparison_table(labels[first], labels[second], self.runs(labels).test(first, second))
 
     @cached_property
     def interval(self) -> Floats:
-        return mean_interval(by_unit(self.cube.iou))
+        return self.runs(self.cube.encoder.values).interval()
 
     @cached_property
     def leaderboard(self) -> pd.DataFrame:
         return _leaderboard(self)
 
 
-Cube = xr.Dataset | Scores
+Cube = xr.Dataset | xr.DataArray | Scores
 
 
 def paired_comparisons(cube: Cube) -> pd.DataFrame:
@@ -98,12 +122,12 @@ def leaderboard(cube: Cube) -> pd.DataFrame:
     Parameters
     ----------
     cube
-        A threshold cube, from `probe` or `xarray.open_zarr(...).load()`.
+        A threshold cube, one variant of a robustness cube, or IoUs by hue that you have averaged.
 
     Returns
     -------
     pandas.DataFrame
-        A row for each encoder, best first. `low` and `high` are a 95% interval over hues.
+        A row for each encoder or group, best first. `low` and `high` are a 95% interval over hues.
         `best_rank` to `worst_rank` is what the paired tests leave open.
 
     Examples
@@ -141,8 +165,9 @@ def _leaderboard(scores: Scores) -> pd.DataFrame:
             "chance": chance,
             "ceiling": ceiling,
             "cells": cube.iou.notnull().values.sum(axis=(1, 2)),
-            "interpolated": 1 - cube.measured.values.mean(axis=(1, 2, 3)),
-            **{name: cube[name].values.tolist() for name in _FACTS},
+            "interpolated": 1 - cube.measured.values.mean(axis=(1, 2, 3)) if "measured" in cube else np.nan,
+            **({"runs": cube.runs.values} if (cube.runs > 1).any() else {}),
+            **{name: cube[name].values.tolist() for name in FACTS},
         }
     ).rename(columns={"published_miou": "published_miou_other_protocol"})
 

@@ -36,6 +36,11 @@ class WordsSettings(EncoderSettings):
     def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         return typed(shared) | changed_settings(SceneSettings.parse(shared))
 
+    def work(self) -> str:
+        colors = self.naming.named_colors()
+        prompts = len({*colors.terms, *colors.names}) * len(self.naming.templates or TEMPLATES)
+        return f"{len(colors.srgb):,} images and {prompts:,} prompts each"
+
     def check(self) -> None:
         super().check()
         colors = self.naming.named_colors()
@@ -72,9 +77,11 @@ STAGE = EncoderStage(
     WordsSettings,
     SCHEMA,
     title="Colour words",
+    purpose="what does a text tower call a colour, and which colour does it give a name?",
     measure=measure.measure,
     stimuli=_stimulus_arrays,
     summary=section.summary,
+    finding=section.finding,
     section=section.section,
     scores=section.curve_scores,
     across=section.beside_vlms,

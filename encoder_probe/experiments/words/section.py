@@ -16,14 +16,20 @@ from encoder_probe.color.spaces import Floats, lab_to_srgb
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments import naming
 from encoder_probe.experiments.naming import analysis
-from encoder_probe.experiments.naming.section import FORMATS, color_to_word, scores_table, symptom_warnings
+from encoder_probe.experiments.naming.section import (
+    FORMATS,
+    color_to_word,
+    naming_finding,
+    scores_table,
+    symptom_warnings,
+)
 from encoder_probe.experiments.words import SCHEMA
 from encoder_probe.plotting import PAGE, Labels, name_rows, new_axes, styled, text
 from encoder_probe.stages.controls import gain_row, is_trained
 from encoder_probe.stages.section import Format, Section, Table
-from encoder_probe.stats import skewed_interval
+from encoder_probe.stats import skewed_interval, tied_with
 from encoder_probe.store.cubes import open_cube
-from encoder_probe.wording import count, with_interval
+from encoder_probe.wording import best_of, count, with_interval
 
 _NAMES_SHOWN = 24
 _ERRORS = {
@@ -103,20 +109,28 @@ def beside_vlms(out: Path, cube: xr.Dataset) -> dict[str, Table]:
     return {"words_and_naming": scores_table(analysis.namings([cube, other]))}
 
 
+def finding(cube: xr.Dataset) -> str:
+    told = naming_finding(cube, trained := cube.encoder.values[is_trained(cube)].tolist())
+    if len(errors := word_to_color(cube)) and len(errors := errors[errors.encoder.isin(trained)].sort_values("error")):
+        best = errors.iloc[0]
+        subject = best_of(best.encoder, len(errors), tied_with(0, errors.low, errors.high))
+        told += f" From a name, {subject} picks a colour ΔE00 {with_interval(best.error, best.low, best.high, 1)}"
+        told += f" from people's, on average; chance is {best.chance:.1f}."
+    return told
+
+
 def section(cube: xr.Dataset) -> Section:
     trained = cube.encoder.values[is_trained(cube)].tolist()
     own = color_to_word(cube, trained)
     if len(errors := word_to_color(cube)):
         own.tables["word_to_color"] = Table(errors, _ERRORS, lowest=["error"])
         own.figures["word_colors"] = plot_word_colors(cube)
-        for row in errors[errors.encoder.isin(trained)].nsmallest(1, "error").to_dict("records"):
-            error = with_interval(row["error"], row["low"], row["high"], 1)
-            own.finding += f" From a name, {row['encoder']} picks a colour ΔE00 {error} from people's, on average;"
-            own.finding += f" chance is {row['chance']:.1f}."
     return replace(
         own,
+        finding=finding(cube),
         scope=f"{own.scope}, {count(cube.template.size, 'template')}",
         warnings=[*(symptom_warnings(cube.sel(encoder=trained)) if trained else ()), *own.warnings],
+        colors=lambda _: cube.srgb.values,
         gain=partial(_gains, cube),
         gain_formats=FORMATS,
     )

@@ -174,6 +174,8 @@ def transformers_loading(name: str, trust_remote_code: bool) -> Iterator[dict[st
 
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
+    had_bars = logging.is_progress_bar_enabled()
+    logging.disable_progress_bar()
     # On CUDA it would download kernels, which stage=fetch cannot foresee. The user's own choice stands.
     is_ours = "USE_HUB_KERNELS" not in os.environ
     os.environ.setdefault("USE_HUB_KERNELS", "NO")
@@ -185,6 +187,8 @@ def transformers_loading(name: str, trust_remote_code: bool) -> Iterator[dict[st
         raise ProbeError(f"{name} needs to run its own code. If you trust it, add trust_remote_code=true.") from error
     finally:  # the process may be the user's own
         logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
         if is_ours:
             del os.environ["USE_HUB_KERNELS"]
 

@@ -168,5 +168,5 @@ def test_the_command_reports_a_palette_and_the_gain_from_training(command, no_wo
     cube = open_cube(tmp_path / "out" / "discrimination.zarr")
     assert cube.confusion.dims == ("encoder", "variation", "decision", "color", "retrieved")
     page = browse(tmp_path / "out", "discrimination").inner_text("body")
-    for told in ("<b>navy</b>", "Lower is not always better", "no person was tested", "Untrained: right"):
+    for told in ("<b>navy</b>", "Lower is not always better", "no person was tested", "Control: right"):
         assert told in page

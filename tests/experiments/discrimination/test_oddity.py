@@ -7,7 +7,7 @@ import pytest
 
 from encoder_probe.experiments.discrimination import oddity
 
-LEVELS = np.geomspace(0.01, 160, 113)
+LEVELS = np.geomspace(0.01, 160, 113)[40:96]
 STEPS = np.array([0, 160.0])
 NOISES = {
     "a place in a square": lambda random, shape: random.uniform(-3, 3, (*shape, 2)) @ np.eye(3)[1:],
@@ -56,7 +56,7 @@ def test_no_step_gives_exactly_a_third_whatever_the_ties(distinct):
 def test_intervals_cover_the_true_threshold_and_estimates_centre_on_it(noise):
     truth = true_threshold(NOISES[noise])
     found = []
-    for views in NOISES[noise](np.random.default_rng(1), (400, 12)):
+    for views in NOISES[noise](np.random.default_rng(1), (1500, 12)):
         trials = oddity.tally(np.stack([views, moved(views, STEPS[1])]), STEPS, LEVELS, np.arange(12), 0)
         found.append(oddity.threshold_interval(LEVELS, trials.accuracy, trials.without))
     threshold, low, high = np.transpose(found)

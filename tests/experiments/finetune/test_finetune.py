@@ -154,7 +154,7 @@ def test_recomputing_activations_leaves_dropout_off():
 
 def test_the_llava_config_is_a_valid_fine_tuning_run(command, plate_study):
     plan = command("+sweep=llava_lora", "plates.size=40", "--plan", f"out={plate_study}")
-    assert plan.text.splitlines()[-1] == "0 hf:llava-hf/llava-1.5-7b-hf"
+    assert plan.out.splitlines()[-1] == "0 hf:llava-hf/llava-1.5-7b-hf"
     assert (
         "Only an hf: base model"
         in command("stage=finetune", "vlm=openai:x", "plates.size=40", f"out={plate_study}").text

@@ -136,3 +136,14 @@ def test_pairs_with_both_cielab_and_srgb_say_which_was_used(tmp_path, caplog):
     pd.DataFrame(rows, columns=headings).to_csv(tmp_path / "a.csv")
     np.testing.assert_allclose(np.array(pairs.read_own_pairs(tmp_path / "a.csv"))[:, :6], rows[:, :6] / 255, atol=1e-3)
     assert "from the columns L1, a1, b1, L2" in caplog.text
+
+
+def test_a_few_pairs_of_ones_own_can_run_alone(command, no_workers, tmp_path):
+    rows = ["#ff0000,#f00000,1", "#00ff00,#00e000,2", "#0000ff,#0000d0,3"]
+    (tmp_path / "pairs.csv").write_text("\n".join(["hex1,hex2,difference", *rows]))
+    settings = ("stage=human", "encoder=baseline:srgb", f"out={tmp_path}/out", "human.datasets=own")
+    assert "each need the other" in command(*settings).text
+    assert command(*settings, f"human.pairs={tmp_path}/pairs.csv", report=True).code == 0
+    cube = open_cube(tmp_path / "out/human.zarr")
+    assert (cube.dataset.values.tolist(), cube.pair.size) == (["own"], 3)
+    assert cube.length.values[0] * 255 == pytest.approx([15, 31, 47], abs=1e-3)

@@ -27,13 +27,28 @@ def cube_of(miou, noise=0.01):
 
 
 def test_claims_hold_vanish_or_reverse_and_say_where():
-    compared = analysis.comparisons(cube_of([[0.9, 0.7], [0.6, 0.8], [0.5, 0.7], [0.5, np.nan]]))
-    claims = analysis.claims(compared).set_index(["better", "worse"])
+    cube = cube_of([[0.9, 0.7], [0.6, 0.8], [0.5, 0.7], [0.5, np.nan]])
+    claims = analysis.claims(cube, analysis.comparisons(cube)).set_index(["better", "worse"]).iloc[:, :-1]
     assert claims.loc["b", "c"].tolist() == ["holds", "flat; disc", "", "", ""]
     assert claims.loc["a", "b"].tolist() == ["reverses", "flat", "", "disc", ""]
     assert claims.loc["a", "c"].tolist() == ["vanishes", "flat", "disc", "", ""]
     assert claims.loc["a", "d"].tolist() == ["incomplete", "flat", "", "", "disc"]
     assert len(claims) == 5  # c and d differ nowhere
+
+
+def test_a_claim_vanishes_only_if_the_difference_has_changed():
+    cube = cube_of([[0.712, 0.706], [0.7, 0.7]])
+    compared = analysis.comparisons(cube)
+    assert compared.differs.tolist() == [True, False]
+    (claim,) = analysis.claims(cube, compared).itertuples()
+    assert (claim.verdict, claim.unclear_in, claim.vanishes_in) == ("unclear", "disc", "")
+
+
+def test_a_main_effect_is_the_mean_change_of_the_encoders():
+    cube = cube_of([[0.9, 0.7], [0.6, 0.5]])
+    expected = stats.ttest_rel(*cube.iou.mean("encoder").values[::-1, 0]).confidence_interval()
+    (effect,) = analysis.main_effects(cube).itertuples()
+    assert (effect.difference, effect.low, effect.high) == pytest.approx((-0.15, *expected))
 
 
 def test_a_comparison_is_scipys_paired_test():

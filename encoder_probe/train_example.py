@@ -24,10 +24,10 @@ def shapes(generator: torch.Generator) -> tuple[Tensor, Tensor]:
     return torch.where(is_inside, 0.5 + 0.35 * torch.cos(2 * torch.pi * hue), 0.3 + 0.4 * grey), kind.flatten()
 
 
-def train(folder: Path, augment: v2.Transform, steps: int, every: int) -> None:
-    torch.manual_seed(0)
+def train(folder: Path, augment: v2.Transform, seed: int, steps: int, every: int) -> None:
+    torch.manual_seed(seed)
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=_SHAPES)
-    generator = torch.Generator()
+    generator = torch.Generator().manual_seed(seed)
     normalise = v2.Normalize(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
     folder.mkdir(parents=True, exist_ok=True)
@@ -47,9 +47,11 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--every", type=int, default=15)
+    parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
     for name, augment in (("plain", v2.Identity()), ("jitter", v2.ColorJitter(0.4, 0.4, 0.4, 0.5))):
-        train(args.folder / name, augment, args.steps, args.every)
+        for seed in range(args.seeds):
+            train(args.folder / name / f"seed{seed}", augment, seed, args.steps, args.every)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,18 @@
+# Each is in CITATION.cff too, under the title that stands here in quotes.
+"Ehab et al. (2026), “Do Vision Encoders Exhibit Human-like Color Thresholds?”, arXiv 2607.16540": [thresholds, robustness, layers]
+"Luo, Cui and Rigg (2001), “The development of the CIE 2000 colour-difference formula: CIEDE2000”":
+  [thresholds, robustness, layers, human, confusions, discrimination, roundtrip, words, psychometric]
+"Luo and Rigg (1986), “Chromaticity-discrimination ellipses for surface colours”": [human]
+"MacAdam (1942), “Visual sensitivities to color differences in daylight”": [human]
+"García et al. (2007), “Measurement of the relationship between perceived and computed color differences”": [human]
+"Hong et al. (2025), “Comprehensive characterization of human color discrimination thresholds”": [discrimination]
+"Munroe (2010), “Color Survey Results”": [words, naming]
+"Cai et al. (2025), “Do computer vision foundation models learn the low-level characteristics of the human visual system?”": [spatial]
+"Ashraf et al. (2024), “castleCSF: A contrast sensitivity function of color, area, spatiotemporal frequency, luminance and eccentricity”": [spatial]
+"Foley (1994), “Human luminance pattern-vision mechanisms: masking experiments require a new model”": [spatial]
+"Gegenfurtner and Kiper (1992), “Contrast detection in luminance and chromatic noise”": [spatial]
+"Georgeson and Sullivan (1975), “Contrast constancy: deblurring in human vision by spatial frequency channels”": [spatial]
+"Benson, “ColorBench”, version 0.4.0": [colorbench]
+"Ye et al. (2025), “Assessing Color Vision Test in Large Vision-language Models”, arXiv 2507.11153": [plates, finetune]
+"Machado, Oliveira and Fernandes (2009), “A physiologically-based model for simulation of color vision deficiency”": [plates, finetune]
+"Paramei (2012), “Color discrimination across four life decades assessed by the Cambridge Colour Test”": [psychometric]

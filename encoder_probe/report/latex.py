@@ -1,0 +1,80 @@
+"""Tables for the booktabs package, in ASCII: pdfLaTeX stops at a character that it does not know."""
+
+import textwrap
+from dataclasses import replace
+
+import numpy as np
+
+from encoder_probe.report.columns import Column, for_people, interval_of
+from encoder_probe.stages.section import Table
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+    | {"–": "--", "−": "$-$", "’": "'", "“": "``", "”": "''", "°": r"$^\circ$", "²": "$^2$", "×": r"$\times$"}
+    | {"Δ": r"$\Delta$", "ρ": r"$\rho$", "τ": r"$\tau$", "κ": r"$\kappa$", "≥": r"$\geq$", "≈": r"$\approx$"}
+    | {"∞": r"$\infty$"}
+)
+_WIDEST = 90  # characters, at 10 pt on a page with margins of an inch
+_TALLEST = 40  # lines
+_GAP = 3
+
+
+def _best_rows(table: Table, name: str) -> list[bool]:
+    """Mark the best value, unless its interval overlaps that of another row."""
+    frame = table.frame.reset_index(drop=True)
+    if name not in (*table.highest, *table.lowest):
+        return [False] * len(frame)
+    score = frame.get("rank_by", frame[name]) * (1 if name in table.highest else -1)
+    keys = [frame[key] for key in table.within] or np.zeros(len(frame))
+    groups = score.groupby(keys)
+    is_best = (score == groups.transform("max")) & (groups.transform("size") > 1)
+    if ends := interval_of(frame, name):
+        low, high = (frame[each].where(is_best).groupby(keys).transform("first") for each in ends)
+        overlaps = (frame[ends[0]] <= high) & (frame[ends[1]] >= low) & score.notna()
+        is_best &= overlaps.groupby(keys).transform("sum") <= 1
+    return list(is_best)
+
+
+def _escaped(text: str) -> str:
+    return text.translate(_LATEX).encode("ascii", "replace").decode()
+
+
+def _stacked(lines: list[str], column: Column) -> str:
+    joined = r" \\ ".join(lines := list(filter(None, lines)))
+    return rf"\shortstack[{'r' if column.numbers else 'l'}]{{{joined}}}" if len(lines) > 1 else joined
+
+
+def _cells(column: Column, is_best: list[bool], *, is_wide: bool) -> list[str]:
+    """Give its heading, and then its cells. In a wide table an interval goes under its value."""
+    lines = textwrap.wrap(column.heading, 12, break_long_words=False) + ["[95% interval]"] * any(column.intervals)
+    cells = [_stacked(list(map(_escaped, lines)), column)]
+    for text, span, is_bold in zip(column.texts, column.intervals, is_best, strict=True):
+        value = rf"\textbf{{{_escaped(text)}}}" if is_bold else _escaped(text)
+        if is_wide and span:
+            cells.append(
+                rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{value} \\ {{\scriptsize {_escaped(span)}}}\end{{tabular}}"
+            )
+        else:
+            cells.append(f"{value} {_escaped(span)}".strip())
+    return cells
+
+
+def _width(column: Column) -> int:
+    return _GAP + max(len(f"{text} {span}") for text, span in zip(column.texts, column.intervals, strict=True))
+
+
+def to_latex(table: Table) -> list[str]:
+    """Write a tabular for each page that the rows need."""
+    table = table if table.printed is None else replace(table, frame=table.printed)
+    if table.frame.empty:
+        return []
+    columns = for_people(table)
+    is_wide = sum(map(_width, columns)) > _WIDEST and any(any(each.intervals) for each in columns)
+    cells = [_cells(column, _best_rows(table, column.name), is_wide=is_wide) for column in columns]
+    head, *rows = (" & ".join(row) + r" \\" for row in zip(*cells, strict=True))
+    alignment = "".join("r" if column.numbers else "l" for column in columns)
+    start = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule"]
+    pages = np.array_split(np.array(rows, dtype=object), -(-len(rows) * (1 + is_wide) // _TALLEST))
+    return ["\n".join([*start, *page, r"\bottomrule", r"\end{tabular}", ""]) for page in pages]

@@ -1,0 +1,165 @@
+"""Rows that share a `group` are runs of one condition. Any other row is a condition by itself."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from encoder_probe.color.spaces import Floats
+from encoder_probe.models.weights.checkpoint_paths import read_name, split
+from encoder_probe.runs import Runs, run_variance, two_source_test, widened
+from encoder_probe.stages.controls import control_pairs, gain_row, text_of
+from encoder_probe.stats import comparison_table
+from encoder_probe.store.schema import column
+from encoder_probe.wording import count, some_of, with_interval
+
+_SEED = r"(?i)(?<![a-z])(?:seed|run|fold)[-_=]?\d+"
+_MANY_UNITS = 30
+_T_OF_MANY = 2.045
+_MOST_TOLD = 3
+
+
+def curve_rows(cube: xr.Dataset) -> pd.DataFrame:
+    """List the checkpoints on a curve. A run goes by epochs where more of its checkpoints have one."""
+    if not {"weights", "step", "epoch"} <= set(cube.variables) or (series := text_of(cube, "series")).eq("").all():
+        return pd.DataFrame(columns=["series", "encoder", "unit", "at"])
+    rows = pd.DataFrame({name: cube[name].values for name in ("encoder", "weights", "step", "epoch")})
+    rows = rows.assign(series=series.values).query("series != ''")
+    # Files such as plain-100 and jitter-100 in one folder are of two runs.
+    stem = rows.weights.map(lambda weights: read_name(split(weights)[0]).stem).astype(str)
+    stem = stem.where(rows.groupby(["series", stem]).weights.transform("nunique") > 1)
+    is_split = stem.groupby(rows.series).transform("nunique") > 1
+    rows = rows.assign(series=rows.series.mask(is_split & stem.notna(), rows.series + " (" + stem + ")"))
+    # So are seed0/last.pt and seed1/last.pt, though one pattern matches both and they may have stopped at other steps.
+    seed = rows.weights.astype(str).str.findall(_SEED).str.join(" ")
+    is_split = seed.groupby(rows.series).transform("nunique") > 1
+    rows = rows.assign(series=rows.series.mask(is_split, rows.series + " (" + seed + ")"))
+    counts = rows.groupby("series")[["step", "epoch"]].transform("count")
+    by_step = counts.step >= counts.epoch
+    rows = rows.assign(unit=np.where(by_step, "step", "epoch"), at=rows.step.where(by_step, rows.epoch))
+    rows = rows.dropna(subset="at").sort_values(["series", "at"], kind="stable")
+    return rows.loc[rows.groupby("series")["at"].transform("nunique") > 1, ["series", "encoder", "unit", "at"]]
+
+
+def has_groups(cube: xr.Dataset) -> bool:
+    return bool((text_of(cube, "group") != "").any())
+
+
+def conditions_of(cube: xr.Dataset) -> "pd.Series[str]":
+    """Name each row's condition. The checkpoints of one run are no repeats, so each step is a condition."""
+    groups = text_of(cube, "group")
+    names = groups.copy()
+    if has_groups(cube):
+        for point in curve_rows(cube).to_dict("records"):
+            names[point["encoder"]] += f" ({point['unit']} {point['at']:.0f})"
+    alone = groups.index.to_series()
+    return names.where(groups != "", alone.mask(alone.isin(names), alone + " (one model)"))
+
+
+def rows_of(cube: xr.Dataset) -> dict[str, list[int]]:
+    """Give the places of each condition's rows."""
+    names = conditions_of(cube).to_numpy()
+    return {name: np.flatnonzero(names == name).tolist() for name in dict.fromkeys(names)}
+
+
+def pooled(cube: xr.Dataset, scores: Sequence[str]) -> xr.Dataset:
+    """Make a row for each condition, with the mean of these variables, its `runs`, and all else from its first run."""
+    rows = rows_of(cube)
+    found = cube.isel(encoder=[each[0] for each in rows.values()]).assign_coords(encoder=column(list(rows)))
+    for name in scores if len(rows) < cube.encoder.size else ():
+        means = [cube[name].isel(encoder=each).mean("encoder").values for each in rows.values()]
+        found[name] = found[name].copy(data=np.stack(means))
+    return found.assign(runs=("encoder", list(map(len, rows.values()))))
+
+
+def runs_of(cube: xr.Dataset, by_unit: Floats, names: Sequence[str]) -> Runs:
+    """Gather row × unit scores into these conditions."""
+    rows = rows_of(cube)
+    return Runs.of(by_unit[rows[name]] for name in names)
+
+
+def condition_pairs(cube: xr.Dataset) -> list[tuple[str, str]]:
+    """Pair each trained condition with its controls."""
+    names = conditions_of(cube)
+    pairs = ((names[label], names[control]) for label, control in control_pairs(cube))
+    return list(dict.fromkeys(pair for pair in pairs if pair[0] != pair[1]))
+
+
+def gain_of(runs: Runs) -> dict[str, float]:
+    """Make a row of the table of gains, from a condition and its control."""
+    trained, control = runs.means.mean(axis=1)
+    return gain_row(trained, control, runs.test(0, 1))
+
+
+def condition_warnings(cube: xr.Dataset) -> list[str]:
+    sizes = conditions_of(cube)[text_of(cube, "group") != ""].value_counts()
+    few = {1: "One run only, so the interval says nothing of other runs", 2: "Two runs only, which widens the interval"}
+    warnings = [f"{why}: {some_of(own)}." for size, why in few.items() if (own := list(sizes.index[sizes == size]))]
+    absent = set(text_of(cube, "control")) - {"", *cube.encoder.values}
+    return warnings + [
+        f"The control {label} has no row here, so nothing is compared with it." for label in sorted(absent)
+    ]
+
+
+def _mean_of_runs(ends: Floats) -> dict[str, Any]:
+    """Pool 3 × run scores with their intervals."""
+    variance = run_variance(ends[0])
+    mean, low, high = widened(over_stimuli := ends.mean(axis=1), variance, ends.shape[1])
+    of_units = np.square((over_stimuli[2] - over_stimuli[1]) / 2 / _T_OF_MANY)
+    return {"runs": ends.shape[1], "score": mean, "low": low, "high": high, "of_runs": variance, "of_units": of_units}
+
+
+def pooled_points(points: pd.DataFrame, cube: xr.Dataset) -> pd.DataFrame:
+    """Join the training curves of a group's runs into one."""
+    groups = text_of(cube, "group")
+    of_series = points.dropna(subset="at").groupby("series").encoder.first().map(groups)
+    points = points.assign(series=points.series.map(of_series).replace("", None).fillna(points.series))
+    rows = []
+    for _, own in points.drop_duplicates().groupby(["measure", "series", "unit", "at"], sort=False, dropna=False):
+        if own["at"].isna().all() or len(own) == 1:  # controls stay apart
+            rows += own.to_dict("records")
+        else:
+            mean = _mean_of_runs(own[["score", "low", "high"]].to_numpy().T)
+            rows.append(own.iloc[0].to_dict() | {"encoder": count(len(own), "run")} | mean)
+    return pd.DataFrame(rows, columns=points.columns)
+
+
+def condition_tables(cube: xr.Dataset, scores: Mapping[str, Floats]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Pool and compare the groups of any stage, from its rows' 3 × row scores and intervals.
+
+    The stimuli are not paired here, so the tests are cautious.
+    """
+    is_grouped = text_of(cube, "group").to_numpy() != ""
+    rows = {name: own for name, own in rows_of(cube).items() if is_grouped[own[0]]}
+    means = pd.DataFrame(
+        {"measure": measure, "condition": name, **_mean_of_runs(ends[:, own])}
+        for measure, ends in scores.items()
+        for name, own in rows.items()
+    )
+    tests = {}
+    for measure, own in means.groupby("measure", sort=False):
+        pairs = np.column_stack(np.triu_indices(len(own), 1))
+        score, of_units, of_runs, runs = (
+            own[key].to_numpy(float)[pairs] for key in ("score", "of_units", "of_runs", "runs")
+        )
+        test = two_source_test(score @ [1, -1], of_units.sum(axis=1), _MANY_UNITS, of_runs, runs)
+        first, second = own.condition.to_numpy()[pairs].T
+        tests[measure] = comparison_table(first, second, test)
+    compared = pd.concat(tests, names=["measure"]).reset_index("measure")
+    return means.drop(columns=["of_runs", "of_units"]), compared
+
+
+def conditions_finding(means: pd.DataFrame, compared: pd.DataFrame) -> str:
+    """Sum up the first measure."""
+    own = means[means.measure == (measure := means.measure.iloc[0])]
+    scores = [
+        f"{row.condition} has {with_interval(row.score, row.low, row.high)} over {count(row.runs, 'run')}"
+        for row in own.itertuples()
+        if pd.notna(row.score)
+    ]
+    told = f"For {measure}, {some_of(scores, _MOST_TOLD) or 'no condition has a value in every run'}."
+    if (tests := compared[compared.measure == measure].dropna(subset="p_holm")).empty:
+        return told
+    return f"{told} Pairs of conditions that differ, over runs and stimuli: {tests.differs.sum()} of {len(tests)}."
