@@ -99,7 +99,7 @@ def test_several_models_keep_their_order_and_labels():
     assert cube.encoder.values.tolist() == ["module:Toy", "baseline:srgb", "module:Toy (2)", "e"]
     by_label = probe(model={"b": Toy(2), "a": Toy(1)}, **SMALL)
     np.testing.assert_array_equal(by_label.distance, cube.distance[[2, 0]])
-    with pytest.raises(ProbeError, match="not one of thresholds, robustness, human, layers, confusions"):
+    with pytest.raises(ProbeError, match="not one of thresholds, discrimination, robustness, "):
         probe(Toy(), stage="plates")
 
 
