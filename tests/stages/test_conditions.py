@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from toy_encoders import layered
 
 from encoder_probe import ProbeError, probe, report
+from encoder_probe.experiments.robustness import section as robustness
 from encoder_probe.experiments.thresholds.section import finding
 from encoder_probe.stages.conditions import condition_pairs
 from encoder_probe.store.cubes import open_cube
@@ -61,6 +62,14 @@ def test_runs_become_conditions_and_are_compared_with_their_start(study):
     assert gains.gain["jitter"] == pytest.approx(board.miou["jitter"] - board.miou[LAYERED])
     assert "seed" not in finding(cube)
     assert "cannot be told apart" in finding(cube)
+
+
+def test_the_finding_of_two_arms_opens_with_their_difference(study):
+    cube = open_cube(study / "robustness.zarr")
+    means = cube.miou.mean("variant").groupby(cube["group"]).mean().to_series()
+    effects = pd.read_csv(study / "report/tables/robustness_effects.csv").set_index("effect")
+    assert effects.difference["plain against jitter"] == pytest.approx(means["plain"] - means["jitter"], abs=1e-6)
+    assert robustness.finding(cube).startswith("For plain against jitter, mean IoU differs by")
 
 
 def test_the_overview_has_effects_a_figure_and_the_studys_resolution(study, browse):

@@ -12,10 +12,11 @@ from encoder_probe.experiments.robustness.cube import CHOICES
 from encoder_probe.experiments.thresholds.cube import by_unit
 from encoder_probe.runs import Runs
 from encoder_probe.stages.conditions import condition_pairs, gain_of, pooled, rows_of, runs_of
-from encoder_probe.stages.controls import is_trained
+from encoder_probe.stages.controls import is_trained, text_of
 from encoder_probe.stats import ALPHA, comparison_table
 
 VERDICTS = ("holds", "unclear", "vanishes", "reverses", "incomplete")
+_REST = "other interactions"
 _NAMES = {"scene": "{}", "lightness": "L* {:g}", "seed": "seed {}", "readout": "{} readout"}
 
 
@@ -98,12 +99,16 @@ def gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
 
 
 def main_effects(cube: xr.Dataset) -> pd.DataFrame:
-    """Test the change from the first variant to each other, and the gain over the controls, on average."""
+    """Test, on average: each group against the first, each variant against the first, and the gain over controls."""
     scores = conditions(cube)
     is_whole = scores.miou.notnull().all("variant").to_series()
     models = is_whole.index[is_whole & is_trained(scores)].tolist() or is_whole.index[is_whole].tolist()
     first, *others = cube.variant.values
+    evenly = dict.fromkeys(cube.variant.values, 1 / cube.variant.size)
     tests = {}
+    groups = is_whole.index[is_whole & (text_of(scores, "group") != "")].tolist()
+    for group in groups[1:]:
+        tests["group", f"{group} against {groups[0]}"] = _runs(cube, [group, groups[0]], evenly).test(0, 1)
     for variant in others if models else ():
         runs = _runs(cube, models, {variant: 1, first: -1})
         tests["variant", f"{variant} against {first}"] = runs.contrast(
@@ -114,7 +119,7 @@ def main_effects(cube: xr.Dataset) -> pd.DataFrame:
         own = [pair for pair in pairs if (scores.paradigm.sel(encoder=pair[1]) == "untrained") == is_untrained]
         if own:
             weights = pd.Series([1, -1] * len(own), np.ravel(own)).groupby(level=0).sum() / len(own)
-            runs = _runs(cube, weights.index.tolist(), dict.fromkeys(cube.variant.values, 1 / cube.variant.size))
+            runs = _runs(cube, weights.index.tolist(), evenly)
             tests["training", kind] = runs.contrast(np.arange(len(weights)), weights)
     rows = [(*key, *map(float, test.values())) for key, test in tests.items()]
     return pd.DataFrame(rows, columns=["kind", "effect", "difference", "low", "high", "p"])
@@ -136,7 +141,7 @@ def _shares(scores: pd.DataFrame, factors: list[str]) -> dict[str, float]:
         before = left
         left = float(np.square(centred - design @ np.linalg.lstsq(design, centred)[0]).sum())
         shares[" × ".join(term)] = max(0, round((before - left) / total, 9))
-    return shares | {"other interactions": round(left / total, 9)}
+    return shares | {_REST: round(left / total, 9)}
 
 
 def variance_shares(cube: xr.Dataset) -> pd.DataFrame:
@@ -154,7 +159,6 @@ def variance_shares(cube: xr.Dataset) -> pd.DataFrame:
         both = both.assign(training=both.encoder.isin(trained.values()), encoder=both.encoder.map(trained))
         columns["share_with_untrained"] = _shares(both, ["encoder", "training", *CHOICES])
     order = dict.fromkeys(source for shares in reversed(columns.values()) for source in shares)
-    table = pd.DataFrame(columns, index=list(order))
-    return table.drop(
-        table.index[table.isin([0, np.nan]).all(axis=1)].intersection(["other interactions"])
-    ).reset_index(names="source")
+    table = pd.DataFrame(columns, index=sorted(order, key=lambda source: source == _REST))
+    is_empty_rest = (table.index == _REST) & table.isin([0, np.nan]).all(axis=1)
+    return table[~is_empty_rest].reset_index(names="source")

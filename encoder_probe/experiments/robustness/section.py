@@ -37,12 +37,12 @@ from encoder_probe.stages.conditions import condition_pairs, has_groups
 from encoder_probe.stages.controls import is_trained
 from encoder_probe.stages.encoder_section import commands
 from encoder_probe.stages.section import Section, Table, percentages
-from encoder_probe.stats import MIN_UNITS, detectable, mean_interval
+from encoder_probe.stats import ALPHA, MIN_UNITS, detectable, mean_interval
 from encoder_probe.store.results import Provenance
 from encoder_probe.wording import count, with_interval
 
 _NAMED_LINES = 14
-
+_CONTROL: dict[str, Any] = {"markerfacecolor": "white", "linestyle": "--", "linewidth": 0.8}
 _FORMATS = IOU_FORMATS | percentages(share="Share of variance", share_with_untrained="Share, with untrained controls")
 _CURVE_PANELS = 12
 _PRINTED_VARIANTS = 5
@@ -70,9 +70,8 @@ def _draw_scores(axes: Axes, cube: xr.Dataset, labels: Labels) -> None:
     lines = dict(zip(names, series_looks(names, range(_NAMED_LINES), labels), strict=True))
     for label, control in condition_pairs(cube):
         if label in names[:_NAMED_LINES] and control not in lines:
-            look: dict[str, Any] = {"markerfacecolor": "white", "linestyle": "--", "linewidth": 0.8}
-            lines[control] = series_style(names.index(label)) | look
-            axes.plot([], color="black", marker="o", label="its untrained control", **look)
+            lines[control] = series_style(names.index(label)) | _CONTROL
+    has_controls = len(lines) > len(names)
     if "baseline:cielab" in table.index:
         lines.setdefault(
             "baseline:cielab", {"color": GREY, "marker": "_", "linestyle": "-.", "label": "CIELAB distance"}
@@ -81,6 +80,8 @@ def _draw_scores(axes: Axes, cube: xr.Dataset, labels: Labels) -> None:
     for offset, (label, look) in zip(np.linspace(-0.2, 0.2, len(lines) + 2)[1:], lines.items(), strict=False):
         ends = table.reindex([(label, name) for name in cube.variant.values]).to_numpy().T
         interval_line(axes, np.arange(cube.variant.size) + offset, ends, look)
+    if has_controls:
+        axes.plot([], color="black", marker="o", label="untrained control", **_CONTROL)
     axes.set(ylabel=f"mean IoU (chance is {float(cube.chance.mean()):.2f}),\nwith 95% interval")
     _variant_axis(axes, cube, labels)
 
@@ -211,8 +212,10 @@ def _between_encoders(cube: xr.Dataset, claims: pd.DataFrame, compared: pd.DataF
     row = tests.iloc[0]
     sizes = np.sign(row.difference) * np.array([row.difference, row.low, row.high])
     size = with_interval(sizes[0], *sorted(sizes[1:]))
-    told = f"{only.better} beats {only.worse} in {only.holds_in}; in {row.variant}, by {size}."
+    also = only.holds_in.removeprefix(row.variant).removeprefix("; ")
+    told = f"In {row.variant}, {only.better} beats {only.worse} by {size}."
     fates = {
+        "It wins in {} too.": also,
         "It loses in {}.": only.reverses_in,
         "Its lead vanishes in {}.": only.vanishes_in,
         "It is unclear in {}.": only.unclear_in,
@@ -222,6 +225,10 @@ def _between_encoders(cube: xr.Dataset, claims: pd.DataFrame, compared: pd.DataF
 
 def _finding(cube: xr.Dataset, effects: pd.DataFrame, claims: pd.DataFrame, compared: pd.DataFrame) -> str:
     told = []
+    if len(arms := effects[effects.kind == "group"]) == 1:  # more would need an adjustment, which the claims have
+        row = arms.iloc[0]
+        verdict = "" if row.p < ALPHA or np.isnan(row.p) else ", so the two cannot be told apart on average"
+        told.append(f"For {row.effect}, mean IoU differs by {_effect(row)}{verdict}.")
     if len(changes := effects[effects.kind == "variant"]):
         row = changes.loc[changes.difference.abs().idxmax()]
         largest = ", the largest such change" if len(changes) > 1 else ""

@@ -163,8 +163,8 @@ def lead(table: pd.DataFrame, pairs: pd.DataFrame) -> str:
     if not (tied := rivals.second[~rivals.differs].tolist()):
         return f"{best.encoder} leads, with {score}. It is ahead of the next, {step.second}, by {difference}."
     least = table.miou[table.encoder.isin(tied)].min()
-    told = f"{some_of([best.encoder, *tied])} cannot be told apart, with mean IoUs from {least:.3f} to {best.miou:.3f}."
-    return f"{told} The first two differ by {difference}."
+    told = f"{some_of([best.encoder, *tied])} share the lead, with mean IoUs from {least:.3f} to {best.miou:.3f}."
+    return f"{told} They cannot be told apart from the first, which is ahead of the next by {difference}."
 
 
 def finding(cube: statistics.Cube) -> str:
