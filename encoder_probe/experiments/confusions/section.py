@@ -26,11 +26,12 @@ _FORMATS = {
     "worst_delta_e": Format("Worst ΔE00", 1),
     **{f"axis_{name}": Format(f"Axis: {name}*", 2) for name in "Lab"},
 }
+_ERRORS = ["median_delta_e", "worst_delta_e"]
 _PAIRS_SHOWN = 8
 _BLOCKS = 3  # along each channel
 
 
-def summary(cube: xr.Dataset) -> pd.DataFrame:
+def _scores(cube: xr.Dataset) -> pd.DataFrame:
     nearest = cube.delta_e.values[:, :, 0].astype(float)
     columns = {
         "encoder": cube.encoder.values,
@@ -41,6 +42,15 @@ def summary(cube: xr.Dataset) -> pd.DataFrame:
         **{f"axis_{name}": values.round(3) for name, values in zip("Lab", cube.confusion_axis.values.T, strict=True)},
     }
     return pd.DataFrame(columns).sort_values("agreement", ascending=False, kind="stable")
+
+
+def _with_intervals(cube: xr.Dataset, table: pd.DataFrame) -> pd.DataFrame:
+    ends = pd.DataFrame(curve_scores(cube)["agreement"].T, columns=["agreement", "low", "high"])
+    return pd.concat([table.encoder, ends.loc[table.index], table[_ERRORS]], axis=1)
+
+
+def summary(cube: xr.Dataset) -> pd.DataFrame:
+    return _with_intervals(cube, _scores(cube)).rename(columns={name: _FORMATS[name].heading for name in _ERRORS})
 
 
 def worst_pairs(cube: xr.Dataset, count: int) -> pd.DataFrame:
@@ -113,14 +123,12 @@ def finding(cube: xr.Dataset) -> str:
 
 
 def section(cube: xr.Dataset) -> Section:
-    table = summary(cube)
-    ranked = pd.DataFrame(curve_scores(cube)["agreement"].T, columns=["agreement", "low", "high"]).loc[table.index]
-    errors = ["median_delta_e", "worst_delta_e"]
-    printed = pd.concat([table.encoder, ranked, table[errors]], axis=1)
+    table = _scores(cube)
+    printed = _with_intervals(cube, table)
     return Section(
         figures={"confusions": plot_confusions(cube)},
         tables={
-            "confusions_summary": Table(table, _FORMATS, printed=printed, highest=["agreement"], lowest=errors),
+            "confusions_summary": Table(table, _FORMATS, printed=printed, highest=["agreement"], lowest=_ERRORS),
             "confusions_worst_pairs": Table(worst_pairs(cube.sel(encoder=list(table.encoder)), _PAIRS_SHOWN), _FORMATS),
         },
         prefix="",

@@ -92,8 +92,8 @@ def _answer(ranked: pd.DataFrame, compared: pd.DataFrame) -> str:
     if len(ranked) == 1:
         return f"{best.encoder} needs {needs}"
     if tied:
-        return f"the test cannot tell {best.encoder}, which needs {needs}, from {some_of(tied)}"
-    return f"{best.encoder} needs the smallest difference, {needs}, and the test supports that"
+        return f"{best.encoder} needs {needs}, and shares the lead with {some_of(tied)}"
+    return f"{best.encoder} needs the smallest difference, {needs}"
 
 
 def _answers(ranked: pd.DataFrame, compared: pd.DataFrame, decision: str) -> str:

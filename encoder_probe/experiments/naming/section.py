@@ -1,5 +1,6 @@
 """The report's section on naming, and the part of it that `words` shares."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -43,7 +44,10 @@ def summary(cube: xr.Dataset) -> pd.DataFrame:
 
 def symptom_warnings(cube: xr.Dataset) -> list[str]:
     rows = (each for each in analysis.namings(cube) if not each.label.startswith("baseline:"))
-    return [f"{each.label}: {found}." for each in rows if (found := symptom(each))]
+    labels = defaultdict(list)
+    for each in rows:
+        labels[symptom(each)].append(each.label)
+    return [f"{some_of(names)}: {pattern}." for pattern, names in labels.items() if pattern]
 
 
 def _contenders(rows: list[Naming], labels: Collection[str]) -> list[Naming]:

@@ -191,7 +191,7 @@ def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
 
 
 def _effect(row: Any) -> str:
-    return with_interval(row.difference, row.low, row.high, 2, is_signed=True)
+    return with_interval(row.difference, row.low, row.high, is_signed=True)
 
 
 def _between_encoders(cube: xr.Dataset, claims: pd.DataFrame, compared: pd.DataFrame) -> str:

@@ -80,8 +80,7 @@ def finding(cube: xr.Dataset) -> str:
     cube = cube.sel(encoder=_models(cube))
     worst_first = cube.delta_e.isel(trip=0).median("color").to_series().nlargest(_MOST_TOLD).index
     told = [_drift_in_words(label, analysis.overview(cube), analysis.by_region(cube)) for label in worst_first]
-    others = cube.encoder.size - _MOST_TOLD
-    return " ".join(told + [f"The other {others} drift no more than those."] * (others > 0))
+    return " ".join(told + ["No other model's typical drift is larger."] * (cube.encoder.size > _MOST_TOLD))
 
 
 def _table_warnings(corrections: pd.DataFrame) -> Iterator[str]:

@@ -134,7 +134,7 @@ def test_an_interrupted_run_repeats_no_pass_and_gives_the_same_cube(tmp_path, st
 def test_the_finding_names_a_winner_only_if_the_test_supports_one(rivals):
     assert "keen needs the smallest difference" in section.section(rivals).finding
     alike = probe({"one": Planted(noise=4), "other": Planted(noise=4.01)}, **FEW)
-    assert "cannot tell one" in section.section(alike).finding
+    assert "and shares the lead with" in section.section(alike).finding
     assert "no encoder reaches" in section.section(rivals.sel(encoder=["blind"])).finding
 
 
