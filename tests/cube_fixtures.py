@@ -56,7 +56,7 @@ def whole_study(tmp_path_factory, published, tiny_vlm):
         ("stage=spatial", *both, "spatial.tests=[gabor_yv,masking_incoherent,matching]"),
         ("stage=discrimination", *both, "discrimination.hues=[0,180]", "discrimination.directions=3"),
         ("stage=roundtrip", "encoder=python:toy_encoders:tinting", "input_size=16", "roundtrip.steps=3"),
-        ("stage=words", f"encoder=hf:{clip}", "weights=pretrained,untrained"),
+        ("stage=words", f"encoder=hf:{clip}", "weights=pretrained,untrained:1"),
         ("stage=naming", f"{vlm},baseline:oracle", "limit=11"),
         ("stage=colorbench", f"{vlm},baseline:oracle", "colorbench.families=lightness"),
         ("stage=plates", "vlm=baseline:oracle,baseline:random", "plates.size=12"),

@@ -34,7 +34,7 @@ def test_a_study_with_every_stage_opens_resumes_and_reports(command, study, monk
     assert command("stage=report", "out=study", report=True).code == 0
     assert "Partial run: 1 not finished" in (study / "report" / "index.html").read_text()
     for settings in commands():
-        left = command("--plan", *settings).text.splitlines()[1:]
+        left = command("--plan", *settings).out.splitlines()[1:]
         assert all("python:" in line for line in left)  # which must be loaded, to see that they have not changed
         for line in left:
             assert "already measured" in command(*settings, f"array_task={line.split()[0]}").text

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure
+from matplotlib.quiver import Quiver
 from matplotlib.text import Text
 from PIL import Image
 
@@ -75,7 +76,9 @@ def data(figure):
         for each in axes.patches
         if hasattr(each, "get_xy")
     ]
-    return repr((drawn, images, bars)), [[each.get_text() for each in axes.get_yticklabels()] for axes in figure.axes]
+    arrows = [each.U.round(5).tolist() for each in figure.findobj(Quiver)]
+    numbers = repr((drawn, images, bars, arrows))
+    return numbers, [[each.get_text() for each in axes.get_yticklabels()] for axes in figure.axes]
 
 
 @pytest.mark.slow

@@ -13,9 +13,9 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.naming import analysis
 from encoder_probe.experiments.naming.analysis import NO_TERM, Naming
 from encoder_probe.plotting import (
-    COLUMN,
     GREY,
     MARKERS,
+    PAGE,
     Labels,
     finish_figure,
     interval_rows,
@@ -53,7 +53,7 @@ def plot_naming(cube: Cubes, *, labels: Labels = None, ax: Axes | None = None) -
     'balanced accuracy'
     """
     rows = analysis.with_prototypes(_rows(cube))
-    axes = new_axes(1.5 * COLUMN, 0.9 + 0.16 * len(rows), ax)
+    axes = new_axes(PAGE, 0.9 + 0.16 * len(rows), ax)
     look = series_style(0) | {"label": "mean, with 95% interval"}
     value, low, high = np.transpose([each.accuracy() for each in rows])
     interval_rows(axes, range(len(rows)), value, low, high, look)
