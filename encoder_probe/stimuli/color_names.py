@@ -147,7 +147,8 @@ class NamedColors:
             centres = np.nan_to_num(human).T @ lab / np.nansum(human, axis=0)[:, None]
         names = _mean_colors(table)
         named = {term_key(name): each for name, each in (_mean_colors(xkcd()) | names).items()}
-        prototypes = np.where(np.isnan(centres), [named.get(key, [np.nan] * 3) for key in keys], centres)
+        by_name = np.array([named.get(key, [np.nan] * 3) for key in keys])
+        prototypes = np.where(np.isnan(centres), by_name, centres)
         names = names or {term: each for term, each in zip(terms, centres, strict=True) if np.isfinite(each).all()}
         return cls(_labels(table.names, srgb), srgb, terms, human, prototypes, names)
 
