@@ -231,4 +231,4 @@ def test_the_manuals_walk_through(command, no_workers, tmp_path, monkeypatch):
     assert (outcome.code, "Fine-tuning changes mean IoU" in outcome.text) == (0, True)
     exec(figure, {})
     assert Path("jitter.pdf").exists()
-    assert "pretrained (untrained)" in Path("jitter.tex").read_text()
+    assert "ResNet-18 (untrained)" in Path("jitter.tex").read_text()
