@@ -7,9 +7,10 @@ OKLab has L in [0, 1]. Nothing here clips.
 import hashlib
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Floats = NDArray[np.float64]
 
@@ -108,9 +109,9 @@ def in_gamut(rgb: ArrayLike, tolerance: float = 1e-9) -> NDArray[np.bool_]:
     return np.asarray(((x >= -tolerance) & (x <= 1 + tolerance)).all(axis=-1))
 
 
-def lattice(steps: int) -> NDArray[np.float32]:
+def lattice(steps: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
     """Give steps³ × 3 sRGB in [0, 1], blue fastest."""
-    return (np.indices((steps,) * 3).reshape(3, -1).T / (steps - 1)).astype(np.float32, order="C")
+    return (np.indices((steps,) * 3).reshape(3, -1).T / (steps - 1)).astype(dtype, order="C")
 
 
 def _random(srgb: ArrayLike) -> Floats:

@@ -20,6 +20,11 @@ def is_trained(cube: xr.Dataset) -> NDArray[np.bool_]:
     return ~np.isin(cube.paradigm.values, ("baseline", "untrained"))
 
 
+def trained_or_all(cube: xr.Dataset) -> xr.Dataset:
+    """Select the rows that a finding is about."""
+    return cube.isel(encoder=trained) if (trained := is_trained(cube)).any() else cube
+
+
 def text_of(cube: xr.Dataset, name: str) -> "pd.Series[str]":
     """Give a fact of each row, which is empty where the cube lacks it."""
     values = cube[name].values.astype(object) if name in cube.variables else ""

@@ -9,6 +9,8 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
 from encoder_probe.color.spaces import Floats, in_gamut, srgb_to_lab
 from encoder_probe.errors import ProbeError
@@ -151,6 +153,10 @@ class NamedColors:
         prototypes = np.where(np.isnan(centres), by_name, centres)
         names = names or {term: each for term, each in zip(terms, centres, strict=True) if np.isfinite(each).all()}
         return cls(_labels(table.names, srgb), srgb, terms, human, prototypes, names)
+
+
+def nearest_prototype(srgb: Floats, prototypes: Floats) -> NDArray[np.intp]:
+    return cdist(srgb_to_lab(srgb), prototypes).argmin(axis=1)
 
 
 def _mean_colors(table: ColorTable) -> dict[str, Floats]:

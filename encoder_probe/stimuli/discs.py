@@ -21,7 +21,7 @@ from encoder_probe.color.spaces import (
 )
 from encoder_probe.errors import ProbeError
 from encoder_probe.stimuli.draws import stream, uniform
-from encoder_probe.stimuli.question import Question
+from encoder_probe.stimuli.question import Question, choice_schema
 
 # Where each dichromat's confusion lines meet, in xy (Smith & Pokorny 1975), and whether ours runs toward that point.
 LINES = {"protan": ((0.7465, 0.2535), 1), "deutan": ((1.4, -0.4), -1), "tritan": ((0.1748, 0.0), 1)}
@@ -34,12 +34,7 @@ SIDE = 448
 SIDES = ("left", "right")
 _DIAMETERS = (0.32, 0.38)  # of the side. It varies, so that no two trials are the same image.
 _CELL, _RADII = 14, (4.2, 7.0)  # pixels; each cell of a grid has one dot
-SCHEMA = {
-    "type": "object",
-    "properties": {"choice": {"type": "string", "enum": list(SIDES)}},
-    "required": ["choice"],
-    "additionalProperties": False,
-}
+SCHEMA = choice_schema(SIDES)
 _FORM = (
     "Is it on the left or on the right? If you cannot tell, guess. "
     'Write nothing but a JSON object whose only key is "choice", with "left" or "right" as its value.'

@@ -1,5 +1,6 @@
 """What a VLM is asked."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -56,3 +57,16 @@ def select_evenly(questions: Sequence[Question], limit: int | None) -> list[Ques
         strata[question.stratum].append(question)
     turns = zip_longest(*(strata[name] for name in dict.fromkeys(each.stratum for each in questions)))
     return [question for turn in turns for question in turn if question][:limit]
+
+
+def choice_schema(options: Sequence[str]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": {"choice": {"type": "string", "enum": list(options)}},
+        "required": ["choice"],
+        "additionalProperties": False,
+    }
+
+
+def choice_reply(option: str) -> str:
+    return json.dumps({"choice": option}, ensure_ascii=False)

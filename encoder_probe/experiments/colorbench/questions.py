@@ -16,7 +16,7 @@ from encoder_probe.stimuli.colorbench import manifest
 from encoder_probe.stimuli.colorbench.design import numeric_truths
 from encoder_probe.stimuli.colorbench.families import CHOICES, COMPONENTS, prompt
 from encoder_probe.stimuli.colorbench.generate import read_truth, write_question_set
-from encoder_probe.stimuli.question import Question
+from encoder_probe.stimuli.question import Question, choice_reply
 from encoder_probe.store.files import write_json
 from encoder_probe.store.replies import Reply
 from encoder_probe.store.study import Store
@@ -104,7 +104,7 @@ def guess(question: Question) -> str:
     draw = random.Random(question.id)
     family = question.stratum
     if family in CHOICES:
-        return json.dumps({"choice": draw.choice(CHOICES[family])})
+        return choice_reply(draw.choice(CHOICES[family]))
     return json.dumps(components_of(family, list(draw.randbytes(3))))
 
 

@@ -13,7 +13,7 @@ from encoder_probe.color.spaces import Floats, lattice
 from encoder_probe.experiments.confusions import SCHEMA
 from encoder_probe.experiments.confusions.cube import agreement_by_color
 from encoder_probe.plotting import PAGE, Labels, finish_figure, name_rows, new_axes, styled, text
-from encoder_probe.stages.controls import is_trained
+from encoder_probe.stages.controls import trained_or_all
 from encoder_probe.stages.section import Format, Section, Table, percentages
 from encoder_probe.stats import as_units, mean_interval, skewed_interval, tied_with
 from encoder_probe.wording import best_of, count, with_interval
@@ -114,7 +114,7 @@ def _gain(cube: xr.Dataset, *labels: str) -> list[dict[str, float]]:
 
 
 def finding(cube: xr.Dataset) -> str:
-    own = cube.isel(encoder=is_trained(cube)) if is_trained(cube).any() else cube
+    own = trained_or_all(cube)
     ends = curve_scores(own)["agreement"]
     best = int(ends[0].argmax())
     subject = best_of(own.encoder.values[best], own.encoder.size, tied_with(best, *ends[1:]))

@@ -8,9 +8,10 @@ from itertools import permutations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv, stdtrit
+from scipy.special import stdtrit
 
 from encoder_probe.color.spaces import Floats
+from encoder_probe.stats import share_interval
 
 CRITERION = 2 / 3
 CHANCE = 1 / 3
@@ -130,6 +131,4 @@ def top1_interval(searches: Tally, colors: int) -> Floats:
     views = len(searches.trials_with)
     error = float(margin(searches.without)[0]) / 1.96
     size = min(share * (1 - share) / error**2, views * colors) if error > 1e-9 else views
-    low = betaincinv(share * size, (1 - share) * size + 1, 0.025) if share > 0 else 0
-    high = betaincinv(share * size + 1, (1 - share) * size, 0.975) if share < 1 else 1
-    return np.array([share, low, high])
+    return np.array([share, *share_interval(share, size)])

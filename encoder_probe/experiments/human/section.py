@@ -23,7 +23,7 @@ from encoder_probe.plotting import (
     styled,
     text,
 )
-from encoder_probe.stages.controls import gain_row, is_trained
+from encoder_probe.stages.controls import gain_row, trained_or_all
 from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
 from encoder_probe.stats import SCORES, Jackknife, comparison_table, detectable, tied_with
 from encoder_probe.stimuli.pairs import COMBVD, for_scene
@@ -124,8 +124,7 @@ def _main_set(cube: xr.Dataset) -> str:
 
 
 def finding(cube: xr.Dataset) -> str:
-    own = with_scores(cube).sel(dataset=(dataset := _main_set(cube)))
-    own = own.isel(encoder=is_trained(own)) if is_trained(own).any() else own
+    own = trained_or_all(with_scores(cube)).sel(dataset=(dataset := _main_set(cube)))
     place = int(np.argmin(own.stress.fillna(100).values))
     best = own.isel(encoder=place)
     stress = with_interval(float(best.stress), float(best.stress_low), float(best.stress_high), 0)

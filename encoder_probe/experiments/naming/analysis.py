@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 from scipy.special import rel_entr
 
-from encoder_probe.color.spaces import Floats, srgb_to_lab
+from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.naming import SCHEMA, WORDS_VARIABLES
 from encoder_probe.stats import comparison_table, share_interval, t_test
+from encoder_probe.stimuli.color_names import nearest_prototype
 from encoder_probe.store.schema import Schema
 
 PROTOTYPES = "nearest prototype"
@@ -22,10 +22,6 @@ NO_TERM = -1
 _WORDS = Schema("words", **WORDS_VARIABLES)
 _MOST_MISTAKES = 5
 _EXAMPLES = 3
-
-
-def nearest_prototype(srgb: Floats, prototypes: Floats) -> NDArray[np.intp]:
-    return cdist(srgb_to_lab(srgb), prototypes).argmin(axis=1)
 
 
 def _weights(truth: NDArray[np.intp]) -> Floats:

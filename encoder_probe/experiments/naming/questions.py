@@ -16,7 +16,7 @@ from encoder_probe.hashing import sha256
 from encoder_probe.models.vlm.reading import final_text
 from encoder_probe.stages.questions import Answers
 from encoder_probe.stimuli.color_names import term_key
-from encoder_probe.stimuli.question import Question, stable_hash
+from encoder_probe.stimuli.question import Question, choice_reply, choice_schema, stable_hash
 from encoder_probe.stimuli.scenes import EXAMPLE_SIZE
 from encoder_probe.store.files import read_json, write_json
 from encoder_probe.store.schema import column
@@ -84,12 +84,7 @@ def read(folder: Path) -> list[Question]:
             f"naming-{place:04d}",
             entry["prompt"],
             folder / entry["image"],
-            {
-                "type": "object",
-                "properties": {"choice": {"type": "string", "enum": entry["options"]}},
-                "required": ["choice"],
-                "additionalProperties": False,
-            },
+            choice_schema(entry["options"]),
             stratum=entry["truth"] or "no human term",
             group=entry["color"],
             entry=entry | manifest["about"],
@@ -154,18 +149,14 @@ def grade(store: Store, label: str, answers: Answers) -> list[dict[str, Any]]:
     return [variables(question, final_text(reply)) for question, reply in answers]
 
 
-def _reply(term: str) -> str:
-    return json.dumps({"choice": term}, ensure_ascii=False)
-
-
 def guess(question: Question) -> str:
-    return _reply(random.Random(question.id).choice(question.options))
+    return choice_reply(random.Random(question.id).choice(question.options))
 
 
 def first_option(question: Question) -> str:
-    return _reply(question.options[0])
+    return choice_reply(question.options[0])
 
 
 def oracle(question: Question) -> str:
     """Give people's term, or a guess where they have none."""
-    return _reply(question.entry["truth"]) if question.entry["truth"] else guess(question)
+    return choice_reply(question.entry["truth"]) if question.entry["truth"] else guess(question)

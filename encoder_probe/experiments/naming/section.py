@@ -84,10 +84,10 @@ def finding(cube: xr.Dataset) -> str:
 
 
 def color_to_word(cube: xr.Dataset, contenders: list[str]) -> Section:
-    """Make the part that both stages have. The `contenders` are compared, or all rows if there are none."""
+    """Make the part that both stages have, but for the finding. The `contenders` are compared, or else all rows."""
     rows = analysis.namings(cube)
     scope = f"{count(len(cube.srgb), 'colour')}, {count(cube.term.size, 'term')}"
-    section = Section(figures={"map": figures.plot_naming_map(cube)}, scope=scope, finding=_NO_ANSWERS)
+    section = Section(figures={"map": figures.plot_naming_map(cube)}, scope=scope)
     if not (scored := [each for each in rows if each.is_known.any()]):
         return section
     chosen = _contenders(rows, contenders)
@@ -103,7 +103,6 @@ def color_to_word(cube: xr.Dataset, contenders: list[str]) -> Section:
             "scores": scores_table(rows),
             **{key: Table(each, FORMATS) for key, each in frames.items() if len(each)},
         },
-        finding=naming_finding(cube, contenders),
         detectable=detectable(ends.low, ends.high, "percentage points", are_differences=bool(len(compared)), scale=100),
         warnings=[f"People gave {some_of(few)} to fewer than five of the colours, which widens the intervals."]
         * bool(few),
@@ -122,4 +121,4 @@ def section(store: Store, cube: xr.Dataset) -> Section:
     own = color_to_word(cube, _models(cube))
     answers = cube[["valid", "named", "correct"]].to_dataframe(["model", "question"]).reset_index()
     browser = browser_data(store, questions.read(store.questions), answers.dropna(subset="valid"), _verdict, 200_000)
-    return replace(own, commands=commands, facts={"browser": browser})
+    return replace(own, commands=commands, finding=finding(cube), facts={"browser": browser})

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy.stats import binom
 
 from encoder_probe.color.spaces import Floats, srgb_to_lab
-from encoder_probe.experiments.naming.analysis import NO_TERM, Naming, nearest_prototype
-from encoder_probe.stimuli.color_names import NamedColors
+from encoder_probe.experiments.naming.analysis import NO_TERM, Naming
+from encoder_probe.stimuli.color_names import NamedColors, nearest_prototype
 
 _LEAST_ANSWERS = 8
 _NEARLY_ALL = 0.9

@@ -1,7 +1,6 @@
 """Runs a study's staircases side by side. The public functions here are the stage's `Questions`, and its baselines."""
 
 import io
-import json
 import random
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -32,7 +31,7 @@ from encoder_probe.models.vlm.options import AskOptions, GenerationOptions
 from encoder_probe.monitor import Monitor
 from encoder_probe.stages.vlm import VlmJob
 from encoder_probe.stimuli.discs import PROMPTS, SIDES, question
-from encoder_probe.stimuli.question import Question
+from encoder_probe.stimuli.question import Question, choice_reply
 from encoder_probe.store.replies import Wanted, all_replies, first_of, read_failures, replies_file, replies_of
 from encoder_probe.store.results import Arrays, array_hash, read_arrays, save_arrays
 from encoder_probe.store.schema import Schema
@@ -189,11 +188,11 @@ def collect(store: Store, schema: Schema) -> "xr.Dataset | None":
 
 
 def guess(asked: Question) -> str:
-    return json.dumps({"choice": random.Random(asked.id).choice(SIDES)})
+    return choice_reply(random.Random(asked.id).choice(SIDES))
 
 
 def oracle(asked: Question) -> str:
     """Choose the side with more pixels of a colour that the top of the image lacks."""
     colors = np.asarray(Image.open(io.BytesIO(asked.png()))).astype(int) @ (1 << 16, 1 << 8, 1)
     left, right = np.hsplit(~np.isin(colors, colors[: len(colors) // 5]), 2)
-    return json.dumps({"choice": "left" if left.sum() > right.sum() else "right"})
+    return choice_reply("left" if left.sum() > right.sum() else "right")

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from encoder_probe.color.spaces import Floats, srgb_to_lab
+from encoder_probe.color.spaces import Floats
 from encoder_probe.stats import paired_t, skewed_interval
-from encoder_probe.stimuli.color_names import NamedColors
+from encoder_probe.stimuli.color_names import NamedColors, nearest_prototype
 
 NO_DRIFT = 0.02  # ΔE00
 PICTURES = "your pictures"
@@ -20,7 +20,7 @@ def by_color(cube: xr.Dataset) -> pd.DataFrame:
     """Make a row for each model, trip and colour. `region` is the basic term whose prototype is nearest."""
     shifts = {"lightness": cube["shift"][..., 0], "chroma": cube.chroma_shift, "hue": cube.hue_shift}
     basic = NamedColors.of(None, None)
-    nearest = np.linalg.norm(srgb_to_lab(cube.srgb.values)[:, None] - basic.prototypes, axis=-1).argmin(axis=1)
+    nearest = nearest_prototype(cube.srgb.values, basic.prototypes)
     table = xr.Dataset({"size": cube.input_size, "delta_e": cube.delta_e, **shifts}).reset_coords(drop=True)
     table["region"] = ("color", np.array(basic.terms, dtype=object)[nearest])
     return table.to_dataframe(["encoder", "trip", "color"]).reset_index()

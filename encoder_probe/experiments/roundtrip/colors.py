@@ -1,13 +1,12 @@
 """The colours that are sent, and those that are held out to test the correcting table."""
 
 from collections.abc import Mapping
-from itertools import product
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from encoder_probe.color.spaces import Floats, in_gamut, lab_to_srgb
+from encoder_probe.color.spaces import Floats, in_gamut, lab_to_srgb, lattice
 from encoder_probe.errors import ProbeError
 from encoder_probe.stimuli.draws import stream, uniform
 from encoder_probe.stimuli.protocol import SceneSettings
@@ -17,11 +16,6 @@ _HELD_OUT = 32
 _KEY = 4  # of the random stream
 
 
-def lattice(steps: int) -> Floats:
-    """Give steps³ × 3 sRGB, blue fastest."""
-    return np.array(list(product(np.linspace(0, 1, steps), repeat=3)))
-
-
 def held_out() -> Floats:
     return uniform(stream(0, _KEY), _HELD_OUT, 3)
 
@@ -29,7 +23,7 @@ def held_out() -> Floats:
 def colors_of(shared: Mapping[str, Any]) -> tuple[list[str], Floats]:
     """Give the labels, and colour × 3 sRGB."""
     if not shared["references"]:
-        srgb = lattice(shared["steps"])
+        srgb = lattice(shared["steps"], float)
         return [f"#{bytes(each).hex()}" for each in np.round(255 * srgb).astype(np.uint8)], srgb
     names = [name for name, *_ in shared["references"]]
     srgb = lab_to_srgb(np.array([lab for _, *lab in shared["references"]]))

@@ -8,10 +8,9 @@ import numpy as np
 import xarray as xr
 from scipy.interpolate import RegularGridInterpolator
 
-from encoder_probe.color.spaces import Floats
+from encoder_probe.color.spaces import Floats, lattice
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.roundtrip import SCHEMA
-from encoder_probe.experiments.roundtrip.colors import lattice
 
 _SIZE = 33  # as colour tools expect
 _ROUNDS = 30
@@ -43,7 +42,7 @@ def _unclipped(sent: Floats, decoded: Floats, steps: int) -> Floats:
 def fit_table(sent: Floats, decoded: Floats, steps: int) -> Floats:
     """Invert the drift on a lattice: for each colour of the table, find the one that is decoded nearest to it."""
     drift = (_unclipped(sent, decoded, steps) - sent).reshape(steps, steps, steps, 3)
-    wanted = lattice(_SIZE)
+    wanted = lattice(_SIZE, float)
     guess = wanted.copy()
     best, least = wanted.copy(), np.full(len(wanted), np.inf)
     for _ in range(_ROUNDS):

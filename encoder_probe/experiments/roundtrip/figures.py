@@ -16,6 +16,7 @@ from encoder_probe.plotting import (
     GREY,
     Labels,
     finish_figure,
+    interval_line,
     name_rows,
     new_axes,
     new_panels,
@@ -52,9 +53,7 @@ def plot_drift(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = Non
     axes = new_axes(COLUMN, 2.3 + 0.13 * min(cube.encoder.size, 9), ax)
     named = np.argsort(cube.paradigm.values == "baseline", kind="stable")[: _MOST_ROWS + 2].tolist()
     for row, look in zip(cube.delta_e.values, series_looks(cube.encoder.values, named, labels), strict=True):
-        mean, low, high = mean_with_interval(row)
-        axes.plot(cube.trip, mean, **look)
-        axes.vlines(cube.trip, low, high, color=look["color"])
+        interval_line(axes, cube.trip, mean_with_interval(row), look)
     axes.set(xlabel="round trips", ylabel="mean ΔE00, with 95% interval", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return finish_figure(axes, 1, ax)

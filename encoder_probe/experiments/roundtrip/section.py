@@ -13,7 +13,7 @@ import xarray as xr
 from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.roundtrip import BLUR, analysis, figures
 from encoder_probe.experiments.roundtrip.correction import save_correction
-from encoder_probe.stages.controls import is_trained, paired_gain
+from encoder_probe.stages.controls import paired_gain, trained_or_all
 from encoder_probe.stages.section import Format, Section, Table
 from encoder_probe.wording import count, some_of
 
@@ -72,14 +72,11 @@ def _drift_in_words(label: str, overview: pd.DataFrame, regions: pd.DataFrame) -
     return f"{told}. Colours near {region.region} drift most, and come back {_way(region)}."
 
 
-def _models(cube: xr.Dataset) -> list[str]:
-    return cube.encoder.values[is_trained(cube)].tolist() or cube.encoder.values.tolist()
-
-
 def finding(cube: xr.Dataset) -> str:
-    cube = cube.sel(encoder=_models(cube))
+    cube = trained_or_all(cube)
     worst_first = cube.delta_e.isel(trip=0).median("color").to_series().nlargest(_MOST_TOLD).index
-    told = [_drift_in_words(label, analysis.overview(cube), analysis.by_region(cube)) for label in worst_first]
+    overview, regions = analysis.overview(cube), analysis.by_region(cube)
+    told = [_drift_in_words(label, overview, regions) for label in worst_first]
     return " ".join(told + ["No other model's typical drift is larger."] * (cube.encoder.size > _MOST_TOLD))
 
 
@@ -102,7 +99,7 @@ def _cube_file(row: xr.Dataset) -> bytes:
 
 
 def section(cube: xr.Dataset) -> Section:
-    models = _models(cube)
+    models = trained_or_all(cube).encoder.values.tolist()
     overview, regions = analysis.overview(cube), analysis.by_region(cube)
     frames = {"overview": overview, "regions": regions}
     warnings = [

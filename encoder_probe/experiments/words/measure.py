@@ -38,10 +38,6 @@ def _refuse_alike(embedder: Embedder, templates: tuple[str, ...], terms: list[st
                 )
 
 
-def _points(embedder: Embedder, embeddings: object) -> Floats:
-    return embedder.points(torch.from_numpy(np.array(embeddings))).numpy()
-
-
 def _of_baseline(embedder: Embedder, colors: NamedColors) -> Floats:
     """Give colour × term: the distance to each term's prototype in the baseline's space, negated."""
     own, typical = (embedder.embed_finite(each) for each in (colors.srgb, lab_to_srgb(colors.prototypes).clip(0, 1)))
@@ -84,7 +80,7 @@ def _compare(
     while len(batch := codes[len(embeddings) :][: embedder.step]):
         embeddings.extend(embedder.embed_finite(batch))
         yield len(embeddings) / work
-    points = torch.from_numpy(_points(embedder, embeddings))
+    points = embedder.points(torch.from_numpy(np.array(embeddings)))
     while texts := prompts[len(best) :][:_PROMPTS_IN_A_STEP]:
         found = (embedder.text_points(texts) @ points.T).numpy()
         del similarities[len(best) :]  # of a step that was interrupted

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.models.vlm.hf_model import ChatModel
-from encoder_probe.stimuli.question import Question
+from encoder_probe.stimuli.question import Question, choice_reply
 
 # Without free whitespace, in which a weak model would go on for ever.
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -68,10 +68,6 @@ class Constrained(FreeText):
         return scores.masked_fill(~torch.from_numpy(allowed).to(scores.device), -torch.inf)
 
 
-def _choice(option: str) -> str:
-    return json.dumps({"choice": option}, ensure_ascii=False)
-
-
 class Options(FreeText):
     """Writes what the replies to a question have in common, and reads the log-probabilities where they part."""
 
@@ -81,7 +77,7 @@ class Options(FreeText):
         self._branches: list[dict[str, int]] = []
         for question in questions:
             prompt = chat.prompt(question, answer_at_once=True)
-            replies = {each: chat.reply_tokens(prompt, _choice(each)) for each in question.options}
+            replies = {each: chat.reply_tokens(prompt, choice_reply(each)) for each in question.options}
             shared = takewhile(lambda tokens: len(set(tokens)) == 1, zip(*replies.values(), strict=False))
             self._stems.append(stem := [tokens[0] for tokens in shared])
             self._branches.append({option: tokens[len(stem)] for option, tokens in replies.items()})

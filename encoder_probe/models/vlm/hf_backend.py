@@ -1,6 +1,5 @@
 """`hf:ID_OR_FOLDER`: a transformers model on this machine."""
 
-import json
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +14,7 @@ from encoder_probe.errors import ProbeError, is_out_of_memory
 from encoder_probe.models.devices import computing_in
 from encoder_probe.models.vlm import decoding, hf_model, reading
 from encoder_probe.models.vlm.options import AskOptions
-from encoder_probe.stimuli.question import Question, Save, stable_hash
+from encoder_probe.stimuli.question import Question, Save, choice_reply, stable_hash
 from encoder_probe.store.replies import Reply
 
 MAX_TOKENS, MAX_TOKENS_WITH_REASONING = 64, 4096
@@ -67,7 +66,7 @@ class HfBackend:
             best = [option for option, value in values.items() if value == max(values.values())]
             # Half precision can tie. The first option would then be favoured, so the question decides.
             choice = best[stable_hash(question.id) % len(best)]
-            replies.append(Reply(json.dumps({"choice": choice}), output_tokens=0, log_probabilities=values))
+            replies.append(Reply(choice_reply(choice), output_tokens=0, log_probabilities=values))
         return replies
 
     def _write(self, questions: Sequence[Question], inputs: Any) -> list[Reply]:
