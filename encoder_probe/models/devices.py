@@ -11,6 +11,7 @@ import torch
 
 from encoder_probe.errors import StopSweep
 from encoder_probe.models import cuda
+from encoder_probe.models.caller import is_guest
 
 T = TypeVar("T")
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -32,16 +33,16 @@ def device_name(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(device: torch.device) -> None:
     """Keep memory for the next batch.
 
     glibc gives a batch's activations back to the kernel, and the next batch faults them in again page by page.
     """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+    if device.type == "cpu" and not is_guest.get() and platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4  # from malloc.h
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 512 << 20)
-        mallopt(mmap_threshold, 32 << 20)
+        mallopt(trim_threshold, (2 << 30) - 1)
+        mallopt(most_mappings, 0)
 
 
 def timed(work: Callable[[], T], device: torch.device) -> tuple[T, float]:

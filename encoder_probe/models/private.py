@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-__all__ = ["tree_leaves", "tree_map_only"]
+__all__ = ["tree_map", "tree_map_only"]
 
-NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
+call_as_plain_tensors: Any = torch._C._disabled_torch_function_impl
 make_wrapper_subclass = Tensor._make_wrapper_subclass
 TO_COPY = torch.ops.aten._to_copy.default
 
@@ -34,9 +34,28 @@ def schema_of(operation: Any) -> Any:
     return operation._schema
 
 
-def memory_of(tensor: Tensor) -> int:
-    """Identify a tensor's storage, which its views share."""
-    return tensor.untyped_storage()._cdata if tensor.layout == torch.strided else id(tensor)
+def packed_weights(weight: Tensor, *settings: Any) -> Tensor:
+    """Copy a kernel into oneDNN's layout. The settings are padding, stride, dilation, groups and the input's shape."""
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *settings)
+
+
+def packed_convolution(images: Tensor, packed: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
+    """Convolve as torch's compiler does with frozen weights. The settings are padding, stride, dilation and groups."""
+    return torch.ops.mkldnn._convolution_pointwise.default(images, packed, bias, *settings, "none", [], "")
+
+
+def state_of(tensor: Tensor) -> tuple[int, int]:
+    """Give what changes when a tensor is replaced, or is changed in place."""
+    return tensor.data_ptr(), tensor._version
+
+
+def tensors_in(values: Any) -> list[Tensor]:
+    return [each for each in tree_leaves(values) if isinstance(each, Tensor)]
+
+
+def memory_of(tensor: Tensor) -> object:
+    """Give a tensor's storage, which its views share. As a weak key, it is never taken for a later one in its place."""
+    return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
 
 
 def without_compiling(model: Any) -> Any:

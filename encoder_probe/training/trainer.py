@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from encoder_probe.errors import ProbeError
+from encoder_probe.models.cpu_kernels import cpu_kernels
 from encoder_probe.models.vlm.hf_files import is_folder
 from encoder_probe.models.vlm.hf_model import ChatModel
 from encoder_probe.models.weights.hf_folders import TRAINING_NOTES
@@ -157,7 +158,8 @@ class Trainer:
         share = min((step + 1) / math.ceil(_WARM_UP_SHARE * self.steps), 1 - step / self.steps)
         self._optimizer.param_groups[0]["lr"] = self._recipe.learning_rate * share
         torch.manual_seed(self._recipe.seed + step)  # for a block that applies dropout itself
-        loss = self._loss(self._batch(step))
+        with cpu_kernels(self._chat.device):
+            loss = self._loss(self._batch(step))
         if not loss.isfinite():
             raise ProbeError(
                 f"The loss is not finite at step {step + 1}. Lower finetune.learning_rate, or use bf16 or fp32."

@@ -86,6 +86,8 @@ def _solve(embedder: Embedder, embed: Embed, stimuli: Stimuli, field: Field, hel
             index = waiting.pop(0)
             cells.append(CellSearch(index, palette, int(sizes[index]), held))
         missing = list(dict.fromkeys(color for cell in cells for color in cell.wanted if color not in embedded))
+        if len(missing) > embedder.step:  # the odd ones wait for a later round, which fills their batch
+            del missing[len(missing) - len(missing) % embedder.step :]
         while missing:
             colors = missing[: embedder.step]
             missing = missing[embedder.step :]
@@ -95,7 +97,7 @@ def _solve(embedder: Embedder, embed: Embed, stimuli: Stimuli, field: Field, hel
             embedded.update(zip(colors, embeddings.numpy(), strict=True))
             yield 1 - (len(waiting) + len(cells)) / len(sizes)
         with thread_pools.limit(limits=1, user_api="blas"):  # more would spin on, and slow the model
-            for cell in cells:
+            for cell in (each for each in cells if embedded.keys() >= set(each.wanted)):
                 embeddings = torch.from_numpy(np.stack([embedded[color] for color in cell.wanted]))
                 cell.take(embedder.points(embeddings).numpy())
                 field.checks["flagged"][cell.index] |= cell.flagged

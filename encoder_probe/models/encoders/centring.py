@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.models.encoders.flat import FlatMap, core_of, with_core
+from encoder_probe.models.encoders.flat import core_of, is_whole_along, with_core
 from encoder_probe.models.private import ATTENTION, open_attention
 
 _CONVOLUTIONS = (F.conv1d, F.conv2d, F.conv3d)
@@ -51,7 +51,7 @@ def _parse(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call
     else:
         return None
     if call.function is F.linear:
-        has_batch = call.weight.ndim == 2 <= call.x.ndim and not isinstance(call.x, FlatMap)
+        has_batch = call.weight.ndim == 2 <= call.x.ndim and is_whole_along(call.x, -1)
     else:
         has_batch = call.x.ndim == call.weight.ndim
     in_fp32 = call.x.dtype == call.weight.dtype == torch.float32 and not torch.is_autocast_enabled(call.x.device.type)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import NonFinite, OutOfMemory, ProbeError, is_out_of_memory
-from encoder_probe.models.caller import is_guest
+from encoder_probe.models.cpu_kernels import cpu_kernels
 from encoder_probe.models.devices import computing_in, keep_freed_memory
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.stimuli.scenes import FLAT, Scene
@@ -30,12 +30,13 @@ _GPU_BATCHES_PER_STEP = 8
 
 
 def automatic_batch_size(encoder: Encoder, device: torch.device) -> int:
-    """Choose a power of two that holds about the pixels of 256 patches of 224² on a GPU, or 8 to 16 on a CPU.
+    """Choose a power of two that holds about the pixels of 256 patches of 224² on a GPU, or 8 to 32 on a CPU.
 
     A CPU gains little from more, and short batches let checkpoints and Ctrl-C come on time.
     """
     height, width = encoder.size
-    on_cpu = 16 if encoder.parameters < _SMALL_MODEL else 8
+    of_small_model = 32 if encoder.flat_maps else 16  # a flat map's operations are small, and each costs Python's time
+    on_cpu = of_small_model if encoder.parameters < _SMALL_MODEL else 8
     patches = (256 if device.type == "cuda" else on_cpu) * 224**2 // (height * width)
     return 1 << (min(max(patches, 1), 1024).bit_length() - 1)
 
@@ -116,13 +117,13 @@ class Embedder:
         self.device: Final = device
         self.precision: Final = precision
         self.scene: Final = scene
-        self.batch_size: Final = batch_size or automatic_batch_size(encoder, device)
         self.on_gpu: Final = device.type == "cuda"
-        self._batches = Batches(self.batch_size)
-        if not self.on_gpu and not is_guest.get():
-            keep_freed_memory()
+        keep_freed_memory(device)
         if encoder.flat_maps is None:  # other scenes gain too, from the layout that the trial leaves
             encoder.flat_maps = try_flat_maps(encoder, device)
+        self.batch_size: Final = batch_size or automatic_batch_size(encoder, device)
+        self._batches = Batches(self.batch_size)
+        self._kernels = cpu_kernels(device)
 
     def changed(self, *, encoder: Encoder | None = None, scene: Scene | None = None, precision: str = "") -> "Embedder":
         """Make another embedder on the same device."""
@@ -170,14 +171,14 @@ class Embedder:
         def forward(rows: Tensor) -> Tensor:
             return text.forward(self.encoder.model, {name: each[rows] for name, each in tokens.items()})
 
-        with computing_in(self.precision, self.device):
+        with computing_in(self.precision, self.device), self._kernels:
             embeddings = Batches(len(prompts)).run(forward, torch.arange(len(prompts), device=self.device))
         if not (points := self.points(embeddings.cpu())).isfinite().all():
             raise NonFinite
         return points
 
     def _in_batches(self, forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-        with computing_in(self.precision, self.device):
+        with computing_in(self.precision, self.device), self._kernels:
             return self._batches.run(forward, inputs)
 
     def points(self, embeddings: Tensor) -> Tensor:

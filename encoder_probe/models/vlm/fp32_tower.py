@@ -11,10 +11,15 @@ def _cast(values: Any, dtype: torch.dtype) -> Any:
     return tree_map_only(torch.Tensor, lambda each: each.to(dtype) if each.is_floating_point() else each, values)
 
 
-def keep_tower_in_fp32(model: Any, half: torch.dtype) -> bool:
-    """Convert the tower. Return False where the model has none apart from its language model."""
+def vision_tower(model: Any) -> Any:
+    """Give it, or None where the model has none apart from its language model."""
     tower = model.get_encoder(modality="image")
-    if tower in (model, model.base_model, None):
+    return None if tower in (model, model.base_model) else tower
+
+
+def keep_tower_in_fp32(model: Any, half: torch.dtype) -> bool:
+    """Convert the tower. Return False where the model has none."""
+    if (tower := vision_tower(model)) is None:
         return False
     tower.float()
     tower.register_forward_pre_hook(lambda _, *inputs: _cast(inputs, torch.float32), with_kwargs=True)

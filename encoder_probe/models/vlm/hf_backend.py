@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -11,9 +12,12 @@ import transformers
 
 from encoder_probe.console import notice
 from encoder_probe.errors import ProbeError, is_out_of_memory
-from encoder_probe.models.devices import computing_in
+from encoder_probe.models.cpu_kernels import cpu_kernels
+from encoder_probe.models.devices import computing_in, keep_freed_memory
 from encoder_probe.models.vlm import decoding, hf_model, reading
+from encoder_probe.models.vlm.fp32_tower import vision_tower
 from encoder_probe.models.vlm.options import AskOptions
+from encoder_probe.models.vlm.tiles import TileReuse
 from encoder_probe.stimuli.question import Question, Save, choice_reply, stable_hash
 from encoder_probe.store.replies import Reply
 
@@ -27,6 +31,11 @@ class HfBackend:
         self.identity = chat.identity
         self.mode = self._usual_mode(options) if options.generation.mode == "auto" else options.generation.mode
         self._generate = self.chat.model.generate
+        self._base_model = chat.model.get_base_model() if hasattr(chat.model, "get_base_model") else chat.model
+        self.kernels = cpu_kernels(chat.device)
+        tower = vision_tower(self._base_model)
+        self.tile_reuse = TileReuse(tower) if tower is not None and chat.device.type == "cpu" else nullcontext()
+        keep_freed_memory(chat.device)
         # A sampled reply is seeded by its question, which only works one at a time.
         automatic = 16 if self.chat.device.type == "cuda" else 4
         self._batch_size = 1 if options.generation.temperature else options.batch_size or automatic
@@ -48,10 +57,10 @@ class HfBackend:
         temperature = self._generation.temperature
         settings = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
         settings |= {"max_new_tokens": most, "pad_token_id": chat.tokenizer.pad_token_id}
-        model = chat.model.get_base_model() if hasattr(chat.model, "get_base_model") else chat.model
         # A model's own `generate` may drop the processor, as Janus's does.
-        for generate in (self._generate, partial(transformers.GenerationMixin.generate, model)):
-            with computing_in("fp32", chat.device):  # no autocast: the weights carry the precision
+        for generate in (self._generate, partial(transformers.GenerationMixin.generate, self._base_model)):
+            # No autocast: the weights carry the precision.
+            with computing_in("fp32", chat.device), self.kernels, self.tile_reuse:
                 output = generate(**inputs, **settings, eos_token_id=chat.end_tokens, logits_processor=[processor])
             if processor.step:
                 self._generate = generate

@@ -17,7 +17,7 @@ from encoder_probe.experiments.layers.measure import Taps, list_layers
 from encoder_probe.models.encoders.backends import python_backend, timm_backend
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.encoders.embedder import Embedder
-from encoder_probe.models.encoders.flat import FlatMap
+from encoder_probe.models.encoders.flat import FlatMap, core_of
 from encoder_probe.stimuli import scenes
 
 CPU = torch.device("cpu")
@@ -28,7 +28,7 @@ def both_ways(function, size=(40, 37)):
     normalise = Normalisation.of(size, mean=(0.4,) * 3)
     with torch.no_grad():
         flat, full = (function(normalise(scenes.fill(SRGB, size), flat).double()) for flat in (True, False))
-    torch.testing.assert_close(flat.full() if isinstance(flat, FlatMap) else flat, full)
+    torch.testing.assert_close(flat.folded.full() if isinstance(flat, FlatMap) else flat, full)
     return flat
 
 
@@ -60,6 +60,22 @@ def residual(x):
     return F.gelu(x) * y
 
 
+def token_mlp(x):
+    tokens = F.layer_norm(x.permute(0, 2, 3, 1), (3,))
+    return x + nn.Linear(3, 3, dtype=x.dtype)(tokens).permute(0, 3, 1, 2)
+
+
+def changed_through_a_folded_view(x):
+    x[:, :2].add_(convolution(5, padding=2)(x)[:, 1:])  # whose rim is wider
+    return x
+
+
+def widened_under_a_folded_view(x):
+    view = x.permute(0, 1, 3, 2)
+    x += convolution(5, padding=2)(x)
+    return view * 1
+
+
 def seeded(function):
     def run(x):
         torch.manual_seed(0)
@@ -79,11 +95,21 @@ def seeded(function):
         lambda x: F.batch_norm(x, *torch.rand(4, 3, dtype=x.dtype)),
         lambda x: F.hardswish(x, inplace=True),
         lambda x: convolution(4, padding="same")(x),
+        lambda x: F.group_norm(x, 3, *torch.rand(2, 3, dtype=x.dtype)),
+        token_mlp,
+        lambda x: torch.cat(x.split([1, 2], dim=1)[::-1], dim=1),
+        lambda x: torch.cat([x[:, 1:], F.conv2d(x[:, :1], torch.ones(1, 1, 3, 3, dtype=x.dtype), padding=1)], dim=1),
+        lambda x: (x.view(3, 3, 1, 40, 37) * torch.rand(3, 3, 1, 1, 1)).sum(dim=1),
+        lambda x: x / x.norm(dim=(2, 3), keepdim=True) - x.mean(dim=1, keepdim=True),
+        lambda x: x - x.mean(dim=2, keepdim=True),
+        lambda x: x.transpose(2, 3).contiguous(),
+        changed_through_a_folded_view,
+        widened_under_a_folded_view,
     ],
 )
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 def test_these_keep_a_map_small(function):
-    assert both_ways(seeded(function)).core.shape[2:].numel() <= 49
+    assert core_of(both_ways(seeded(function))).shape[2:].numel() <= 49
 
 
 def changed_through_a_view(x):
@@ -108,6 +134,14 @@ def changed_under_a_view(x):
         lambda x: F.batch_norm(x, None, None, training=True),
         lambda x: torch.cat([x, 2 * x], dim=2),
         lambda x: F.pad(x, (-3, 1, 2, -1)),
+        lambda x: x[:, :, 3:20] + x[:, :, 5:22],
+        lambda x: torch.cat(x.split(11, dim=3)[::-1], dim=3),
+        lambda x: x.view(3, 3, 2, 20, 37).sum(dim=2),
+        lambda x: F.layer_norm(x, x.shape[2:]),
+        lambda x: F.linear(x, torch.rand(5, 37, dtype=x.dtype)),
+        lambda x: x.norm(p=1, dim=(2, 3)) + x.sum(dim=(-1, -2)),
+        lambda x: x[:, 1:].add_(torch.arange(37)) * x[:, :2],
+        lambda x: F.batch_norm(x.transpose(1, 2), *torch.rand(4, 40, dtype=x.dtype)),
         lambda x: convolution(3, padding=1, padding_mode="circular")(x),
         lambda x: nn.ConvTranspose2d(3, 3, 3, 2, dtype=x.dtype)(x),
         lambda x: F.max_pool2d(x, 3, 2, return_indices=True)[0].flatten(2).transpose(1, 2),
@@ -117,7 +151,9 @@ def test_these_get_the_full_map(function):
     both_ways(seeded(function))
 
 
-@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet_gn", "test_nfnet", "test_vit"])
+@pytest.mark.parametrize(
+    "name", ["test_resnet", "test_efficientnet_gn", "test_nfnet", "test_vit", "test_convnext", "test_mambaout"]
+)
 def test_a_library_model_gives_its_own_embeddings_from_flat_maps(name):
     torch.manual_seed(0)
     model = timm.create_model(name, num_classes=0).eval()

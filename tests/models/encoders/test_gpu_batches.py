@@ -139,7 +139,7 @@ def test_flat_maps_stay_on_a_fake_cuda_device(name):
     with FakeTensorMode(), cuda, computing_in("fp32", cuda):
         model = timm.create_model(name, features_only=True, out_indices=[1]).eval()
         (features,) = model(FlatMap.filled(torch.rand(2, 3), (160, 160)))
-        assert features.core.shape[2] < features.shape[2]
+        assert features.folded.core.shape[2] < features.shape[2]
         assert features.mean((2, 3)).device == cuda
 
 
