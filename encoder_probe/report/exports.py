@@ -3,6 +3,7 @@
 import io
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
@@ -19,6 +20,7 @@ from encoder_probe.tabular.writing import to_csv
 
 MOST_PRINTED = 7  # columns, for a table whose section has not chosen them
 _MOST_PAGES = 4  # of LaTeX; a longer table is for the CSV
+_MOST_ROWS_SHOWN = 2000  # on the page; the pairs of 60 models fit
 _DPI, _MOST_PIXELS = 300, 12_000  # along the figure's height
 _PAGE_SCALE = 1.45  # so that a journal's small type can be read on a screen
 
@@ -57,9 +59,11 @@ def export_table(folder: Path, name: str, given: Table | pd.DataFrame) -> dict[s
     """Write the CSV and the LaTeX, unless the table is empty, very long, or too wide with no printed form."""
     table = given if isinstance(given, Table) else Table(given)
     write(folder / f"tables/{name}.csv", to_csv(table.frame).encode())
-    columns = for_people(table)
-    pages = to_latex(table) if table.printed is not None or len(columns) <= MOST_PRINTED else []
+    columns = for_people(replace(table, frame=table.frame.head(_MOST_ROWS_SHOWN)))
+    is_printed = table.printed is not None or (len(columns) <= MOST_PRINTED and len(table.frame) <= _MOST_ROWS_SHOWN)
+    pages = to_latex(table) if is_printed else []
     latex = [f"{name}-{place + 1}" if place else name for place in range(len(pages) * (len(pages) <= _MOST_PAGES))]
     for file, page in zip(latex, pages, strict=False):
         write(folder / f"tables/{file}.tex", page.encode())
-    return {"name": name, "frame": table.frame, "columns": columns, "latex": latex}
+    rows = min(len(table.frame), _MOST_ROWS_SHOWN)
+    return {"name": name, "frame": table.frame, "rows": rows, "columns": columns, "latex": latex}

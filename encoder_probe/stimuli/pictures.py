@@ -150,6 +150,18 @@ def _resized(
     return np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BICUBIC, box))
 
 
+def _planes(rgba: Image.Image, behind: tuple[float, ...]) -> Iterator[NDArray[np.float32]]:
+    """Yield red, green and blue in [0, 1], with the sRGB `behind` showing through."""
+    *channels, alpha = rgba.split()
+    planes = (np.divide(np.asarray(each), 255, dtype=np.float32) for each in channels)
+    if alpha.getextrema() == (255, 255):
+        yield from planes
+        return
+    cover = np.asarray(alpha, dtype=np.float32) / 255
+    for plane, level in zip(planes, behind, strict=True):
+        yield plane * cover + np.float32(level) * (1 - cover)
+
+
 def read_picture(source: Path | Image.Image, size: tuple[int, int], behind: tuple[float, ...]) -> NDArray[np.float32]:
     """Return 3×H×W sRGB in [0, 1]: upright and fitted to `size`, with the sRGB `behind` showing through.
 
@@ -167,12 +179,8 @@ def read_picture(source: Path | Image.Image, size: tuple[int, int], behind: tupl
         left, top = (max(whole - scale * side, 0) / 2 for whole, side in zip((width, height), size[::-1], strict=True))
         for strip in _upright_strips(image, orientation):
             converted = reading.convert(strip if white is None else in_8_bits(strip, white))
-            *channels, cover = (np.asarray(each, dtype=np.float32) / 255 for each in converted.split())
-            planes = (
-                own * cover + np.float32(level) * (1 - cover) for own, level in zip(channels, behind, strict=True)
-            )
             box = (left, 0, width - left, strip.height)
-            narrowed.append([_resized(plane, (size[1], strip.height), box) for plane in planes])
+            narrowed.append([_resized(plane, (size[1], strip.height), box) for plane in _planes(converted, behind)])
     kept = (0, top, size[1], height - top)
     return np.stack([_resized(plane, size[::-1], kept) for plane in np.concatenate(narrowed, axis=1)]).clip(0, 1)
 

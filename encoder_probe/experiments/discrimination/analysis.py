@@ -1,14 +1,15 @@
 """Tables of the thresholds. One that is not reached counts as beyond all the others, and is never left out."""
 
-from itertools import combinations, product
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from encoder_probe.color.difference import ciede2000
+from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.discrimination import SCHEMA
 from encoder_probe.stats import Jackknife, comparison_table
@@ -54,21 +55,20 @@ def _in_order(column: pd.Series) -> pd.Series:
     return column if column.dtype.kind == "f" else pd.Series(pd.factorize(column)[0], column.index)
 
 
-def accuracy_test(pair: xr.Dataset) -> dict[str, Any]:
-    """Test two rows of one variation and decision, on the same views, at the level between their overall thresholds.
+def accuracy_tests(cube: xr.Dataset, pairs: NDArray[np.intp]) -> dict[str, Floats]:
+    """Test pair × 2 rows of one variation and decision, on the same views, at the level between their thresholds.
 
     If the thresholds are equal, so are the accuracies there. Where none is reached, it is at the edge of sRGB.
     """
-    levels = pair.delta_e.values
-    reached = pair.overall_threshold.values[pair.overall_threshold.notnull().values]
-    level = float(np.exp(np.log(reached).mean())) if len(reached) else levels[-1]
-    place = int(np.abs(np.log(levels / level)).argmin())
-    accuracy = pair.overall_accuracy.values[:, place]
-    first, second = pair.overall_accuracy_without.values[:, place]
-    test = Jackknife(accuracy[:1] - accuracy[1:], (first - second)[None]).test()
-    return {"at": levels[place] if len(reached) else np.nan, "accuracy": accuracy} | {
-        key: each.item() for key, each in test.items()
-    }
+    levels = cube.delta_e.values
+    logs = np.log(cube.overall_threshold.values[pairs])
+    reached = np.isfinite(logs).sum(axis=1)
+    between = np.where(reached, np.nansum(logs, axis=1) / reached.clip(1), np.log(levels[-1]))
+    place = np.abs(np.log(levels) - between[:, None]).argmin(axis=1)
+    first, second = cube.overall_accuracy.values[pairs.T, place]
+    first_without, second_without = cube.overall_accuracy_without.values[pairs.T, place]
+    test = Jackknife(first - second, first_without - second_without).test()
+    return {"at": np.where(reached, levels[place], np.nan), "first": first, "second": second, **test}
 
 
 def comparisons(cube: xr.Dataset, ranked: pd.DataFrame) -> pd.DataFrame:
@@ -76,11 +76,11 @@ def comparisons(cube: xr.Dataset, ranked: pd.DataFrame) -> pd.DataFrame:
     curves = cube[["overall_threshold", "overall_accuracy", "overall_accuracy_without"]].reset_coords(drop=True)
     tables = []
     for (variation, decision), rows in ranked.groupby(["variation", "decision"], sort=False):
-        own = curves.sel(variation=variation, decision=decision)
-        if pairs := list(combinations(rows.encoder, 2)):
-            tests = pd.DataFrame([accuracy_test(own.sel(encoder=list(pair))) for pair in pairs])
-            test = {key: tests[key].to_numpy() for key in ("difference", "low", "high", "p")}
-            table = comparison_table([each[0] for each in pairs], [each[1] for each in pairs], test)
+        if len(labels := rows.encoder.to_numpy()) > 1:
+            pairs = np.column_stack(np.triu_indices(len(labels), 1))
+            tests = accuracy_tests(curves.sel(encoder=labels, variation=variation, decision=decision), pairs)
+            test = {key: tests[key] for key in ("difference", "low", "high", "p")}
+            table = comparison_table(labels[pairs[:, 0]], labels[pairs[:, 1]], test)
             tables.append(pd.DataFrame({"variation": variation, "decision": decision, "at": tests["at"]}).join(table))
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 

@@ -69,8 +69,10 @@ def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
 
 def _gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
     for variation, decision in product(cube.variation.values, cube.decision.values):
-        test = analysis.accuracy_test(cube.sel(encoder=list(labels), variation=variation, decision=decision))
-        trained, untrained = test.pop("accuracy")
+        pair = cube.sel(encoder=list(labels), variation=variation, decision=decision)
+        test = {key: each.item() for key, each in analysis.accuracy_tests(pair, np.array([[0, 1]])).items()}
+        trained = test.pop("first")
+        untrained = test.pop("second")
         yield {"variation": variation, "decision": decision, "at": test.pop("at"), **gain_row(trained, untrained, test)}
 
 

@@ -35,6 +35,7 @@ _FORMATS = {
 _WAYS = {"lightness": ("darker", "lighter", "L*"), "chroma": ("duller", "more vivid", "C*")}
 _NOTICEABLE = 0.1  # in CIELAB units, or degrees of hue
 _MOST_TOLD = 2
+_MOST_FILES = 6  # of tables, which take nearly a megabyte each
 
 
 def summary(cube: xr.Dataset) -> pd.DataFrame:
@@ -109,7 +110,7 @@ def section(cube: xr.Dataset) -> Section:
     if "correction" in cube:
         frames["corrections"] = analysis.corrections(cube)
         warnings += _table_warnings(frames["corrections"][frames["corrections"].encoder.isin(models)])
-        files = {f"{place}_{each[-60:]}.cube": each for place, each in enumerate(models, 1)}
+        files = {f"{place}_{each[-60:]}.cube": each for place, each in enumerate(models[:_MOST_FILES], 1)}
     if "picture" in cube.dims:
         frames["pictures"] = analysis.on_pictures(cube)
     return Section(
@@ -120,7 +121,7 @@ def section(cube: xr.Dataset) -> Section:
         },
         tables={key: Table(frame, _FORMATS, digits=2) for key, frame in frames.items()},
         files={name: _cube_file(cube.sel(encoder=[label])) for name, label in files.items()},
-        facts={"table_labels": files, "blur": round(1 / BLUR)},
+        facts={"table_labels": files, "has_more_tables": len(models) > len(files), "blur": round(1 / BLUR)},
         scope=f"{count(cube.color.size, 'colour')}, {count(cube.trip.size, 'trip')}",
         finding=finding(cube),
         warnings=warnings,
