@@ -32,6 +32,12 @@ def widened(ends: Floats, variance: ArrayLike, runs: ArrayLike) -> Floats:
     return np.array([mean, mean - np.hypot(mean - low, margin), mean + np.hypot(high - mean, margin)])
 
 
+def with_solver_error(ends: Floats, error: ArrayLike) -> Floats:
+    """Widen 3 × … scores from 0 to 1, with their intervals, by how far interpolation may have moved them."""
+    mean, low, high = ends
+    return np.array([mean, (low - error).clip(0), (high + error).clip(max=1)])
+
+
 def two_source_test(difference: Floats, of_units: Floats, units: int, of_runs: Floats, runs: Floats) -> Test:
     """Test differences, from their variance over the units, and … × condition variances and counts of the runs."""
     total = of_runs.sum(axis=-1)
@@ -58,9 +64,10 @@ class Runs:
     counts: Floats  # condition; of its runs
     between: Floats  # condition; the variance of its mean, from its runs
     residual: Floats  # condition; the part of that which also shows over the units
+    solver_error: Floats  # condition; how far interpolation may have moved its mean
 
     @classmethod
-    def of(cls, conditions: Iterable[Floats]) -> "Runs":
+    def of(cls, conditions: Iterable[Floats], solver_error: ArrayLike = 0) -> "Runs":
         """Take run × unit scores for each. A run that lacks a score is left out, unless all do."""
         rows = []
         for given in conditions:
@@ -69,17 +76,29 @@ class Runs:
             rest = scores - scores.mean(axis=0) - scores.mean(axis=1, keepdims=True) + scores.mean()
             residual = np.square(rest).sum() / max((runs - 1) * (units - 1), 1) / scores.size
             rows.append((scores.mean(axis=0), runs, run_variance(scores.mean(axis=1)), residual))
-        return cls(*map(np.array, zip(*rows, strict=True)))
+        means, counts, between, residuals = map(np.array, zip(*rows, strict=True))
+        return cls(means, counts, between, residuals, np.broadcast_to(solver_error, len(rows)))
 
     def interval(self) -> Floats:
         """Give 3 × condition: the mean of scores from 0 to 1, and its 95% interval."""
         over_units = mean_interval(self.means)
-        return np.where(self.counts > 1, widened(over_units, self.between, self.counts).clip(0, 1), over_units)
+        ends = np.where(self.counts > 1, widened(over_units, self.between, self.counts), over_units)
+        return with_solver_error(ends, self.solver_error)
 
     def contrast(self, rows: NDArray[np.intp], weights: ArrayLike) -> Test:
         """Test weighted sums of the conditions. `rows` is … × term, and has no condition twice."""
         weights = np.asarray(weights, dtype=float)
         steps = np.einsum("...tu,t->...u", self.means[rows], weights)
+        difference = steps.mean(axis=-1)
+        # The solver's errors may all point one way, so they add up, and only what they cannot explain is tested.
+        slack = self.solver_error[rows] @ np.abs(weights)
+        explained = np.clip(difference, -slack, slack)
+        test = self._sampling_test(steps - explained[..., None], rows, weights)
+        low = test["low"] + explained - slack
+        high = test["high"] + explained + slack
+        return {"difference": difference, "low": low, "high": high, "p": test["p"]}
+
+    def _sampling_test(self, steps: Floats, rows: NDArray[np.intp], weights: Floats) -> Test:
         plain = paired_t(steps)
         if (self.counts[rows] == 1).all() or (units := steps.shape[-1]) < MIN_UNITS:
             return plain

@@ -31,3 +31,11 @@ def draw(scene, colors, size, picture=None):
         "image": lambda: picture / 255,
     }[scene]()
     return np.stack([np.where(in_disc(size)[..., None], color, ground) for color in colors])
+
+
+def dimmed(srgb, size):
+    return 0.9 * srgb[:, :, None, None].expand(-1, -1, *size)
+
+
+def posterised(srgb, size):
+    return (63 * dimmed(srgb, size)).round() / 63

@@ -74,10 +74,10 @@ def pooled(cube: xr.Dataset, scores: Sequence[str]) -> xr.Dataset:
     return found.assign(runs=("encoder", list(map(len, rows.values()))))
 
 
-def runs_of(cube: xr.Dataset, by_unit: Floats, names: Sequence[str]) -> Runs:
-    """Gather row × unit scores into these conditions."""
+def runs_of(cube: xr.Dataset, by_unit: Floats, names: Sequence[str], solver_error: Floats) -> Runs:
+    """Gather row × unit scores, and each row's error from the solver, into these conditions."""
     rows = rows_of(cube)
-    return Runs.of(by_unit[rows[name]] for name in names)
+    return Runs.of((by_unit[rows[name]] for name in names), [solver_error[rows[name]].mean() for name in names])
 
 
 def condition_pairs(cube: xr.Dataset) -> list[tuple[str, str]]:

@@ -15,7 +15,8 @@ from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.devices import choose_device, device_name
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.encoders.base import Encoder, Normalisation
-from encoder_probe.models.encoders.embedder import Embedder
+from encoder_probe.models.encoders.continuity import traced
+from encoder_probe.models.encoders.embedder import TRIAL_COLORS, Embedder
 from encoder_probe.models.encoders.usage import usage
 from encoder_probe.models.encoders.vetting import vetted_fingerprint
 from encoder_probe.models.options import CENTRED, PLAIN, EncoderOptions
@@ -31,6 +32,15 @@ _TRIAL_SIZE = (224, 224)
 def _versions(model: ModelSpec) -> str:
     names = filter(None, ("encoder_probe", "torch", registry.BACKENDS.get(model.backend)))
     return ", ".join(f"{name} {version(name)}" for name in names)
+
+
+def _jump_in(scene: Scene, embedder: Embedder) -> str:
+    """Say what can make the image of a user's own scene jump with the colour. Ours are affine, and then clipped."""
+    if not (own := scene.own):
+        return ""
+    colors = torch.tensor(TRIAL_COLORS, device=embedder.device)
+    _, jump = traced(lambda srgb: own.draw(srgb, embedder.encoder.size), colors)
+    return jump and f"in the scene, {jump}"
 
 
 @dataclass
@@ -99,9 +109,10 @@ class Identified:
     def measurement(self, settings: EncoderSettings) -> Measurement:
         asked = self.provenance.precision_setting
         settings = settings.model_copy(update={"precision": asked})
-        settings = settings.resolved(self._model, self._usage.multiply_adds, on_gpu=self._embedder.on_gpu)
-        is_plain = settings.precision in PLAIN
         scene = FLAT if self._model.is_baseline else Scene(settings.protocol)  # a baseline sees the colour itself
+        jump = self._usage.jump or _jump_in(scene, self._embedder)
+        settings = settings.resolved(self._model, self._usage.multiply_adds, jump, on_gpu=self._embedder.on_gpu)
+        is_plain = settings.precision in PLAIN
         embedder = self._embedder.changed(scene=scene, precision=settings.precision if is_plain else "fp32")
         facts = {"precision": settings.precision, "precision_error": np.nan if is_plain else 0.0}
         if asked in CENTRED and settings.precision != asked:

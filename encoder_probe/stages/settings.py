@@ -182,8 +182,11 @@ class EncoderSettings(EncoderOptions, StageSettings):
         """Give the keys and values of a command that would have these `per_row` settings."""
         return per_row
 
-    def resolved(self, model: ModelSpec, multiply_adds: float, *, on_gpu: bool) -> Self:
-        """Replace each `auto` by what will run, for a model that takes so many multiply-adds an image."""
+    def resolved(self, model: ModelSpec, multiply_adds: float, jump: str, *, on_gpu: bool) -> Self:
+        """Replace each `auto` by what will run, for a model that takes so many multiply-adds an image.
+
+        `jump` says what can make its embedding jump with the colour, if anything.
+        """
         return self.model_copy(update={"precision": self.precision if self.precision in PLAIN else "fp32"})
 
     def check(self) -> None:

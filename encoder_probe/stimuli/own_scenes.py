@@ -18,7 +18,7 @@ class OwnScene:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._draw = import_named(name.removeprefix("python:"), "function")
+        self.draw = import_named(name.removeprefix("python:"), "function")
 
     def _fault(self, text: str) -> ProbeError:
         return ProbeError(f"The scene {self._name} {text}")
@@ -27,7 +27,7 @@ class OwnScene:
         """Draw N×3 sRGB as N×3×H×W sRGB in fp32, on the colours' device."""
         try:
             with torch.autocast(colors.device.type, enabled=False), torch.no_grad():
-                images = self._draw(colors.clone(), size)
+                images = self.draw(colors.clone(), size)
         except Exception as error:
             if is_out_of_memory(error):
                 raise

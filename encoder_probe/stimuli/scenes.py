@@ -116,12 +116,12 @@ class Scene:
         self.is_flat = self.settings.scene == "flat"
         self.columns = 3 if self.settings.pictures == 1 else 4  # of `with_picture`
         self._on_device: dict[tuple[Size, object], tuple[Tensor, ...]] = {}
-        self._own = None
+        self.own = None
         if self.settings.is_own:
             from encoder_probe.stimuli.own_scenes import OwnScene
 
-            self._own = OwnScene(self.settings.scene)
-            if self._own.drawing_hash() != self.settings.scene_sha256:
+            self.own = OwnScene(self.settings.scene)
+            if self.own.drawing_hash() != self.settings.scene_sha256:
                 raise ProbeError(f"The scene {self.settings.scene} has changed since the command began. Run it again.")
 
     def layers(self, size: Size) -> Layers:
@@ -134,8 +134,8 @@ class Scene:
         """Draw N colours, as `with_picture` gives them, as N×3×H×W sRGB in float on their device."""
         if self.is_flat:
             return fill(colors, size)
-        if self._own:
-            images = self._own(colors, size)
+        if self.own:
+            images = self.own(colors, size)
             return images.clamp(0, 1) if self.settings.clips else images
         if (key := (size, colors.device)) not in self._on_device:
             self._on_device[key] = tuple(colors.new_tensor(each.astype(np.float32)) for each in self.layers(size))

@@ -16,6 +16,7 @@ from encoder_probe.experiments.thresholds.cube import (
     cell_coordinates,
     reference_colors,
     restored,
+    solver_error,
     stimulus_variables,
     unit_name,
     with_means,
@@ -60,7 +61,9 @@ def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
 def _runs(cube: xr.Dataset, layers: Sequence[tuple[str, int]]) -> Runs:
     """Gather the scores of these conditions, each at a layer's place."""
     rows, scores = rows_of(cube), by_unit(cube.iou)
-    return Runs.of(scores[rows[name], place] for name, place in layers)
+    errors = solver_error(cube)
+    by_run = [scores[rows[name], place] for name, place in layers]
+    return Runs.of(by_run, [errors[rows[name]].mean() for name, _ in layers])
 
 
 def layer_table(cube: xr.Dataset) -> pd.DataFrame:
@@ -122,8 +125,11 @@ def _against_the_top(cube: xr.Dataset, table: pd.DataFrame) -> tuple[pd.Series, 
     trained = table[table.encoder.isin(conditions.encoder.values[is_trained(conditions)])]
     top = table.loc[(trained if len(trained) else table).miou.idxmax()]
     others = table[(table.encoder == top.encoder) & (table.layer != top.layer)]
-    scores = by_unit(cube.iou)[rows_of(cube)[top.encoder]]
-    tests = [Runs.of([scores[:, top.layer] - scores[:, place]]).contrast(np.array([0]), [1]) for place in others.layer]
+    rows = rows_of(cube)[top.encoder]
+    scores = by_unit(cube.iou)[rows]
+    error_of_two = 2 * solver_error(cube)[rows].mean()
+    steps = (Runs.of([scores[:, top.layer] - scores[:, place]], error_of_two) for place in others.layer)
+    tests = [each.contrast(np.array([0]), [1]) for each in steps]
     test = {key: np.array([each[key] for each in tests]) for key in ("difference", "low", "high", "p")}
     return top, comparison_table([top.layer_name] * len(others), others.layer_name.to_numpy(), test)
 

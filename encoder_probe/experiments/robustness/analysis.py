@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.experiments.robustness.cube import CHOICES
-from encoder_probe.experiments.thresholds.cube import by_unit
+from encoder_probe.experiments.thresholds.cube import by_unit, solver_error
 from encoder_probe.runs import Runs
 from encoder_probe.stages.conditions import condition_pairs, gain_of, pooled, rows_of, runs_of
 from encoder_probe.stages.controls import is_trained, text_of
@@ -41,8 +41,10 @@ def contenders(cube: xr.Dataset) -> xr.Dataset:
 
 def _runs(cube: xr.Dataset, names: Sequence[str], weights: Mapping[str, float]) -> Runs:
     """Gather these conditions' scores, each a weighted sum over variants."""
-    scores = by_unit(cube.iou.sel(variant=list(weights)))
-    return runs_of(cube, np.einsum("rvu,v->ru", scores, list(weights.values())), names)
+    variants = cube.sel(variant=list(weights))
+    factors = list(weights.values())
+    scores = np.einsum("rvu,v->ru", by_unit(variants.iou), factors)
+    return runs_of(cube, scores, names, solver_error(variants) @ np.abs(factors))
 
 
 def intervals(cube: xr.Dataset) -> pd.DataFrame:

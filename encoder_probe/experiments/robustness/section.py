@@ -18,7 +18,7 @@ from encoder_probe.experiments.robustness.cube import CHOICES, restored
 from encoder_probe.experiments.thresholds import ThresholdSettings
 from encoder_probe.experiments.thresholds.cube import by_unit, reference_colors, unit_name
 from encoder_probe.experiments.thresholds.section import IOU_FORMATS, YARDSTICK_NAMES
-from encoder_probe.experiments.thresholds.statistics import Scores
+from encoder_probe.experiments.thresholds.statistics import Scores, miou_interval
 from encoder_probe.plotting import (
     COLUMN,
     GREY,
@@ -37,7 +37,7 @@ from encoder_probe.stages.conditions import condition_pairs, has_groups
 from encoder_probe.stages.controls import is_trained
 from encoder_probe.stages.encoder_section import commands
 from encoder_probe.stages.section import Section, Table, percentages
-from encoder_probe.stats import ALPHA, MIN_UNITS, detectable, mean_interval
+from encoder_probe.stats import ALPHA, MIN_UNITS, detectable
 from encoder_probe.store.results import Provenance
 from encoder_probe.wording import count, with_interval
 
@@ -187,7 +187,7 @@ def _runs(cube: xr.Dataset, label: str, row: Provenance) -> Iterator[dict[str, A
 
 def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
     cube = analysis.with_short_names(cube).isel(variant=slice(_CURVE_PANELS))
-    return {f"mIoU: {name}": mean_interval(by_unit(cube.iou.sel(variant=name))) for name in cube.variant.values}
+    return {f"mIoU: {name}": miou_interval(cube.sel(variant=name)) for name in cube.variant.values}
 
 
 def _effect(row: Any) -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import numpy as np
 from pydantic import Field
 
+from encoder_probe.console import notice
 from encoder_probe.imports import deferred
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.options import CENTRED, PLAIN
@@ -70,7 +71,7 @@ SCHEMA = Schema(
 
 
 def choose_solver(setting: str, multiply_adds: float, *, on_gpu: bool) -> str:
-    """Choose from the work of the whole exact run."""
+    """Choose from the work of the whole exact run, for a continuous network."""
     if setting != "auto":
         return setting
     return "exact" if on_gpu or multiply_adds < _SMALL_RUN else "adaptive"
@@ -102,9 +103,14 @@ class ThresholdSettings(EncoderSettings):
     def per_row(self) -> dict[str, Any]:
         return {"solver": self.solver}
 
-    def resolved(self, model: ModelSpec, multiply_adds: float, *, on_gpu: bool) -> Self:
+    def resolved(self, model: ModelSpec, multiply_adds: float, jump: str, *, on_gpu: bool) -> Self:
         work = multiply_adds * self.protocol.cells * self.protocol.samples
         solver = choose_solver("exact" if model.is_baseline else self.solver, work, on_gpu=on_gpu)
+        if self.precision in PLAIN:
+            jump = f"{self.precision} rounds it"
+        if jump and self.solver == "auto" and solver == "adaptive":
+            notice(f"Every colour is measured, since the embedding of {model.label} can jump with the colour: {jump}.")
+            solver = "exact"
         return self.model_copy(
             update={"solver": solver, "precision": choose_precision(self.precision, solver, on_gpu=on_gpu)}
         )

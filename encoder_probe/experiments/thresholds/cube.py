@@ -90,6 +90,13 @@ def by_unit(iou: xr.DataArray) -> NDArray[np.float64]:
     return iou.mean("chroma", skipna=False).values if "chroma" in iou.dims else iou.values
 
 
+def solver_error(cube: xr.Dataset) -> Floats:
+    """Give the estimated error of each mean IoU. It is 0 for the exact solver, and where none was stored."""
+    scores = cube.iou.count(set(cube.iou.dims) - {"encoder", "variant"})
+    error = cube.get("solver_error", xr.DataArray(0.0)).fillna(0)
+    return error.broadcast_like(scores).values.astype(float)
+
+
 def with_means(cube: xr.Dataset) -> xr.Dataset:
     cell = cell_dims(cube)
     shown = cube.reference_in_gamut

@@ -20,7 +20,7 @@ from encoder_probe.experiments.thresholds.cube import (
 from encoder_probe.stages.conditions import gain_of
 from encoder_probe.stages.controls import is_trained
 from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
-from encoder_probe.stats import MIN_UNITS, detectable, mean_interval
+from encoder_probe.stats import MIN_UNITS, detectable
 from encoder_probe.stimuli.cells import region_outline, sampling_radius
 from encoder_probe.store.study import slug
 from encoder_probe.wording import count, some_of, with_interval
@@ -240,4 +240,4 @@ def section(cube: xr.Dataset) -> Section:
 
 
 def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
-    return {"mIoU": mean_interval(by_unit(cube.iou))}
+    return {"mIoU": statistics.miou_interval(cube)}

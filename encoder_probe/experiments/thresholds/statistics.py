@@ -19,17 +19,23 @@ from encoder_probe.experiments.thresholds.cube import (
     as_grid,
     by_unit,
     color_space_iou,
+    solver_error,
     unit_name,
 )
-from encoder_probe.runs import Runs
+from encoder_probe.runs import Runs, with_solver_error
 from encoder_probe.stages.conditions import has_groups, pooled, runs_of
-from encoder_probe.stats import comparison_table
+from encoder_probe.stats import comparison_table, mean_interval
 
 
 def ranked(cube: xr.Dataset) -> xr.Dataset:
     """Give the cube as a grid, with the best first and an encoder with unfinished cells last."""
     cube = as_grid(cube)
     return cube.isel(encoder=np.argsort(-cube.iou.values.mean(axis=(1, 2)), kind="stable"))
+
+
+def miou_interval(cube: xr.Dataset) -> Floats:
+    """Give 3 × row: each mean IoU, and its 95% interval."""
+    return with_solver_error(mean_interval(by_unit(cube.iou)), solver_error(cube))
 
 
 def models_first(cube: xr.Dataset) -> xr.Dataset:
@@ -51,7 +57,7 @@ class Scores:
         self.cube = ranked(pooled(self._rows, ("iou", "miou", "miou_in_gamut")))
 
     def runs(self, names: Sequence[str]) -> Runs:
-        return runs_of(self._rows, by_unit(self._rows.iou), names)
+        return runs_of(self._rows, by_unit(self._rows.iou), names, solver_error(self._rows))
 
     @cached_property
     def by_run(self) -> "Scores":

@@ -1,27 +1,29 @@
-"""What one pass of a model uses: the tensors that reach its embedding, and its multiply-adds.
+"""What one pass of a model uses: the tensors that reach its embedding, its multiply-adds, and any jump.
 
 A head may even be run, and still not be among those tensors.
 """
 
-from collections import defaultdict
+from functools import partial
 from itertools import chain
-from math import inf
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from encoder_probe.models.caller import set_mode, uncompiled
 from encoder_probe.models.devices import computing_in
 from encoder_probe.models.encoders.base import Encoder
-from encoder_probe.models.private import DispatchMode, memory_of, tree_leaves
+from encoder_probe.models.encoders.continuity import traced
+from encoder_probe.models.private import DispatchMode, memory_of, tensors_in
 
 _FUSED = ("_native_multi_head_attention", "_transformer_encoder_layer_fwd", "mkldnn_rnn_layer", "_cudnn_rnn")
 
 
 class Usage(NamedTuple):
     tensors: list[Tensor]  # parameters and buffers
-    multiply_adds: float  # infinite where the model computes outside torch
+    multiply_adds: int  # of those in torch
+    jump: str  # what can make the embedding jump with the image, if anything
 
     @property
     def parameters(self) -> int:
@@ -37,7 +39,7 @@ def _multiply_adds(operation: str, args: Any, output: Any) -> int:
     if "scaled_dot_product" in operation:
         return int(2 * args[0].numel() * args[1].shape[-2])
     if operation in _FUSED:
-        matrices = (each for each in tree_leaves(args[1:]) if isinstance(each, Tensor) and each.ndim == 2)
+        matrices = (each for each in tensors_in(args[1:]) if each.ndim == 2)
         return int(args[0].shape[:-1].numel() * sum(map(Tensor.numel, matrices)))
     return 0
 
@@ -47,18 +49,22 @@ class _Flow(DispatchMode):
 
     def __init__(self, sources: list[Tensor]) -> None:
         super().__init__()
-        self.reaching: dict[int, int] = defaultdict(int)
+        self._reaching = WeakIdKeyDictionary()
         self.touched = self.read_by_python = self.multiply_adds = 0
         for place, tensor in enumerate(sources):
-            self.reaching[memory_of(tensor)] |= 1 << place
+            self._reaching[memory_of(tensor)] = self.reaching(tensor) | 1 << place
+
+    def reaching(self, tensor: Tensor) -> int:
+        return self._reaching.get(memory_of(tensor), 0)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
         bits = 0
-        for each in tree_leaves((args, kwargs)):
-            bits |= self.reaching[memory_of(each)] if isinstance(each, Tensor) else 0
-        written = [each for each in tree_leaves(output) if isinstance(each, Tensor)]
-        self.reaching.update(dict.fromkeys(map(memory_of, written), bits))
+        for each in tensors_in((args, kwargs)):
+            bits |= self.reaching(each)
+        written = tensors_in(output)
+        for each in written:
+            self._reaching[memory_of(each)] = bits
         self.multiply_adds += _multiply_adds(func.__name__.partition(".")[0], args, output)
         self.touched |= bits
         self.read_by_python |= 0 if written else bits
@@ -72,13 +78,13 @@ def usage(encoder: Encoder) -> Usage:
     pixels = encoder.normalise(image).to([*own, image][0].device)
     tokens = encoder.text.tokens(["grey"], pixels.device) if encoder.text else {}
     with computing_in("fp32", pixels.device), uncompiled(), _Flow([*own, pixels]) as flow:
-        output = encoder.readout_fn(encoder.model, pixels)
+        output, jump = traced(partial(encoder.readout_fn, encoder.model), pixels)
         if encoder.text:
             output = output + encoder.text.forward(encoder.model, tokens)
-    bits = flow.reaching[memory_of(output)] | flow.read_by_python if isinstance(output, Tensor) else 0
+    bits = flow.reaching(output) | flow.read_by_python if isinstance(output, Tensor) else 0
     is_lost = not bits >> len(own)  # the image's own trail, as in a detour through numpy
     bits = flow.touched if is_lost else bits
-    return Usage([each for place, each in enumerate(own) if bits >> place & 1], inf if is_lost else flow.multiply_adds)
+    return Usage([each for place, each in enumerate(own) if bits >> place & 1], flow.multiply_adds, jump)
 
 
 def used_tensors(encoder: Encoder) -> list[Tensor]:

@@ -111,7 +111,7 @@ def test_multiply_adds_are_those_that_torch_counts(name):
     assert usage(encoder).multiply_adds == counter.get_total_flops() / 2
 
 
-def test_auto_interpolates_for_a_large_run_and_for_a_model_whose_work_is_hidden():
+def test_auto_interpolates_for_a_large_run_but_not_for_a_model_whose_work_is_hidden():
     class OutsideTorch(nn.Module):
         def forward(self, images):
             return torch.from_numpy(1 + images.numpy()[:, :, 0, 0])
@@ -122,7 +122,7 @@ def test_auto_interpolates_for_a_large_run_and_for_a_model_whose_work_is_hidden(
     assert usage(python_backend.adapt(wide(), 72)).multiply_adds == 64 * 64 * 64 * 243  # 6.4e7, so 15,700 passes
     settings = {"input_size": 72, "device": "cpu", "hues": [40], "chromas": [20]}
     assert [probe(wide(), samples=count, **settings).solver.item() for count in (50, 16_000)] == ["exact", "adaptive"]
-    assert probe(OutsideTorch(), **CELLS).solver.item() == "adaptive"
+    assert probe(OutsideTorch(), **CELLS).solver.item() == "exact"
 
 
 @pytest.mark.parametrize("solver", ["exact", "adaptive"])
