@@ -4,7 +4,6 @@ It exits 1 where a target is missed. Run it on a machine that does nothing else.
 """
 
 import argparse
-import platform
 import sys
 from itertools import cycle
 from pathlib import Path
@@ -18,13 +17,30 @@ from encoder_probe.stimuli.protocol import Protocol
 from jobs import check_roster
 from jobs.cached_embedder import DOWNLOADABLE
 from jobs.random_weights import saved_with_random_weights
-from jobs.speed import comparison, precision, projection, scenes, stages, whole_command
+from jobs.speed import (
+    comparison,
+    interfaces,
+    linear,
+    passes,
+    precision,
+    projection,
+    scenes,
+    stages,
+    studies,
+    vlm,
+    whole_command,
+)
 from jobs.speed.targets import Target, print_targets
 from jobs.speed.timings import Timer
 
 PARTS = (
+    "linear",
+    "passes",
     "comparison",
     "command",
+    "interfaces",
+    "vlm",
+    "studies",
     *stages.STAGES,
     "scenes",
     "errors",
@@ -65,9 +81,7 @@ def _arguments() -> argparse.Namespace:
 
 
 def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    named = [line for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
-    return named[0].partition(":")[2].strip() if named else platform.machine()
+    return f"{torch.cpu.get_capabilities().get('cpu_name')} with {torch.backends.cpu.get_cpu_capability()}"
 
 
 def _measure(args: argparse.Namespace) -> list[Target]:
@@ -81,6 +95,11 @@ def _measure(args: argparse.Namespace) -> list[Target]:
         for name in args.encoders
     }
     targets = []
+    torch.set_num_threads(args.threads)
+    if "linear" in parts:
+        targets += linear.run()
+    if "passes" in parts:
+        targets += passes.run(device, registry.roster())
     if "comparison" in parts:
         targets += comparison.run(timer, specs, Protocol(), args.slow_cells, args.exact_cells)
     if "command" in parts:
@@ -89,7 +108,12 @@ def _measure(args: argparse.Namespace) -> list[Target]:
         targets += scenes.run(timer, specs, scenes.UNTUNED, args.slow_cells)
     if "half" in parts:
         targets += precision.speeds(timer, specs, Protocol(), args.exact_cells)
-    torch.set_num_threads(args.threads)
+    if "interfaces" in parts:
+        interfaces.run(device, specs[args.encoders[0]])
+    if "vlm" in parts:
+        targets += vlm.run(device)
+    if "studies" in parts:
+        studies.run()
     for stage in (name for name in stages.STAGES if name in parts):
         targets += stages.run(stage, device, specs)
     if "errors" in parts:

@@ -1,19 +1,11 @@
-"""Times collect and report on a study of made-up encoders, and gives their peak memory.
+"""Studies of made-up encoders. Their numbers load the machinery, and mean nothing."""
 
-The distances are noise around stretched CIELAB. They load the machinery and mean nothing.
-"""
-
-import argparse
-import os
-import shutil
-import subprocess
-import sys
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
+from encoder_probe import probe
+from encoder_probe.experiments import find_stage
 from encoder_probe.models.encoders import registry
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
@@ -23,6 +15,7 @@ from encoder_probe.store.study import Store
 
 
 def write_study(out: Path, labels: list[str], protocol: Protocol) -> None:
+    """Write thresholds whose distances are noise around stretched CIELAB."""
     study = Store(out, "thresholds")
     stimuli = build_stimuli(protocol)
     roster = registry.roster()
@@ -47,33 +40,17 @@ def write_study(out: Path, labels: list[str], protocol: Protocol) -> None:
         Record(study, label).update(state="ended")
 
 
-def _time_stage(stage: str, out: Path) -> tuple[float, float]:
-    """Give its seconds, and its peak memory in GB."""
-    start = time.monotonic()
-    shutil.rmtree(out / "report", ignore_errors=True)  # or it would keep the views that it has
-    command = [sys.executable, "-m", "encoder_probe", f"stage={stage}", f"out={out}"]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    if status:
-        sys.exit(f"stage={stage} failed")
-    return time.monotonic() - start, usage.ru_maxrss / 1e6
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sizes", nargs="*", type=int, default=[60, 500], help="numbers of encoders")
-    print("| encoders | status (s) | collect with report (s) | report alone (s) | peak memory (GB) | page (MB) |")
-    print("|---" * 6 + "|")
-    for size in parser.parse_args().sizes:
-        with tempfile.TemporaryDirectory() as folder:
-            out = Path(folder)
-            write_study(out, [f"python:synthetic:encoder_{index}" for index in range(size)], Protocol())
-            seconds, memory = zip(*(_time_stage(stage, out) for stage in ("status", "collect", "report")), strict=True)
-            page = (out / "report" / "index.html").stat().st_size / 1e6
-            print(
-                f"| {size} | {' | '.join(f'{s:.1f}' for s in seconds)} | {max(memory):.2f} | {page:.1f} |",
-                flush=True,
-            )
-
-
-if __name__ == "__main__":
-    main()
+def write_copies(out: Path, labels: list[str], stage: str, baseline: str, **settings: object) -> None:
+    """Measure a baseline, and store a slightly changed copy of it under each label."""
+    probe(baseline, stage=stage, out=out, report=False, **settings)
+    study = find_stage(stage).store(out)
+    measured = Result.read(study, baseline)
+    assert measured
+    schema = find_stage(stage).schema
+    scores = [name for name, each in schema.own.items() if each.units == "ΔE00" and "encoder" in each.dims]
+    for index, label in enumerate(labels):
+        factor = np.random.default_rng(index).uniform(1, 3)
+        arrays = measured.arrays | {name: factor * measured.arrays[name] for name in scores if name in measured.arrays}
+        provenance = measured.provenance.updated({"encoder_name": label, "paradigm": "unknown"})
+        Result(arrays, provenance).save(study, label)
+        Record(study, label).update(state="ended")

@@ -45,6 +45,8 @@ def _row(timings: Mapping[Contender, Timing], contender: Contender) -> dict[str,
     if timing.iou is not None and contender != EXACT:
         error = iou_error(timing, timings[EXACT])
         row["IoU error: largest, mean"] = f"{error.max():.4f}, {error.mean():.4f}"
+    if timing.solver_error:
+        row["its own estimate"] = f"{timing.solver_error:.4f}"
     return row | ({"guard": timing.guard} if timing.guard else {})
 
 
@@ -54,7 +56,7 @@ def _targets(by_encoder: Mapping[str, Mapping[Contender, Timing]]) -> list[Targe
     errors = [iou_error(timings[ADAPTIVE], timings[EXACT]) for timings in everyone]
     share_of = {kind: min(speed_up(timings, EXACT, (kind, "fp32")) for timings in everyone) for kind in BARE}
     targets = [
-        Target("adaptive's speed-up, geometric mean", geometric_mean(ratios), "≥", 42),
+        Target("adaptive's speed-up, geometric mean", geometric_mean(ratios), "≥", 65),
         Target("adaptive's speed-up, least", min(ratios), "≥", 8),
         Target("adaptive's largest IoU error", max(error.max() for error in errors), "≤", CELL_TOLERANCE),
         Target("adaptive's mean IoU error, worst encoder", max(error.mean() for error in errors), "≤", MEAN_TOLERANCE),

@@ -91,15 +91,13 @@ def _our_encoder(request: Request) -> tuple[Any, Any]:
 
 def bare_flat(request: Request) -> Run:
     """Time the forward pass as our solvers make it; in half precision, without centring."""
-    from encoder_probe.models.devices import computing_in
     from encoder_probe.models.encoders.embedder import Embedder
 
     embedder = Embedder(_our_encoder(request)[0], torch.device(request["device"]), request["precision"], None)
 
     def run(cells: NDArray[np.float32]) -> dict[str, Any]:
         colors = torch.from_numpy(np.resize(cells[0], (embedder.batch_size, 3))).to(embedder.device)
-        with computing_in(embedder.precision, embedder.device):
-            return _repeat(request, lambda: embedder.forward(colors), len(colors), cells.shape[1])
+        return _repeat(request, lambda: embedder.embed(colors), len(colors), cells.shape[1])
 
     return run
 
@@ -153,6 +151,7 @@ def ours(request: Request) -> Run:
             "passes": sum(batches),
             "guard": verdict and f"{result.provenance.precision}: {verdict}",
             "draw_seconds": sum(drawing),
+            "solver_error": result.provenance.more["solver_error"],
         }
 
     return run

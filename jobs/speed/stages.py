@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from encoder_probe.experiments import discrimination, roundtrip, spatial, words
+from encoder_probe.models.cpu_kernels import cpu_kernels
 from encoder_probe.models.devices import computing_in, timed
 from encoder_probe.models.encoders import loading
 from encoder_probe.stages.encoder import EncoderStage
@@ -79,12 +80,13 @@ def _rates(own: Timed, spec: str, device: torch.device) -> tuple[int, float, flo
         lambda: encoder.readout_fn(encoder.model, ready): [],
         lambda: encoder.readout_fn(encoder.model, ready[:1]): [],
     }
+    kernels = cpu_kernels(device)
     if text := encoder.text:
         tokens = text.tokens(["dark red"] * _PROMPTS, device)
         others[lambda: text.forward(encoder.model, tokens)] = []
     for step, _ in enumerate(measurement.steps(own.stage.measure)):
         for work, seconds in others.items() if step % _STEPS_BETWEEN_SAMPLES == 0 else ():
-            with computing_in("fp32", device):
+            with computing_in("fp32", device), kernels:
                 seconds.append(timed(work, device)[1])
     bare, loop, *of_text = others.values()
     own_seconds = perf_counter() - start - sum(map(sum, others.values()))

@@ -38,6 +38,7 @@ class Timing:
     iou: NDArray[np.float64] | None  # for each of `cells`
     guard: str
     draw_seconds: float = 0  # of `seconds`, in drawing a scene
+    solver_error: float = 0  # its own estimate
 
     @property
     def seconds_per_cell(self) -> float:
@@ -71,7 +72,7 @@ class Timer:
     device: str
     threads: int
     resume: bool = False
-    bare_seconds: float = 10
+    bare_seconds: float = 5
 
     def run(self, spec: str, kind: str, precision: str, protocol: Protocol, count: int) -> Timing:
         cells = spread_cells(protocol.cells, count)
