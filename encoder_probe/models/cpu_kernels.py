@@ -28,6 +28,11 @@ def prefers_onednn() -> bool:
     return has_both and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
+def has_avx512() -> bool:
+    """Without it MKL is as fast as oneDNN on many rows, and three times as fast on a layer of 4,096 inputs."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def _suits_onednn(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     """Tell an ordinary fp32 layer. torch itself takes any other, and words the error of a wrong one."""
     tensors = [inputs, weight] if bias is None else [inputs, weight, bias]
@@ -65,6 +70,7 @@ class CpuKernels(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self._takes_linear = prefers_onednn()
+        self._takes_many_rows = has_avx512()
         self._last_call: dict[Tensor, object] = {}
         self._packed: dict[Tensor, tuple[object, Tensor]] = {}
         self._room = MOST_PACKED_BYTES
@@ -88,6 +94,8 @@ class CpuKernels(TorchFunctionMode):
         if not {type(input), type(weight)} <= {Tensor, nn.Parameter}:
             return NotImplemented  # which leaves it to the subclass; a flat map comes back with its core
         if not _suits_onednn(input, weight, bias) or (rows := input.shape[:-1].numel()) < 2:
+            return None
+        if rows >= _MANY_ROWS and not self._takes_many_rows:
             return None
         column = input.reshape(1, rows, 1, -1).contiguous().permute(0, 3, 1, 2)
         if rows >= _MANY_ROWS:

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 @pytest.fixture(autouse=True)
 def amd(monkeypatch):
     monkeypatch.setattr(cpu_kernels, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(cpu_kernels, "has_avx512", lambda: True)
     torch.manual_seed(0)
 
 
@@ -47,8 +48,9 @@ def test_a_linear_layer_takes_the_route_for_its_rows(shape, last_route):
     assert last_route in seen.names
 
 
-def test_another_cpu_keeps_torchs_own_route(monkeypatch):
-    monkeypatch.setattr(cpu_kernels, "prefers_onednn", lambda: False)
+@pytest.mark.parametrize("rule", ["prefers_onednn", "has_avx512"])
+def test_another_cpu_keeps_torchs_own_route(monkeypatch, rule):
+    monkeypatch.setattr(cpu_kernels, rule, lambda: False)
     with torch.no_grad(), CpuKernels(), Operations() as seen:
         F.linear(torch.ones(100, 160), torch.ones(130, 160))
     assert "mm" in seen.names
