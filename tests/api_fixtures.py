@@ -16,6 +16,7 @@ def api(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setattr(openai_backend, "_BACKOFF_SECONDS", 0.001)
     with serving() as served:
+        monkeypatch.setenv("OPENAI_BASE_URL", served.url)
         yield served
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent / "releases"
 # Each has its step in the changelog.
-NEW_DEFAULTS = {".generation.mode": "auto", ".judge.key_env": None, ".solver": "auto"}
+NEW_DEFAULTS = {".api.key_env": "auto", ".generation.mode": "auto", ".judge.key_env": None, ".solver": "auto"}
 
 
 def unpack(release, folder, monkeypatch):

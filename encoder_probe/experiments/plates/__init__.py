@@ -17,6 +17,7 @@ from encoder_probe.models.vlm.options import (
     KeyVariable,
     ServerOptions,
     parse_vlm,
+    usual_key,
 )
 from encoder_probe.settings import Many, Seed, Settings, UserPath, choice, whole
 from encoder_probe.stages.questions import BY_QUESTION, QUESTION_VARIABLES, FollowUp, QuestionSet
@@ -141,7 +142,7 @@ class PlatesSettings(PlateQuestionSettings):
 
     @model_validator(mode="after")
     def _check_judges_key(self) -> Self:
-        if not self.judge.base_url and self.judge.key_env not in (None, self.api.key_env):
+        if not self.judge.base_url and self.judge.key_env not in (None, "auto", self.api.key_env):
             raise ProbeError("judge.key_env needs judge.base_url, the server that this key is for.")
         return self
 
@@ -154,6 +155,8 @@ class PlatesSettings(PlateQuestionSettings):
     def _judges_key(self) -> str | None:
         """Name the variable whose key was given for the judge's server, if one was."""
         url = self.judge.base_url
+        if self.judge.key_env == "auto":
+            return usual_key(url or self.api.base_url)
         if self.judge.key_env or url in (None, self.api.base_url):
             return self.judge.key_env or self.api.key_env
         is_for_openai = self.api.key_env != OPENAI_KEY and not os.environ.get("OPENAI_BASE_URL")

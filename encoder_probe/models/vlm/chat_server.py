@@ -1,6 +1,7 @@
 """One request to a server of chat completions: its key, its time limit, and what comes back."""
 
 import asyncio
+import html
 import json
 import os
 import re
@@ -19,6 +20,7 @@ import httpx2
 from encoder_probe.errors import StopSweep, describe
 from encoder_probe.models.vlm.completions import billed_tokens, error_in, read_completion, served_by
 from encoder_probe.models.vlm.options import OPENAI_URL, ApiOptions
+from encoder_probe.models.vlm.routes import proxy_for, proxy_name, transport
 from encoder_probe.store.replies import Failure, Reply
 
 _NO_CREDIT = re.compile(
@@ -64,6 +66,7 @@ class Refusal(Enum):
     REQUEST = auto()  # something else about this request
     PAUSE = auto()  # it holds for every request, for a while
     TRANSIENT = auto()
+    MOVED = auto()
     OTHER = auto()
 
 
@@ -145,29 +148,51 @@ def _status_of(error: Any) -> int:
     return next((int(code) for code in codes if code.isdecimal() and 400 <= int(code) < 600), 502)
 
 
+def _however_escaped(character: str) -> str:
+    """Give a pattern for a character of a key, as it is or as JSON, a URL or HTML may write it."""
+    code = ord(character)
+    in_hex = rf"\\+u{code:04x}|\\+x{code:02x}|%(25)*{code:02x}|&#x0*{code:x};"
+    return rf"(?:\\*{re.escape(character)}|(?i:{in_hex})|&#0*{code};|{re.escape(html.escape(character))})"
+
+
 class ChatServer:
     def __init__(self, api: ApiOptions, price: Callable[[int | None, int | None], float | None]) -> None:
         self._api = api
         self._price = price
         self._key = os.environ.get(api.key_env or "", "").strip()
         if not self._key and api.base_url == OPENAI_URL:
-            variable = f"${api.key_env}" if api.key_env else "judge.key_env to the variable that is set"
+            variable = (
+                f"${api.key_env}" if api.key_env else "api.key_env, or judge.key_env, to the variable that is set"
+            )
             raise StopSweep(f"Set {variable} to your key, or the base_url to a server that needs none.")
         if not (self._key.isascii() and self._key.isprintable()):
             raise StopSweep(f"${api.key_env} holds characters that no key has.")
         headers = {"Authorization": f"Bearer {self._key or 'none'}"}
         if api.base_url == OPENAI_URL:
             headers |= {name: os.environ[each] for name, each in _ACCOUNT_HEADERS.items() if os.environ.get(each)}
+        url = str(api.base_url)
+        proxy = proxy_for(url)
+        self._route = f", through the proxy {proxy_name(proxy)}" if proxy else ""
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=api.concurrency)
         self._client = httpx2.AsyncClient(
+            transport=transport(url, proxy, limits),
             headers=headers,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=api.concurrency),
+            event_hooks={"response": [self._refuse_moved]},
+            trust_env=False,
             follow_redirects=True,  # which drops the key on the way to another server
         )
 
     def _redact(self, text: str) -> str:
         """Hide the key. Servers echo a key in their errors. A short stand-in such as "EMPTY" is no secret."""
-        return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+        return re.sub("".join(map(_however_escaped, self._key)), "[key]", text) if len(self._key) >= 8 else text
+
+    async def _refuse_moved(self, response: httpx2.Response) -> None:
+        """Stop at a redirect that would turn the POST into a GET."""
+        if response.status_code in (301, 302, 303):
+            place = self._redact(response.headers.get("location", "another address"))
+            cause = f"{self._api.base_url} redirects to {place} (HTTP {response.status_code}{self._route})"
+            raise Unanswered(Failure(cause), Refusal.MOVED)
 
     def _exchange(self, body: Mapping[str, Any]) -> httpx2.Response:
         request = self._client.post(f"{self._api.base_url}/chat/completions", json=body)
@@ -176,10 +201,12 @@ class ChatServer:
                 asyncio.wait_for(request, self._api.timeout), _event_loop()
             ).result()
         except TimeoutError:
-            raise Unanswered(Failure(f"no whole reply within api.timeout={self._api.timeout:g} s", True)) from None
+            raise Unanswered(
+                Failure(f"no whole reply within api.timeout={self._api.timeout:g} s{self._route}", True)
+            ) from None
         except httpx2.HTTPError as error:
             was_sent = not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
-            raise Unanswered(Failure(self._redact(describe(error)), was_sent)) from None
+            raise Unanswered(Failure(self._redact(describe(error)) + self._route, was_sent)) from None
 
     def _as_reply(self, status: int, headers: Mapping[str, str], text: str, cost: float | None) -> Reply:
         """Read an error that stands for a reply, and raise any other."""
@@ -188,7 +215,7 @@ class ChatServer:
             return Reply("", truncated=True, cost=cost)
         if refusal == Refusal.FILTER:
             return Reply("", filtered=True, cost=cost or self._price(0, 0))
-        cause = f"HTTP {status}: {' '.join(self._redact(text).split())[:300]}"
+        cause = f"HTTP {status}{self._route}: {' '.join(self._redact(text).split())[:300]}"
         raise Unanswered(Failure(cause, bool(cost) or status in _GATEWAY_GAVE_UP, cost), refusal, delay)
 
     def post(self, body: Mapping[str, Any]) -> Reply:
@@ -208,7 +235,7 @@ class ChatServer:
                 reply = replace(read_completion(answer), cost=cost)
             except ValueError as fault:
                 if not (error := error_in(answer)):
-                    raise Unanswered(Failure(str(fault), True, cost)) from None
+                    raise Unanswered(Failure(self._redact(str(fault)), True, cost)) from None
                 reply = self._as_reply(_status_of(error), response.headers, json.dumps(error), cost)
         words = {"text": reply.text, "reasoning": reply.reasoning, **served_by(answer)}
         words = {name: self._redact(text) for name, text in words.items()}

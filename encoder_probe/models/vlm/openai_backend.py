@@ -117,11 +117,16 @@ class OpenAiBackend:
         generation = self._options.generation
         match error.refusal:
             case Refusal.KEY if not self._api.key_env:
-                return StopSweep(f"{url} wants a key. Name the variable that has the judge's in judge.key_env.")
+                advice = "Name the variable that holds it in api.key_env, or for a judge in judge.key_env."
+                return StopSweep(f"{url} wants a key, and was sent none. {advice}")
             case Refusal.KEY:  # the body may hold a part of it
                 return StopSweep(f"{url} refused the key in {key}.")
             case Refusal.NO_CREDIT:
                 return StopSweep(f"The account has no credit left, or has reached its spending limit ({error}).")
+            case Refusal.NO_ACCESS if not self._api.key_env:
+                return ProbeError(f"{url} refuses {self._model} without a key ({error}). See api.key_env.")
+            case Refusal.MOVED:
+                return StopSweep(f"{error}. Give that server's address as the base_url.")
             case Refusal.NO_ACCESS:
                 return ProbeError(f"The key in {key} may not use {self._model} ({error}).")
             case Refusal.MODEL:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from encoder_probe.errors import ProbeError, one_of
 from encoder_probe.model_spec import ModelSpec
@@ -38,7 +38,7 @@ def _check_url(url: object) -> str:
         parts = urlsplit(str(url))
         if parts.username or parts.password or parts.query:
             raise ProbeError(
-                "A base_url is stored, so it must hold no password or query. Put the key in $OPENAI_API_KEY."
+                "A base_url is stored, so it must hold no password or query. Name the key's variable in key_env."
             )
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return str(url).rstrip("/")
@@ -46,9 +46,18 @@ def _check_url(url: object) -> str:
 
 
 def _check_variable(name: object) -> object:
-    if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(name)):
+    if name not in (None, "auto") and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", str(name)):
         raise ValueError(" must be the upper-case name of an environment variable, not the key itself.")
     return name
+
+
+def _url_in_environment() -> str:
+    return os.environ.get("OPENAI_BASE_URL", "").rstrip("/")
+
+
+def usual_key(url: str | None) -> str | None:
+    """Name the variable whose key is known to be meant for this server, if one is."""
+    return OPENAI_KEY if url in (OPENAI_URL, _url_in_environment()) else None
 
 
 KeyVariable = Annotated[str | None, BeforeValidator(_check_variable)]
@@ -60,7 +69,9 @@ class ServerOptions(Settings):
         BeforeValidator(lambda url: _check_url(url) if url else None),
         "null is $OPENAI_BASE_URL, or else OpenAI; for a judge, api.base_url",
     ] = None
-    key_env: Annotated[KeyVariable, "the variable that holds the key"] = OPENAI_KEY
+    key_env: Annotated[
+        KeyVariable, "the variable with the key; auto is OPENAI_API_KEY for OpenAI and $OPENAI_BASE_URL, or else none"
+    ] = "auto"
     input_price: Annotated[float | None, number(0, 10**9), "per million tokens"] = None
     output_price: Annotated[float | None, number(0, 10**9)] = None
     max_cost: Annotated[float | None, number(0, 10**9), "per model and stage, earlier runs included"] = None
@@ -91,7 +102,12 @@ class ApiOptions(ServerOptions):
     @field_validator("base_url")
     @classmethod
     def _resolve(cls, url: str | None) -> str:
-        return url or os.environ.get("OPENAI_BASE_URL", "").rstrip("/") or OPENAI_URL
+        return url or _url_in_environment() or OPENAI_URL
+
+    @field_validator("key_env")
+    @classmethod
+    def _resolve_key(cls, variable: str | None, info: ValidationInfo) -> str | None:
+        return usual_key(info.data.get("base_url")) if variable == "auto" else variable
 
 
 class GenerationOptions(Settings):

@@ -8,9 +8,10 @@ import threading
 import time
 
 import pytest
-from api_fixtures import KEY, assert_no_key_under
+from api_fixtures import KEY, assert_no_key_under, error
 from report_commands import commands_of
 
+from encoder_probe.models.vlm.options import ApiOptions
 from jobs.loopback_api import completion, serving
 
 CAPPED = ("api.input_price=1000", "api.output_price=0", "api.max_cost=5")  # a request costs 1
@@ -94,3 +95,63 @@ def test_requests_in_flight_at_a_kill_count_toward_the_cap(api, ask, arguments):
     process.communicate()
     killed.set()
     assert ("4 unanswered requests" in ask(*CAPPED).text, len(api.requests)) == (True, 5)
+
+
+def test_openais_key_goes_to_no_other_server_unless_it_is_named(api, ask, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    api.respond = lambda request: completion() if KEY in request.authorization else error(401, "no key")
+    outcome = ask("limit=1")
+    assert (outcome.code, "api.key_env" in outcome.text, keys(api)) == (1, True, {"none"})
+    assert ask("limit=1", "api.key_env=OPENAI_API_KEY").code == 0
+
+
+@pytest.mark.parametrize(
+    ("url", "variable"), [(None, "OPENAI_API_KEY"), ("https://api.openai.com.example/v1", None)], ids=str
+)
+def test_openai_itself_gets_the_key(monkeypatch, url, variable):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    assert ApiOptions.parse({"base_url": url}).key_env == variable
+
+
+@pytest.fixture
+def no_proxy_unset(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("http_proxy", "{}"), ("ALL_PROXY", "socks5://127.0.0.1:9"), ("SSL_CERT_FILE", "absent.pem")]
+)
+def test_a_local_server_is_asked_directly(api, ask, other, no_proxy_unset, monkeypatch, name, value):
+    monkeypatch.setenv(name, value.format(other.url.removesuffix("/v1")))
+    assert (ask("limit=1").code, len(api.requests), other.requests) == (0, 1, [])
+
+
+def test_a_failure_through_a_proxy_names_it_without_its_password(ask, other, no_proxy_unset, monkeypatch):
+    proxy = other.url.removesuffix("/v1")
+    monkeypatch.setenv("http_proxy", proxy.replace("//", "//me:secret@"))
+    other.respond = lambda _: error(503, "down")
+    text = ask("limit=1", "api.retries=0", "api.base_url=http://models.invalid/v1").text
+    assert (f"through the proxy {proxy}" in text, "secret" in text, keys(other)) == (True, False, {"none"})
+
+
+def test_missing_certificates_are_named(api, ask, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", "absent.pem")
+    outcome = ask("limit=1", f"api.base_url={api.url.replace('http', 'https')}")
+    assert (outcome.code, "$SSL_CERT_FILE=absent.pem" in outcome.text) == (1, True)
+
+
+@pytest.mark.parametrize("status", [301, 302])
+def test_a_redirect_that_would_lose_the_question_is_named(api, ask, other, status):
+    api.respond = lambda _: (status, {"Location": f"{other.url}/chat/completions"}, b"")
+    outcome = ask("limit=1")
+    assert (outcome.code, f"redirects to {other.url}" in outcome.text) == (1, True)
+
+
+@pytest.mark.parametrize("slash", ["\\/", "\\u002f", "%2F", "&#x2F;"])
+def test_a_key_that_is_echoed_with_escapes_is_not_stored(api, ask, out, monkeypatch, slash):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-first/second-half")
+    api.respond = lambda _: (500, {}, f'{{"error": "bad sk-first{slash}second-half"}}'.encode())
+    text = ask("limit=1", "api.retries=0").text
+    stored = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
+    assert (b"bad [key]" in stored, b"second-half" in stored, "second-half" in text) == (True, False, False)
