@@ -1,6 +1,8 @@
 """Tables for the booktabs package, in ASCII: pdfLaTeX stops at a character that it does not know."""
 
+import re
 import textwrap
+import unicodedata
 from dataclasses import replace
 
 import numpy as np
@@ -13,9 +15,14 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
     | {"–": "--", "−": "$-$", "’": "'", "“": "``", "”": "''", "°": r"$^\circ$", "²": "$^2$", "×": r"$\times$"}
-    | {"Δ": r"$\Delta$", "ρ": r"$\rho$", "τ": r"$\tau$", "κ": r"$\kappa$", "≥": r"$\geq$", "≈": r"$\approx$"}
-    | {"∞": r"$\infty$"}
+    | {"≥": r"$\geq$", "≈": r"$\approx$", "∞": r"$\infty$"}
 )
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327", "`'^~=u.\"rHvdc", strict=True)
+)
+_LETTERS = dict(zip("ßæÆœŒøØłŁı", ("ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L", "i"), strict=True))
+_GREEK_WITHOUT_COMMANDS = "Alpha Beta Epsilon Zeta Eta Iota Kappa Mu Nu Omicron Rho Tau Chi omicron"
+_LIKE_LATIN = dict(zip(_GREEK_WITHOUT_COMMANDS.split(), "ABEZHIKMNOPTXo", strict=True))
 _WIDEST = 90  # characters, at 10 pt on a page with margins of an inch
 _TALLEST = 40  # lines
 _GAP = 3
@@ -37,8 +44,26 @@ def _best_rows(table: Table, name: str) -> list[bool]:
     return list(is_best)
 
 
+def _character(character: str) -> str:
+    """Write it with the commands of pdfLaTeX's default fonts, or as ? where those lack it."""
+    if ord(character) in _LATEX or character.isascii():
+        return character.translate(_LATEX)
+    if command := _LETTERS.get(character):
+        return f"{{\\{command}}}"
+    if greek := re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", unicodedata.name(character, "")):
+        name = greek[2].replace("LAMDA", "LAMBDA")
+        command = name.lower() if greek[1] == "SMALL" else name.title()
+        return _LIKE_LATIN.get(command, f"$\\{command}$")
+    letter, *marks = list(unicodedata.normalize("NFD", character))
+    if not (letter.isascii() and marks):
+        return "?"
+    for mark in filter(_ACCENTS.__contains__, marks):  # one that the fonts lack is left off
+        letter = f"\\{_ACCENTS[mark]}{{{letter}}}"
+    return letter
+
+
 def _escaped(text: str) -> str:
-    return text.translate(_LATEX).encode("ascii", "replace").decode()
+    return "".join(map(_character, unicodedata.normalize("NFC", text)))
 
 
 def _stacked(lines: list[str], column: Column) -> str:

@@ -13,6 +13,7 @@ from report_commands import stored_commands
 
 from encoder_probe import probe, report
 from encoder_probe.experiments import STAGES
+from encoder_probe.report.exports import export_table
 from encoder_probe.report.latex import to_latex
 from encoder_probe.report.page import build_report
 from encoder_probe.report.sources import to_cite
@@ -203,3 +204,15 @@ def test_figures_of_a_large_study_show_evenly_spaced_cells_and_say_so(monkeypatc
     cube = probe("baseline:oklab", hues=[0, 90, 180, 270], chromas=range(1, 24), samples=20)
     assert [axes.get_title() for axes in report.plot_by_hue(cube).axes] == [f"chroma {c}" for c in range(1, 24, 2)]
     assert report.plot_fields(cube).axes[0].get_title().endswith("9 of 92 cells")
+
+
+def test_latex_keeps_accents_and_greek():
+    (page,) = to_latex(Table(pd.DataFrame({"name": ["grün", "café", "Straße", "żółty", "α", "红"]})))
+    for written in (r"gr\"{u}n", r"caf\'{e}", r"Stra{\ss}e", r"\.{z}\'{o}{\l}ty", r"$\alpha$", "?"):
+        assert written in page
+
+
+def test_the_page_shows_the_start_of_a_long_table_and_the_csv_has_all(tmp_path):
+    shown = export_table(tmp_path, "pairs", pd.DataFrame({"pair": range(2500)}))
+    assert (shown["rows"], len(shown["columns"][0].texts)) == (2000, 2000)
+    assert len(pd.read_csv(tmp_path / "tables/pairs.csv")) == 2500
