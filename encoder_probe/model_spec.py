@@ -12,6 +12,10 @@ READOUTS = ("default", "cls", "mean", "flatten")
 UNTRAINED = re.compile(r"untrained(?::([0-9]{1,9}))?")
 
 
+def size_mark(side: float) -> str:
+    return f"+{side:.0f}px"
+
+
 @dataclass(frozen=True)
 class ModelSpec:
     source: str  # BACKEND:NAME as the user wrote it
@@ -58,6 +62,11 @@ class ModelSpec:
         """Make its untrained control, which is named after its label unless rows of its architecture share it."""
         label = f"{self.given_label}@untrained" if self.given_label and not is_shared else ""
         return replace(self.pretrained(), weights="untrained", given_label=label, is_optional=True)
+
+    def with_size_in_label(self) -> "ModelSpec":
+        """Tell it from the same model at another size."""
+        mark = size_mark(self.input_size or 0)
+        return replace(self, given_label=self.label + mark, series=self.series and self.series + mark)
 
     def pretrained(self) -> "ModelSpec":
         return replace(self, weights="", given_label="", series="", pattern="", group="", compared_with="")

@@ -3,11 +3,12 @@
 A validator's ValueError holds the rest of a sentence that begins with the setting's key.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ValidationError, WrapValidator
 from pydantic.fields import FieldInfo
@@ -63,6 +64,18 @@ def as_path(value: object) -> Path:
 Many = Annotated[tuple[T, ...], BeforeValidator(as_list)]
 UserPath = Annotated[Path, BeforeValidator(as_path)]
 Seed = Annotated[int, whole(0, 2**32 - 1)]
+
+
+def takes_text(annotation: Any) -> bool:
+    """Tell whether a field's value, or each item of its list, is text and never a number, a flag or a mapping."""
+    kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if kind in (Union, UnionType):
+        return all(takes_text(each) for each in arguments if each is not NoneType)
+    if kind is Literal:
+        return all(isinstance(each, str) for each in arguments)
+    if kind in (Annotated, tuple, list, set, frozenset, Sequence):
+        return bool(arguments) and takes_text(arguments[0])
+    return not (isinstance(kind, type) and issubclass(kind, int | float | Mapping))
 
 
 class Settings(

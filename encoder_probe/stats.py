@@ -71,10 +71,12 @@ def mean_interval(shares: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.array([mean, np.minimum(plain[0], low).clip(0), np.maximum(plain[1], high).clip(max=1)])
 
 
-def as_units(values: pd.Series, groups: pd.Series) -> NDArray[np.float64]:
-    """Give each group one value, so that their mean and its standard error are those of all the values together."""
-    residuals = (values - values.mean()).groupby(groups).sum().to_numpy()
-    return values.mean() + residuals * len(residuals) / len(values)
+def as_units(values: ArrayLike, groups: ArrayLike) -> NDArray[np.float64]:
+    """Give each group along the last axis one value, so that their mean and its error are those of all the values."""
+    values = np.asarray(values, float)
+    mean = values.mean(axis=-1, keepdims=True)
+    residuals = pd.DataFrame((values - mean).reshape(-1, values.shape[-1]).T).groupby(np.asarray(groups)).sum()
+    return mean + residuals.to_numpy().T.reshape(*values.shape[:-1], -1) * len(residuals) / values.shape[-1]
 
 
 def comparison_table(first: ArrayLike, second: ArrayLike, test: dict[str, NDArray[np.float64]]) -> pd.DataFrame:

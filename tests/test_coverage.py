@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from encoder_probe.experiments.spatial.cube import alignment_jackknife
 from encoder_probe.stats import (
     SCORES,
     Jackknife,
@@ -18,6 +19,7 @@ from encoder_probe.stats import (
     paired_t,
     skewed_interval,
 )
+from encoder_probe.stimuli.spatial.conditions import FACTORS
 
 RUNS = 20_000
 IOUS = {
@@ -103,3 +105,21 @@ def test_a_score_against_people_and_a_difference_of_two(units, score, random, as
     assert_covers(*np.hstack([each.interval(score) for each in found]), truth)
     differences = [each.difference(np.arange(20), np.arange(20, 40)).test() for each in found]
     assert_covers(*(np.hstack([each[end] for each in differences]) for end in ("low", "high")), 0)
+
+
+@pytest.mark.parametrize("conditions", [6, 13])
+def test_a_spatial_score_over_its_range_of_conditions(conditions, random, assert_covers):
+    """Neighbours are alike, but the conditions span a fixed range evenly, so that does not narrow the interval."""
+
+    def jackknife(count, waves):
+        places = (np.arange(count) + 0.5) / count
+        log_gain = sum(size * np.cos(np.pi * (k + 1) * places + phase) for k, (size, phase) in enumerate(waves))
+        distance = np.exp(log_gain)[:, None] * FACTORS
+        return alignment_jackknife(distance[None])
+
+    ends, truths = [], []
+    for _ in range(200):
+        waves = np.column_stack([random.normal(0, [0.6, 0.3, 0.15]), random.uniform(0, 2 * np.pi, 3)])
+        ends.append(np.ravel(jackknife(conditions, waves).interval("spearman")))
+        truths.append(jackknife(50, waves).score[0])
+    assert_covers(*np.transpose(ends), np.array(truths))

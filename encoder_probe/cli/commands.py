@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar
@@ -153,7 +153,7 @@ class RowSettings(EncoderOptions, StageSettings):
             keys = {stage.model_key for stage in stages if label in labels_in(stage.store(self.out))} or {"encoder"}
             if len(keys) > 1:
                 raise ProbeError(f"An encoder and a VLM have the label {label}. Write encoder={label} or vlm={label}.")
-            return [Name(keys.pop(), [ModelSpec(label, "", "", given_label=label)])]
+            return [Name(keys.pop(), [ModelSpec(label, "", "", given_label=label, input_size=self.input_size)])]
         found = [
             (key, variants)
             for key, texts in (("encoder", self.encoder), ("vlm", self.vlm))
@@ -162,7 +162,12 @@ class RowSettings(EncoderOptions, StageSettings):
         ]
         models = [model for _, variants in found for model in variants]
         with_labels = dict(zip(models, labelled(models, label), strict=True))
-        return [Name(key, [with_labels[model] for model in variants]) for key, variants in found]
+        sized = {model: replace(each, input_size=self._size_of(model)) for model, each in with_labels.items()}
+        return [Name(key, [sized[model] for model in variants]) for key, variants in found]
+
+    def _size_of(self, model: ModelSpec) -> int | None:
+        """Give the size that the command names, for a model that has one."""
+        return registry.input_size(replace(model, input_size=self.input_size)) if self.input_size else None
 
 
 def _update_report(settings: RowSettings) -> int:

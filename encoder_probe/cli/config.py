@@ -13,17 +13,14 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from pydantic.fields import FieldInfo
 
 from encoder_probe.errors import ProbeError, check_keys, did_you_mean
 from encoder_probe.runner.cluster import Launcher
+from encoder_probe.settings import takes_text
 
 _MODEL_KEYS = ("encoder", "vlm", "weights", "sources")
-# Hydra would read 1.10 and 2025_12_25 as numbers, and refuse the = in epoch=3-step=800.ckpt.
-_TEXT_KEYS = re.compile(
-    r"out|encoder|vlm|weights|label|series|models|sources|layers\.names|protocol\.(image|references)|human\.pairs"
-    r"|colorbench\.manifest|plates\.(sheet|ratings|benchmarks)|(api|judge)\.key_env"
-    r"|hydra\.launcher\.(name|partition|account|qos|comment|constraint|exclude)"
-)
+_LAUNCHERS_TEXT = re.compile(r"hydra\.launcher\.(name|partition|account|qos|comment|constraint|exclude)")
 # A whole item of a list or a sweep, outside quotes, calls and interpolations.
 _WORD = re.compile(r"""'.*?'|".*?"|\(.*\)|\{.*?\}|(?<![^\[,]) *(?!null *(?:[],]|$))([\w.+=#/:@*~-]+) *(?![^],])""")
 # A value in which nothing but its commas has a meaning to Hydra.
@@ -96,10 +93,14 @@ def _check_against_defaults(given: Mapping[str, Any]) -> None:
             check_keys(f"{group} setting", values, known[group])
 
 
-def _as_typed(override: str) -> str:
-    """Quote each bare word in the value of a key that takes text. `null` keeps its meaning."""
+def as_typed(override: str, fields: Mapping[str, FieldInfo]) -> str:
+    """Quote each bare word in the value of a key that takes text. `null` keeps its meaning.
+
+    Hydra would read 1.10 and 2025_12_25 as numbers, and refuse the = in epoch=3-step=800.ckpt.
+    """
     key, equals, value = override.partition("=")
-    if not _TEXT_KEYS.fullmatch(key.lstrip("+")):
+    name = key.lstrip("+")
+    if not (takes_text(fields[name].annotation) if name in fields else _LAUNCHERS_TEXT.fullmatch(name)):
         return override
     if _PLAIN.fullmatch(value):
         items = map(str.strip, value.split(","))
@@ -110,7 +111,6 @@ def _as_typed(override: str) -> str:
 def compose_variants(overrides: list[str]) -> list[DictConfig]:
     """Compose one config for each combination of comma-separated values. Models stay together, as a list."""
     choices = []
-    overrides = list(map(_as_typed, overrides))
     for text, override in zip(overrides, OverridesParser.create().parse_overrides(overrides), strict=True):
         key = override.get_key_element()
         if not override.is_discrete_sweep():
@@ -137,7 +137,7 @@ def _dotted(key: str, value: object) -> Iterator[str]:
 def typed_settings(overrides: list[str], known: Collection[str]) -> list[str]:
     """List those of the `known` dotted keys that the overrides give a value. A preset's are not among them."""
     typed: list[str] = []
-    for override in OverridesParser.create().parse_overrides(list(map(_as_typed, overrides))):
+    for override in OverridesParser.create().parse_overrides(overrides):
         if not override.is_delete():
             typed += _dotted(override.key_or_group, override.value())
     typed = ["protocol.sampling" if key == "protocol" else key for key in typed]

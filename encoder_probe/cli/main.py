@@ -96,8 +96,9 @@ def _run(arguments: argparse.Namespace, here: Executor | None) -> int:
     from encoder_probe.cli import config, sweeps
 
     known = all_fields(map(find_stage, re.findall(r"python:[^,'\"]*", ",".join(_typed_stages(arguments.overrides)))))
+    overrides = [config.as_typed(each, known) for each in arguments.overrides]
     with config.hydra_session({key: each.get_default(call_default_factory=True) for key, each in known.items()}):
-        configs = config.compose_variants(arguments.overrides)
+        configs = config.compose_variants(overrides)
         if arguments.cfg:
             say(config.as_yaml(configs[0], arguments.cfg))
             return 0
@@ -106,7 +107,7 @@ def _run(arguments: argparse.Namespace, here: Executor | None) -> int:
     variants = list(map(_parsed, given))
     commands = [settings for settings in variants if settings.stage in COMMANDS]
     if not commands:
-        refuse_unused(config.typed_settings(arguments.overrides, known), variants)
+        refuse_unused(config.typed_settings(overrides, known), variants)
         options = {"plan_only": arguments.plan, "baselines_here": arguments.baselines_here}
         return sweeps.run_sweep(variants, launcher, here or sweeps.in_pool, **options)
     if commands != variants or arguments.plan:

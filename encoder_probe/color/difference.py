@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from encoder_probe.color.spaces import Floats, channels, to_polar
 
@@ -49,3 +49,12 @@ def cie94(reference: ArrayLike, sample: ArrayLike) -> Floats:
 
 
 FORMULAS: dict[str, Callable[[ArrayLike, ArrayLike], Floats]] = {"ciede2000": ciede2000, "cie94": cie94}
+
+
+def near_groups(lab: Floats, radius: float) -> NDArray[np.intp]:
+    """Number groups of N×3 CIELAB. The first colour that has none starts one, with all free ones within this ΔE00."""
+    group = np.full(len(lab), -1)
+    while len(free := np.flatnonzero(group < 0)):
+        near = free[np.abs(lab[free, 0] - lab[free[0], 0]) <= 1.75 * radius]  # ΔE00 ≥ |ΔL*| / 1.75
+        group[near[ciede2000(lab[free[0]], lab[near]) <= radius]] = group.max() + 1
+    return group

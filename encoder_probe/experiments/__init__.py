@@ -51,7 +51,7 @@ _BUILT_IN: tuple[Stage, ...] = (
 )
 STAGES = {stage.name: stage for stage in _BUILT_IN}
 _TAKEN = (*STAGES, "change", "hashes", "pictures", "plans", "overview", "methods")  # in `parts`, or on the page
-_GIVEN: dict[str, EncoderStage[Any]] = {}  # stages that were handed over in Python, by their sources
+_GIVEN: dict[str, EncoderStage[Any]] = {}  # stages that were handed over in Python and cannot be imported
 
 
 def _checked(stage: object, source: str) -> EncoderStage[Any]:
@@ -70,7 +70,9 @@ def source_of(stage: EncoderStage[Any]) -> str:
     """Name a stage that was handed over in Python, as `find_stage` takes it."""
     module = sys.modules.get(getattr(stage.measure, "__module__", ""))
     names = [name for name, value in vars(module).items() if value is stage] if module else []
-    source = f"python:{module.__name__}:{names[0]}" if module and names else f"python:__main__:{stage.name}"
+    if module and names:
+        return f"python:{module.__name__}:{names[0]}"
+    source = f"python:__main__:{stage.name}"
     _GIVEN[source] = _checked(stage, source)
     return source
 

@@ -41,7 +41,7 @@ class ModelOptions(Settings):
 class EncoderOptions(ModelOptions):
     keeps: ClassVar[Literal["", "text", "decoder"]] = ""  # what the stage needs besides the image encoder
 
-    input_size: Annotated[int | None, whole(1, 4096), _AUTO, "for python:, diffusers: and your own weights"] = "auto"  # type: ignore[assignment]
+    input_size: Annotated[int | None, whole(1, 4096), _AUTO, "the side of the images; auto is the model's own"] = "auto"  # type: ignore[assignment]
     readout: Annotated[str, choice(READOUTS), "or cls, mean, flatten"] = "default"
     metric: Annotated[str, choice(("cosine", "euclidean")), "or euclidean"] = "cosine"
 

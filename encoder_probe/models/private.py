@@ -1,4 +1,4 @@
-"""Every use of a private interface of torch, timm or transformers. pyproject.toml caps their major versions."""
+"""Every use of a private interface of torch, timm, transformers or diffusers. pyproject.toml caps their versions."""
 
 from copy import copy
 from types import FunctionType
@@ -83,3 +83,25 @@ def transformers_saved_tensors(model: Any, tensors: dict[str, Tensor]) -> list[d
         models.append(copy(model))
         del models[-1]._weight_conversions
     return [revert_weight_conversion(each, dict(tensors)) for each in models]
+
+
+def diffusers_renamed(model: Any, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Give the attention layers of an earlier diffusers their present names, as its own loading does."""
+    model._fix_state_dict_keys_on_load(renamed := dict(tensors))
+    return renamed
+
+
+def diffusers_from_single_file(model: Any, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Convert tensors from the layout of the model's authors. Give none where diffusers knows no such layout."""
+    from diffusers.loaders import single_file_model
+
+    kind = single_file_model._get_single_file_loadable_mapping_class(type(model))
+    if kind is None:
+        return {}
+    convert = single_file_model.SINGLE_FILE_LOADABLE_CLASSES[kind]["checkpoint_mapping_fn"]
+    converted = convert(checkpoint=dict(tensors), config=dict(model.config))
+    return {name: each for name, each in converted.items() if each is not None}
+
+
+def diffusers_keeps_parts_in_fp32(kind: Any) -> bool:
+    return kind._keep_in_fp32_modules is not None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from encoder_probe.errors import ProbeError, did_you_mean
 from encoder_probe.experiments import Stage, stages_in
-from encoder_probe.model_spec import READOUTS, ModelSpec
+from encoder_probe.model_spec import READOUTS, ModelSpec, size_mark
 from encoder_probe.models.weights import checkpoint_paths
 from encoder_probe.runner.collecting import store_cube
 from encoder_probe.stages.encoder import EncoderStage
@@ -32,6 +32,10 @@ _VARIANT = re.compile(rf"(\+({'|'.join(READOUTS)}|euclidean))*$")
 class Name:
     key: str  # encoder or vlm
     models: Sequence[ModelSpec]  # of which the study must have at least one
+
+    @property
+    def size(self) -> int | None:
+        return next((model.input_size for model in self.models if model.input_size), None)
 
 
 def labels_in(store: Store) -> list[str]:
@@ -92,19 +96,42 @@ def _matches(model: ModelSpec, rows: Rows) -> list[str]:
     return found
 
 
+def _sizes(store: Store, label: str) -> set[int]:
+    return {each.input_size for each in rows.provenance_of(store, label)}
+
+
+def _is_of_size(store: Store, label: str, size: int | None) -> bool:
+    """Tell whether a stage's row is of the size that is named, if one is and the row has any."""
+    return size is None or _sizes(store, label) <= {size}
+
+
+def _matches_at_size(model: ModelSpec, known: Rows, stores: Sequence[Store]) -> list[str]:
+    """Find the rows of the model's own size, if it has one. Their labels may end in that size."""
+    if not (size := model.input_size):
+        return _matches(model, known)
+    mark = size_mark(size)
+    unmarked = {label.removesuffix(mark): stored for label, stored in known.items() if label.endswith(mark)}
+    found = [*_matches(model, known), *(label + mark for label in _matches(model, unmarked))]
+    return [
+        label for label in found if any(label in labels_in(each) and _is_of_size(each, label, size) for each in stores)
+    ]
+
+
 def find_rows(out: Path, name: Name) -> list[str]:
     """List the labels that `name` stands for, among the stages that take its key."""
     rows: dict[str, ModelSpec | None] = {}
     derived: dict[str, str] = {}
-    for store in (stage.store(out) for stage in stages_in(out) if stage.model_key == name.key):
+    stores = [stage.store(out) for stage in stages_in(out) if stage.model_key == name.key]
+    for store in stores:
         for label in labels_in(store):
             rows[label] = rows.get(label) or model_of(store, label)
             derived |= dict.fromkeys(cube_rows(store, label)[1:], label)
-    found = list(dict.fromkeys(label for model in name.models for label in _matches(model, rows)))
+    found = list(dict.fromkeys(label for model in name.models for label in _matches_at_size(model, rows, stores)))
     if not found:
         label = name.models[0].label
         hint = did_you_mean(label, rows) or " stage=status lists them."
-        raise ProbeError(f"{out} has no {name.key} row {label}.{hint}")
+        at_size = f" at {name.size} px" if name.size else ""
+        raise ProbeError(f"{out} has no {name.key} row {label}{at_size}.{hint}")
     if alone := [label for label in found if label in derived and derived[label] not in found]:
         raise ProbeError(f"{alone[0]} goes with its base model. Name {derived[alone[0]]}.")
     return [label for label in found if label not in derived]
@@ -168,10 +195,13 @@ def remove_rows(out: Path, names: Sequence[Name]) -> tuple[list[str], Path]:
     """Return a line for each row that went from a stage, and the study that now has them."""
     lines = []
     with _editing(out) as copy:
-        named = {(name.key, label) for name in names for label in find_rows(copy, name)}
+        named = {(name.key, label): name.size for name in names for label in find_rows(copy, name)}
         kept = new_removed_folder(out).relative_to(out)
         for stage, store in _stores(copy):
-            if not (labels := [label for label in labels_in(store) if (stage.model_key, label) in named]):
+            sizes = {
+                label: named[stage.model_key, label] for label in labels_in(store) if (stage.model_key, label) in named
+            }
+            if not (labels := [label for label, size in sizes.items() if _is_of_size(store, label, size)]):
                 continue
             lines += [f"{label} from {stage.name} ({rows.describe_row(store, label)})" for label in labels]
             _set_aside(store, labels, copy / kept)
@@ -181,6 +211,13 @@ def remove_rows(out: Path, names: Sequence[Name]) -> tuple[list[str], Path]:
                 rows.drop_row(store, label)
             store_cube(stage, store)
     return lines, out / kept
+
+
+def _relabel(store: Store, label: str, new_label: str) -> None:
+    rows.copy_row(store, label, store, new_label)
+    rows.drop_row(store, label)
+    renamed = zip(rows.cube_rows(store, label), rows.cube_rows(store, new_label), strict=True)
+    relabel_rows(store.cube, store.layout.row, dict(renamed))
 
 
 def rename_row(out: Path, name: Name, new_label: str) -> str:
@@ -193,11 +230,8 @@ def rename_row(out: Path, name: Name, new_label: str) -> str:
             labels = labels_in(store) if stage.model_key == name.key else []
             if new_label in labels:
                 raise ProbeError(f"{out} has a row {new_label} already. Choose another label, or remove that row.")
-            if label in labels:
-                rows.copy_row(store, label, store, new_label)
-                rows.drop_row(store, label)
-                renamed = zip(rows.cube_rows(store, label), rows.cube_rows(store, new_label), strict=True)
-                relabel_rows(store.cube, store.layout.row, dict(renamed))
+            if label in labels and _is_of_size(store, label, name.size):
+                _relabel(store, label, new_label)
                 store_cube(stage, store)
     return label
 
@@ -213,7 +247,16 @@ def _check_one_model_a_label(own: Sequence[Store], others: Sequence[Store]) -> N
             raise rows.another_model(label)
 
 
+def _tell_sizes_apart(source: Store, target: Store) -> None:
+    """Put the size into the label of each of the source's rows whose model the target has at another size."""
+    for label in recorded_labels(source):
+        sizes, theirs = _sizes(source, label), _sizes(target, label)
+        if len(sizes) == 1 and theirs - sizes and model_of(source, label) == model_of(target, label):
+            _relabel(source, label, label + size_mark(sizes.pop()))
+
+
 def _merge_stage(stage: Stage, source: Store, target: Store) -> None:
+    _tell_sizes_apart(source, target)
     rows.merge_shared(source, target)
     for label in recorded_labels(source):
         if rows.has_work(source, label):

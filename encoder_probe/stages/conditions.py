@@ -1,6 +1,8 @@
 """Rows that share a `group` are runs of one condition. Any other row is a condition by itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,17 +10,40 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.color.spaces import Floats
+from encoder_probe.model_spec import size_mark
 from encoder_probe.models.weights.checkpoint_paths import read_name, split
 from encoder_probe.runs import Runs, run_variance, two_source_test, widened
-from encoder_probe.stages.controls import control_pairs, gain_row, text_of
+from encoder_probe.stages.controls import control_pairs, gain_row, named_controls, text_of
 from encoder_probe.stats import comparison_table
 from encoder_probe.store.schema import column
 from encoder_probe.wording import count, some_of, with_interval
 
-_SEED = r"(?i)(?<![a-z])(?:seed|run|fold)[-_=]?\d+"
 _MANY_UNITS = 30
 _T_OF_MANY = 2.045
 _MOST_TOLD = 3
+
+
+def _run_parts(weights: str, counters: Collection[float]) -> list[str]:
+    """List the folders of a checkpoint's path, without those that state its step, and then the run in its name."""
+    path = split(weights)[0]
+    parts = []
+    for folder in path.parent.parts:
+        name = read_name(Path(folder))
+        states_step = name.step is not None or name.epoch is not None or name.number in counters
+        parts.append(name.run if states_step else folder)
+    return [*parts, read_name(path).run]
+
+
+def _by_run(rows: pd.DataFrame) -> "pd.Series[str]":
+    """Name the runs among one series' checkpoints: each folder is one. A series that the user named stays whole."""
+    series = rows.series.iloc[0]
+    is_from_label = rows.encoder.str.startswith(f"{series.partition(' (')[0]}@").all()
+    if "*" not in series and not is_from_label:
+        return rows.series
+    paths = [_run_parts(str(row.weights), {row.step, row.epoch}) for row in rows.itertuples()]
+    differing = [place for place, parts in enumerate(zip_longest(*paths)) if len(set(parts)) > 1]
+    runs = ["/".join(filter(None, (parts[place] for place in differing if place < len(parts)))) for parts in paths]
+    return pd.Series([f"{series} ({run})" if run else series for run in runs], rows.index)
 
 
 def curve_rows(cube: xr.Dataset) -> pd.DataFrame:
@@ -32,10 +57,8 @@ def curve_rows(cube: xr.Dataset) -> pd.DataFrame:
     stem = stem.where(rows.groupby(["series", stem]).weights.transform("nunique") > 1)
     is_split = stem.groupby(rows.series).transform("nunique") > 1
     rows = rows.assign(series=rows.series.mask(is_split & stem.notna(), rows.series + " (" + stem + ")"))
-    # So are seed0/last.pt and seed1/last.pt, though one pattern matches both and they may have stopped at other steps.
-    seed = rows.weights.astype(str).str.findall(_SEED).str.join(" ")
-    is_split = seed.groupby(rows.series).transform("nunique") > 1
-    rows = rows.assign(series=rows.series.mask(is_split, rows.series + " (" + seed + ")"))
+    # So are a/last.pt and b/last.pt, though one pattern matches both and they may have stopped at other steps.
+    rows = rows.assign(series=pd.concat(_by_run(own) for _, own in rows.groupby("series")))
     counts = rows.groupby("series")[["step", "epoch"]].transform("count")
     by_step = counts.step >= counts.epoch
     rows = rows.assign(unit=np.where(by_step, "step", "epoch"), at=rows.step.where(by_step, rows.epoch))
@@ -47,9 +70,19 @@ def has_groups(cube: xr.Dataset) -> bool:
     return bool((text_of(cube, "group") != "").any())
 
 
+def groups_of(cube: xr.Dataset) -> "pd.Series[str]":
+    """Give each row's group. Rows of different image sizes are no repeats, so each size is a group of its own."""
+    groups = text_of(cube, "group")
+    if "input_size" not in cube.variables:
+        return groups
+    marks = pd.Series([size_mark(each) for each in cube.input_size.values], groups.index)
+    has_several = marks.groupby(groups).transform("nunique") > 1
+    return groups.mask(has_several & (groups != ""), groups + marks)
+
+
 def conditions_of(cube: xr.Dataset) -> "pd.Series[str]":
     """Name each row's condition. The checkpoints of one run are no repeats, so each step is a condition."""
-    groups = text_of(cube, "group")
+    groups = groups_of(cube)
     names = groups.copy()
     if has_groups(cube):
         for point in curve_rows(cube).to_dict("records"):
@@ -98,9 +131,11 @@ def condition_warnings(cube: xr.Dataset) -> list[str]:
     few = {1: "One run only, so the interval says nothing of other runs", 2: "Two runs only, which widens the interval"}
     warnings = [f"{why}: {some_of(own)}." for size, why in few.items() if (own := list(sizes.index[sizes == size]))]
     absent = set(text_of(cube, "control")) - {"", *cube.encoder.values}
-    return warnings + [
-        f"The control {label} has no row here, so nothing is compared with it." for label in sorted(absent)
-    ]
+    warnings += [f"The control {label} has no row here, so nothing is compared with it." for label in sorted(absent)]
+    if unmatched := [label for label, control in named_controls(cube).items() if not control]:
+        why = "has another image size than its pretrained control, so they are not compared"
+        warnings.append(f"{some_of(unmatched)} {why}. Measure both with the same input_size.")
+    return warnings
 
 
 def _mean_of_runs(ends: Floats) -> dict[str, Any]:
@@ -113,7 +148,7 @@ def _mean_of_runs(ends: Floats) -> dict[str, Any]:
 
 def pooled_points(points: pd.DataFrame, cube: xr.Dataset) -> pd.DataFrame:
     """Join the training curves of a group's runs into one."""
-    groups = text_of(cube, "group")
+    groups = groups_of(cube)
     of_series = points.dropna(subset="at").groupby("series").encoder.first().map(groups)
     points = points.assign(series=points.series.map(of_series).replace("", None).fillna(points.series))
     rows = []

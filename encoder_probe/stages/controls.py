@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from encoder_probe.model_spec import ModelSpec
+from encoder_probe.model_spec import ModelSpec, size_mark
 from encoder_probe.stats import paired_t
 from encoder_probe.store.cubes import provenance_by_encoder
 from encoder_probe.store.results import Provenance
@@ -56,13 +56,31 @@ def _untrained_pairs(cube: xr.Dataset) -> list[tuple[str, str]]:
     return pairs
 
 
+def named_controls(cube: xr.Dataset) -> dict[str, str]:
+    """Give the control of each row that names one of the cube's, at the row's own image size if there are several.
+
+    It is empty for a checkpoint whose own pretrained weights are there only at another size.
+    """
+    controls = text_of(cube, "control")
+    named = {str(label): each for label, each in controls.items() if each in controls.index and each != label}
+    if "input_size" not in cube.variables:
+        return named
+    sizes = dict(zip(controls.index, cube.input_size.values, strict=True))
+    sources, weights = (text_of(cube, name) for name in ("encoder_name", "weights"))
+    for label, control in named.items():
+        if (sized := control + size_mark(sizes[label])) in sizes and sized != label:
+            named[label] = sized
+        elif sizes[control] != sizes[label] and weights[label] and control == sources[label]:
+            named[label] = ""
+    return named
+
+
 def control_pairs(cube: xr.Dataset) -> list[tuple[str, str]]:
     """Pair the label of each trained row with the control that it names, or else with its untrained ones."""
-    controls = text_of(cube, "control")
-    named = controls[controls.isin(controls.index) & (controls != controls.index)].to_dict()
+    named = named_controls(cube)
     untrained = _untrained_pairs(cube) if "encoder_name" in cube else []
     return [
-        *((str(label), each) for label, each in named.items()),
+        *((label, each) for label, each in named.items() if each),
         *(each for each in untrained if each[0] not in named),
     ]
 

@@ -34,7 +34,8 @@ def embed_labelled(settings: EncoderSettings, given: Any) -> xr.DataArray:
         embedder = Embedder(
             encoder, device, "fp32", settings.batch_size, FLAT if model.is_baseline else Scene(protocol)
         )
-        vetted_fingerprint(embedder)
+        if not model.is_baseline:
+            vetted_fingerprint(embedder)
         if isinstance(inputs, Colors):
             colors = with_picture(inputs.srgb, np.zeros(()), protocol)[:, : embedder.scene.columns]
             dim = "color"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, final
 
@@ -13,11 +13,11 @@ from encoder_probe.color.spaces import Floats
 from encoder_probe.console import notice
 from encoder_probe.errors import ModelChanged, ProbeError, StopSweep, describe
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import PLAIN
 from encoder_probe.monitor import Monitor
+from encoder_probe.source_hash import package_of, source_hash
 from encoder_probe.stages import examples
-from encoder_probe.stages.job import Job, mark_for_redo
+from encoder_probe.stages.job import Job, mark_for_redo, saved_at_yields
 from encoder_probe.stages.plan import Plan, Step, joint_plan
 from encoder_probe.stages.section import Section, Table
 from encoder_probe.stages.settings import EncoderSettings
@@ -131,7 +131,10 @@ class EncoderStage(Generic[S]):
 
     def shared(self, settings: S) -> dict[str, Any]:
         """Give what all the encoders of a study must have in common."""
-        return settings.shared() | ({} if self.stimuli else {"stage_sha256": self._trial_hash(settings)})
+        shared = settings.shared() | ({} if self.stimuli else {"stage_sha256": self._trial_hash(settings)})
+        if self.source and (digest := source_hash([self.measure], package_of(self.source))):
+            shared["stage_source_sha256"] = digest
+        return shared
 
     def stimuli_hash(self, store: Store) -> str:
         shared = store.settings()
@@ -145,8 +148,6 @@ class EncoderStage(Generic[S]):
         """Refuse what cannot run, and write nothing."""
         if not models:
             raise ProbeError("Name what to measure: +sweep=quick, +sweep=all, or encoder=timm:resnet18.a1_in1k.")
-        for model in models:
-            registry.input_size(model)  # refuses one that the model leaves no room for
         settings.check()
         for name in self.shared_files:
             self.store(settings.out).check_free(name)
@@ -219,7 +220,7 @@ class EncoderStage(Generic[S]):
         from encoder_probe.stages.measuring import Identified
 
         store = self.store(settings.out)
-        if not self.stimuli:
+        if self.source or not self.stimuli:
             store.check(self.shared(settings))  # the user's code may have changed while the task waited
         jobs = self._jobs(settings, model)
         self._set_up_variants(settings, model, jobs)
@@ -233,6 +234,7 @@ class EncoderStage(Generic[S]):
 
         identified: dict[str, Identified] = {}
         faults = []
+        measure = partial(saved_at_yields, self.measure) if self.source else self.measure
         with opened(model, settings, {job.model.readout for job in jobs}) as encoder_with:
             for place, job in enumerate(jobs):
                 readout = job.model.readout
@@ -246,7 +248,7 @@ class EncoderStage(Generic[S]):
                     part = monitor.part(job.store.out.name, place, len(jobs)) if self.variants else monitor
                     if len(jobs) > 1:
                         part.note(f"variant {place + 1} of {len(jobs)}")
-                    job.complete(identified[readout], self.measure, part)
+                    job.complete(identified[readout], measure, part)
                     if self.variants:
                         Record(job.store, job.model.label).update(state="ended")
                 except ProbeError as error:

@@ -1,6 +1,7 @@
 """One encoder's row in one study folder: reads it, plans it, and carries the plan out."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from encoder_probe.monitor import Monitor
 from encoder_probe.stages.plan import Plan, Step, StoredRow, is_same_model, plan, request_text
 from encoder_probe.stages.settings import EncoderSettings
 from encoder_probe.store.records import Record
-from encoder_probe.store.results import CHECKPOINT, REDO, Arrays, Provenance, RedoMark, Result
+from encoder_probe.store.results import CHECKPOINT, REDO, Arrays, Provenance, RedoMark, Result, is_missing
 from encoder_probe.store.study import Store
 
 if TYPE_CHECKING:
@@ -20,6 +21,26 @@ if TYPE_CHECKING:
     from encoder_probe.stages.measuring import Identified, Measurement
 
 Measure = Callable[["Embedder", Any, Arrays], Iterator[float]]
+
+
+def saved_at_yields(measure: Measure, embedder: "Embedder", settings: Any, arrays: Arrays) -> Iterator[float]:
+    """Let `arrays` change only where the user's `measure` yields, since Ctrl-C saves them as they are."""
+    working = deepcopy(arrays)
+    steps = iter(measure(embedder, settings, working))
+    while True:
+        try:
+            share = next(steps)
+        except StopIteration as end:
+            _replace_contents(arrays, working)
+            return end.value
+        _replace_contents(arrays, deepcopy(working))
+        yield share
+
+
+def _replace_contents(arrays: Arrays, new: Arrays) -> None:
+    arrays.update(new)
+    for name in arrays.keys() - new.keys():
+        del arrays[name]
 
 
 @dataclass(frozen=True)
@@ -34,8 +55,17 @@ class Job:
             result,
             Result.read(self.store, self.model.label, CHECKPOINT),
             RedoMark.read(self.store, self.model.label),
-            result is not None and registry.is_pinned(self.model, result.provenance.revision),
+            result is not None and self._is_pinned(result.provenance),
         )
+
+    def _is_pinned(self, stored: Provenance) -> bool:
+        """Tell whether the name is sure to mean the stored model, at the stored size, without loading it."""
+        may_be_resized = (
+            not is_missing(stored.more.get("input_size_setting")) or self.model.backend in registry.OPEN_SIZES
+        )
+        is_size_open = may_be_resized and not registry.input_size(self.model)
+        is_start_open = self.model.untrained_seed is not None and is_missing(stored.more.get("raised_scales"))
+        return not (is_size_open or is_start_open) and registry.is_pinned(self.model, stored.revision)
 
     def plan(self) -> Plan:
         return plan(self.read(), self.model, self.settings)
@@ -62,8 +92,9 @@ class Job:
             Record(self.store, self.model.label).update(state="ended")
 
     def _keep(self, result: Result, loaded: Provenance) -> None:
-        """Add to a finished row what is known only now: its fingerprint, and the name of its run."""
-        news = {"fingerprint": result.provenance.fingerprint or loaded.fingerprint}
+        """Add to a finished row what is known only now: more of its identity, and the name of its run."""
+        news: dict[str, Any] = {"fingerprint": max(result.provenance.fingerprint, loaded.fingerprint, key=len)}
+        news |= {key: loaded.more[key] for key in ("source_sha256", "raised_scales") if key in loaded.more}
         if self.model.pattern or self.settings.series:
             news["series"] = self.model.series
         if (

@@ -87,9 +87,9 @@ class Identified:
         vetted = "" if model.is_baseline else vetted_fingerprint(self._embedder)
         self._usage = usage(encoder)
         facts = registry.facts(model) | {"parameters": self._usage.parameters, "activation": encoder.activation}
-        facts |= model.design
+        facts |= model.design | encoder.facts
         if model.checkpoint:
-            facts |= {"series": model.series} | encoder.facts
+            facts["series"] = model.series
         if model.input_size and model.backend not in registry.OPEN_SIZES:
             facts["input_size_setting"] = model.input_size
         self.provenance = Provenance(

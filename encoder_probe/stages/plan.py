@@ -101,7 +101,7 @@ def _conflict(stored: Provenance, model: ModelSpec, settings: EncoderSettings) -
 
 def is_same_model(stored: Provenance, loaded: Provenance, model: ModelSpec) -> bool | None:
     """Return None where the weights are the same, and nothing that is stored tells whether the user's code is."""
-    if stored.weights_sha256 != loaded.weights_sha256:
+    if stored.weights_sha256 != loaded.weights_sha256 or stored.has_other_source(loaded):
         return False
     if stored.fingerprint:
         return fingerprint.same(loaded.fingerprint, stored.fingerprint, on_one_device=loaded.device == stored.device)

@@ -1,14 +1,15 @@
 """The settings that every stage has, and those of every stage on encoders or on VLMs."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictBool
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.model_spec import IMAGE_BASELINES, UNTRAINED, ModelSpec
+from encoder_probe.model_spec import IMAGE_BASELINES, UNTRAINED, ModelSpec, size_mark
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import PLAIN, EncoderOptions, ModelOptions
 from encoder_probe.models.vlm.options import BASELINE_NAMES, AskOptions, parse_vlm
@@ -108,11 +109,56 @@ class EncoderSettings(EncoderOptions, StageSettings):
     group: Annotated[Label | None, "the condition that these rows are runs of"] = None
     control: Annotated[Label | None, "the label of the row to compare these with, or pretrained"] = None
     protocol: SceneSettings = Field(default_factory=SceneSettings)
+    sizes: tuple[int, ...] = ()  # where the command has several, which then go into the labels
+
+    derived = ("sizes",)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_sizes(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping) or not isinstance(sizes := values.get("input_size"), list | tuple):
+            return values
+        checked = [EncoderOptions.parse({"input_size": each}).input_size for each in sizes]
+        if None in checked or not checked:
+            raise ProbeError("input_size must list sizes in pixels, as in [64,128].")
+        return {**values, "input_size": None, "sizes": list(dict.fromkeys(checked))}
+
+    def among(self, variants: Sequence[StageSettings]) -> Self:
+        others = (each for each in variants if isinstance(each, EncoderSettings) and each.out == self.out)
+        has_several = len({each.input_size for each in others}) > 1
+        return self.model_copy(update={"sizes": (self.input_size,)}) if self.input_size and has_several else self
+
+    def _at_one_size(self) -> list[ModelSpec]:
+        return [each for given in self.as_given() for each in checkpoint_paths.expand(given)]
+
+    def _is_told_by_size(self, model: ModelSpec) -> bool:
+        """Tell whether its label needs its size, though the command has no other."""
+        return False
+
+    def _at_every_size(self) -> list[ModelSpec]:
+        """Put the size into a label that would otherwise stand for several, and into that of its control."""
+        each_size = [self.model_copy(update={"input_size": size}) for size in self.sizes] or [self]
+        models = [model for settings in each_size for model in settings._at_one_size()]
+        sizes = defaultdict(set)
+        for model in models:
+            sizes[model.label].add(model.input_size)
+        marked = {
+            (model.label, model.input_size)
+            for model in models
+            if model.input_size and (self.sizes or len(sizes[model.label]) > 1 or self._is_told_by_size(model))
+        }
+
+        def told_apart(model: ModelSpec) -> ModelSpec:
+            if model.input_size and (model.compared_with, model.input_size) in marked:
+                model = replace(model, compared_with=model.compared_with + size_mark(model.input_size))
+            return model.with_size_in_label() if (model.label, model.input_size) in marked else model
+
+        return list(map(told_apart, models))
 
     def named(self) -> tuple[ModelSpec, ...]:
-        """List each encoder with its variants, and one for each checkpoint."""
+        """List each encoder with its variants, and one for each checkpoint and size."""
         found: dict[str, ModelSpec] = {}
-        for model in (each for given in self.as_given() for each in checkpoint_paths.expand(given)):
+        for model in self._at_every_size():
             if (first := found.setdefault(model.label, model)) != model and not model.is_optional:
                 raise ProbeError(f"Two models would have the label {model.label}. Give each a label of its own.")
             found[model.label] = model if first.is_optional and not model.is_optional else first
@@ -131,7 +177,8 @@ class EncoderSettings(EncoderOptions, StageSettings):
                 raise ProbeError(f"{where}: {error}") from None
         models = list(labelled(models, self.label))
         bases = [each.pretrained() for each in models if each.compared_with == each.pretrained().label]
-        return [*models, *dict.fromkeys(each for each in bases if each.label not in {own.label for own in models})]
+        listed = {(each.label, each.input_size) for each in models}
+        return [*models, *dict.fromkeys(each for each in bases if (each.label, each.input_size) not in listed)]
 
     def _with_design(self, models: list[ModelSpec]) -> list[ModelSpec]:
         """Give the command's group and control to its checkpoints, or failing those to its other models."""

@@ -24,7 +24,8 @@ _UNITLESS: Vocabulary = {r"-|a\.u\.|unitless|none": None}
 CIELAB: Vocabulary = {
     **{name.lower(): ("illuminant", name) for name in _DAYLIGHTS},
     r"(2|10) ?(°|deg(rees?)?)?|observer|illuminant|sci|sce|m[0-3]": None,  # how it was measured
-    r"cie ?(lab|lch|1931|1964|1976)?|lab|lch|1976": None,
+    r"cie ?(lab|lch|1931|1964|1976)?|lab|lch|1976": ("space", "CIELAB"),
+    r"ok ?(lab|lch)": ("space", "Oklab"),
     **_UNITLESS,
 }
 LIGHTNESS: Vocabulary = {r"%|0-100": None, **CIELAB}
@@ -51,6 +52,8 @@ _STATING_COLUMNS = ("illuminant", "white point", "light source", "colour space",
 _SAME_COLOUR = 1.0  # ΔE00; more than rounding to 8 bits makes
 _ROUNDING = 0.01  # by which a converted sRGB value may pass 0 or 1
 _SURELY_NOT_UNIT = 2
+_OKLAB_CHROMAS = (0.02, 0.5)  # the largest of a palette's; CIELAB's is as small only for greys
+_CSS = r"#[0-9a-f]{4}|#[0-9a-f]{8}|(rgba?|hsla?|hwb|(ok)?l(ab|ch)|color)\(.*\)"
 
 References = tuple[tuple[str, float, float, float], ...]  # a name, and CIELAB under D65
 
@@ -63,6 +66,7 @@ class Units:
     illuminant: str | None = None
     full_scale: float | None = None  # white for sRGB, and a whole turn for a hue
     is_linear: bool = False
+    space: str | None = None  # CIELAB or Oklab
 
 
 def _fields(unit: str, vocabulary: Vocabulary) -> list[tuple[str, Any]] | None:
@@ -96,12 +100,12 @@ def units_of(table: Table, headings: Sequence[str], vocabularies: Sequence[Vocab
 
 def refuse_other_space(table: Table, units: Units, *, is_rgb: bool) -> None:
     """Refuse a space or an illuminant that only a title or a further column names, since it may not be the values'."""
-    if units.is_linear if is_rgb else units.illuminant:
+    if units.is_linear if is_rgb else units.illuminant or units.space == "Oklab":
         return
     columns = (f"{name}: {cell}" for name in _STATING_COLUMNS if table.has(name) for cell in set(table.text(name)))
     for text in (*table.titles, *columns):
         if found := re.search(rf"(?<![^\W_])({_OTHER_RGB if is_rgb else _OTHER_LIGHT})(?![^\W_])", text):
-            advice = "Give sRGB" if is_rgb else "Name the illuminant in the headings, as in L* (D50)"
+            advice = "Give sRGB" if is_rgb else "Name it in the headings, as in L* (D50) or L (OKLCH)"
             raise ProbeError(f"{table.path} mentions {found[0]}, and its headings do not. {advice}, or take that out.")
 
 
@@ -146,19 +150,45 @@ def _units(table: Table, ends: Ends, *vocabularies: Vocabulary) -> list[Units]:
     return [stated if units == Units() else units for units in found]
 
 
+def _from_oklab(table: Table, oklab: Floats) -> Colors:
+    """Convert row × end × 3 Oklab, whose lightness runs to 1 or to 100."""
+    import colour  # slow to import, and few tables need it
+
+    table.refuse(np.hypot(oklab[..., 1], oklab[..., 2]) > _OKLAB_CHROMAS[1], "Oklab's chroma must be under 0.5")
+    white = 1 if oklab[..., 0].max() < _SURELY_NOT_UNIT else 100
+    return Colors.from_srgb(xyz_to_srgb(colour.Oklab_to_XYZ(oklab / [white, 1, 1])))
+
+
+def _refuse_unstated_oklab(table: Table, ends: Ends, lab: Floats, units: Sequence[Units]) -> None:
+    is_stated = any(each.space or each.illuminant for each in units) or "*" in "".join(table.headings(*ends[0]))
+    least, most = _OKLAB_CHROMAS
+    if not is_stated and least < np.hypot(lab[..., 1], lab[..., 2]).max() < most:
+        raise ProbeError(
+            f"{table.path} has no chroma above {most}, so it holds either Oklab's colours or CIELAB's greys. "
+            "Say which in a heading: L (OKLCH), L (Oklab) or L*."
+        )
+
+
 def _lab(table: Table, ends: Ends, *, polar: bool = False) -> Colors:
     values = _numbers(table, ends)
     units = _units(table, ends, LIGHTNESS, CIELAB, HUE if polar else CIELAB)
     lightness = values[..., 0]
     table.refuse((lightness < 0) | (lightness > 100), "L* must be from 0 to 100")
     table.refuse(polar & (values[..., 1] < 0), "chroma cannot be negative")
-    if 0 < lightness.max() < _SURELY_NOT_UNIT:
-        raise ProbeError(f"{table.path} seems to have lightness from 0 to 1. Give CIELAB's L*, from 0 to 100.")
-    if any(any(table.has_percent_signs(*headings)) for headings in ends):
-        raise ProbeError(f"{table.path} has CIELAB values in %. Give them as plain numbers.")
     if polar:
         values[..., 2] *= [360 / (each.full_scale or 360) for each in units]
         values = from_polar(values)
+    if (spaces := {each.space == "Oklab" for each in units}) == {True}:
+        return _from_oklab(table, values)
+    if len(spaces) > 1:
+        raise ProbeError(f"{table.path} has both Oklab and CIELAB. Write it all alike.")
+    if 0 < lightness.max() < _SURELY_NOT_UNIT:
+        raise ProbeError(
+            f"{table.path} seems to have lightness from 0 to 1. Give CIELAB's L*, from 0 to 100, or write L (OKLCH)."
+        )
+    _refuse_unstated_oklab(table, ends, values, units)
+    if any(any(table.has_percent_signs(*headings)) for headings in ends):
+        raise ProbeError(f"{table.path} has CIELAB values in %. Give them as plain numbers.")
     adapted = [adapted_to_d65(values[:, end], each.illuminant) for end, each in enumerate(units)]
     lab = np.stack(adapted, axis=1)
     return Colors(lab, lab_to_srgb(lab))
@@ -198,6 +228,22 @@ def _srgb(table: Table, ends: Ends) -> Colors:
     return Colors.from_srgb(np.where(is_linear, linear_to_srgb(values), values))
 
 
+def _from_code(table: Table, line: object, code: str) -> Floats:
+    """Give the sRGB of a hex code, or of an opaque colour in CSS's notation."""
+    if not re.fullmatch(_CSS, code, re.IGNORECASE):
+        digits = re.sub(".", r"\g<0>\g<0>", code[1:]) if len(code) == 4 else code[-6:]
+        return np.array(list(bytes.fromhex(digits))) / 255
+    from coloraide import Color  # slow to import, and few tables need it
+
+    try:
+        color = Color(code)
+    except ValueError:
+        raise table.error(line, f"{code!r} is no colour of CSS's") from None
+    if color.alpha() < 1:
+        raise table.error(line, f"{code!r} is partly transparent, so its colour depends on what is behind it")
+    return np.array(color.convert("srgb").coords(nans=False))
+
+
 def _hex(table: Table, ends: Ends) -> Colors:
     _units(table, ends, HEX)
     levels = []
@@ -208,11 +254,11 @@ def _hex(table: Table, ends: Ends) -> Colors:
         why = f"the workbook holds the number {codes[changed.idxmax()]}, which may not be the hex code that was typed"
         table.refuse(changed, f"{why}. Type it again with a # before it")
         # Three digits need their #: a spreadsheet makes 123 of 000123.
-        valid = codes.str.fullmatch(r"(#|0x)?[0-9a-f]{6}|#[0-9a-f]{3}", case=False)
+        valid = codes.str.fullmatch(rf"(#|0x)?[0-9a-f]{{6}}|#[0-9a-f]{{3}}|{_CSS}", case=False)
         table.refuse(~valid, f"{codes[valid.idxmin()]!r} is not a hex colour such as #c68642")
-        digits = (re.sub(".", r"\g<0>\g<0>", code[1:]) if len(code) == 4 else code[-6:] for code in codes)
-        levels.append([list(bytes.fromhex(each)) for each in digits])
-    return Colors.from_srgb(np.stack(levels, axis=1) / 255)
+        read = {code: _from_code(table, line, code) for line, code in codes.drop_duplicates().items()}
+        levels.append([read[code] for code in codes])
+    return Colors.from_srgb(np.stack(levels, axis=1))
 
 
 # The most precise come first.
@@ -224,9 +270,9 @@ _WAYS: dict[tuple[str, ...], Callable[[Table, Ends], Colors]] = {
     ("red", "green", "blue"): _srgb,
     **{(heading,): _hex for heading in ("hex", "hex code", "hex colour", "hex color")},
 }
-# These hold hex codes only where nothing else gives the colour. Otherwise they may hold its name.
+# These may hold a colour's name. They hold codes where nothing else gives the colour, or every cell looks like one.
 _LAST_RESORTS: dict[tuple[str, ...], Callable[[Table, Ends], Colors]] = {
-    (heading,): _hex for heading in ("srgb", "rgb", "colour", "color")
+    (heading,): _hex for heading in ("srgb", "rgb", "rgba", "css", "colour", "color")
 }
 
 
@@ -235,11 +281,24 @@ def layouts(suffixes: Sequence[str] = ("",)) -> dict[tuple[str, ...], list[str]]
     return {way: [heading + suffix for suffix in suffixes for heading in way] for way in _WAYS | _LAST_RESORTS}
 
 
+def ways_in(table: Table, suffixes: Sequence[str] = ("",)) -> dict[tuple[str, ...], list[str]]:
+    """List the ways in which a table gives its colours, with their headings."""
+    present = {way: headings for way, headings in layouts(suffixes).items() if table.has(*headings)}
+    if ("L", "a", "b") in present:  # then C and H may be anything, such as Munsell's
+        present.pop(("L", "C", "h"), None)
+
+    def holds_codes(heading: str) -> bool:
+        return bool(table.text(heading).str.fullmatch(rf"#[0-9a-f]{{3,8}}|{_CSS}", case=False).all())
+
+    sure = {way: headings for way, headings in present.items() if way in _WAYS or all(map(holds_codes, headings))}
+    return sure or dict(list(present.items())[:1])
+
+
 def read_colors(table: Table, suffixes: Sequence[str] = ("",), without: Sequence[str] = ()) -> tuple[Colors, list[str]]:
     """Read the colours, and the headings that gave them. A table may give them in several ways, if those agree."""
-    present = {way: headings for way, headings in layouts(suffixes).items() if table.has(*headings) and way != without}
+    present = ways_in(table, suffixes)
     found = []
-    for way in [way for way in present if way in _WAYS] or list(present)[:1]:
+    for way in (way for way in present if way != without):
         ends = [[heading + suffix for heading in way] for suffix in suffixes]
         found.append((present[way], (_WAYS | _LAST_RESORTS)[way](table, ends)))
     (used, colors), *others = found

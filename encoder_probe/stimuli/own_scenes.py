@@ -1,10 +1,11 @@
-"""`protocol.scene=python:MODULE:FUNCTION`: the user's own scene, which a study knows by what it draws."""
+"""`protocol.scene=python:MODULE:FUNCTION`: the user's own scene, which a study knows by its images and its source."""
 
 import torch
 from torch import Tensor
 
 from encoder_probe.errors import ProbeError, describe, is_out_of_memory
 from encoder_probe.imports import import_named
+from encoder_probe.source_hash import package_of, source_hash
 from encoder_probe.store import fingerprint
 
 _TRIAL_SIZE = (224, 224)
@@ -45,6 +46,9 @@ class OwnScene:
         if not (low >= _RANGE[0] + 2 * colors.min().clamp(max=0) and high <= _RANGE[1] * colors.max().clamp(min=1)):
             raise self._fault(f"gives values from {low:.3g} to {high:.3g}. It must give sRGB from 0 to 1.")
         return images.to(colors.device, torch.float32)
+
+    def source_hash(self) -> str:
+        return source_hash([self.draw], package_of(self._name))
 
     def drawing_hash(self) -> str:
         """Hash its images of a few fixed colours, and refuse a scene in which an image depends on anything else."""

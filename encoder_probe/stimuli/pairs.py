@@ -13,7 +13,7 @@ import colour
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from encoder_probe.color.difference import ciede2000
+from encoder_probe.color.difference import near_groups
 from encoder_probe.color.spaces import D65, Floats, in_gamut, srgb_to_lab, xyz_to_srgb
 from encoder_probe.errors import ProbeError
 from encoder_probe.stimuli.color_tables import layouts, read_colors
@@ -116,16 +116,8 @@ def shown_pairs(sets: Mapping[str, Pairs]) -> Pairs:
 
 
 def colour_centres(srgb: Floats) -> NDArray[np.intp]:
-    """Number the groups of pair × 2 × 3 sRGB that lie around one colour. The data sets do not say which those are.
-
-    The first pair that has no centre starts one, and takes all the free pairs whose middles are near its own.
-    """
-    middle = srgb_to_lab(srgb).mean(axis=1)
-    centre = np.full(len(srgb), -1)
-    while len(free := np.flatnonzero(centre < 0)):
-        near = free[np.abs(middle[free, 0] - middle[free[0], 0]) <= 1.75 * _SAME_CENTRE]  # ΔE00 ≥ |ΔL*| / 1.75
-        centre[near[ciede2000(middle[free[0]], middle[near]) <= _SAME_CENTRE]] = centre.max() + 1
-    return centre
+    """Number the groups of pair × 2 × 3 sRGB that lie around one colour. The data sets do not say which those are."""
+    return near_groups(srgb_to_lab(srgb).mean(axis=1), _SAME_CENTRE)
 
 
 def for_scene(srgb: Floats, scene: SceneSettings) -> NDArray[np.float32]:

@@ -17,15 +17,13 @@ from encoder_probe.errors import ProbeError, describe
 from encoder_probe.hashing import sha256
 from encoder_probe.settings import as_path
 from encoder_probe.stimuli.picture_colors import Reading, in_8_bits, reading_of, white_level
+from encoder_probe.stimuli.picture_folders import picture_files
 
 MAX_PICTURES = 256  # all of them stay on the device
 MAX_PIXELS = 250_000_000  # decoded, that is 1 GB
 _HALVED_ABOVE = 180_000_000  # pixels; a JPEG of more is decoded at half its size
 _STRIP_PIXELS = 2_000_000
 _HEADER_BYTES = 16 << 20
-_READABLE = "png jpg jpeg jfif webp avif tif tiff bmp gif ppm pgm jp2"
-_UNREADABLE = "heic heif jxl"  # listed so that these are refused, and not passed over
-_SUFFIXES = {f".{each}" for each in f"{_READABLE} {_UNREADABLE}".split()}
 # By EXIF orientation: how to turn it upright, and whether its top is then at the far end of the stored axis.
 _TURNS = {
     2: (Image.Transpose.FLIP_LEFT_RIGHT, False),
@@ -49,17 +47,12 @@ class Picture:
     sha256: str
     path: Path | None = field(default=None, compare=False)
 
-
-def picture_files(path: Path) -> list[Path]:
-    """List the file itself, or the pictures directly in a folder."""
-    if path.is_file():
-        return [path]
-    if not path.is_dir():
-        raise ProbeError(f"There is no file or folder {path} to take pictures from.")
-    files = [each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES and not each.name.startswith(".")]
-    if not files:
-        raise ProbeError(f"{path} has 0 pictures directly in it.")
-    return sorted(files)
+    def checked_path(self) -> Path:
+        if self.path is None:
+            raise ProbeError("protocol.image must name the pictures' files.")
+        if _identity(self.path) != self.sha256:
+            raise ProbeError(f"{self.path} has changed since this run began.")
+        return self.path
 
 
 def find_pictures(items: Iterable[object], key: str = "protocol.image") -> tuple[Picture, ...]:
@@ -71,14 +64,14 @@ def find_pictures(items: Iterable[object], key: str = "protocol.image") -> tuple
         else:
             if not as_path(item).exists():
                 raise ProbeError(f"{key}: there is no file or folder {as_path(item)}.")
-            if len(files := picture_files(as_path(item))) > MAX_PICTURES:
-                raise ProbeError(f"{item} has {len(files)} pictures; {key} takes 1 to {MAX_PICTURES}.")
+            if len(found) + len(files := picture_files(as_path(item))) > MAX_PICTURES:
+                raise ProbeError(f"{item} makes {len(found) + len(files)} pictures; {key} takes 1 to {MAX_PICTURES}.")
             found += [Picture(_identity(path), path.absolute()) for path in files]
     return tuple(found)
 
 
 @contextmanager
-def _opened(source: Path | Image.Image) -> Iterator[tuple[Image.Image, Reading]]:
+def opened(source: Path | Image.Image) -> Iterator[tuple[Image.Image, Reading]]:
     """Open a picture without decoding it. Whatever goes wrong with it inside is put down to the picture."""
     pillows_limit = Image.MAX_IMAGE_PIXELS
     Image.MAX_IMAGE_PIXELS = None
@@ -108,7 +101,7 @@ def _identity(path: Path) -> str:
     """Hash the file, with any reading of it that its profile does not give. One study never mixes two readings."""
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    with _opened(path) as (image, reading):
+    with opened(path) as (image, reading):
         white = white_level(image)
         basis = reading.basis + ("" if white in (None, 1, 65535) else f" white {white}")
     return sha256(digest + basis) if basis else digest
@@ -116,7 +109,7 @@ def _identity(path: Path) -> str:
 
 def aspect_of(path: Path) -> float:
     """Give a picture's width over its height, when it is upright."""
-    with _opened(path) as (image, _):
+    with opened(path) as (image, _):
         is_sideways = image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
         return image.height / image.width if is_sideways else image.width / image.height
 
@@ -168,7 +161,7 @@ def read_picture(source: Path | Image.Image, size: tuple[int, int], behind: tupl
     It resizes each strip across and then the whole downwards, which gives what `fitted` gives.
     """
     narrowed = []
-    with _opened(source) as (image, reading):
+    with opened(source) as (image, reading):
         if image is not source and image.width * image.height > _HALVED_ABOVE:
             image.draft(None, (image.width // 2, image.height // 2))
         image.load()  # which turns a TIFF upright by itself
@@ -187,11 +180,7 @@ def read_picture(source: Path | Image.Image, size: tuple[int, int], behind: tupl
 
 @lru_cache(maxsize=MAX_PICTURES)
 def load_picture(picture: Picture, size: tuple[int, int], behind: tuple[float, ...]) -> NDArray[np.float32]:
-    if picture.path is None:
-        raise ProbeError("protocol.image must name the pictures' files.")
-    if _identity(picture.path) != picture.sha256:
-        raise ProbeError(f"{picture.path} has changed since this run began.")
-    return read_picture(picture.path, size, behind)
+    return read_picture(picture.checked_path(), size, behind)
 
 
 @dataclass(frozen=True)

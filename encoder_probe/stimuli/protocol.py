@@ -19,6 +19,7 @@ SCENES = {
     "image": ("size", "surround", "image", "seed"),
 }
 
+SCENE_HASHES = ("scene_sha256", "scene_source_sha256")
 MAX_CELLS = 10_000
 MAX_STIMULI = 5_000_000
 _GRID = ("hues", "chromas", "lightness")
@@ -33,12 +34,13 @@ def _scene_name(value: object) -> str:
         raise ValueError(f"{error} Write your own as python:MODULE:FUNCTION.") from None
 
 
-def _drawing_hash(scene: object) -> str:
+def _own_hashes(scene: object) -> dict[str, str]:
     if not is_own_code(scene):
-        return ""
+        return dict.fromkeys(SCENE_HASHES, "")
     from encoder_probe.stimuli.own_scenes import OwnScene
 
-    return OwnScene(str(scene)).drawing_hash()
+    own = OwnScene(str(scene))
+    return {"scene_sha256": own.drawing_hash(), "scene_source_sha256": own.source_hash()}
 
 
 def _three(value: object) -> list[Any]:
@@ -65,10 +67,11 @@ class SceneSettings(Settings, extra="ignore"):
 
     optional: ClassVar[tuple[str, ...]] = ("size", "surround", "image", "seed")  # only some scenes use these
 
-    derived = ("scene_sha256",)
+    derived = SCENE_HASHES
 
     scene: Annotated[SceneName, "or disc, texture, mondrian, image, python:MODULE:FUNCTION"] = "flat"
     scene_sha256: str = Field("", exclude_if=lambda digest: not digest)  # of what the user's own scene draws
+    scene_source_sha256: str = Field("", exclude_if=lambda digest: not digest)
     size: Annotated[float, number(0.01, 1), "the disc's diameter, as a share of the side"] = 0.5
     surround: Annotated[
         tuple[_Coordinate, _Coordinate, _Coordinate], BeforeValidator(_three), "around the disc, in CIELAB"
@@ -81,11 +84,11 @@ class SceneSettings(Settings, extra="ignore"):
     def _draw_own_scene(cls, values: Any) -> Any:
         """Hash the user's own scene, unless these are a study's settings, which need no code to be read."""
         if isinstance(values, Mapping) and not values.get("scene_sha256"):
-            return {**values, "scene_sha256": _drawing_hash(values.get("scene"))}
+            return {**values, **_own_hashes(values.get("scene"))}
         return values
 
     def with_scene(self, name: str) -> Self:
-        return self.model_copy(update={"scene": name, "scene_sha256": _drawing_hash(name)})
+        return self.model_copy(update={"scene": name, **_own_hashes(name)})
 
     @property
     def is_own(self) -> bool:

@@ -3,9 +3,7 @@
 A view scene takes rows of a colour and the number of its view.
 """
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,10 +13,8 @@ from PIL import Image, ImageDraw
 
 from encoder_probe.color import spaces
 from encoder_probe.color.spaces import Floats, lab_to_srgb, srgb_to_lab
-from encoder_probe.errors import ProbeError
-from encoder_probe.settings import as_path
 from encoder_probe.stimuli.draws import stream, uniform
-from encoder_probe.stimuli.pictures import Picture, aspect_of, find_pictures, load_picture, picture_files
+from encoder_probe.stimuli.objects import OwnObject, layers_of
 from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.stimuli.scenes import EXAMPLE_SIZE, Scene, Size, surround_srgb
 from encoder_probe.stimuli.shapes import DISC, SHAPES
@@ -30,10 +26,7 @@ VARIATIONS = ("place", "shape", "pictures")
 _MOVE = 0.1  # of the side
 _GROWTH = 0.2
 _KEY = 3  # of the random stream
-_MASK = ".mask.png"
 _SAMPLED_PIXELS = 256  # of a region, to follow what clipping does to its mean
-_BLACK = (0.0, 0.0, 0.0)
-_WHITE = (1.0, 1.0, 1.0)
 
 
 def placements(seed: int, count: int) -> Floats:
@@ -85,57 +78,6 @@ class ObjectViews(Scene):
         return surround.lerp(colors[:, :3, None, None], masks[colors[:, 3].long()])
 
 
-@dataclass(frozen=True)
-class OwnObject:
-    """One of the user's pictures. Its mask, or else its alpha, says which part takes the colour."""
-
-    picture: Picture
-    mask: Picture | None = None
-
-    def to_json(self) -> dict[str, str | None]:
-        return {"sha256": self.picture.sha256, "mask_sha256": self.mask.sha256 if self.mask else None}
-
-
-def find_objects(value: object) -> tuple[OwnObject, ...]:
-    """Find the pictures in a folder, each with its NAME.mask.png if it has one."""
-    given = as_path(value)
-    files = picture_files(given)
-    beside = picture_files(given.parent) if given.is_file() else files
-    masks = {path.name.lower(): path for path in beside if path.name.lower().endswith(_MASK)}
-    found = []
-    used = set()
-    for path in (each for each in files if each not in masks.values()):
-        mask = masks.get(path.stem.lower() + _MASK) or masks.get(path.name.lower() + _MASK)
-        if mask and not math.isclose(aspect_of(mask), aspect_of(path), rel_tol=0.02):
-            raise ProbeError(f"{mask} has another shape than {path.name}, so it cannot be its mask.")
-        used.add(mask)
-        found.append(OwnObject(*find_pictures(filter(None, (path, mask)))))
-    if alone := [path for path in files if path in masks.values() and path not in used]:
-        raise ProbeError(f"{alone[0]} is named as a mask, and has no picture of its name beside it.")
-    return tuple(found)
-
-
-def _layers(own: OwnObject, size: Size, surround: tuple[float, ...]) -> NDArray[np.float32]:
-    """Give 7×H×W: the object's own sRGB, the weight of its region, and the sRGB around and behind it."""
-
-    def with_cover(picture: Picture) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        on_black = load_picture(picture, size, _BLACK)
-        return on_black, (1 - (load_picture(picture, size, _WHITE) - on_black).mean(axis=0, keepdims=True)).round(4)
-
-    if own.mask:
-        marks, cover = with_cover(own.mask)
-        # A mask may be white on black, or of any one colour on nothing.
-        region = cover if cover.min() < 0.5 else marks.max(axis=0, keepdims=True)
-        color = behind = load_picture(own.picture, size, surround)
-    else:
-        on_black, region = with_cover(own.picture)
-        color = (on_black / np.maximum(region, 1e-3)).clip(0, 1)
-        behind = np.broadcast_to(np.array(surround, dtype=np.float32)[:, None, None], color.shape)
-    if region.max() < 0.5:
-        raise ProbeError(f"{(own.mask or own.picture).path} marks no object within the middle square of the picture.")
-    return np.concatenate([color, region.clip(0, 1), behind])
-
-
 def _cropped(layers: NDArray[np.float32], placement: Floats) -> NDArray[np.float32]:
     """Enlarge by up to a fifth, about a place of the view's own."""
     size = np.array(layers.shape[:0:-1])
@@ -180,7 +122,7 @@ class PictureViews(Scene):
     def _views(self, size: Size) -> Iterator[tuple[Floats, NDArray[np.float32], NDArray[np.float32]]]:
         """Yield each view's 3×H×W CIELAB less its region's mean, the region's 1×H×W weight, and the sRGB behind it."""
         for view, placement in enumerate(self._placements):
-            layers = _layers(self._objects[view % len(self._objects)], size, self._surround)
+            layers = layers_of(self._objects[view % len(self._objects)], size, self._surround)
             if view >= len(self._objects) and (moved := _cropped(layers, placement))[3].max() >= 0.5:
                 layers = moved
             color, region, behind = np.split(layers, [3, 4])

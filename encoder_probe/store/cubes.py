@@ -114,7 +114,7 @@ def write_cube(cube: xr.Dataset, path: Path) -> None:
 def _can_follow(new: xr.Dataset, stored: xr.Dataset, row: str) -> bool:
     def form(cube: xr.Dataset) -> dict[Hashable, object]:
         return {
-            name: (each.dims, each.shape[1:], each.dtype.kind.replace("T", "O"))
+            name: (each.dims, dict(each.sizes) | {row: 0}, each.dtype.kind.replace("T", "O"))
             for name, each in cube.variables.items()
             if row in each.dims
         }
@@ -138,7 +138,7 @@ def append_rows(new: xr.Dataset, path: Path, row: str) -> bool:
             group = zarr.open_group(folder, mode="r+", use_consolidated=False)
             for name, variable in new.variables.items():
                 if row in variable.dims:
-                    cast(zarr.Array, group[str(name)]).append(variable.values)
+                    cast(zarr.Array, group[str(name)]).append(variable.values, axis=variable.dims.index(row))
             zarr.consolidate_metadata(folder)
             if _identity(path) != before:
                 raise _replaced()

@@ -89,7 +89,13 @@ class Provenance:
         return fingerprint.same(self.fingerprint, other.fingerprint, on_one_device=self.device == other.device)
 
     def may_be_same_model(self, other: "Provenance") -> bool:
-        return self.weights_sha256 == other.weights_sha256 and self.behaves_as(other) is not False
+        has_same_parts = self.weights_sha256 == other.weights_sha256 and not self.has_other_source(other)
+        return has_same_parts and self.behaves_as(other) is not False
+
+    def has_other_source(self, other: "Provenance") -> bool:
+        """Compare the user's code, where both know its source."""
+        first, second = (each.more.get("source_sha256") for each in (self, other))
+        return not (is_missing(first) or is_missing(second)) and first != second
 
     @property
     def series(self) -> str:

@@ -24,8 +24,13 @@ from encoder_probe.store.upgrade import FORMAT_VERSION, check_format
 from encoder_probe.wording import some_of
 
 PICTURES = "parts/pictures"  # in `out`
-# The hashes of what the user's own code draws, and what a message calls that code.
-_DRAWINGS = {"scene_sha256": "the scene", "stage_sha256": "the stage"}
+# The hashes of the user's own code, and what a change of each means.
+_DRAWINGS = {
+    "scene_sha256": "the scene does not draw or measure what it did there",
+    "scene_source_sha256": "the scene's code has changed",
+    "stage_sha256": "the stage does not draw or measure what it did there",
+    "stage_source_sha256": "the stage's code has changed",
+}
 
 
 def slug(label: str) -> str:
@@ -71,13 +76,13 @@ def _is_foreign_cube(path: Path) -> bool:
 
 
 def differences(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """Word how two sets of shared settings differ. The user's own scene is known by what it draws, not by its name."""
+    """Word how two sets of shared settings differ. The user's own scene is known by its hashes, and not by its name."""
     found = []
     for key in (key for key in {**stored, **now} if stored.get(key) != now.get(key)):
         text = f"{key} is {stored.get(key)} there, not {now.get(key)}"
         if key in _DRAWINGS:
             if key in stored and key in now:
-                found.append(f"{_DRAWINGS[key]} does not draw or measure what it did there")
+                found.append(_DRAWINGS[key])
         elif key != "scene" or not ("scene_sha256" in stored and "scene_sha256" in now):
             found.append(text if len(text) < 300 and "sha256" not in text else f"{key} is not the same there")
     return found

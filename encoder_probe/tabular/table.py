@@ -229,6 +229,10 @@ class Table:
         """Return what the headings of these columns, or a row of units, state. Each may be empty."""
         return [re.sub(r"^[(\[]|[)\]]$", "", self._units[place].strip()) for place in self._places(names)]
 
+    def headings(self, *names: str) -> list[str]:
+        """Give them as they are written."""
+        return [self.header[place] for place in self._places(names)]
+
     def has_percent_signs(self, *names: str) -> list[bool]:
         return [bool(self._cells[place].str.endswith("%").any()) for place in self._places(names)]
 
@@ -277,10 +281,10 @@ class Table:
                 raise self.error(line, f"{name} {cells[line]!r} is ambiguous: it may have decimals or thousands")
         return read[mark or "."].reindex(self._cells.index)
 
-    def numbers(self, *names: str) -> pd.DataFrame:
-        """Read columns that belong together, such as a colour's three."""
+    def numbers(self, *names: str, blanks: bool = False) -> pd.DataFrame:
+        """Read columns that belong together, such as a colour's three. With `blanks`, an empty cell is NaN."""
         places = zip(names, self._places(names), strict=True)
-        return pd.DataFrame({name: self._column(place, blanks=False) for name, place in places})
+        return pd.DataFrame({name: self._column(place, blanks=blanks) for name, place in places})
 
     def other_numbers(self, *besides: str) -> pd.DataFrame:
         """Read every other headed column, with NaN for blanks. One that is mostly text is left out."""

@@ -45,7 +45,7 @@ def contents(folder):
         ([SRGB, "batch_size=0"], "batch_size must be"),
         ([SRGB, "array_task=1"], "from 0 to 0"),
         ([SRGB, "hydra.launcher.partition=gpu"], "+cluster=slurm missing"),
-        (["encoder=timm:resnet18", "input_size=64"], "has its own input size"),
+        (["encoder=timm:resnet18", "input_size=[64,auto]"], "must list sizes in pixels"),
         (["sweep=all"], "with a plus sign"),
         (["+sweep=every"], "choose from"),
         (["encoder"], "Write KEY=VALUE"),

@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from encoder_probe import probe
 from encoder_probe.stimuli.protocol import Protocol
 from jobs import benchmark
-from jobs.speed import comparison, contenders, plain_loop, precision, projection, scenes
+from jobs.speed import comparison, contenders, passes, plain_loop, precision, projection, scenes
 from jobs.speed.timings import Timer, Timing, spread_cells, weights_of
 
 SMALL = {"hues": [40, 200], "chromas": [20], "samples": 40, "threshold": 5}
@@ -50,7 +50,7 @@ def test_a_timing_runs_in_its_own_process_and_resumes(tmp_path, capsys):
     timing, again = (timer.run(spec, "adaptive", "fp32", Protocol(scene="disc", **SMALL), 2) for _ in range(2))
     cube = probe(spec, device="cpu", solver="adaptive", scene="disc", **SMALL)
     np.testing.assert_allclose(timing.iou, cube.iou.values.ravel())
-    assert timing.passes == cube.forward_passes.sum() + 17  # with the checks of the model
+    assert timing.passes == cube.forward_passes.sum() + 24  # with the checks of the model
     assert timing.seconds == again.seconds
     assert capsys.readouterr().err.count("2 of 2 cells") == 1
 
@@ -145,3 +145,9 @@ def test_bad_arguments_are_named(monkeypatch, capsys, arguments, message):
     with pytest.raises(SystemExit, match="2"):
         benchmark.main()
     assert message in capsys.readouterr().err
+
+
+def test_a_pass_is_compared_with_the_plain_models(monkeypatch):
+    monkeypatch.setattr(passes, "_SECONDS", 0)
+    found = passes._compare("timm:test_resnet", torch.device("cpu"))
+    assert (found.has_flat_maps, found.jump, found.error < 1e-4) == (True, "", True)

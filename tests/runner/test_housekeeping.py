@@ -14,6 +14,7 @@ from toy_encoders import SMALL, Toy
 from encoder_probe import probe
 from encoder_probe.errors import ProbeError
 from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.runner.housekeeping import Name, remove_rows
 from encoder_probe.store import changes
 from encoder_probe.store.cubes import open_cube
@@ -146,10 +147,9 @@ def test_a_renamed_row_keeps_its_numbers_and_resumes_under_its_new_label(run, mo
     assert_same(cubes("both"), before)
     assert OTHER not in (status := run("stage=status", "out=both").text)
     assert status.count("2 done") == 3
-    toy = Toy(1)
-    monkeypatch.setattr(toy_encoders, "other", lambda: toy)
+    monkeypatch.setattr(Embedder, "embed", None)  # so that nothing can be measured
     measure({"a=b (2)": OTHER}, "both")
-    assert toy.passes == 0
+    assert_same(cubes("both"), before)
 
 
 def test_a_labelled_row_with_several_readouts(run):
@@ -171,8 +171,8 @@ def test_merged_studies_equal_one_that_ran_both(run):
 
 @pytest.mark.parametrize("fault", ["protocol", "weights", "code", "another stage"])
 def test_a_refused_merge_changes_nothing(run, monkeypatch, fault):
-    models = {"protocol": Toy(), "code": Toy(ripple=0.1, frequency=9)}
-    monkeypatch.setattr(toy_encoders, "smooth", lambda: models.get(fault, Toy(7)))
+    if fault != "protocol":
+        monkeypatch.setattr(toy_encoders, "smooth", lambda: Toy(ripple=0.1, frequency=9) if fault == "code" else Toy(7))
     probe(SMOOTH, "layers" if fault == "another stage" else "thresholds", "odd", seed=int(fault == "protocol"), **CELLS)
     before = contents("first")
     outcome = run("stage=merge", "sources=second,odd", "out=first")

@@ -158,11 +158,12 @@ def test_groups_are_added_to_a_finished_study_of_any_stage(command, no_workers, 
     assert "seed" not in outcome.text.partition("Finding:")[2].partition("Cube")[0]
 
 
-def test_runs_that_stopped_at_other_steps_are_still_one_condition(runs, tmp_path):
+@pytest.mark.parametrize("name", ["seed{0}/best.pt", "version_{0}/checkpoints/step={1}.pt", "sweep-{0}x/last.pt"])
+def test_runs_that_stopped_at_other_steps_are_still_one_condition(runs, tmp_path, name):
     for seed, step in enumerate((10, 20)):
-        (tmp_path / f"seed{seed}").mkdir()
-        shutil.copy(runs / f"plain/seed{seed}/step{step}.pt", tmp_path / f"seed{seed}/best.pt")
-    cube = probe(LAYERED, weights=f"{tmp_path}/*/best.pt", group="plain", **CELLS)
+        (path := tmp_path / name.format(seed, step)).parent.mkdir(parents=True)
+        shutil.copy(runs / f"plain/seed{seed}/step{step}.pt", path)
+    cube = probe(LAYERED, weights=f"{tmp_path}/{'*/' * name.count('/')}*.pt", group="plain", **CELLS)
     assert report.leaderboard(cube).set_index("encoder").runs["plain"] == 2
 
 

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import toy_encoders
 import xarray as xr
 from manual_examples import COMMANDS, MODULES
 from report_commands import commands_of, undo_command
 from toy_encoders import Toy
 
-from encoder_probe import probe
+from encoder_probe import ProbeError, probe
+from encoder_probe.extend import EncoderSettings, EncoderStage, Schema
 from encoder_probe.store.cubes import open_cube
 
 pytestmark = pytest.mark.usefixtures("no_workers", "own_code")
@@ -125,3 +127,56 @@ def test_probe_takes_the_stage_itself_or_its_name():
     by_value, by_name = (probe("baseline:srgb", stage=each, steps=3) for each in (greys.STAGE, "python:greys:STAGE"))
     xr.testing.assert_identical(by_value, by_name)
     np.testing.assert_allclose(by_value.length[0], np.sqrt(3) * np.array([0, 0.5, 1]))
+
+
+def test_a_change_that_the_trial_misses_shows_in_the_source(command, own_code):
+    assert command(*GREYS, SMOOTH, "out=out").code == 0
+    own_code("greys", "    level = arrays", '    """Only words."""\n\n    level   = arrays')
+    assert "already done" in command(*GREYS, SMOOTH, "out=out").text
+    own_code("greys", "= embedder.chords", "= (1 + (step > 100)) * embedder.chords")
+    outcome = command(*GREYS, SMOOTH, "out=out")
+    assert (outcome.code, "the stage's code has changed" in outcome.text) == (2, True)
+
+
+def summing(embedder, settings, arrays):
+    """It counts a step before it has added it, which is right as long as only a yield saves."""
+    arrays.setdefault("total", np.zeros(1))
+    arrays.setdefault("done", np.zeros(1))
+    while arrays["done"][0] < 4:
+        arrays["done"] += 1
+        arrays["total"] += embedder.chords([[0, 0, 0], [arrays["done"][0] / 4] * 3])
+        yield arrays["done"][0] / 4
+
+
+SUMS = Schema(total=("one", "encoder"), done=("one", "encoder"))
+SUMMING = EncoderStage("summing", EncoderSettings, SUMS, measure=summing)
+
+
+def test_an_interrupt_keeps_the_arrays_of_the_last_yield(command, monkeypatch):
+    def interrupt(toy, colors):
+        if toy.passes >= 4:
+            raise KeyboardInterrupt
+        return colors
+
+    monkeypatch.setattr(toy_encoders, "smooth", iter([Toy(), Toy(before=interrupt), Toy()]).__next__)
+    settings = (f"stage=python:{__name__}:SUMMING", SMOOTH, "input_size=2")
+    assert [command(*settings, f"out={out}").code for out in "abb"] == [0, 130, 0]
+    xr.testing.assert_equal(*(open_cube(Path(out, "summing.zarr")).total for out in "ab"))
+
+
+def test_a_row_is_added_along_its_own_dimension():
+    for name in ("baseline:srgb", "baseline:cielab"):
+        probe(name, stage=SUMMING, out="out", report=False)
+    total = xr.open_zarr("out/summing.zarr").total
+    assert total.shape == (1, 2)
+    assert total[0, 0] == pytest.approx(2.5 * np.sqrt(3))
+
+
+def test_a_colour_space_gets_no_images():
+    def measure(embedder, settings, arrays):
+        images = torch.ones(1, 3, *embedder.encoder.size)
+        arrays["total"] = arrays["done"] = embedder.embed_images(images).sum(dim=1).numpy()
+        yield 1
+
+    with pytest.raises(ProbeError, match="A colour space takes colours"):
+        probe("baseline:cielab", stage=EncoderStage("whites", EncoderSettings, SUMS, measure=measure))

@@ -3,16 +3,16 @@ import pytest
 
 from encoder_probe import ProbeError
 from encoder_probe.experiments.naming import NamingOptions
-from encoder_probe.stimuli.color_names import BASIC_TERMS
+from encoder_probe.stimuli.color_surveys import BASIC_TERMS
 
 NONE = [np.nan] * 2
 
 
 @pytest.fixture
 def read(tmp_path):
-    def named_colors(text, terms=None):
+    def named_colors(text, terms=None, shares=None):
         (tmp_path / "colors.csv").write_text(text, encoding="utf-8")
-        return NamingOptions.parse({"colors": tmp_path / "colors.csv", "terms": terms}).named_colors()
+        return NamingOptions.parse({"colors": tmp_path / "colors.csv", "terms": terms, "shares": shares}).named_colors()
 
     return named_colors
 
@@ -55,6 +55,42 @@ def test_a_colour_outside_srgb_is_left_out_with_a_notice(read, caplog, text):
     assert "left out 1 row as outside sRGB (lines: 3)" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "participant,hex,term\n" + "1,#f00,red\n2,#f00,red\n3,#f00,Red\n4,#f00,pink\n1,#fcc,pink",
+        "hex,response,count\n#f00,red,3\n#f00,pink,1\n#fcc,pink,12\n#fcc,red,",
+        "hex,name,votes\n#f00,red,30\n#f00,pink,10\n#fcc,pink,5",
+        "hex,red,pink\n#f00,3,1\n#fcc,,90",
+        "hex,red,pink\n#f00,1,0\n#f00,2,1\n#fcc,0,9",
+    ],
+)
+def test_responses_and_counts_are_pooled_by_colour(read, text):
+    colors = read(text)
+    assert colors.terms == ["red", "pink"]
+    np.testing.assert_allclose(colors.human, [[0.75, 0.25], [0, 1]])
+
+
+def test_numbers_and_prices_are_no_votes(read):
+    colors = read("name,hex,participant,price\nred,#f00,1,19.5\nblue,#00f,2,7\nsky,#8cf,3,250")
+    assert colors.terms == list(BASIC_TERMS)
+    assert [colors.terms[each.argmax()] for each in colors.human[:2]] == ["red", "blue"]
+
+
+def test_a_setting_says_which_columns_are_answers_where_the_table_does_not(read):
+    text = "hex,red,pink,teal\n#f00,3,1,0\n#088,0,1,19"
+    with pytest.raises(ProbeError, match=r"teal also count.*naming\.shares"):
+        read(text)
+    np.testing.assert_allclose(read(text, shares=["red", "pink", "teal"]).human, [[0.75, 0.25, 0], [0, 0.05, 0.95]])
+    assert np.isnan(read(text, shares="none").human).all()
+
+
+def test_votes_for_red_green_and_blue_are_no_channels(read):
+    colors = read("hex,red,green,blue\n#e02020,9,0,1\n#20c040,0,10,0")
+    np.testing.assert_allclose(255 * colors.srgb[0], [0xE0, 0x20, 0x20])
+    np.testing.assert_allclose(colors.human, [[0.9, 0, 0.1], [0, 1, 0]])
+
+
 def test_channels_and_coordinates_are_no_shares(read):
     colors = read("hex,red,green,blue,x,y\n#ff0000,255,0,0,1,1\n#0000ff,0,0,255,1,2")
     assert (colors.terms, np.isnan(colors.human).all()) == (list(BASIC_TERMS), True)
@@ -68,6 +104,8 @@ def test_channels_and_coordinates_are_no_shares(read):
         ("L,a,b\n50,0,0\n50,120,120", None, "line 3: this row is outside sRGB"),
         ("r,g,b\n1023,0,0\n0,512,0\n9,9,9", None, "line 2: this row is outside sRGB"),
         ("hex\n#f00", ["red", "RED"], "different words"),
+        ("red,green,blue,pink,grey\n255,0,0,1,0\n9,9,9,0,4", None, "may be channels, or terms"),
+        pytest.param("hex\n#f00", [f"t{n}" for n in range(1001)], "limit of 1,000", id="too many terms"),
     ],
 )
 def test_what_cannot_be_meant_is_refused(read, text, terms, message):

@@ -45,6 +45,9 @@ def test_a_study_knows_a_scene_by_what_it_draws(command, own_code, scene):
     own_code("my_scenes", "0.9, 0.7", "0.9, 0.701")
     outcome = run(WARM)
     assert (outcome.code, "the scene does not draw" in outcome.text) == (2, True)
+    own_code("my_scenes", "0.5, device", "0.5 if height > 100 else 0.2, device")  # the trial images stay the same
+    outcome = run(WARM)
+    assert (outcome.code, "the scene's code has changed" in outcome.text) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -153,3 +153,45 @@ def test_a_study_of_own_colours_has_scores_intervals_and_figures(command, tmp_pa
     assert browse(tmp_path).locator("#hue option").all_inner_texts() == [*NAMES, "<b>$x$</b>"]
     (tmp_path / "a.csv").write_text(HEX)
     assert "holds another protocol" in command(*settings).text
+
+
+OKLAB = colour.XYZ_to_Oklab(colour.sRGB_to_XYZ(SRGB / 255))
+OKLCH = colour.models.Jab_to_JCh(OKLAB)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        table("L (OKLCH)|C|h", OKLCH),
+        table("L (Oklab)|a|b", OKLAB * [100, 1, 1]),
+        table("css", [f"oklch({each[0]:.4%} {each[1]:.6f} {each[2]:.4f})" for each in OKLCH]),
+        table("color", [f"rgba({r}, {g}, {b}, 1)" for r, g, b in SRGB]),
+        table("hex", [f"#{bytes(each.tolist()).hex()}ff" for each in SRGB]),
+        table("V H C L* a* b*", np.column_stack([[[7, 2, 8], [5, 17, 6], [4, 30, 8]], LAB])),
+    ],
+    ids=["OKLCH", "Oklab", "CSS's oklch", "rgba", "eight digits", "beside Munsell's"],
+)
+def test_oklab_css_and_a_table_of_chips(tmp_path, content):
+    np.testing.assert_allclose([each[1:] for each in read(tmp_path, content)], LAB, atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (table("L C h", OKLCH * [100, 1, 1]), "either Oklab's colours or CIELAB's greys"),
+        (table("L C h", OKLCH), "OKLCH"),
+        ("hex\n#c6864280", "partly transparent"),
+    ],
+)
+def test_a_space_or_a_backdrop_is_not_guessed(tmp_path, content, message):
+    with pytest.raises(ProbeError, match=message):
+        read(tmp_path, content)
+
+
+def test_near_copies_of_the_references_do_not_narrow_the_interval():
+    colors = [(40, 30, 10), (60, -30, 20), (50, 5, -35), (70, 10, 40), (30, -10, -10)]
+    references = [[f"{n} {copy}", L + copy / 100, a, b] for n, (L, a, b) in enumerate(colors) for copy in range(8)]
+    cube = probe("baseline:srgb", references=references, samples=60)
+    board = report.leaderboard(cube)
+    of_five = cube.iou.values.reshape(5, 8).mean(axis=1)
+    assert (board.high - board.low).item() >= 2 * 2.776 * of_five.std(ddof=1) / np.sqrt(5)  # t for 4 degrees

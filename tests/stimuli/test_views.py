@@ -5,8 +5,9 @@ import torch
 from PIL import Image
 
 from encoder_probe import ProbeError, probe
+from encoder_probe.stimuli.objects import find_objects
 from encoder_probe.stimuli.protocol import SceneSettings
-from encoder_probe.stimuli.views import ObjectViews, PictureViews, find_objects
+from encoder_probe.stimuli.views import ObjectViews, PictureViews
 
 SIZE = (224, 224)
 ASKED = np.array([50.0, 10, -20])

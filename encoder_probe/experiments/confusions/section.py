@@ -103,12 +103,12 @@ def _blocks(cube: xr.Dataset) -> pd.Series:
 
 def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
     by_color = agreement_by_color(cube.delta_e.values, cube.attrs["protocol"])
-    return {"agreement": mean_interval(np.array([as_units(pd.Series(each), _blocks(cube)) for each in by_color]))}
+    return {"agreement": mean_interval(np.array([as_units(each, _blocks(cube)) for each in by_color]))}
 
 
 def _gain(cube: xr.Dataset, *labels: str) -> list[dict[str, float]]:
     trained, untrained = agreement_by_color(cube.delta_e.sel(encoder=list(labels)).values, cube.attrs["protocol"])
-    low, high = skewed_interval(as_units(pd.Series(trained - untrained), _blocks(cube)))
+    low, high = skewed_interval(as_units(trained - untrained, _blocks(cube)))
     scores = {"trained": trained.mean(), "untrained": untrained.mean()}
     return [{**scores, "gain": trained.mean() - untrained.mean(), "low": low, "high": high}]
 

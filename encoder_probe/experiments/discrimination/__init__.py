@@ -12,8 +12,9 @@ from encoder_probe.imports import deferred
 from encoder_probe.settings import Many, Settings, choice, number, whole
 from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.stages.settings import EncoderSettings
+from encoder_probe.stimuli.objects import find_objects, refuse_partly_marked
 from encoder_probe.stimuli.protocol import Protocol, distinct
-from encoder_probe.stimuli.views import VARIATIONS, ObjectViews, PictureViews, Views, find_objects
+from encoder_probe.stimuli.views import VARIATIONS, ObjectViews, PictureViews, Views
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
 
 if TYPE_CHECKING:
@@ -43,6 +44,9 @@ class DiscriminationOptions(Settings):
     directions: Annotated[int, whole(1, 72), "in a*b*, evenly spaced from +a*; lighter and darker are added"] = 8
     views: Annotated[int, whole(6, 200), "of each colour"] = 12
     pictures: Annotated[_Objects | None, "a folder of your own objects"] = None
+    unmarked: Annotated[
+        str, choice(("refuse", "whole")), "or whole: shift a picture with no mask as a whole, though others have one"
+    ] = Field("refuse", exclude=True)  # the pictures' own record has which of them are marked
 
     @property
     def chosen(self) -> list[str]:
@@ -60,6 +64,8 @@ class DiscriminationSettings(EncoderSettings):
     def why_no_effect(self, key: str) -> str:
         if key.removeprefix("discrimination.") in _GRID and self.protocol.references:
             return f"{key} cannot go with protocol.references, which give the colours."
+        if key == "discrimination.unmarked" and not self.discrimination.pictures:
+            return "discrimination.unmarked needs discrimination.pictures."
         if key == "protocol.size" and self.discrimination.chosen == ["pictures"]:
             return "protocol.size is for the variations place and shape."
         return "" if key.startswith("protocol.") else super().why_no_effect(key)
@@ -101,6 +107,8 @@ class DiscriminationSettings(EncoderSettings):
             raise ProbeError(
                 "discrimination.pictures, and pictures among discrimination.variations, each need the other."
             )
+        if own.unmarked == "refuse":
+            refuse_partly_marked(own.pictures or ())
         if self._references * (own.directions + len(SENSES)) > _MOST_THRESHOLDS:
             raise ProbeError(f"These references and discrimination.directions make over {_MOST_THRESHOLDS} thresholds.")
         for variation in own.chosen:  # refuses a surround or a picture that cannot be used

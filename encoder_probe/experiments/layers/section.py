@@ -60,7 +60,7 @@ def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
 
 def _runs(cube: xr.Dataset, layers: Sequence[tuple[str, int]]) -> Runs:
     """Gather the scores of these conditions, each at a layer's place."""
-    rows, scores = rows_of(cube), by_unit(cube.iou)
+    rows, scores = rows_of(cube), by_unit(cube)
     errors = solver_error(cube)
     by_run = [scores[rows[name], place] for name, place in layers]
     return Runs.of(by_run, [errors[rows[name]].mean() for name, _ in layers])
@@ -126,7 +126,7 @@ def _against_the_top(cube: xr.Dataset, table: pd.DataFrame) -> tuple[pd.Series, 
     top = table.loc[(trained if len(trained) else table).miou.idxmax()]
     others = table[(table.encoder == top.encoder) & (table.layer != top.layer)]
     rows = rows_of(cube)[top.encoder]
-    scores = by_unit(cube.iou)[rows]
+    scores = by_unit(cube)[rows]
     error_of_two = 2 * solver_error(cube)[rows].mean()
     steps = (Runs.of([scores[:, top.layer] - scores[:, place]], error_of_two) for place in others.layer)
     tests = [each.contrast(np.array([0]), [1]) for each in steps]

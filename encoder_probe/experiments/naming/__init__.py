@@ -16,6 +16,7 @@ from encoder_probe.store.schema import Schema, Variable, coordinate
 if TYPE_CHECKING:
     from encoder_probe.experiments.naming import questions, section
     from encoder_probe.stimuli.color_names import NamedColors
+    from encoder_probe.stimuli.color_surveys import ColorTable
 else:
     questions, section = deferred(__name__, "questions", "section")
 
@@ -23,18 +24,23 @@ QUESTIONS = ("What color is this image? Choose one of: {}.",)
 
 
 def _read_table(value: object) -> object:
-    from encoder_probe.stimuli.color_names import read_color_table
+    from encoder_probe.stimuli.color_surveys import read_color_table
 
     return read_color_table(value)
 
 
 def _terms(value: object) -> list[str]:
-    from encoder_probe.stimuli.color_names import term_key
+    from encoder_probe.stimuli.color_surveys import term_key
 
     terms = [" ".join(str(each).split()) for each in as_list(value)]
     if not all(terms) or len(set(map(term_key, terms))) < max(len(terms), 2):
         raise ValueError(" must list two or more different words, as in [red,green].")
     return terms
+
+
+def _share_columns(value: object) -> list[str]:
+    columns = [str(each) for each in as_list(value)]
+    return [] if [each.lower() for each in columns] == ["none"] else _terms(columns)
 
 
 def _templates(value: object) -> list[str]:
@@ -51,21 +57,36 @@ class NamingOptions(Settings):
     terms: Annotated[
         Annotated[tuple[str, ...], BeforeValidator(_terms)] | None, "null is the table's, or the 11 basic terms"
     ] = None
+    shares: Annotated[
+        Annotated[tuple[str, ...], BeforeValidator(_share_columns)] | None,
+        "the table's columns of people's answers, or none; null is those that the table makes plain",
+    ] = None
     templates: Annotated[Annotated[tuple[str, ...], BeforeValidator(_templates)] | None, "prompts, each with {}"] = None
 
     def named_colors(self) -> "NamedColors":
         from encoder_probe.stimuli.color_names import NamedColors
 
-        return NamedColors.of(self.colors, self.terms)
+        return NamedColors.of(self.colors, self.terms, self.shares)
 
     def shared(self) -> dict[str, Any]:
         """Give the settings, with the table as its hash."""
-        return self.model_dump(mode="json", exclude={"colors"}) | {"colors": self.colors and sha256(repr(self.colors))}
+        settings = self.model_dump(mode="json", include={"terms", "templates"})
+        settings["colors"] = self.colors and sha256(repr(self.colors) + self._reading(self.colors))
+        return settings if self.shares is None else settings | {"shares": list(self.shares) or "none"}
+
+    def _reading(self, table: "ColorTable") -> str:
+        """Say how the table is read, where its cells leave room for doubt. One study never mixes two readings."""
+        from encoder_probe.stimuli.color_surveys import shares_in
+
+        shares = shares_in(table, self.terms or (), self.shares)
+        has_other_numbers = len(table.numbers) > max(shares.shape[1], 1)
+        is_plain = not (table.counts or table.repeats_colors or has_other_numbers)
+        return "" if is_plain else f"pooled by {table.counts}, with the shares {list(shares)}"
 
 
 def typed(shared: Mapping[str, Any]) -> dict[str, Any]:
     """Give the `naming` keys of a command that would have these shared settings."""
-    given = {key: shared[key] for key in NamingOptions.model_fields if shared[key]}
+    given = {key: shared[key] for key in NamingOptions.model_fields if shared.get(key)}
     return {f"naming.{key}": "YOUR_COLORS" if key == "colors" else value for key, value in given.items()}
 
 

@@ -26,7 +26,7 @@ from encoder_probe.plotting import (
     styled,
     text,
 )
-from encoder_probe.stimuli.color_names import term_key, xkcd
+from encoder_probe.stimuli.color_surveys import term_key, xkcd
 
 Cubes = xr.Dataset | Sequence[xr.Dataset]
 

@@ -15,7 +15,7 @@ from encoder_probe.experiments.naming import QUESTIONS, NamingSettings
 from encoder_probe.hashing import sha256
 from encoder_probe.models.vlm.reading import final_text
 from encoder_probe.stages.questions import Answers
-from encoder_probe.stimuli.color_names import term_key
+from encoder_probe.stimuli.color_surveys import term_key
 from encoder_probe.stimuli.question import Question, choice_reply, choice_schema, stable_hash
 from encoder_probe.stimuli.scenes import EXAMPLE_SIZE
 from encoder_probe.store.files import read_json, write_json
@@ -23,6 +23,7 @@ from encoder_probe.store.schema import column
 from encoder_probe.store.study import Store
 
 _FORMAT = 'Reply with JSON only: {"choice": "..."}'
+_FENCED = re.compile(r"(`+|~~~+)[ \t]*\w*(.*?)\1", re.DOTALL)
 _NEGATION = re.compile(r"\b(not|no|or|neither)\b|n['’]t\b")
 
 
@@ -115,9 +116,10 @@ def arrays(questions: list[Question]) -> dict[str, Any]:
 
 
 def read_strictly(text: str, options: list[str]) -> str:
-    """Give the term of a reply that is exactly the object asked for, in any letter case."""
+    """Give the term of a reply that is exactly the object asked for, in any letter case, bare or as Markdown's code."""
+    fenced = _FENCED.fullmatch(text.strip())
     with suppress(ValueError, RecursionError):
-        match json.loads(text, object_pairs_hook=tuple):
+        match json.loads(fenced[2] if fenced else text, object_pairs_hook=tuple):
             case (("choice", str(choice)),) as pairs if isinstance(pairs, tuple):
                 return {term_key(each): each for each in options}.get(term_key(choice), "")
     return ""

@@ -20,7 +20,7 @@ from encoder_probe.model_spec import READOUTS, ModelSpec
 from encoder_probe.settings import Many, Seed, Settings, choice, number
 from encoder_probe.stages.encoder import EncoderStage, Variants
 from encoder_probe.stages.job import Job
-from encoder_probe.stimuli.protocol import SCENES, Protocol, SceneName
+from encoder_probe.stimuli.protocol import SCENE_HASHES, SCENES, Protocol, SceneName
 from encoder_probe.store.schema import PROVENANCE, Schema, Variable, coordinate
 from encoder_probe.store.study import Store
 from encoder_probe.wording import count
@@ -32,7 +32,7 @@ else:
 
 MAX_VARIANTS = 256
 # Each variant has its own. The pictures belong to the variants that show them, so that those can be added later.
-_VARIED = {"scene", "scene_sha256", "lightness", "seed", "image"}
+_VARIED = {"scene", *SCENE_HASHES, "lightness", "seed", "image"}
 _GRID = ("protocol.hues", "protocol.chromas", "protocol.lightness")
 
 # The provenance that may differ between a row's variants, and what stands where one was not measured.

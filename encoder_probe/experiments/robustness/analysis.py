@@ -43,7 +43,7 @@ def _runs(cube: xr.Dataset, names: Sequence[str], weights: Mapping[str, float]) 
     """Gather these conditions' scores, each a weighted sum over variants."""
     variants = cube.sel(variant=list(weights))
     factors = list(weights.values())
-    scores = np.einsum("rvu,v->ru", by_unit(variants.iou), factors)
+    scores = np.einsum("rvu,v->ru", by_unit(variants), factors)
     return runs_of(cube, scores, names, solver_error(variants) @ np.abs(factors))
 
 

@@ -24,7 +24,7 @@ from encoder_probe.store.study import Store, only_in_cube
 
 CHOICES = ("scene", "lightness", "seed", "readout")
 _BY_ENCODER = (
-    *("encoder_name", "weights", "metric", "input_size", "weights_sha256", "revision", "versions"),
+    *("encoder_name", "weights", "metric", "input_size", "weights_sha256", "source_sha256", "revision", "versions"),
     *("paradigm", "architecture", "training_data", "parameters", "series", "step", "epoch", "weights_set"),
     *("group", "control"),
 )
@@ -109,7 +109,7 @@ def _of_one_model(store: Store, entries: list[_Entry]) -> list[_Entry]:
         other = by_readout.get(entry.choices["readout"], latest)
         own = replace(entry.provenance, readout=other.readout)  # the cube does not name a default one
         is_alike = (own.weights_sha256, own.input_size) == (latest.weights_sha256, latest.input_size)
-        return is_alike and own.behaves_as(other) is not False
+        return is_alike and not own.has_other_source(latest) and own.behaves_as(other) is not False
 
     same = list(filter(is_latest, entries))
     if left_out := sorted({each.variant for each in entries} - {each.variant for each in same}):

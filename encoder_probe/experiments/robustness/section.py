@@ -264,7 +264,7 @@ def section(stored: xr.Dataset) -> Section:
     facts = {
         "unit": unit_name(cube),
         "has_runs": has_groups(cube),
-        "tested": by_unit(cube.iou).shape[-1] >= MIN_UNITS,
+        "tested": by_unit(cube).shape[-1] >= MIN_UNITS,
         "pairs": compared.dropna(subset="difference").groupby(["first", "second"]).ngroups,
         "choices": {_LISTS[key]: cube[key].to_series().dropna().unique().tolist() for key in CHOICES},
     }

@@ -1,18 +1,18 @@
 """`stage=roundtrip`: how far an autoencoder moves colours, and a table that moves them back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, Field, PlainSerializer, model_validator
+from pydantic import AfterValidator, Field, PlainSerializer
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.imports import deferred
 from encoder_probe.model_spec import ROUND_TRIP_BASELINES, ModelSpec
 from encoder_probe.settings import Settings, as_list, whole
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import EncoderSettings, StageSettings, changed_settings
+from encoder_probe.stages.settings import EncoderSettings, changed_settings
 from encoder_probe.stimuli.pictures import find_pictures
 from encoder_probe.stimuli.protocol import Protocol, SceneSettings
 from encoder_probe.store.results import CHECKPOINT, Result
@@ -41,7 +41,6 @@ class RoundTripOptions(Settings):
 
 class RoundTripSettings(EncoderSettings):
     keeps = "decoder"
-    derived = ("sizes",)
     passed_over = (
         "readout",
         "metric",
@@ -50,21 +49,6 @@ class RoundTripSettings(EncoderSettings):
 
     protocol: Protocol = Field(default_factory=Protocol)
     roundtrip: RoundTripOptions = Field(default_factory=RoundTripOptions)
-    sizes: tuple[int, ...] = ()  # where the command has several, which then go into the labels
-
-    @model_validator(mode="before")
-    @classmethod
-    def _take_sizes(cls, values: Any) -> Any:
-        if not isinstance(values, Mapping) or not isinstance(sizes := values.get("input_size"), list | tuple):
-            return values
-        checked = [EncoderSettings.parse({"input_size": each}).input_size for each in sizes]
-        if None in checked or not checked:
-            raise ProbeError("input_size must list sizes in pixels, as in [64,128].")
-        return {**values, "input_size": None, "sizes": list(dict.fromkeys(checked))}
-
-    def among(self, variants: Sequence[StageSettings]) -> Self:
-        sizes = {each.input_size for each in variants if isinstance(each, RoundTripSettings) and each.out == self.out}
-        return self.model_copy(update={"sizes": (self.input_size,)}) if self.input_size and len(sizes) > 1 else self
 
     def why_no_effect(self, key: str) -> str:
         if key == "roundtrip.steps" and self.protocol.references:
@@ -76,22 +60,16 @@ class RoundTripSettings(EncoderSettings):
         result = Result.read(store, label) or Result.read(store, label, CHECKPOINT)
         return result.provenance.input_size if result else None
 
-    def _told_apart(self, model: ModelSpec) -> ModelSpec:
-        """Put its size into its label, where the study has that label already, or the plain one at another size."""
+    def _is_told_by_size(self, model: ModelSpec) -> bool:
+        """Tell whether the study has its label with the size in it already, or the plain one at another size."""
         if not (size := model.input_size) or model.given_label:
-            return model
-        sized = _with_size(model)
-        return sized if self._stored_size(sized.label) or self._stored_size(model.label) not in (None, size) else model
+            return False
+        has_sized_row = self._stored_size(model.with_size_in_label().label) is not None
+        return has_sized_row or self._stored_size(model.label) not in (None, size)
 
-    def named(self) -> tuple[ModelSpec, ...]:
-        """List a row for each size, and add the yardsticks."""
-        if self.sizes:
-            each_size = (self.model_copy(update={"input_size": size, "sizes": ()}) for size in self.sizes)
-            return tuple(_with_size(model) for settings in each_size for model in settings._with_yardsticks())
-        return tuple(map(self._told_apart, self._with_yardsticks()))
-
-    def _with_yardsticks(self) -> list[ModelSpec]:
-        models = list(super().named())
+    def _at_one_size(self) -> list[ModelSpec]:
+        """Add the yardsticks."""
+        models = super()._at_one_size()
         lacking = [name for name in ROUND_TRIP_BASELINES if models and all(each.source != name for each in models)]
         models += [replace(ModelSpec.parse(name), is_optional=True) for name in lacking]
         return [replace(each, input_size=self.input_size) if each.is_baseline else each for each in models]
@@ -127,11 +105,6 @@ class RoundTripSettings(EncoderSettings):
                 )
             if model.readout or model.metric:
                 raise ProbeError("stage=roundtrip reads the decoded image. Leave out readout and metric.")
-
-
-def _with_size(model: ModelSpec) -> ModelSpec:
-    mark = f"+{model.input_size}px"
-    return replace(model, given_label=model.label + mark, series=model.series and model.series + mark)
 
 
 _BY_COLOR = ("encoder", "trip", "color")

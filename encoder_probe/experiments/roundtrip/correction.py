@@ -40,17 +40,24 @@ def _unclipped(sent: Floats, decoded: Floats, steps: int) -> Floats:
 
 
 def fit_table(sent: Floats, decoded: Floats, steps: int) -> Floats:
-    """Invert the drift on a lattice: for each colour of the table, find the one that is decoded nearest to it."""
-    drift = (_unclipped(sent, decoded, steps) - sent).reshape(steps, steps, steps, 3)
+    """Invert the drift on a lattice: for each colour of the table, find the one that is decoded nearest to it.
+
+    `sent` is what the scene made of the lattice. Its own light may have changed those colours.
+    """
+    shape = (steps, steps, steps, 3)
+    unclipped = _unclipped(sent, decoded, steps)
+    drift = (unclipped - sent).reshape(shape)
+    from_lattice = (unclipped - lattice(steps, float)).reshape(shape)
     wanted = lattice(_SIZE, float)
     guess = wanted.copy()
     best, least = wanted.copy(), np.full(len(wanted), np.inf)
     for _ in range(_ROUNDS):
-        miss = guess + looked_up(drift, guess) - wanted
+        miss = guess + looked_up(from_lattice, guess) - wanted
         guess, before = (guess - _DAMPING * miss).clip(0, 1), guess
         is_better = (step := np.abs(guess - before).max(axis=1)) < least  # it need not settle, if the drift folds
         best[is_better], least[is_better] = before[is_better], step[is_better]
-    return best.reshape(_SIZE, _SIZE, _SIZE, 3).astype(np.float32)
+    table = (wanted - looked_up(drift, best)).clip(0, 1)
+    return table.reshape(_SIZE, _SIZE, _SIZE, 3).astype(np.float32)
 
 
 def save_correction(cube: xr.Dataset, path: str | Path) -> None:

@@ -1,18 +1,19 @@
 """The threshold cube: its dimensions and variables. docs/cubes.md describes each."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from encoder_probe.color.difference import FORMULAS
+from encoder_probe.color.difference import FORMULAS, near_groups
 from encoder_probe.color.spaces import BASELINES, Floats, in_gamut, lab_to_srgb, srgb_to_lab, to_polar
 from encoder_probe.experiments.thresholds import SCHEMA
 from encoder_probe.experiments.thresholds.ellipses import fit_ellipses
 from encoder_probe.experiments.thresholds.field import Palette, as_length, iou
+from encoder_probe.stats import as_units
 from encoder_probe.stimuli.cells import Stimuli, build_stimuli
 from encoder_probe.stimuli.protocol import MAX_CELLS, Protocol
 from encoder_probe.stimuli.scenes import hashed_layers
@@ -21,6 +22,7 @@ from encoder_probe.store.schema import Schema, column
 from encoder_probe.store.study import Store
 
 COLOR_SPACES = ("srgb", "cielab", "oklab", "cam16ucs")
+_SAME_UNIT = 2  # ΔE00; the regions of nearer references overlap
 
 
 def _by_cell(protocol: Protocol, array: NDArray[Any]) -> NDArray[Any]:
@@ -85,9 +87,20 @@ def unit_name(cube: xr.Dataset) -> str:
     return "reference" if {"reference", "reference_name"} & set(cube.coords) else "hue"
 
 
-def by_unit(iou: xr.DataArray) -> NDArray[np.float64]:
-    """Give the scores with the hues or the references as the last axis."""
-    return iou.mean("chroma", skipna=False).values if "chroma" in iou.dims else iou.values
+@lru_cache(maxsize=4)
+def _alike(references: tuple[tuple[float, ...], ...]) -> NDArray[np.intp]:
+    return near_groups(np.array(references), _SAME_UNIT)
+
+
+def by_unit(cube: xr.Dataset, name: str = "iou") -> NDArray[np.float64]:
+    """Give a score with the units as the last axis: the hues, or the references, of which near ones count as one."""
+    scores = cube[name].mean("chroma", skipna=False).values if "chroma" in cube[name].dims else cube[name].values
+    lab_of = {label: tuple(lab) for label, *lab in cube.attrs.get("protocol", {}).get("references") or ()}
+    labels = cube.coords.get("reference", cube.coords.get("reference_name"))
+    if labels is None or not lab_of.keys() >= set(labels.values):
+        return scores
+    units = _alike(tuple(lab_of[label] for label in labels.values))
+    return scores if units.max() + 1 == len(units) else as_units(scores, units)
 
 
 def solver_error(cube: xr.Dataset) -> Floats:

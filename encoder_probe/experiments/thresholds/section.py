@@ -146,7 +146,7 @@ def cell_warnings(cube: xr.Dataset) -> list[str]:
         warnings.append(
             f"{clipped} of {count(cube.chance.size, 'cell')} have colours outside sRGB, which lowers the ceiling."
         )
-    if by_unit(cube.chance).size < MIN_UNITS:
+    if by_unit(cube, "chance").size < MIN_UNITS:
         warnings.append(f"Too few {unit_name(cube)}s for intervals or tests.")
     return warnings
 

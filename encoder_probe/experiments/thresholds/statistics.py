@@ -35,7 +35,7 @@ def ranked(cube: xr.Dataset) -> xr.Dataset:
 
 def miou_interval(cube: xr.Dataset) -> Floats:
     """Give 3 × row: each mean IoU, and its 95% interval."""
-    return with_solver_error(mean_interval(by_unit(cube.iou)), solver_error(cube))
+    return with_solver_error(mean_interval(by_unit(cube)), solver_error(cube))
 
 
 def models_first(cube: xr.Dataset) -> xr.Dataset:
@@ -57,7 +57,7 @@ class Scores:
         self.cube = ranked(pooled(self._rows, ("iou", "miou", "miou_in_gamut")))
 
     def runs(self, names: Sequence[str]) -> Runs:
-        return runs_of(self._rows, by_unit(self._rows.iou), names, solver_error(self._rows))
+        return runs_of(self._rows, by_unit(self._rows), names, solver_error(self._rows))
 
     @cached_property
     def by_run(self) -> "Scores":

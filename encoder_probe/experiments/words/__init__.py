@@ -55,7 +55,7 @@ class WordsSettings(EncoderSettings):
 
 def _stimulus_arrays(shared: Mapping[str, Any]) -> list[Any]:
     """List what decides the images, besides the user's table, whose hash is among the settings."""
-    from encoder_probe.stimuli.color_names import xkcd
+    from encoder_probe.stimuli.color_surveys import xkcd
 
     return [*hashed_layers(SceneSettings.parse(shared)), () if shared["colors"] else xkcd().srgb]
 

@@ -1,17 +1,19 @@
 """The interface that every backend fills."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from encoder_probe.errors import ProbeError
+from encoder_probe.errors import ProbeError, describe, is_out_of_memory
 from encoder_probe.models.caller import set_mode
 from encoder_probe.models.encoders.flat import FlatMap
 from encoder_probe.models.options import EXPORTED_READOUT, OWN_MODULE_READOUT
+from encoder_probe.models.weights.checkpoint_files import Checkpoint
 from encoder_probe.models.weights.hub import Snapshot
 from encoder_probe.models.weights.tensor_loading import Leftovers
 from encoder_probe.stimuli.scenes import FLAT, Scene, fill
@@ -67,6 +69,18 @@ class Normalisation(nn.Module):
         return FlatMap.filled(pixel, self.size) if flat_maps else fill(pixel, self.size).contiguous()
 
 
+@contextmanager
+def refusing_size(size: Sequence[int]) -> Iterator[None]:
+    """Put a model's failure inside down to the size of its images."""
+    try:
+        yield
+    except (RuntimeError, ValueError, AssertionError) as error:
+        if is_out_of_memory(error):
+            raise
+        why = f"It cannot take images of {size[0]}×{size[1]} px ({describe(error)})."
+        raise ProbeError(f"{why} Choose another input_size.") from error
+
+
 Tokens = dict[str, Tensor]  # the ids come first
 
 
@@ -95,7 +109,9 @@ class Encoder:
     leftovers: list[Leftovers] = field(default_factory=list)  # of its weights and adapters, until they are judged
     facts: dict[str, Any] = field(default_factory=dict)  # of its checkpoint, for the provenance
     text: TextTower | None = None  # only where the stage asks for it
+    convert: Callable[[Checkpoint], Checkpoint] | None = None  # from the other forms that its weights come in
     is_baseline: bool = False
+    takes_colors_only: bool = False  # as a colour space does, whose images have one pixel
     euclidean: bool = False  # whether raw coordinates are compared, or directions
     flat_maps: bool | None = None  # whether flat patches go in as FlatMaps; None until an embedder has tried them
 

@@ -15,6 +15,7 @@ from encoder_probe.models.weights.tensor_loading import copy_tensors
 @torch.no_grad()
 def load_checkpoint(encoder: Encoder, checkpoint: Checkpoint, wanted_set: str = "") -> Encoder:
     """Load in place. A parameter that the readout does not use and the file lacks becomes NaN, never random."""
+    checkpoint = encoder.convert(checkpoint) if encoder.convert else checkpoint
     used = set(map(id, used_tensors(encoder)))
     set_mode(encoder.model, training=True)  # eval mode may have merged or cached the earlier weights
     left = copy_tensors(encoder.model, checkpoint, used, wanted_set)
@@ -23,4 +24,4 @@ def load_checkpoint(encoder: Encoder, checkpoint: Checkpoint, wanted_set: str = 
         if isinstance(left.names[name], nn.Parameter):
             left.names[name].fill_(torch.nan)
     set_mode(encoder.model, training=False)
-    return replace(encoder, leftovers=[], facts={"weights_set": left.weights_set})
+    return replace(encoder, leftovers=[], facts=encoder.facts | {"weights_set": left.weights_set})

@@ -160,6 +160,8 @@ class Embedder:
 
     def embed_images(self, images: Tensor) -> Tensor:
         """Embed N×3×H×W sRGB in [0, 1] as N×D."""
+        if self.encoder.takes_colors_only:
+            raise ProbeError("A colour space takes colours, and this stage shows images. Leave the baseline out.")
         return self._in_batches(lambda batch: self.encoder(batch.to(self.device)), images)
 
     def text_points(self, prompts: Sequence[str]) -> Tensor:

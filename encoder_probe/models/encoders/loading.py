@@ -15,9 +15,10 @@ from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.caller import restoring, set_mode
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.encoders.backends import python_backend
-from encoder_probe.models.encoders.base import Encoder
+from encoder_probe.models.encoders.base import Encoder, refusing_size
 from encoder_probe.models.encoders.checkpoints import load_checkpoint
 from encoder_probe.models.encoders.stated import Stated
+from encoder_probe.models.encoders.untrained import start_scales_at_one
 from encoder_probe.models.encoders.usage import used_tensors
 from encoder_probe.models.options import ROUND_TRIP_READOUT, EncoderOptions
 from encoder_probe.models.weights import adapters, checkpoint_paths
@@ -82,7 +83,7 @@ def _pretrained(spec: ModelSpec, options: EncoderOptions) -> Encoder:
         encoder = registry.backend(spec).load(spec.name, options)
     beside = Path(spec.name).expanduser()
     for folder in filter(None, [beside if adapters.is_adapter(beside) else None, adapter]):
-        encoder.leftovers.append(adapters.merge_adapter(encoder.model, folder))
+        encoder.leftovers.append(adapters.merge_adapter(encoder.model, folder, with_text=bool(encoder.text)))
     return encoder
 
 
@@ -95,7 +96,10 @@ def _build(spec: ModelSpec, options: EncoderOptions, stated: Stated | None) -> E
             encoder = encoder if seed is None else python_backend.untrained(encoder)
         else:
             encoder = registry.backend(spec).load_untrained(spec.name, options, stated)
-    return replace(encoder, revision="" if seed is None else f"untrained:{seed}") if spec.weights else encoder
+    if seed is not None:
+        facts = encoder.facts | {"raised_scales": start_scales_at_one(encoder.model)}
+        return replace(encoder, revision=f"untrained:{seed}", facts=facts)
+    return replace(encoder, revision="") if spec.weights else encoder
 
 
 def _read(spec: ModelSpec, options: EncoderOptions) -> Stated:
@@ -108,17 +112,16 @@ def _read(spec: ModelSpec, options: EncoderOptions) -> Stated:
 
 def _with_stated_input(encoder: Encoder, stated: Stated | None, side: int | None) -> tuple[Encoder, Stated | None]:
     """Apply the user's input size or else the checkpoint's, and the checkpoint's normalisation."""
-    if encoder.is_users_own:
+    if encoder.is_users_own or encoder.is_baseline:
         return encoder, stated
     size = stated.size if stated else None
     if side and side != max(size or encoder.size):
         size = (side, side)
-    if size and size != encoder.size:
+    if size:
         encoder = encoder.at_size(size)
-        try:
+    if side or size:
+        with refusing_size(encoder.size):
             used_tensors(encoder)
-        except (RuntimeError, ValueError, AssertionError) as error:
-            raise ProbeError(f"It cannot take images of {size[0]}×{size[1]} px ({describe(error)}).") from error
     if stated is None:
         return encoder, None
     encoder, checkpoint = stated.normalised(encoder)
@@ -152,7 +155,10 @@ def _load_model(spec: ModelSpec, options: EncoderOptions) -> tuple[Encoder, Stat
         hint = did_you_mean(spec.source, registry.described()) if spec.backend in ("hf", "diffusers") else ""
         raise type(error)(f"{error}{hint}") from error
     if options.keeps == "text" and not (encoder.text or encoder.is_baseline):
-        raise ProbeError("It has no text tower with a known tokenizer. Name a model like CLIP, as hf: or open_clip:.")
+        raise ProbeError(
+            "It has no text tower with a known tokenizer. Name a model like CLIP, as hf: or open_clip:, "
+            "or give your own module a method encode_text, from a list of prompts to N×D."
+        )
     return _with_stated_input(_from_images_to_images(encoder) if options.keeps == "decoder" else encoder, stated, side)
 
 

@@ -26,7 +26,7 @@ BACKENDS = {
     "baseline": None,
     "python": None,
 }
-OPEN_SIZES = ("python", "module", "diffusers")  # the backends that take `input_size`
+OPEN_SIZES = ("python", "module", "diffusers")  # the backends whose models have no size of their own
 USERS_OWN = ("python", "module")  # the second is a module that was handed over in Python
 BASELINE_LABELS = [f"baseline:{name}" for name in BASELINES]
 
@@ -85,13 +85,10 @@ def expand(items: Iterable[object]) -> list[ModelSpec]:
 
 
 def input_size(spec: ModelSpec) -> int | None:
-    """Give the image size asked for, where the model leaves it open."""
-    if spec.backend in OPEN_SIZES or spec.weights or spec.source in ROUND_TRIP_BASELINES:
-        return spec.input_size or described().get(spec.source, {}).get("input_size")
-    if spec.input_size and not spec.is_baseline:
-        takers = "python: and diffusers: encoders, and for your own weights"
-        raise ProbeError(f"{spec.source} has its own input size; input_size is for {takers}.")
-    return None
+    """Give the image size asked for. A baseline has its own, unless it gives images back."""
+    if spec.is_baseline and spec.source not in ROUND_TRIP_BASELINES:
+        return None
+    return spec.input_size or described().get(spec.source, {}).get("input_size")
 
 
 def is_pinned(spec: ModelSpec, revision: str) -> bool:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from encoder_probe.errors import ProbeError
 from encoder_probe.models.caller import set_mode, uncompiled
 from encoder_probe.models.devices import computing_in
 from encoder_probe.models.encoders.base import Encoder
@@ -80,7 +81,11 @@ def usage(encoder: Encoder) -> Usage:
     with computing_in("fp32", pixels.device), uncompiled(), _Flow([*own, pixels]) as flow:
         output, jump = traced(partial(encoder.readout_fn, encoder.model), pixels)
         if encoder.text:
-            output = output + encoder.text.forward(encoder.model, tokens)
+            words = encoder.text.forward(encoder.model, tokens)
+            if words.shape != output.shape:
+                widths = f"{words.shape[-1]} numbers for a prompt and {output.shape[-1]} for an image"
+                raise ProbeError(f"It gives {widths}. Both must be in one space.")
+            output = output + words
     bits = flow.reaching(output) | flow.read_by_python if isinstance(output, Tensor) else 0
     is_lost = not bits >> len(own)  # the image's own trail, as in a detour through numpy
     bits = flow.touched if is_lost else bits

@@ -25,12 +25,11 @@ def _random_states(device: torch.device) -> bytes:
 
 
 def vetted_fingerprint(embedder: Embedder) -> str:
-    """Check an embedder in fp32, and give its fingerprint. It takes 12 passes, unless they give cause for more."""
+    """Check an embedder in fp32, and give its fingerprint. It takes 19 passes, unless they give cause for more."""
     images = torch.from_numpy(fingerprint.images(embedder.encoder.size))
-    images = torch.cat([images, torch.zeros_like(images[:1]), torch.ones_like(images[:1])])
     every = list(range(fingerprint.IMAGES))
-    black = -2
-    white = -1
+    black = fingerprint.BLACK
+    white = fingerprint.WHITE
 
     def folded(rows: list[int], step: float = 0) -> Floats:
         return fingerprint.fold(embedder.points(embedder.embed_images(images[rows] + step)).cpu().numpy())
@@ -42,7 +41,8 @@ def vetted_fingerprint(embedder: Embedder) -> str:
     before = _random_states(embedder.device)
     first = folded(every)
     draws = _random_states(embedder.device) != before
-    regrouped = fingerprint.gap(folded([white, 6, black, 1])[1::2], first[[6, 1]])
+    beside_extremes = fingerprint.gap(folded([white, 6, black, 1])[1::2], first[[6, 1]])
+    regrouped = max(beside_extremes, fingerprint.gap(folded([6, 1]), first[[6, 1]]))
     if draws or regrouped:
         if is_random([6, 1], _REPEATS if draws else 2):
             raise ProbeError(

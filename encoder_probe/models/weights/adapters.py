@@ -91,8 +91,8 @@ def _places(model: nn.Module, wanted: set[str]) -> tuple[dict[str, str], tuple[s
 
 
 @torch.no_grad()
-def merge_adapter(model: nn.Module, folder: Path) -> Leftovers:
-    """Merge in place. What it has for a language model is left out."""
+def merge_adapter(model: nn.Module, folder: Path, *, with_text: bool) -> Leftovers:
+    """Merge in place. What it has for a text tower or a language model is left out, unless `with_text`."""
     peft = _peft()
     snapshot = hub.locate(str(folder), files.ADAPTER_WEIGHTS, [(files.ADAPTER_CONFIG,)])
     snapshot.refuse_rivals()
@@ -104,12 +104,13 @@ def merge_adapter(model: nn.Module, folder: Path) -> Leftovers:
     has_visual = any(".visual." in key for key in saved)
     for key, tensor in saved.items():
         key = unwrapped(key).removeprefix("base_model.model.").replace(".base_layer.", ".")
-        if has_visual and key.startswith("transformer."):  # open_clip's text tower; its image tower has one too
+        is_open_clips_text = has_visual and key.startswith("transformer.")  # its image tower has one too
+        if not with_text and (is_open_clips_text or _TEXT.search(key)):
             continue
         layer, is_part, rest = key.partition(f".{mark}")
-        if is_part and not _TEXT.search(key):
+        if is_part:
             parts.setdefault(f"{layer}.weight", {})[mark + rest] = tensor
-        elif not _TEXT.search(key):
+        else:
             whole[key] = tensor
     places, (saved_prefix, own_prefix), names = _places(model, {*parts, *whole})
     own = model.state_dict(keep_vars=True)

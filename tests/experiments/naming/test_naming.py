@@ -121,7 +121,7 @@ def test_the_options_come_in_balanced_order(tmp_path, limit):
         ('{"choice": "Red"}', "red", "red"),
         ('{"choice": "gray"}', "grey", "grey"),
         ("It is light blue.", "", "light blue"),
-        ('```json\n{"choice": "blue"}\n```', "", "blue"),
+        ('```json\n{"choice": "blue"}\n```', "blue", "blue"),
         ('{"choice": "red", "choice": "blue"}', "", ""),
         ('[["choice", "red"]]', "", "red"),
         ("not red", "", ""),
@@ -173,3 +173,16 @@ def test_a_local_model_is_held_to_the_terms_and_its_row_outlives_its_replies(com
     next((tmp_path / "naming-replies").glob("hf*.jsonl")).unlink()
     command("stage=collect", f"out={tmp_path}")
     assert open_cube(tmp_path / "naming.zarr").named.equals(before.named)
+
+
+@pytest.mark.parametrize(
+    ("reply", "term"),
+    [
+        ('```json\n{"choice": "red"}\n```', "red"),
+        ('```\n{"choice": "Red"}\n```\n', "red"),
+        ('`{"choice": "red"}`', "red"),
+        ('Perhaps ```{"choice": "red"}``` or blue', ""),
+    ],
+)
+def test_a_reply_may_stand_in_a_code_fence(reply, term):
+    assert questions.read_strictly(reply, ["red", "blue"]) == term

@@ -216,3 +216,14 @@ def test_one_study_takes_several_sizes_and_exports_the_tables(command, no_worker
     page = browse(tmp_path / "out", "roundtrip").inner_text("body")
     for told in ("moves a typical colour by", "belongs to its image size", "darker", "your pictures"):
         assert told in page
+
+
+def dimmed(colors, size):
+    return (colors * colors.new_tensor([1.0, 0.9, 0.7]))[:, :, None, None].expand(-1, -1, *size)
+
+
+def test_the_table_undoes_the_model_and_not_the_scenes_own_light():
+    settings = SMALL | {"steps": 9, "scene": f"python:{__name__}:dimmed"}
+    table = probe(Trip(lambda images: images**1.2), **settings).correction.values[0]
+    greys = np.arange(8, 20)
+    np.testing.assert_allclose(table[greys, greys, greys].T, [(greys / 32) ** (1 / 1.2)] * 3, atol=1 / 255)

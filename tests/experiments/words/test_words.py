@@ -2,12 +2,15 @@ import colour
 import numpy as np
 import open_clip
 import pandas as pd
+import peft
 import pytest
 import torch
+import transformers as tf
 import xarray as xr
 from PIL import Image
 from safetensors.torch import save_file
 from tiny_clips import LENGTH, save_tiny_clip, save_tiny_open_clip
+from tiny_vlm import character_tokenizer
 
 from encoder_probe import ProbeError, probe
 from encoder_probe.models.encoders.embedder import Embedder
@@ -85,7 +88,7 @@ def test_a_checkpoint_needs_its_text_tower_and_may_serve_other_stages_too(tmp_pa
 
 def test_each_colour_and_prompt_is_embedded_once_across_an_interruption(tmp_path, monkeypatch):
     save_tiny_clip(tmp_path / "model")
-    settings = {"stage": "words", "templates": TEMPLATES, "scene": "disc", "report": False}
+    settings = {"stage": "words", "templates": TEMPLATES, "scene": "disc", "batch_size": 64, "report": False}
     calm = probe(f"hf:{tmp_path}/model", **settings)
     seen = {"embed_finite": [], "text_points": []}
 
@@ -146,3 +149,49 @@ def test_siglip_gives_the_published_similarities(reference, tmp_path):
     settings = {"colors": tmp_path / "colors.csv", "terms": words, "templates": ["{}"]}
     found = probe("hf:google/siglip-base-patch16-224", stage="words", **settings).similarity.values[0, 0]
     assert found[range(len(found)), published.word.map(words.index)] == pytest.approx(published.distance, abs=0.002)
+
+
+PIXELS = torch.tensor(2 * SRGB - 1).float()[..., None, None].expand(-1, -1, 32, 32)
+
+
+def test_an_adapter_changes_both_towers(tmp_path, few):
+    model, tokenizer = save_tiny_clip(tmp_path / "model", "CLIP")
+    adapted = peft.get_peft_model(model, peft.LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False))
+    adapted.save_pretrained(tmp_path / "adapter")
+    output = adapted(**tokenizer(prompts(TERMS), padding=True, return_tensors="pt"), pixel_values=PIXELS)
+    cube = probe(f"hf:{tmp_path}/model", weights=tmp_path / "adapter", **few)
+    np.testing.assert_allclose(cube.similarity[0], cosines(output.image_embeds, output.text_embeds), atol=1e-5)
+
+
+def test_blips_retrieval_model_gives_its_contrastive_scores(tmp_path, few):
+    torch.manual_seed(0)
+    tokenizer = character_tokenizer()
+    small = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = small | {"vocab_size": len(tokenizer), "encoder_hidden_size": 32, "initializer_range": 0.3}
+    vision = small | {"image_size": 32, "patch_size": 16, "initializer_range": 0.3}
+    model = tf.BlipForImageTextRetrieval(tf.BlipConfig(text_config=text, vision_config=vision)).eval()
+    for part in (model, tokenizer, tf.SiglipImageProcessor(size={"height": 32, "width": 32})):
+        part.save_pretrained(tmp_path / "model")
+    tokens = tokenizer(prompts(TERMS), padding=True, return_tensors="pt")
+    scores = model(tokens.input_ids, PIXELS, use_itm_head=False, attention_mask=tokens.attention_mask).itm_score
+    cube = probe(f"hf:{tmp_path}/model", **few)
+    np.testing.assert_allclose(cube.similarity[0], scores.detach().view(4, 2, 3).swapaxes(0, 1), atol=1e-5)
+
+
+def test_open_clip_does_not_cut_a_prompt_short(tmp_path, few):
+    save_tiny_open_clip(tmp_path)
+    with pytest.raises(ProbeError, match="longer than the 16 tokens"):
+        probe(f"open_clip:{tmp_path}", **few | {"templates": ["a {} thing" + " that is long" * 5]})
+
+
+class Channels(torch.nn.Module):
+    def forward(self, images):
+        return images.mean(dim=(2, 3))
+
+    def encode_text(self, texts):
+        return torch.tensor([[0.1 + (word in text.lower()) for word in ("red", "green", "blue")] for text in texts])
+
+
+def test_a_users_module_brings_its_own_text_tower(few):
+    expected = cosines(torch.tensor(SRGB).float(), Channels().encode_text(prompts(TERMS)))
+    np.testing.assert_allclose(probe(Channels(), input_size=4, **few).similarity[0], expected, atol=1e-5)

@@ -1,6 +1,7 @@
 """A checkpoint is measured with the normalisation, size and construction that it states."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import open_clip
@@ -116,8 +117,11 @@ def test_a_trainers_folder_brings_its_processor_and_config_and_needs_no_pooler(b
 def test_a_transformers_vit_of_another_size_in_a_bare_file(base):
     torch.save((tuned := redrawn(tf.ViTModel(tf.ViTConfig(**VIT, image_size=48)))).state_dict(), "last.pt")
     assert assert_measures("hf:base", lambda x: tuned(x).pooler_output, weights="last.pt").input_size == 48
-    with pytest.raises(ProbeError, match="cannot take images of 32×32"):
-        probe("hf:base", weights="last.pt", input_size=32, **CELL)
+    resampled = partial(tuned, interpolate_pos_encoding=True)
+    assert (
+        assert_measures("hf:base", lambda x: resampled(x).pooler_output, weights="last.pt", input_size=32).input_size
+        == 32
+    )
     assert probe("hf:base", weights="untrained", input_size=48, **CELL).input_size == 48
 
 

@@ -130,7 +130,7 @@ def test_untrained_is_the_same_architecture_and_preprocessing_with_no_trained_nu
 def test_untrained_is_the_librarys_own_initialisation_and_needs_no_download(monkeypatch):
     monkeypatch.setattr("encoder_probe.models.weights.hub.locate", None)
     torch.manual_seed(3)
-    expected = timm.create_model("resnet18").state_dict()
+    expected = timm.create_model("resnet18", zero_init_last=False).state_dict()
     torch.testing.assert_close(load("timm:resnet18.a1_in1k", weights="untrained:3").model.state_dict(), expected)
 
 

@@ -1,6 +1,7 @@
 """`baseline:NAME`: a colour space behind the encoder interface, shown one-pixel patches; or one of whole images."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -37,6 +38,5 @@ def load(name: str, options: EncoderOptions) -> Encoder:
         return torch.from_numpy(BASELINES[name](images[:, :, 0, 0].cpu().numpy())).to(images.device)
 
     normalise = Normalisation.of((1, 1))
-    return Encoder(
-        nn.Identity(), normalise, f"{name} coordinates", coordinates, is_baseline=True, euclidean=True, flat_maps=False
-    )
+    encoder = Encoder(nn.Identity(), normalise, f"{name} coordinates", coordinates, euclidean=True, flat_maps=False)
+    return replace(encoder, is_baseline=True, takes_colors_only=True)

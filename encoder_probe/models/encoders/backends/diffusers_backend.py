@@ -2,8 +2,12 @@
 
 import inspect
 import json
+import math
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +19,14 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.encoders.stated import Stated
 from encoder_probe.models.options import ROUND_TRIP_READOUT, VAE_READOUT, EncoderOptions
+from encoder_probe.models.private import (
+    diffusers_from_single_file,
+    diffusers_keeps_parts_in_fp32,
+    diffusers_renamed,
+    memory_of,
+)
 from encoder_probe.models.weights import files, hub
+from encoder_probe.models.weights.checkpoint_files import Checkpoint, tails, unwrapped
 from encoder_probe.models.weights.tensor_loading import after_from_pretrained
 
 _CONFIGS = ("vae/config.json", "config.json")
@@ -29,7 +40,11 @@ _INPUTS = {
     "AutoencoderKLMiniMaxH3": _IMAGENET,
     "AutoencoderKLMiniMaxH3Image": _IMAGENET,
     "AutoencoderKLPH3Image": _IMAGENET,
+    "AutoencoderKLPImageOSS": _IMAGENET,
 }
+_USUAL_SIDE = 224
+_DECODER = re.compile(r"(^|\.)decoder\.")
+_OF_THE_AUTOENCODER = re.compile(r"(first_stage_model\.|vae\.)?(encoder|decoder)\.")  # in a file with other models too
 
 
 def locate(name: str) -> hub.Snapshot:
@@ -72,15 +87,44 @@ def _round_trip(normalise: Normalisation, *, is_video: bool) -> Callable[[Any, T
     return run
 
 
+def _from_original_layout(model: Any, checkpoint: Checkpoint) -> dict[str, Tensor]:
+    """Convert a single file as ComfyUI and A1111 take it, if this is one."""
+    own = set(model.state_dict())
+    saved = {unwrapped(key).removeprefix("state_dict."): each for key, each in checkpoint.tensors.items()}
+    converted = {}
+    with suppress(KeyError):  # it lacks a tensor of that layout
+        converted = diffusers_from_single_file(model, saved)
+    if len(own & converted.keys()) <= len(own & {tail for key in saved for tail in tails(key)}):
+        return checkpoint.tensors
+    taken = set(map(memory_of, converted.values()))
+    for key, tensor in saved.items():
+        if _OF_THE_AUTOENCODER.match(key) and memory_of(tensor) not in taken:
+            raise ProbeError(f"{checkpoint.path} has {key}, for which this architecture has no place.")
+    return converted
+
+
+def _converted(model: Any, keeps_decoder: bool, checkpoint: Checkpoint) -> Checkpoint:
+    tensors = diffusers_renamed(model, _from_original_layout(model, checkpoint))
+    kept = {key: each for key, each in tensors.items() if keeps_decoder or not _DECODER.search(key)}
+    return replace(checkpoint, tensors=kept)
+
+
+def _usual_size(model: Any) -> Any:
+    shrinking = getattr(model, "spatial_compression_ratio", 1)
+    stated = model.config.get("encoder_input_size") or model.config.get("sample_size")
+    return stated or math.ceil(_USUAL_SIDE / shrinking) * shrinking
+
+
 def adapt(model: Any, options: EncoderOptions) -> Encoder:
     is_video = any(isinstance(module, torch.nn.Conv3d) for module in getattr(model, "encoder", model).modules())
-    size = options.input_size or model.config.get("encoder_input_size") or model.config.get("sample_size") or 224
+    size = options.input_size or _usual_size(model)
     normalise = Normalisation.of((size, size) if isinstance(size, int) else size, *_mean_and_std(model))
+    convert = partial(_converted, model, options.keeps == "decoder")
     if options.keeps == "decoder":
-        return Encoder(model, normalise, ROUND_TRIP_READOUT, _round_trip(normalise, is_video=is_video))
+        return Encoder(model, normalise, ROUND_TRIP_READOUT, _round_trip(normalise, is_video=is_video), convert=convert)
     latent = _of_one_frame if is_video else _latent_mean
     model.decoder = torch.nn.Identity()
-    return Encoder(model, normalise, VAE_READOUT, lambda m, x: latent(m, x).flatten(1), latent)
+    return Encoder(model, normalise, VAE_READOUT, lambda m, x: latent(m, x).flatten(1), latent, convert=convert)
 
 
 def _class_and_config(name: str, folder: Path) -> tuple[Any, dict[str, Any]]:
@@ -101,7 +145,7 @@ def load(name: str, options: EncoderOptions) -> Encoder:
         variant=files.variant(snapshot.weights),
         use_safetensors=".safetensors" in snapshot.weights.name,
         output_loading_info=True,
-        low_cpu_mem_usage=False,
+        low_cpu_mem_usage=diffusers_keeps_parts_in_fp32(model_class),  # such a class refuses to load otherwise
     )
     left = after_from_pretrained(model.float(), snapshot.weights, info)
     return replace(adapt(model, options), leftovers=[left]).found_at(snapshot)

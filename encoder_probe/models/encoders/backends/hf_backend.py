@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.models.encoders.backends import hf_readouts, hf_towers, text_towers
+from encoder_probe.models.encoders.backends import hf_inputs, hf_readouts, hf_towers, text_towers
 from encoder_probe.models.encoders.base import Encoder, TextTower
 from encoder_probe.models.encoders.stated import Stated
 from encoder_probe.models.options import EncoderOptions
@@ -18,6 +18,9 @@ from encoder_probe.models.private import transformers_from_config
 from encoder_probe.models.weights import adapters, files, hf_folders, hub
 from encoder_probe.models.weights.checkpoint_files import read_checkpoint
 from encoder_probe.models.weights.tensor_loading import Leftovers, after_from_pretrained
+
+_VIDEO_PROCESSOR = "video_preprocessor_config.json"
+_WITH_TRAINED_ENDS = ("ForImageClassification", "VisionModelWithProjection", hf_towers.BLIP_RETRIEVAL)
 
 
 def _is_timm(folder: Path) -> bool:
@@ -41,7 +44,8 @@ def locate(name: str, weights: Sequence[str] = files.TRANSFORMERS_WEIGHTS) -> li
             advice = f"If it has moved, give it as the encoder, and weights={name}."
             raise ProbeError(f"{name} is an adapter of {base}. {error} {advice}") from error
     found = hub.locate(name, weights, [("config.json",)])
-    return [found if _is_timm(found.folder) else hub.locate(name, weights, [hub.PROCESSOR_CONFIGS]), *adapter]
+    processors = (*hub.PROCESSOR_CONFIGS, _VIDEO_PROCESSOR)
+    return [found if _is_timm(found.folder) else hub.locate(name, weights, [processors]), *adapter]
 
 
 def _model_class(config: Any) -> Any:
@@ -49,13 +53,16 @@ def _model_class(config: Any) -> Any:
     name = (config.architectures or [""])[0]
     if config.model_type == "timm_wrapper" and config.num_labels:
         name = "TimmWrapperForImageClassification"
-    if name.endswith(("ForImageClassification", "VisionModelWithProjection")) and hasattr(transformers, name):
+    if name.endswith(_WITH_TRAINED_ENDS) and hasattr(transformers, name):
         return getattr(transformers, name)
     return transformers.AutoModelForImageTextToText if hf_towers.is_vlm(config) else transformers.AutoModel
 
 
-def _processor(folders: Sequence[Path], trust: dict[str, bool]) -> Any:
+def _processor(model: Any, folders: Sequence[Path], trust: dict[str, bool]) -> Any:
     """Load that of the last folder that has one: a checkpoint or an adapter may have been trained with its own."""
+    if hf_inputs.takes_video(model):
+        having = [each for each in folders if (each / _VIDEO_PROCESSOR).is_file() or hf_folders.has_processor(each)]
+        return transformers.AutoVideoProcessor.from_pretrained(having[-1], **trust)
     if not (own := list(filter(hf_folders.has_processor, folders))):
         return None
     processor = transformers.AutoImageProcessor.from_pretrained(own[-1], **trust)
@@ -102,12 +109,12 @@ def load(name: str, options: EncoderOptions, adapter: Path | None = None) -> Enc
         adapters.without_adapter(base.folder) as folder,
     ):
         model, left = _with_weights(folder, base.weights, trust)
-        processor = _processor(folders := [each.folder for each in snapshots], trust)
+        processor = _processor(model, folders := [each.folder for each in snapshots], trust)
         text = _text_tower(model, folders, trust, options)
-    leftovers = [left, *(adapters.merge_adapter(model, each.folder) for each in own_adapters)]
+    leftovers = [left, *(adapters.merge_adapter(model, each.folder, with_text=bool(text)) for each in own_adapters)]
     revisions = [each.revision for each in snapshots]
     revision = " + ".join(revisions) if all(revisions) else ""
-    encoder = hf_readouts.adapt(model, processor, text=text)
+    encoder = hf_readouts.adapt(model, processor, options.input_size, text)
     return replace(encoder.found_at(base), leftovers=leftovers, revision=revision)
 
 
@@ -160,7 +167,7 @@ def load_untrained(name: str, options: EncoderOptions, stated: Stated | None = N
         if side and built_for:
             getattr(config, "vision_config", config).image_size = side
             model = _fresh(config, trust)
-        processor = _processor(folders := [*(each.folder for each in snapshots), *own_folders], trust)
+        processor = _processor(model, folders := [*(each.folder for each in snapshots), *own_folders], trust)
         text = _text_tower(model, folders, trust, options)
     if not has_pooler and any(key.startswith("pooler.") for key in model.state_dict()):
         model.pooler = None
@@ -179,10 +186,10 @@ def adapt_loaded(model: Any, options: EncoderOptions) -> Encoder:
         )
     snapshots = locate(name)
     with hub.transformers_loading(name, options.trust_remote_code) as trust:
-        processor = _processor(folders := [each.folder for each in snapshots], trust)
+        processor = _processor(model, folders := [each.folder for each in snapshots], trust)
         text = _text_tower(model, folders, trust, options)
     model.config.mask_ratio = 0.0
     has_pooler = getattr(model, "pooler", None) is not None and list(model.pooler.parameters())
     if has_pooler and not any("pooler." in key for key in read_checkpoint(snapshots[0].weights).tensors):
         model.pooler = None  # from_pretrained made it up
-    return hf_readouts.adapt(model, processor, text=text)
+    return hf_readouts.adapt(model, processor, options.input_size, text)

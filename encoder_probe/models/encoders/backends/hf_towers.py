@@ -11,12 +11,13 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 
+BLIP_RETRIEVAL = "BlipForImageTextRetrieval"
 _OPEN_SIDE = 448  # for a tower that takes any size; a whole number of patches for all the usual ones
 
 
 def is_vlm(config: Any) -> bool:
     """Tell a VLM from a model such as BLIP, which has an image embedding of its own."""
-    has_embedding = config.model_type == "blip-2" or config.architectures == ["BlipModel"]
+    has_embedding = config.model_type == "blip-2" or config.architectures in (["BlipModel"], [BLIP_RETRIEVAL])
     return config.model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and not has_embedding
 
 

@@ -102,8 +102,7 @@ def _adapt(library: str, model: Any, options: EncoderOptions) -> Encoder:
     if library == "timm":
         from encoder_probe.models.encoders.backends import timm_backend
 
-        side = options.input_size
-        return timm_backend.adapt(model).at_size((side, side) if side else None)
+        return timm_backend.resized(timm_backend.adapt(model), options.input_size)
     if library == "torchvision":
         return adapt(model, options.input_size)
     if library == "open_clip":
@@ -135,7 +134,5 @@ def recognise(module: nn.Module, options: EncoderOptions) -> Encoder | None:
         )
     copy = deepcopy(model).float().cpu()
     encoder = _adapt(library, copy.merge_and_unload() if has_adapter else copy, options)
-    if options.input_size not in (None, max(encoder.size)):
-        raise ProbeError(f"This {kind} has its own input size, {max(encoder.size)}. Leave out input_size.")
     notice(f"This {kind} is from {library}: using its own normalisation and its {encoder.readout}. {_OWN_WRAPPER}")
     return encoder

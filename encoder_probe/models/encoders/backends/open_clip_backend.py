@@ -110,7 +110,7 @@ def load(name: str, options: EncoderOptions) -> Encoder:
     source = f"local-dir:{snapshot.folder}" if entry is None else name.partition("/")[0]
     if entry is None:
         try:
-            model = open_clip.create_model(source, require_pretrained=True)
+            model = open_clip.create_model(source, require_pretrained=True, force_image_size=options.input_size)
         except RuntimeError:  # as for a model that was saved compiled or wrapped
             return load_checkpoint(load_untrained(name, options), read_checkpoint(snapshot.weights)).found_at(snapshot)
     else:
@@ -119,6 +119,7 @@ def load(name: str, options: EncoderOptions) -> Encoder:
             source,
             pretrained=str(snapshot.weights),
             force_preprocess_cfg=_mean_and_std(entry),
+            force_image_size=options.input_size,
             require_pretrained=True,
         )
     return _for_stage(model, source, options).found_at(snapshot)

@@ -12,9 +12,11 @@ from torch import Tensor, nn
 from encoder_probe.errors import NoUntrained, ProbeError, UnknownModel
 from encoder_probe.imports import import_named
 from encoder_probe.models.caller import is_exported, set_mode
+from encoder_probe.models.encoders.backends import text_towers
 from encoder_probe.models.encoders.backends.library_modules import recognise
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.options import EXPORTED_READOUT, OWN_MODULE_READOUT, OWN_MODULE_SIZE, EncoderOptions
+from encoder_probe.source_hash import source_hash
 
 _INITIALISERS = ("reset_parameters", "_reset_parameters", "init_weights")  # torch's two, and timm's
 
@@ -64,11 +66,19 @@ def adapt(model: nn.Module, input_size: int | None = None) -> Encoder:
     return encoder
 
 
-def from_module(model: object, options: EncoderOptions) -> Encoder:
+def from_module(model: object, options: EncoderOptions, factory: Callable[[], object] | None = None) -> Encoder:
     model = model.module() if type(model).__name__ == "ExportedProgram" else model  # type: ignore[attr-defined]
     if not isinstance(model, nn.Module):
         raise ProbeError(f"An encoder must be a torch.nn.Module, not {type(model).__name__}.")
-    return recognise(model, options) or fitted(adapt(model, options.input_size), options.input_size)
+    if encoder := recognise(model, options):
+        return encoder
+    encoder = fitted(adapt(model, options.input_size), options.input_size)
+    if options.keeps == "text" and hasattr(model, "encode_text"):
+        encoder.text = text_towers.OF_OWN_MODULE
+    package = getattr(factory, "__module__", "").partition(".")[0]
+    if digest := source_hash([*map(type, model.modules()), factory], package):
+        encoder.facts["source_sha256"] = digest
+    return encoder
 
 
 def load(name: str, options: EncoderOptions) -> Encoder:
@@ -77,7 +87,7 @@ def load(name: str, options: EncoderOptions) -> Encoder:
         torch.default_generator.manual_seed(0)
         factory = locate(name)
         torch.default_generator.manual_seed(0)
-        return from_module(factory(), options)
+        return from_module(factory(), options, factory)
 
 
 def _initialise(module: nn.Module) -> None:

@@ -1,22 +1,32 @@
-"""The text towers of transformers' and open_clip's models, each with the tokens that it was trained on."""
+"""The text towers of transformers', open_clip's and the user's models, each with the tokens that it was trained on."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.models.encoders.base import TextTower, Tokens
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.json", "vocab.txt")
+_TWO_TOWERS = (("get_image_features", "get_text_features"), ("vision_proj", "text_proj"))
 
 
 def has_text_tower(model: Any) -> bool:
-    return all(hasattr(model, name) for name in ("get_image_features", "get_text_features"))
+    return any(all(hasattr(model, name) for name in parts) for parts in _TWO_TOWERS)
+
+
+def _too_long(prompt: str, length: int) -> ProbeError:
+    return ProbeError(f"“{prompt}” is longer than the {length} tokens that its text tower reads.")
 
 
 def _text_features(model: Any, tokens: Tokens) -> Tensor:
+    if not hasattr(model, "get_text_features"):  # BLIP's retrieval model
+        hidden = model.text_encoder(tokens["input_ids"], tokens.get("attention_mask")).last_hidden_state
+        return model.text_proj(hidden[:, 0])
     output = model.get_text_features(**tokens)
     return output if isinstance(output, Tensor) else output.pooler_output
 
@@ -27,7 +37,9 @@ def of_transformers(config: Any, folders: Sequence[Path], trust: Mapping[str, bo
 
     if not (own := [each for each in folders if any((each / name).is_file() for name in _TOKENIZER_FILES)]):
         raise ProbeError(f"{folders[0]} has no tokenizer. Save the model's processor or tokenizer beside it.")
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(own[-1], **trust)
+    # For SigLIP 2, transformers would swap the saved tokenizer for Gemma's in lower case, whatever was saved.
+    as_saved = {"config": transformers.PreTrainedConfig()} if config.model_type == "siglip2" else {}
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(own[-1], **as_saved, **trust)
     length = getattr(config.get_text_config(), "max_position_embeddings", tokenizer.model_max_length)
     # SigLIP was trained on lower case, with no mask, and reads its last place, so its padding is part of its input.
     is_siglip = config.model_type.startswith("siglip")
@@ -37,7 +49,7 @@ def of_transformers(config: Any, folders: Sequence[Path], trust: Mapping[str, bo
         texts = [prompt.lower() if is_siglip else prompt for prompt in prompts]
         for text, tokens in zip(texts, tokenizer(texts)["input_ids"], strict=True):
             if len(tokens) > length:
-                raise ProbeError(f"“{text}” is longer than the {length} tokens that its text tower reads.")
+                raise _too_long(text, length)
         padding = {"padding": "longest"} if is_masked else {"padding": "max_length", "max_length": length}
         return dict(tokenizer(texts, return_attention_mask=is_masked, return_tensors="pt", **padding))
 
@@ -52,8 +64,40 @@ def of_open_clip(source: str) -> TextTower:
         tokenizer = open_clip.get_tokenizer(source)
     except (OSError, ValueError) as error:
         raise ProbeError(f"The tokenizer of {source} cannot be loaded ({describe(error)}).") from error
-    return TextTower(lambda prompts: {"text": tokenizer(list(prompts))}, _encode_text)
+
+    def tokenize(prompts: Sequence[str]) -> Tokens:
+        """Refuse a prompt that open_clip would cut short: one that leaves no room, and reads otherwise given more."""
+        tokens = tokenizer(list(prompts))
+        length = tokens.shape[1]
+        is_full = (tokenizer([f"{each} x" for each in prompts]) == tokens).all(dim=1)
+        is_cut = (tokenizer(list(prompts), context_length=2 * length)[:, :length] != tokens).any(dim=1)
+        for prompt in compress(prompts, is_full & is_cut):
+            raise _too_long(prompt, length)
+        return {"text": tokens}
+
+    return TextTower(tokenize, _encode_text)
 
 
 def _encode_text(model: Any, tokens: Tokens) -> Tensor:
     return model.encode_text(tokens["text"])
+
+
+def _as_bytes(prompts: Sequence[str]) -> Tokens:
+    """Carry text in a tensor, so that it is cut into batches as tokens are."""
+    rows = [torch.tensor(list(prompt.encode())) for prompt in prompts]
+    return {"bytes": torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)}
+
+
+def _own_encode_text(model: Any, tokens: Tokens) -> Tensor:
+    prompts = [bytes(row).rstrip(b"\0").decode() for row in tokens["bytes"].tolist()]
+    wanted = "Its encode_text must take a list of N prompts, and give an N×D tensor"
+    try:
+        output = model.encode_text(prompts)
+    except (TypeError, AttributeError) as error:
+        raise ProbeError(f"{wanted} ({describe(error)}).") from error
+    if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(prompts):
+        raise ProbeError(f"{wanted}.")
+    return output
+
+
+OF_OWN_MODULE = TextTower(_as_bytes, _own_encode_text)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from encoder_probe.errors import ProbeError, UnknownModel, describe, did_you_mean
-from encoder_probe.models.encoders.base import Encoder, Normalisation
+from encoder_probe.models.encoders.base import Encoder, Normalisation, refusing_size
 from encoder_probe.models.encoders.stated import Stated
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.models.private import timm_published_config
@@ -177,6 +177,16 @@ def adapt(model: Any, *, projects: bool | None = None, is_published: bool = Fals
     return Encoder(model, normalise, "pooled pre-classifier features", _pre_logits, last_layer)
 
 
+def resized(encoder: Encoder, side: int | None) -> Encoder:
+    """Run a trained model at another size. timm resamples the positions of one that was built for its own."""
+    if not side or side == max(encoder.size):
+        return encoder
+    if set_input_size := getattr(encoder.model, "set_input_size", None):
+        with refusing_size((side, side)):
+            set_input_size(img_size=(side, side))
+    return encoder.at_size((side, side))
+
+
 def _from_folder(snapshot: hub.Snapshot, *, is_published: bool) -> Encoder:
     source = f"local-dir:{snapshot.folder}"
     stated = Stated.by(read_checkpoint(snapshot.weights))
@@ -197,10 +207,12 @@ def _from_folder(snapshot: hub.Snapshot, *, is_published: bool) -> Encoder:
 def load(name: str, options: EncoderOptions) -> Encoder:
     snapshot = locate(name)
     if not _is_registry_name(name):
-        return _from_folder(snapshot, is_published=name.startswith("timm/")).found_at(snapshot)
-    overlay = {"file": str(snapshot.weights), "custom_load": snapshot.weights.suffix == ".npz"}
-    model, left = pretrained(name, snapshot.weights, pretrained_cfg_overlay=overlay)
-    return replace(adapt(model, is_published=True), leftovers=[left]).found_at(snapshot)
+        encoder = _from_folder(snapshot, is_published=name.startswith("timm/"))
+    else:
+        overlay = {"file": str(snapshot.weights), "custom_load": snapshot.weights.suffix == ".npz"}
+        model, left = pretrained(name, snapshot.weights, pretrained_cfg_overlay=overlay)
+        encoder = replace(adapt(model, is_published=True), leftovers=[left])
+    return resized(encoder, options.input_size).found_at(snapshot)
 
 
 def locate_untrained(name: str) -> hub.Snapshot | None:
