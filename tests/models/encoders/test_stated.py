@@ -118,10 +118,8 @@ def test_a_transformers_vit_of_another_size_in_a_bare_file(base):
     torch.save((tuned := redrawn(tf.ViTModel(tf.ViTConfig(**VIT, image_size=48)))).state_dict(), "last.pt")
     assert assert_measures("hf:base", lambda x: tuned(x).pooler_output, weights="last.pt").input_size == 48
     resampled = partial(tuned, interpolate_pos_encoding=True)
-    assert (
-        assert_measures("hf:base", lambda x: resampled(x).pooler_output, weights="last.pt", input_size=32).input_size
-        == 32
-    )
+    smaller = assert_measures("hf:base", lambda x: resampled(x).pooler_output, weights="last.pt", input_size=32)
+    assert smaller.input_size == 32
     assert probe("hf:base", weights="untrained", input_size=48, **CELL).input_size == 48
 
 
