@@ -196,7 +196,7 @@ def test_a_list_mixes_sizes_and_readouts_and_its_commands_reproduce_it(run, enco
     [
         ("- {encoder: baseline:srgb, lable: a}", "model 1: Unknown key 'lable'. Did you mean label"),
         (f"- encoder: {TOY}\n  encoder: {LAYERED}", "encoder twice"),
-        (f"- {{encoder: {TOY}, label: a}}\n- {{encoder: baseline:srgb, label: a}}", "Two models would have the label"),
+        (f"- {{encoder: {TOY}, label: a}}\n- {{encoder: {LAYERED}, label: a}}", "Two models would have the label"),
         (f"- {TOY}\n- {{encoder: {TOY}, readout: max}}", "model 2: readout=max"),
         (f"- encoder: {TOY}\n  weights: *.pt", "needs quotes"),
         (f"- {{encoder: {TOY}, weights: 'run/*.pt'}}", "matches no checkpoint"),

@@ -148,7 +148,8 @@ def test_siglip_gives_the_published_similarities(reference, tmp_path):
     words = list(dict.fromkeys(published.word))
     settings = {"colors": tmp_path / "colors.csv", "terms": words, "templates": ["{}"]}
     found = probe("hf:google/siglip-base-patch16-224", stage="words", **settings).similarity.values[0, 0]
-    assert found[range(len(found)), published.word.map(words.index)] == pytest.approx(published.distance, abs=0.002)
+    colors = published.groupby(["R", "G", "B"], sort=False).ngroup()  # rows of one colour are pooled
+    assert found[colors, published.word.map(words.index)] == pytest.approx(published.distance, abs=0.002)
 
 
 PIXELS = torch.tensor(2 * SRGB - 1).float()[..., None, None].expand(-1, -1, 32, 32)
