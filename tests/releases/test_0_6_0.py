@@ -32,7 +32,8 @@ def study(tmp_path, monkeypatch):
 def cubes_of(study):
     cubes = {path.name: without_intervals(open_cube(path)) for path in study.glob("*.zarr")}
     assert len(cubes) == 10
-    return cubes
+    # A row that is checked again gets the fingerprint of today's longer list of images.
+    return {name: cube.drop_vars("fingerprint", errors="ignore") for name, cube in cubes.items()}
 
 
 def assert_holds(study, stored):
