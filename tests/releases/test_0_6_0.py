@@ -17,6 +17,7 @@ from report_commands import undo_command
 from stored_releases import HERE, NEW_DEFAULTS, commands, is_interval, leaves, only_those_of, unpack, without_intervals
 
 from encoder_probe.stages import measuring
+from encoder_probe.store import fingerprint
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.results import CHECKPOINT, Result
 from encoder_probe.store.study import Store
@@ -32,8 +33,7 @@ def study(tmp_path, monkeypatch):
 def cubes_of(study):
     cubes = {path.name: without_intervals(open_cube(path)) for path in study.glob("*.zarr")}
     assert len(cubes) == 10
-    # A row that is checked again gets the fingerprint of today's longer list of images.
-    return {name: cube.drop_vars("fingerprint", errors="ignore") for name, cube in cubes.items()}
+    return cubes
 
 
 def assert_holds(study, stored):
@@ -42,6 +42,10 @@ def assert_holds(study, stored):
         now = only_those_of(before, open_cube(study / name).sel(rows))
         if "mode" in now.coords:  # 0.6 did not notice that the study's server ignored the schema
             now["mode"] = now.mode.str.replace("schema_ignored", "schema")
+        if "fingerprint" in now:  # a row that is checked again gets that of today's longer list of images
+            for old, new in zip(before.fingerprint.values.flat, now.fingerprint.values.flat, strict=True):
+                assert old == new or fingerprint.same(old, new, on_one_device=True)
+            now["fingerprint"] = before.fingerprint
         xr.testing.assert_allclose(now, before, atol=1e-6)
 
 
