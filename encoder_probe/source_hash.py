@@ -135,7 +135,7 @@ class _Reach:
 
 
 def package_of(name: str) -> str:
-    """Give the top package of `python:MODULE:NAME`."""
+    """Give the top package of a module, or of `python:MODULE:NAME`."""
     return name.removeprefix("python:").replace(":", ".").partition(".")[0]
 
 

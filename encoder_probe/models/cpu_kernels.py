@@ -18,7 +18,7 @@ MOST_PACKED_BYTES = 1 << 30  # packed weights are copies
 _LEAST_WEIGHTS = 1 << 14  # in a smaller layer, oneDNN's setting up costs more than it gains
 _MANY_ROWS = 64  # fewer do not repay the packing that oneDNN does at every call
 _GELU_SLOPE = math.sqrt(8 / math.pi)
-_ONE_BY_ONE = ([0, 0], [1, 1], [1, 1], 1)  # padding, stride, dilation and groups
+ONE_BY_ONE = ([0, 0], [1, 1], [1, 1], 1)  # padding, stride, dilation and groups
 _LINEAR = (F.linear, torch.ops.aten.linear.default)  # the second is an exported module's
 
 
@@ -99,9 +99,9 @@ class CpuKernels(TorchFunctionMode):
             return None
         column = input.reshape(1, rows, 1, -1).contiguous().permute(0, 3, 1, 2)
         if rows >= _MANY_ROWS:
-            result = torch.mkldnn_convolution(column, weight[:, :, None, None], bias, *_ONE_BY_ONE)
+            result = torch.mkldnn_convolution(column, weight[:, :, None, None], bias, *ONE_BY_ONE)
         elif (packed := self._packed_for(weight, column)) is not None:
-            result = packed_convolution(column, packed, bias, *_ONE_BY_ONE)
+            result = packed_convolution(column, packed, bias, *ONE_BY_ONE)
         else:
             return None
         return result.permute(0, 2, 3, 1).contiguous().view(*input.shape[:-1], -1)
@@ -123,7 +123,7 @@ class CpuKernels(TorchFunctionMode):
         if not is_repeated or more_bytes > self._room:
             return None
         self._room -= more_bytes
-        packed = packed_weights(weight[:, :, None, None], *_ONE_BY_ONE, column.shape)
+        packed = packed_weights(weight[:, :, None, None], *ONE_BY_ONE, column.shape)
         self._packed[weight] = (call, packed)
         return packed
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from encoder_probe.models.cpu_kernels import CpuKernels
+from encoder_probe.models.cpu_kernels import ONE_BY_ONE, CpuKernels
 from encoder_probe.models.devices import computing_in, keep_freed_memory
 from encoder_probe.models.private import packed_convolution, packed_weights
 from jobs.markdown import print_rows
@@ -17,7 +17,6 @@ from jobs.speed.targets import Target
 _ROWS = 8 * 197  # the tokens of a batch
 _LAYERS = ((768, 2304), (768, 768), (768, 3072), (3072, 768))  # inputs and outputs, in one block
 _ROUNDS = 8
-_ONE_BY_ONE = ([0, 0], [1, 1], [1, 1], 1)
 OURS = "encoder_probe"
 
 
@@ -25,9 +24,9 @@ def _routes(rows: Tensor, weight: Tensor, bias: Tensor) -> dict[str, Callable[[]
     column = rows[None, :, None].permute(0, 3, 1, 2)
     routes: dict[str, Callable[[], object]] = {"F.linear": lambda: F.linear(rows, weight, bias)}
     if torch.backends.mkldnn.is_available():
-        packed = packed_weights(weight[:, :, None, None], *_ONE_BY_ONE, column.shape)
+        packed = packed_weights(weight[:, :, None, None], *ONE_BY_ONE, column.shape)
         routes["oneDNN's product"] = lambda: torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
-        routes["oneDNN's convolution, packed"] = lambda: packed_convolution(column, packed, bias, *_ONE_BY_ONE)
+        routes["oneDNN's convolution, packed"] = lambda: packed_convolution(column, packed, bias, *ONE_BY_ONE)
 
     def ours() -> Tensor:
         with CpuKernels():

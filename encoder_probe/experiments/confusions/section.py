@@ -103,7 +103,7 @@ def _blocks(cube: xr.Dataset) -> pd.Series:
 
 def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
     by_color = agreement_by_color(cube.delta_e.values, cube.attrs["protocol"])
-    return {"agreement": mean_interval(np.array([as_units(each, _blocks(cube)) for each in by_color]))}
+    return {"agreement": mean_interval(as_units(by_color, _blocks(cube)))}
 
 
 def _gain(cube: xr.Dataset, *labels: str) -> list[dict[str, float]]:

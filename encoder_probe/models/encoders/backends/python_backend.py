@@ -16,7 +16,7 @@ from encoder_probe.models.encoders.backends import text_towers
 from encoder_probe.models.encoders.backends.library_modules import recognise
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.options import EXPORTED_READOUT, OWN_MODULE_READOUT, OWN_MODULE_SIZE, EncoderOptions
-from encoder_probe.source_hash import source_hash
+from encoder_probe.source_hash import package_of, source_hash
 
 _INITIALISERS = ("reset_parameters", "_reset_parameters", "init_weights")  # torch's two, and timm's
 
@@ -75,7 +75,7 @@ def from_module(model: object, options: EncoderOptions, factory: Callable[[], ob
     encoder = fitted(adapt(model, options.input_size), options.input_size)
     if options.keeps == "text" and hasattr(model, "encode_text"):
         encoder.text = text_towers.OF_OWN_MODULE
-    package = getattr(factory, "__module__", "").partition(".")[0]
+    package = package_of(getattr(factory, "__module__", ""))
     if digest := source_hash([*map(type, model.modules()), factory], package):
         encoder.facts["source_sha256"] = digest
     return encoder
