@@ -1,6 +1,6 @@
 """Rows that share a `group` are runs of one condition. Any other row is a condition by itself."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -23,15 +23,19 @@ _T_OF_MANY = 2.045
 _MOST_TOLD = 3
 
 
-def _run_parts(weights: str, counters: Collection[float]) -> list[str]:
-    """List the folders of a checkpoint's path, without those that state its step, and then the run in its name."""
-    path = split(weights)[0]
-    parts = []
-    for folder in path.parent.parts:
-        name = read_name(Path(folder))
-        states_step = name.step is not None or name.epoch is not None or name.number in counters
-        parts.append(name.run if states_step else folder)
-    return [*parts, read_name(path).run]
+def _run_parts(rows: pd.DataFrame) -> list[list[str]]:
+    """List the folders of each checkpoint's path, less the steps that they state, and then the run in its name."""
+    paths = [split(str(weights))[0] for weights in rows.weights]
+    counters = [{step, epoch} for step, epoch in zip(rows.step, rows.epoch, strict=True)]
+    parts: list[list[str]] = [[] for _ in paths]
+    for folders in zip_longest(*(path.parent.parts for path in paths), fillvalue=""):
+        names = [read_name(Path(folder)) for folder in folders]
+        # A bare number, as in exp1, is a step only if it is one for every checkpoint.
+        are_steps = all(name.number in each for name, each in zip(names, counters, strict=True))
+        for row, name in enumerate(names):
+            states_step = are_steps or name.step is not None or name.epoch is not None
+            parts[row].append(name.run if states_step else folders[row])
+    return [[*folders, read_name(path).run] for folders, path in zip(parts, paths, strict=True)]
 
 
 def _by_run(rows: pd.DataFrame) -> "pd.Series[str]":
@@ -40,9 +44,9 @@ def _by_run(rows: pd.DataFrame) -> "pd.Series[str]":
     is_from_label = rows.encoder.str.startswith(f"{series.partition(' (')[0]}@").all()
     if "*" not in series and not is_from_label:
         return rows.series
-    paths = [_run_parts(str(row.weights), {row.step, row.epoch}) for row in rows.itertuples()]
-    differing = [place for place, parts in enumerate(zip_longest(*paths)) if len(set(parts)) > 1]
-    runs = ["/".join(filter(None, (parts[place] for place in differing if place < len(parts)))) for parts in paths]
+    paths = _run_parts(rows)
+    differing = [place for place, parts in enumerate(zip(*paths, strict=True)) if len(set(parts)) > 1]
+    runs = ["/".join(filter(None, (parts[place] for place in differing))) for parts in paths]
     return pd.Series([f"{series} ({run})" if run else series for run in runs], rows.index)
 
 

@@ -17,7 +17,7 @@ from toy_encoders import layered
 from encoder_probe import ProbeError, probe, report
 from encoder_probe.experiments.robustness import section as robustness
 from encoder_probe.experiments.thresholds.section import finding
-from encoder_probe.stages.conditions import condition_pairs
+from encoder_probe.stages.conditions import condition_pairs, curve_rows
 from encoder_probe.store.cubes import open_cube
 
 LAYERED = "python:toy_encoders:layered"
@@ -170,3 +170,9 @@ def test_runs_that_stopped_at_other_steps_are_still_one_condition(runs, tmp_path
 def test_a_control_must_be_a_row():
     with pytest.raises(ProbeError, match=r"is no row here\. Did you mean teacher"):
         probe([{"encoder": LAYERED, "label": "teacher"}, {"encoder": LAYERED, "control": "taecher"}], **CELLS)
+
+
+def test_a_folder_whose_number_is_one_checkpoints_step_does_not_split_the_run(runs, tmp_path):
+    shutil.copytree(runs / "plain/seed0", tmp_path / "exp_a-10")
+    cube = probe(LAYERED, weights=f"{tmp_path}/exp_a-10/*.pt", label="run", **CELLS)
+    assert curve_rows(cube)[["series", "at"]].values.tolist() == [["run", 10], ["run", 20]]
