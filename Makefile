@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-cuda test-slow lint
 
 install: .venv/installed
 
@@ -17,10 +17,14 @@ demo: install
 	$(BIN)/python -m encoder_probe +sweep=demo stage=discrimination
 
 test: install
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not slow and not gpu'
+
+# On the GPU if there is one, and otherwise on tests/stand_in.py.
+test-cuda: install
+	$(PYTEST) -p stand_in -m gpu
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not gpu'
 
 lint: install
 	$(BIN)/ruff check .

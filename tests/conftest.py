@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -27,12 +28,27 @@ def pytest_collection_modifyitems(items):
             item.add_marker("slow")
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
-        import torch
+@cache
+def has_gpu():
+    import torch
 
-        if not torch.cuda.is_available():
-            pytest.skip("no CUDA device")
+    return torch.cuda.is_available()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Hides any GPU from a test without the `gpu` mark: from its fixtures, and from the processes that it starts."""
+    with pytest.MonkeyPatch.context() as patch:
+        if has_gpu() and not item.get_closest_marker("gpu"):  # asked first, since the driver reads the variable once
+            patch.setenv("CUDA_VISIBLE_DEVICES", "")
+            patch.setattr("torch.cuda.is_available", lambda: False)
+            patch.setattr("torch.cuda.device_count", lambda: 0)
+        return (yield)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        absent("A CUDA build of torch, or a GPU,")
     if item.get_closest_marker("slurm"):
         path = f"{os.environ['PATH']}:/usr/sbin"
         if not all(shutil.which(name, path=path) for name in ("sbatch", "slurmctld", "slurmd", "munged")):

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 import traceback
+import zlib
 from pathlib import Path
 
 import torch
@@ -70,22 +71,8 @@ def crashing():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def gated():
-    """Stops in mid-run for as long as the file $TOY_GATE exists, and says so in $TOY_GATE.reached."""
-    gate = Path(os.environ["TOY_GATE"])
-
-    def wait(toy, colors):
-        if toy.passes > 100 and gate.exists():
-            gate.with_suffix(".reached").touch()
-            while gate.exists():
-                time.sleep(0.1)
-        return colors
-
-    return Toy(seed=2, before=wait)
-
-
 def _meet(name):
-    """Returns only once another worker is inside its own factory, and notes the GPU that it was given."""
+    """Returns only once another worker is inside its own factory."""
     folder = Path(os.environ["TOY_MEETING"])
     (folder / name).write_text(os.environ["CUDA_VISIBLE_DEVICES"])
     for _ in range(1200):
@@ -101,20 +88,6 @@ def left():
 
 def right():
     return _meet("right")
-
-
-def troubled():
-    """Fails as a model would on one of $TOY_BUSY_GPUS, which is full or held by another process."""
-    from encoder_probe.errors import UnusableGpu
-
-    if os.environ["CUDA_VISIBLE_DEVICES"][0] not in os.environ["TOY_BUSY_GPUS"]:
-        return Toy()
-    if os.environ["TOY_TROUBLE"] == "full":
-        raise torch.OutOfMemoryError("CUDA out of memory")
-    raise UnusableGpu("Another process may hold it.")
-
-
-also_troubled = troubled
 
 
 def to_lab(srgb):
@@ -196,3 +169,35 @@ def centre_cielab():
 
 def centre_stretched():
     return Centre(Metric([[1, 0, 0], [0, 0.2, 0], [0, 0, 1]]))
+
+
+class Gate(nn.Module):
+    """Passes images on. In mid-run it stops for as long as $TOY_GATE exists, and says so in $TOY_GATE.reached."""
+
+    def __init__(self):
+        super().__init__()
+        self.images = 0
+
+    def forward(self, images):
+        gate = Path(os.environ["TOY_GATE"])
+        self.images += 0 if being_vetted() else len(images)
+        if self.images > int(os.environ.get("TOY_GATE_AFTER", 100)) and gate.exists():
+            gate.with_suffix(".reached").touch()
+            while gate.exists():
+                time.sleep(0.1)
+        return images
+
+
+class Worded(nn.Sequential):
+    def encode_text(self, prompts):
+        seeds = (torch.Generator().manual_seed(zlib.crc32(each.encode())) for each in prompts)
+        return torch.stack([torch.randn(16, generator=seed) for seed in seeds])
+
+
+def gated():
+    torch.manual_seed(3)
+    return Worded(Gate(), nn.Conv2d(3, 4, 1), nn.Tanh(), nn.AdaptiveAvgPool2d(2), nn.Flatten())
+
+
+def gated_tinting():
+    return nn.Sequential(Gate(), tinting())

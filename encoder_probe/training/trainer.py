@@ -2,6 +2,7 @@
 
 import math
 import random
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -118,7 +119,8 @@ class AnswerLoss:
 
 def recompute_activations(decoder: Any) -> None:
     """Turn on gradient checkpointing. It needs training mode, which the blocks get and their dropout does not."""
-    decoder.gradient_checkpointing_enable({"use_reentrant": False})
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # transformers 5.0 has no other name for it
+        decoder.gradient_checkpointing_enable({"use_reentrant": False})
     for module in decoder.modules():
         module.training = getattr(module, "gradient_checkpointing", False)
 

@@ -99,6 +99,40 @@ def test_a_requeued_array_gives_the_cube_of_a_local_run(route, command, tmp_path
     assert not list((out / "logs").rglob("*_2[._]*"))  # the baseline had no task
 
 
+@pytest.mark.parametrize(
+    ("stage", "toy", "own"),
+    [
+        ("discrimination", "gated", ("discrimination.hues=[0,180]", "discrimination.directions=3")),
+        ("spatial", "gated", ("spatial.tests=[gabor_yv,matching]",)),
+        ("words", "gated", ()),
+        ("roundtrip", "gated_tinting", ("roundtrip.steps=7",)),
+    ],
+)
+@pytest.mark.usefixtures("no_workers")
+def test_a_requeued_task_of_any_stage_gives_the_cube_of_a_local_run(stage, toy, own, command, tmp_path, monkeypatch):
+    gate, out = tmp_path / "gate", tmp_path / "cluster"
+    monkeypatch.setenv("TOY_GATE", str(gate))
+    monkeypatch.setenv("TOY_GATE_AFTER", "300" if stage != "discrimination" else "1500")
+    settings = (f"stage={stage}", f"encoder=python:toy_encoders:{toy}", *own, "input_size=16", "device=cpu")
+    settings += ("checkpoint_seconds=0", "report=false")
+    assert command(*settings, f"out={tmp_path / 'local'}").code == 0
+    gate.touch()
+    start = [sys.executable, "-m", "encoder_probe", "+cluster=slurm", *settings, f"out={out}"]
+    process = subprocess.Popen(start, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+    wait_for(lambda: gate.with_suffix(".reached").exists() or process.poll() is not None)
+    task = slurm("squeue", "--noheader", "--array", "--format=%i").strip()
+    slurm("scontrol", "requeue", task)
+    wait_for(lambda: "JobState=PENDING" in slurm("scontrol", "show", "job", task))
+    gate.unlink()
+    output = process.communicate(timeout=400)[0]
+
+    assert process.returncode == 0, output
+    assert "resuming" in "".join(path.read_text() for path in (out / "logs").rglob("*.out"))
+    on_cluster, local = (open_cube(each / f"{stage}.zarr") for each in (out, tmp_path / "local"))
+    xr.testing.assert_identical(on_cluster, local)
+
+
 @pytest.mark.usefixtures("own_code")
 def test_the_manuals_experiment_runs_as_an_array(command, tmp_path):
     settings = (

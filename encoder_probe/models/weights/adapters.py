@@ -50,10 +50,12 @@ def _peft() -> Any:
 def attach_adapter(model: nn.Module, folder: Path) -> nn.Module:
     """Attach all of it, unmerged: half-precision weights would round a small change away."""
     peft = _peft()
+    on_host = {"torch_device": "cpu"}  # or PEFT reads the file onto a GPU, wherever the model is
     try:
         with warnings.catch_warnings(action="ignore"):  # of missing keys, which are refused below
-            wrapped = peft.PeftModel.from_pretrained(model, str(folder))
-            found = wrapped.load_adapter(str(folder), "default")  # again, since only this call says what it passed over
+            wrapped = peft.PeftModel.from_pretrained(model, str(folder), **on_host)
+            # Again, since only this call says what it passed over.
+            found = wrapped.load_adapter(str(folder), "default", **on_host)
     except (ValueError, RuntimeError, KeyError) as error:
         raise ProbeError(f"The adapter {folder} cannot be applied to this model ({describe(error)}).") from error
     if stray := [*found.unexpected_keys, *found.missing_keys]:

@@ -1,4 +1,4 @@
-"""How a GPU is fed. Most of it runs on a CPU that the embedder takes for one."""
+"""How a GPU is fed."""
 
 import itertools
 
@@ -8,17 +8,13 @@ import pytest
 import timm
 import torch
 import transformers as tf
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.overrides import TorchFunctionMode
 from toy_encoders import Fragile, Toy
 
 from encoder_probe import ProbeError
 from encoder_probe.experiments.thresholds.guard import Guard
-from encoder_probe.models.devices import computing_in
 from encoder_probe.models.encoders.backends import hf_readouts, open_clip_backend, python_backend, timm_backend
-from encoder_probe.models.encoders.centring import Centring
 from encoder_probe.models.encoders.embedder import Batches, Embedder
-from encoder_probe.models.encoders.flat import FlatMap
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from jobs.solving import solve
@@ -27,16 +23,16 @@ CPU = torch.device("cpu")
 STIMULI = build_stimuli(Protocol(hues=(0, 60, 120, 200, 300), chromas=(5, 20, 80), samples=100))
 
 
-def embedder_for(toy, on_gpu):
-    embedder = Embedder(python_backend.adapt(toy.double(), 2), CPU, "fp32", 8)
-    embedder.on_gpu = on_gpu
-    return embedder
+def embedder_for(toy, device):
+    return Embedder(python_backend.adapt(toy.double(), 2), torch.device(device), "fp32", 8)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("solver", ["exact", "adaptive"])
 def test_a_gpu_makes_no_more_passes_than_a_cpu(solver):
     on_gpu, on_cpu = Toy(), Toy()
-    first, second = (solve(solver, embedder_for(toy, toy is on_gpu), STIMULI) for toy in (on_gpu, on_cpu))
+    first = solve(solver, embedder_for(on_gpu, "cuda"), STIMULI)
+    second = solve(solver, embedder_for(on_cpu, "cpu"), STIMULI)
     assert on_gpu.passes == on_cpu.passes
     np.testing.assert_allclose(first.distance, second.distance, rtol=1e-5)
 
@@ -93,10 +89,11 @@ class Reads(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+@pytest.mark.gpu
 def test_the_host_waits_once_in_several_batches_and_not_for_each_cell():
     toy = Toy()
     with Reads(toy) as reads:
-        solve("exact", embedder_for(toy, True), STIMULI)
+        solve("exact", embedder_for(toy, "cuda"), STIMULI)
     waits = [len(list(group)) for _, group in itertools.groupby(reads.after)]
     assert 0 < len(waits) <= len(toy.batches) / 4
     assert max(waits) <= 4
@@ -132,32 +129,10 @@ def test_attention_is_fused(build):
     )
 
 
-@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
-@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet_gn"])
-def test_flat_maps_stay_on_a_fake_cuda_device(name):
-    cuda = torch.device("cuda", 0)
-    with FakeTensorMode(), cuda, computing_in("fp32", cuda):
-        model = timm.create_model(name, features_only=True, out_indices=[1]).eval()
-        (features,) = model(FlatMap.filled(torch.rand(2, 3), (160, 160)))
-        assert features.folded.core.shape[2] < features.shape[2]
-        assert features.mean((2, 3)).device == cuda
-
-
-@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_centring_stays_on_a_fake_cuda_device(dtype):
-    cuda = torch.device("cuda", 0)
-    with FakeTensorMode(), cuda, computing_in("fp32", cuda):
-        encoder = timm_backend.adapt(timm.create_model("test_resnet").eval())
-        encoder.flat_maps = True
-        embeddings = Centring(encoder.embed_colors, torch.rand(2, 3), dtype)(torch.rand(6, 3))
-    assert (embeddings.device, embeddings.dtype, len(embeddings)) == (cuda, torch.float32, 6)
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["resnet18", "vit_tiny_patch16_224"])
 @pytest.mark.parametrize("precision", ["fp32", "fp16_plain"])
-def test_a_real_gpu_takes_flat_maps_and_is_never_waited_for(name, precision):
+def test_a_gpu_takes_flat_maps_and_is_never_waited_for(name, precision):
     embedder = Embedder(timm_backend.adapt(timm.create_model(name)), torch.device("cuda", 0), precision, 16)
     colors = torch.rand(40, 3, device="cuda")
     embedder.embed(colors)

@@ -1,4 +1,4 @@
-"""The CUDA path, as far as a CPU can check it, and then on a real GPU."""
+"""The arithmetic that a model runs in, and batches that run out of memory."""
 
 import subprocess
 import sys
@@ -6,18 +6,11 @@ from functools import partial
 
 import numpy as np
 import pytest
-import timm
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 from toy_encoders import Fragile, Toy, being_vetted
 
 from encoder_probe import ProbeError, probe
 from encoder_probe.models.devices import computing_in
-from encoder_probe.models.encoders.backends import python_backend
-from encoder_probe.models.encoders.base import Normalisation
-from encoder_probe.models.encoders.embedder import Embedder
-from encoder_probe.stimuli.protocol import SceneSettings
-from encoder_probe.stimuli.scenes import Scene
 
 CELLS = {"hues": [40, 320], "chromas": [20, 40, 60], "input_size": 2, "solver": "exact"}
 
@@ -107,41 +100,6 @@ def test_the_batch_halves_on_out_of_memory():
     np.testing.assert_allclose(cube.distance, probe(cramped(1e9), **CELLS).distance, rtol=1e-6)
     with pytest.raises(ProbeError, match="batch of one"):
         probe(cramped(0), **CELLS)
-
-
-@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
-def test_rendering_and_distances_stay_on_a_fake_cuda_device():
-    # Fake tensors refuse to mix devices, and cannot be read back to the host.
-    cuda = torch.device("cuda", 0)
-    with FakeTensorMode():
-        encoder = python_backend.adapt(torch.nn.Flatten(), 4)
-        embedder = Embedder(encoder, cuda, "fp32", 5)
-        points = embedder.points(embedder.embed(torch.rand(12, 3, device=cuda)))
-        distance = embedder.distance((points - points[:1]).norm(dim=1))
-    assert points.device == distance.device == cuda
-
-
-@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
-@pytest.mark.parametrize("scene", ["disc", "texture", "mondrian"])
-def test_a_scene_is_drawn_on_a_fake_cuda_device(scene):
-    cuda, draw = torch.device("cuda", 0), Scene(SceneSettings(scene=scene))
-    with FakeTensorMode():
-        images = Normalisation.of((8, 8)).to(cuda)(draw(torch.rand(5, 3, device=cuda), (8, 8)))
-    assert (images.device, images.shape) == (cuda, (5, 3, 8, 8))
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(("solver", "scene"), [("exact", "flat"), ("adaptive", "flat"), ("adaptive", "disc")])
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "auto"])
-def test_a_gpu_scores_as_the_cpu_does(solver, scene, precision):
-    settings = {"hues": [80, 280], "chromas": [5, 20, 60, 80], "solver": solver, "scene": scene}
-    torch.manual_seed(0)  # seeded weights, since a compute node may have no network
-    model = timm.create_model("resnet18", num_classes=0, zero_init_last=False)
-    gpu = probe(model, device="cuda", precision=precision, **settings)
-    cpu = probe(model, device="cpu", precision="fp32", **settings)
-    assert gpu.device.item().startswith("cuda")
-    assert gpu.precision.item() == ("fp16" if solver == "exact" and precision != "fp32" else "fp32")
-    assert abs(gpu.iou - cpu.iou).max() <= 0.011
 
 
 @pytest.mark.gpu

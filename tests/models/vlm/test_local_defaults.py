@@ -61,10 +61,8 @@ def test_a_row_keeps_its_arithmetic(ask, out):
     assert ask("limit=3", "precision=fp32").code == 2
 
 
-def test_thresholds_are_measured_in_fp32_where_other_stages_take_half(command, tiny_vlm, tmp_path, monkeypatch):
-    choose = hf_model._precision
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
-    monkeypatch.setattr(hf_model, "_precision", lambda options, _: choose(options, torch.device("cuda")))
+@pytest.mark.gpu
+def test_thresholds_are_measured_in_fp32_where_other_stages_take_half(command, tiny_vlm, tmp_path):
     discs = [f"psychometric.{each}" for each in ("hues=[0]", "directions=1", "trials=8")]
     for stage, own, precision in (("psychometric", discs, "fp32"), ("plates", ["plates.size=5", "limit=1"], "bf16")):
         outcome = command(f"stage={stage}", f"vlm=hf:{tiny_vlm}", *own, "array_task=0", f"out={tmp_path}")
