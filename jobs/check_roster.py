@@ -1,22 +1,29 @@
 """Builds every roster architecture with random weights, and runs it in fp32 and in centred fp16.
 
-It needs no network, and says nothing of the published weights. Exits 1 where one fails.
+With --files, it loads each from a file in the layout that its library says is published.
+It needs no network, and has not seen the published files themselves. Exits 1 where one fails.
 """
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import torch
 
 from encoder_probe.errors import describe
 from encoder_probe.experiments.thresholds.guard import TOLERANCE
 from encoder_probe.models.devices import choose_device
-from encoder_probe.models.encoders import registry
-from encoder_probe.models.encoders.embedder import Embedder
+from encoder_probe.models.encoders import loading, registry
+from encoder_probe.models.encoders.embedder import ROUNDING, Embedder, relative_error
 from encoder_probe.models.encoders.vetting import vetted_fingerprint
+from encoder_probe.models.options import EncoderOptions
+from encoder_probe.models.weights import hub
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
+from jobs.published_files import own_embedding, published_model, write_published
 from jobs.random_weights import with_random_weights
 from jobs.speed.precision import accuracy
 from jobs.speed.targets import Target
@@ -38,7 +45,22 @@ def check(spec: str, device: torch.device) -> str:
     return ", ".join(facts)
 
 
-def run(device: torch.device, specs: Sequence[str]) -> list[Target]:
+def check_file(spec: str, _: torch.device) -> str:
+    """Check that we load its file whole, and then embed as the model that wrote it does."""
+    torch.manual_seed(0)
+    model = published_model(spec)
+    with TemporaryDirectory() as cache, patch("huggingface_hub.constants.HF_HUB_CACHE", cache), hub.cache_only():
+        write_published(spec, model, Path(cache))
+        encoder = loading.load(registry.parse(spec), EncoderOptions()).to(torch.device("cpu"))
+    image = torch.rand(1, 3, *encoder.size)
+    with torch.no_grad():
+        error = relative_error(encoder(image), own_embedding(spec, model, encoder.normalise(image)))
+    if not error <= ROUNDING:
+        raise ValueError(f"its embedding is {error:.1e} off its library's")
+    return f"{encoder.readout}, {error:.0e} off its library's"
+
+
+def run(device: torch.device, specs: Sequence[str], check: Callable[[str, torch.device], str] = check) -> list[Target]:
     failed = 0
     for spec in specs:
         try:
@@ -54,7 +76,9 @@ def run(device: torch.device, specs: Sequence[str]) -> list[Target]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("specs", nargs="*", default=registry.roster())
-    (target,) = run(choose_device("auto"), parser.parse_args().specs)
+    parser.add_argument("--files", action="store_true", help="load each from a file in its published layout")
+    args = parser.parse_args()
+    (target,) = run(choose_device("auto"), args.specs, check_file if args.files else check)
     return int(not target.met)
 
 

@@ -14,14 +14,9 @@ from encoder_probe.models.options import EncoderOptions
 def with_random_weights(spec: str) -> Encoder:
     backend, _, name = spec.partition(":")
     if backend == "timm":
-        import timm
-
         from encoder_probe.models.encoders.backends import timm_backend
 
-        config = timm.get_pretrained_cfg(name)
-        return timm_backend.adapt(
-            timm.create_model(name, pretrained=False, num_classes=config.num_classes), is_published=True
-        )
+        return timm_backend.load_untrained(name, EncoderOptions())
     if backend == "open_clip":
         import open_clip
 
@@ -29,13 +24,18 @@ def with_random_weights(spec: str) -> Encoder:
 
         open_clip_backend.registry_entry(name)  # checks the tag and its activation
         return open_clip_backend.adapt(open_clip.create_model(name.partition("/")[0], pretrained_text=False))
-    import diffusers
-
     from encoder_probe.models.encoders.backends import diffusers_backend
 
-    # The VAEs' own configs are on the hub, so this is the Stable Diffusion layout written out.
+    options = EncoderOptions(input_size=registry.input_size(registry.parse(spec)))
+    return diffusers_backend.adapt(stable_diffusion_vae(name), options)
+
+
+def stable_diffusion_vae(name: str) -> Any:
+    """Build the Stable Diffusion layout, which is written out since the VAEs' own configs are on the hub."""
+    import diffusers
+
     third = "stable-diffusion-3" in name
-    vae = diffusers.AutoencoderKL(
+    return diffusers.AutoencoderKL(
         down_block_types=("DownEncoderBlock2D",) * 4,
         up_block_types=("UpDecoderBlock2D",) * 4,
         block_out_channels=(128, 256, 512, 512),
@@ -44,7 +44,6 @@ def with_random_weights(spec: str) -> Encoder:
         use_quant_conv=not third,
         use_post_quant_conv=not third,
     )
-    return diffusers_backend.adapt(vae, EncoderOptions(input_size=registry.input_size(registry.parse(spec))))
 
 
 def _transformer(name: str) -> tuple[Any, Any]:

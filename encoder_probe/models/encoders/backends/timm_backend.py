@@ -24,6 +24,8 @@ _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 _PROJECTED = "projected image embedding"
 _CONTRASTIVE = re.compile(r"clip|_pe_core")
 _PROJECTS_WITH_BIAS = re.compile(r"eva|vitamin|resnet")  # the others are published with zeros for it
+# Where timm's head is not as wide as the projection in the file that it names.
+_TRUE_WIDTHS = {"vitamin_base_224.datacomp1b_clip": 512}
 
 
 def _as_published(model: Any, lacking: list[str], spare: list[str]) -> tuple[list[str], list[str]]:
@@ -123,6 +125,12 @@ def _check_registry_name(name: str) -> None:
         raise UnknownModel(f"timm has no pretrained model {name!r}.{did_you_mean(name, known)}")
 
 
+def head_width(name: str) -> int:
+    """Give the outputs of a registry name's published head."""
+    config = timm.get_pretrained_cfg(name)
+    return _TRUE_WIDTHS.get(f"{name.partition('.')[0]}.{config.tag}", config.num_classes)
+
+
 def locate(name: str) -> hub.Snapshot:
     if not _is_registry_name(name):
         return hub.locate(name, _WEIGHTS, [("config.json",)], is_id=name.startswith("timm/"))
@@ -210,6 +218,7 @@ def load(name: str, options: EncoderOptions) -> Encoder:
         encoder = _from_folder(snapshot, is_published=name.startswith("timm/"))
     else:
         overlay = {"file": str(snapshot.weights), "custom_load": snapshot.weights.suffix == ".npz"}
+        overlay["num_classes"] = head_width(name)
         model, left = pretrained(name, snapshot.weights, pretrained_cfg_overlay=overlay)
         encoder = replace(adapt(model, is_published=True), leftovers=[left])
     return resized(encoder, options.input_size).found_at(snapshot)
@@ -228,8 +237,8 @@ def load_untrained(name: str, options: EncoderOptions, stated: Stated | None = N
     snapshot = locate_untrained(name)
     source = f"local-dir:{snapshot.folder}" if snapshot else name
     arguments = {}
-    if not snapshot and (config := timm.get_pretrained_cfg(name)):
-        arguments["num_classes"] = config.num_classes  # the tag's head may be a projection, and so part of the readout
+    if not snapshot and timm.get_pretrained_cfg(name):
+        arguments["num_classes"] = head_width(name)  # the tag's head may be a projection, and so part of the readout
     model, size = for_checkpoint(source, arguments, stated, options.input_size)
     projects = None
     has_weights = snapshot and (snapshot.revision or files.find_weights(snapshot.folder, _WEIGHTS))
