@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -30,6 +31,15 @@ def _entries(models: Any) -> list[Any]:
     return entries
 
 
+def _named_protocol(name: object) -> dict[str, Any]:
+    """Read the settings that `protocol=NAME` stands for."""
+    import yaml
+
+    folder = resources.files("encoder_probe.conf") / "protocol"
+    files = {each.name.removesuffix(".yaml"): each for each in folder.iterdir()}
+    return yaml.safe_load(files[one_of("protocol", name, sorted(files))].read_text(encoding="utf-8"))
+
+
 def _by_dotted_key(kind: "type[EncoderSettings]", settings: Mapping[str, Any]) -> dict[str, Any]:
     """Take a group's setting from a mapping, by its dotted key, or by its own name alone."""
     from encoder_probe.experiments import STAGES
@@ -45,7 +55,7 @@ def _by_dotted_key(kind: "type[EncoderSettings]", settings: Mapping[str, Any]) -
     given: list[tuple[str, Any]] = []
     for key, value in settings.items():
         if key == "protocol" and not isinstance(value, Mapping):
-            given.append(("protocol.sampling", value))
+            given += [(f"protocol.{name}", each) for name, each in _named_protocol(value).items()]
         elif isinstance(value, Mapping) and any(each.startswith(f"{key}.") for each in fields):
             given += [(f"{key}.{name}", each) for name, each in value.items()]
         else:

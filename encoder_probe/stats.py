@@ -16,6 +16,7 @@ from encoder_probe.color.spaces import Floats
 
 ALPHA = 0.05
 MIN_UNITS = 3
+MIN_RANKED = 4  # for a rank correlation's interval
 
 _FOR_POWER = (1.96 + 0.84) / 1.96  # from half an interval to the effect that is found 80% of the time
 _MOST_UNITS = 200  # more centres than this are left out several at a time
@@ -165,6 +166,17 @@ def spearman(predicted: Floats, judged: Floats) -> Floats:
     """Compute ρ, which is NaN where a set gives all its pairs one value, as RIT-DuPont and the ellipses do."""
     middle = (len(judged) + 1) / 2
     return _cosine(rankdata(predicted, axis=-1) - middle, rankdata(judged) - middle).round(12)
+
+
+def rank_correlation(first: Floats, second: Floats) -> tuple[float, float, float]:
+    """Give Spearman's ρ of at least four independent pairs, and its 95% interval on Fisher's scale."""
+    size = len(first)
+    rho = float(spearman(first, second))
+    # A perfect order is taken as half an exchange of neighbours short of it, or its interval would be a point.
+    limit = 1 - 6 / (size * (size**2 - 1))
+    margin = stats.norm.ppf(1 - ALPHA / 2) * np.sqrt((1 + rho**2 / 2) / (size - 3))
+    low, high = np.tanh(np.arctanh(np.clip(rho, -limit, limit)) + np.array([-margin, margin]))
+    return rho, min(low, rho), max(high, rho)
 
 
 SCORES: dict[str, Callable[[Floats, Floats], Floats]] = {"stress": stress, "spearman": spearman}

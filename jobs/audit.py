@@ -1,6 +1,6 @@
 """Varies each choice that the threshold paper leaves open, and tabulates how far scores and ranks move.
 
-With --published, it also compares the hue × chroma pattern of finished cubes with the paper's Figure 3.
+With --published, it recovers the regions' sizes from the paper's Figure 3, and sets finished cubes beside that figure.
 """
 
 import argparse
@@ -23,6 +23,7 @@ from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.tabular.table import Table
+from jobs import region_sizes
 from jobs.cached_embedder import DOWNLOADABLE, CachedEmbedder
 from jobs.markdown import print_table
 from jobs.solving import solve
@@ -34,7 +35,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "threshold 3": {"threshold": 3},
     "8 bits": {"bits": "8"},
     "gamut extended": {"gamut": "extend"},
-    "uniform, CIE94, 8 bits": {"sampling": "uniform", "formula": "cie94", "bits": "8"},
+    "published": {"sampling": "uniform", "formula": "cie94"},
+    "published, 8 bits": {"sampling": "uniform", "formula": "cie94", "bits": "8"},
 }
 COSINES = {"exact": None, "fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -80,7 +82,7 @@ def effects(scores: pd.DataFrame) -> pd.DataFrame:
 def read_published(path: Path) -> xr.DataArray:
     found = Table(path, ["model", "chroma", "hue_deg", "iou"])
     table = found.numbers("chroma", "hue_deg", "iou").assign(model=found.text("model"))
-    return table.groupby(["chroma", "hue_deg"]).iou.mean().to_xarray().rename(hue_deg="hue")
+    return table.set_index(["model", "chroma", "hue_deg"]).iou.to_xarray().rename(hue_deg="hue")
 
 
 def patterns(published: xr.DataArray, outs: list[Path]) -> pd.DataFrame:
@@ -95,7 +97,7 @@ def patterns(published: xr.DataArray, outs: list[Path]) -> pd.DataFrame:
             maps[f"{len(scores)} encoders, {cosine} cosine"] = cube.chance.copy(data=scores.mean(axis=0))
         protocol = protocol_of(cube)
         for name, ours in maps.items():
-            ours, theirs = xr.align(ours, published)
+            ours, theirs = xr.align(ours, published.mean("model"))
             if ours.std() > 1e-9:
                 rows[f"{protocol.sampling}, {protocol.formula}, bits={protocol.bits}", name] = {
                     "cells": ours.size,
@@ -114,11 +116,14 @@ def main() -> None:
     parser.add_argument("--published", type=Path, help="CSV with the columns model, chroma, hue_deg, iou")
     parser.add_argument("--studies", nargs="+", type=Path, default=[], help="folders whose pattern to compare")
     args = parser.parse_args()
-    if bool(args.published) != bool(args.studies):
-        parser.error("--published and --studies go together")
+    if args.studies and not args.published:
+        parser.error("--studies needs --published")
     try:
         if args.published:
-            print_table(patterns(read_published(args.published), args.studies))
+            published = read_published(args.published)
+            print_table(region_sizes.summary(region_sizes.recovered(published)))
+        if args.studies:
+            print_table(patterns(published, args.studies))
         if args.encoders:
             print_table(effects(measure(args.encoders, args.cells, args.cache)))
     except ProbeError as error:

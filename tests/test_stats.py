@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from encoder_probe.stats import accuracy_interval, change_interval, mean_interval, skewed_interval
+from encoder_probe.stats import accuracy_interval, change_interval, mean_interval, rank_correlation, skewed_interval
 
 
 def test_independent_questions_give_the_exact_binomial_interval():
@@ -49,3 +49,13 @@ def test_a_symmetric_sample_gets_the_t_interval_and_a_skewed_one_a_longer_tail()
 @pytest.mark.parametrize("score", [0, 1 / 3, 1])
 def test_equal_scores_have_no_spread(score):
     assert mean_interval(np.full(4, score)) == pytest.approx([score] * 3, abs=1e-6)
+
+
+@pytest.mark.parametrize("size", [4, 6, 9, 52])
+@pytest.mark.parametrize("pearson", [0, 0.6, 0.95])
+def test_a_rank_correlation_is_scipys_and_its_interval_covers(size, pearson):
+    samples = np.random.default_rng(size).multivariate_normal([0, 0], [[1, pearson], [pearson, 1]], (500, size))
+    rho, low, high = np.array([rank_correlation(*each.T) for each in samples]).T
+    truth = 6 / np.pi * np.arcsin(pearson / 2)
+    assert rho[0] == pytest.approx(stats.spearmanr(samples[0]).statistic)
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.93

@@ -38,6 +38,7 @@ from encoder_probe.experiments.spatial.figures import (
 )
 from encoder_probe.experiments.thresholds.ellipse_figures import ellipse_summary, plot_ellipses
 from encoder_probe.experiments.thresholds.field_figure import plot_fields
+from encoder_probe.experiments.thresholds.published import plot_published
 from encoder_probe.experiments.thresholds.score_figures import plot_by_group, plot_by_hue, plot_heatmap, plot_ranking
 from encoder_probe.experiments.thresholds.statistics import leaderboard, paired_comparisons, rank_stability
 from encoder_probe.experiments.words.section import plot_word_colors
@@ -73,6 +74,7 @@ __all__ = [
     "plot_plate_palettes",
     "plot_plates",
     "plot_psychometric",
+    "plot_published",
     "plot_ranking",
     "plot_retrieval",
     "plot_robustness",

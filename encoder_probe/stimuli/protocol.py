@@ -145,7 +145,7 @@ class Protocol(SceneSettings, extra="forbid"):
     optional = ("size", "surround", "image", *_GRID)
 
     sampling: Annotated[
-        str, choice(("balanced", "uniform")), "half inside the region, or uniform over the disc; also protocol=NAME"
+        str, choice(("balanced", "uniform")), "half inside the region, or uniform; protocol=published adds cie94"
     ] = "balanced"
     hues: Annotated[Many[Annotated[float, number(0, 360)]], AfterValidator(distinct)] = tuple(range(0, 360, 20))
     chromas: Annotated[Many[Annotated[float, number(0, 200)]], AfterValidator(distinct)] = (5, 20, 60, 80)

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.quiver import Quiver
 from matplotlib.text import Text
 from PIL import Image
+from scipy.stats import spearmanr
 
 from encoder_probe import ProbeError, probe, report
 
@@ -166,3 +167,14 @@ def test_a_figure_is_fit_for_print_unless_the_users_style_says_otherwise():
         "#123456",
     )
     assert Image.open(png).width == np.round(7 * 50)
+
+
+def test_roster_rows_are_drawn_against_their_published_scores(cube):
+    ranked = cube.sel(encoder=cube.published_miou.notnull())
+    axes = report.plot_published(cube).axes[0]
+    drawn = np.concatenate([line.get_xydata() for line in axes.lines[:-1]])
+    assert sorted(map(tuple, drawn)) == pytest.approx(sorted(zip(ranked.published_miou, ranked.miou, strict=True)))
+    rho = f"{spearmanr(ranked.miou, ranked.published_miou).statistic:.2f}".replace("-", "−")
+    assert axes.get_title().startswith(f"Over 52 encoders, Spearman's ρ is {rho} (95% interval")
+    with pytest.raises(ProbeError, match="No row of this cube has a published score"):
+        report.plot_published(cube.sel(encoder=cube.published_miou.isnull()))

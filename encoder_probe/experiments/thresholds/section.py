@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.color.spaces import Floats, in_gamut, lab_to_srgb
-from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, score_figures, statistics
+from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, published, score_figures, statistics
 from encoder_probe.experiments.thresholds.cube import (
     by_unit,
     protocol_of,
@@ -217,7 +217,10 @@ def section(cube: xr.Dataset) -> Section:
     }
     if "ellipses" in tables:
         figures["ellipses"] = ellipse_figures.plot_ellipses(scores)
+    if len(roster_rows := published.beside_published(scores)):
+        figures["published"] = published.plot_published(scores)
     facts = {
+        "agreement": published.agreement(roster_rows),
         "tested": grid.sizes["hue"] >= MIN_UNITS,
         "unit": unit_name(grid),
         "has_runs": bool((grid.runs > 1).any()),

@@ -64,9 +64,11 @@ class Scores:
         """Give the rows as they were measured, for what cannot be averaged."""
         if "distance" not in self._rows:
             raise ProbeError("This needs a cube of stage=thresholds, as an xarray.Dataset with all its variables.")
-        if not has_groups(self._rows):
-            return self
-        return Scores(self._given.drop_vars("group"))
+        return self.ungrouped
+
+    @cached_property
+    def ungrouped(self) -> "Scores":
+        return Scores(self._given.drop_vars("group")) if has_groups(self._rows) else self
 
     @classmethod
     def of(cls, cube: "Cube") -> "Scores":
