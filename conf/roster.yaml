@@ -112,9 +112,9 @@ roster:
     {paradigm: language-supervised, architecture: ViT, training_data: MetaCLIP-5.4B, published_miou: 0.1108}
   "timm:vitamin_base_224.datacomp1b_clip":
     {paradigm: language-supervised, architecture: hybrid, training_data: DataComp-1B, published_miou: 0.0875}
-  # The last three are implied by the paper's text but not ranked. This one is gated.
+  # The last three are implied by the paper's text but not ranked.
   "diffusers:stabilityai/stable-diffusion-3-medium-diffusers":
-    {paradigm: unsupervised, architecture: VAE, training_data: undisclosed, input_size: 224}
+    {paradigm: unsupervised, architecture: VAE, training_data: undisclosed, input_size: 224, gated: true}
   "open_clip:ViT-B-32/laion2b_s34b_b79k":
     {paradigm: language-supervised, architecture: ViT, training_data: LAION-2B}
   "timm:convnext_tiny.in12k":

@@ -3,27 +3,24 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar
 
 from pydantic import Field
 
 from encoder_probe.console import say
-from encoder_probe.errors import ProbeError, describe
+from encoder_probe.errors import ProbeError
 from encoder_probe.experiments import STAGES, Stage, stages_in
 from encoder_probe.experiments.plates import JudgeOptions
 from encoder_probe.experiments.thresholds import ThresholdSettings
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import EncoderOptions
-from encoder_probe.models.vlm import hf_files
 from encoder_probe.models.vlm.options import BASELINE_NAMES
 from encoder_probe.runner import collecting
 from encoder_probe.settings import Many, UserPath
 from encoder_probe.stages.settings import StageSettings, Vlms, VlmSettings, labelled
 from encoder_probe.store.changes import complete_change
-from encoder_probe.store.records import Status
 from encoder_probe.wording import command_line
 
 if TYPE_CHECKING:
@@ -47,11 +44,11 @@ class CommandSettings(ThresholdSettings):
             else ()
         )
 
-    def fetchers(self) -> dict[str, Callable[[], object]]:
-        """Give, for each model that is named, what finds or downloads its files."""
+    def models_with_settings(self) -> list[tuple[ModelSpec, StageSettings]]:
+        """List the encoders, the VLMs and the judge, each with settings of its own kind."""
+        of_vlms = VlmSettings(trust_remote_code=self.trust_remote_code)
         vlms = filter(None, [*(self.vlm or ()), self.judge.model])
-        encoders = {model.label: partial(registry.fetch, model) for model in self.named()}
-        return {**encoders, **{model.label: partial(hf_files.fetch, model) for model in vlms}}
+        return [*((model, self) for model in self.named()), *((model, of_vlms) for model in vlms)]
 
 
 def _existing(out: Path) -> list[Stage]:
@@ -94,18 +91,11 @@ def _status(settings: CommandSettings, _: "Launcher | None") -> int:
 
 
 def _fetch(settings: CommandSettings, _: "Launcher | None") -> int:
-    if not (wanted := settings.fetchers()):
+    from encoder_probe.cli.fetching import fetch_all
+
+    if not (models := settings.models_with_settings()):
         raise ProbeError("Name what to fetch: +sweep=all, encoder=… or vlm=…")
-    failed = 0
-    for label, fetch in wanted.items():
-        try:
-            fetch()
-            say(collecting.status_line(label, Status("ready")))
-        except Exception as error:
-            failed += 1
-            say(collecting.status_line(label, Status("failed", describe(error))))
-    say(f"{len(wanted) - failed} of {len(wanted)} ready to run offline.")
-    return 1 if failed else 0
+    return fetch_all(models)
 
 
 def _list_layers(settings: CommandSettings, _: "Launcher | None") -> int:
@@ -122,7 +112,8 @@ def _list_layers(settings: CommandSettings, _: "Launcher | None") -> int:
 def _doctor(settings: CommandSettings, launcher: "Launcher | None") -> int:
     from encoder_probe.cli.doctor import examine
 
-    return examine(settings, settings.fetchers(), launcher if launcher and launcher.cluster == "slurm" else None)
+    slurm = launcher if launcher and launcher.cluster == "slurm" else None
+    return examine(settings, settings.models_with_settings(), slurm)
 
 
 class RowSettings(EncoderOptions, StageSettings):
@@ -226,7 +217,7 @@ class Command(Generic[C]):
 COMMANDS: dict[str, Command[Any]] = {
     "doctor": Command(CommandSettings, _doctor, "check this machine, the GPU and the models before a long run"),
     "status": Command(CommandSettings, _status, "list what is done, running and failed"),
-    "fetch": Command(CommandSettings, _fetch, "download the models, for nodes without a network"),
+    "fetch": Command(CommandSettings, _fetch, "download and load the models, for nodes without a network"),
     "collect": Command(CommandSettings, _collect, "build the cubes and the report from what is finished"),
     "report": Command(CommandSettings, _report, "build the report again"),
     "list_layers": Command(CommandSettings, _list_layers, "print an encoder's layers"),

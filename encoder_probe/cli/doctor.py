@@ -4,25 +4,29 @@ import os
 import shlex
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from encoder_probe.console import say
+from encoder_probe.cli.limits import Forecast, nearest_folder
+from encoder_probe.console import print_frame, say
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.experiments.thresholds import ThresholdSettings
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models import cuda
 from encoder_probe.models.devices import choose_device, device_name
 from encoder_probe.models.weights import hub
 from encoder_probe.runner.cluster import Launcher
 from encoder_probe.runner.driver import Sweep
+from encoder_probe.stages.settings import StageSettings
+from encoder_probe.wording import count
 
-Fetchers = Mapping[str, Callable[[], object]]
+Models = Sequence[tuple[ModelSpec, StageSettings]]
 # A check yields lines for the user, and raises ProbeError with the cause and what to do.
 Lines = Iterator[str]
 
 _STUDY_BYTES = 200e6  # several times the cube and report of +sweep=all
-_BYTES_PER_MODEL = 400e6  # about a base-size model in fp32
+_PROBE_BYTES = 1 << 20
 
 
 def _device(settings: ThresholdSettings, slurm: Launcher | None) -> Lines:
@@ -38,12 +42,12 @@ def _driver() -> Lines:
 
 
 def _check_space(folder: Path, needed: float, advice: str) -> str:
-    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    existing = nearest_folder(folder)
     free = shutil.disk_usage(existing).free
     if needed:
         try:
             with tempfile.TemporaryFile(dir=existing) as file:
-                file.write(bytes(1 << 20))
+                file.write(bytes(_PROBE_BYTES))
                 os.fsync(file.fileno())  # a quota may show only now
         except OSError as error:
             raise ProbeError(f"Cannot write in {existing} ({error.strerror}). {advice}") from error
@@ -60,28 +64,24 @@ def _disk(settings: ThresholdSettings) -> Lines:
             yield f"{sum(task.plan().is_finished for task in tasks)} of {len(tasks)} encoders are done there"
 
 
-def _cache(models: Fetchers) -> Lines:
+def _cache(forecast: Forecast) -> Lines:
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    missing, faults = [], []
-    for label, fetch in models.items():
-        try:
-            with hub.cache_only():
-                fetch()
-        except hub.NotCached as repo:
-            missing.append(str(repo))
-        except ProbeError as error:
-            faults.append(f"{label}: {error}")
-    yield _check_space(
-        Path(HF_HUB_CACHE), len(missing) * _BYTES_PER_MODEL, "Free some space, or set HF_HOME elsewhere."
-    )
-    if models:
-        yield f"{len(models) - len(missing) - len(faults)} of the {len(models)} models named are ready to run offline"
-    if faults:
-        raise ProbeError(" ".join(faults))
+    missing = sorted(set(forecast.costs.lacking_repo) - {""})
+    yield _check_space(Path(HF_HUB_CACHE), _PROBE_BYTES if missing else 0, "Set HF_HOME elsewhere.")
     if missing:
+        advice = "If the compute nodes have no network, run stage=fetch first."
+        yield f"{count(len(missing), 'model')} would be downloaded. {advice}"
         hub.check_reachable(missing[0])
-        yield f"{len(missing)} would be downloaded. If the compute nodes have no network, run stage=fetch first."
+
+
+def _costs(forecast: Forecast) -> Lines:
+    if len(forecast.costs):
+        yield "estimates for stage=thresholds, from the start"
+        print_frame(forecast.table())
+    yield from forecast.remarks()
+    if problems := forecast.problems():
+        raise ProbeError(" ".join(problems))
 
 
 def _slurm(launcher: Launcher | None, tasks: int) -> Lines:
@@ -111,9 +111,22 @@ def _report(name: str, check: Callable[[], Lines]) -> bool:
     return True
 
 
-def examine(settings: ThresholdSettings, models: Fetchers, slurm: Launcher | None) -> int:
+def _unchecked(forecast: Forecast, slurm: Launcher | None) -> list[str]:
+    """List what this machine cannot show."""
+    lines = []
+    if not cuda.listed_gpus():
+        lines.append("any GPU, since this machine has none")
+    if slurm:
+        lines.append("the compute nodes, and what they can reach")
+    if len(forecast.costs):
+        lines.append("whether the models load, which stage=fetch tries")
+    return [*lines, *forecast.unchecked()]
+
+
+def examine(settings: ThresholdSettings, models: Models, slurm: Launcher | None) -> int:
     from encoder_probe.experiments.thresholds.self_test import self_test
 
+    forecast = Forecast.of(models, slurm, settings.device)
     if slurm and not cuda.listed_gpus():  # a login node need not have the GPU that the jobs ask for
         settings = settings.model_copy(update={"device": "cpu"})
     checks: dict[str, Callable[[], Lines]] = {
@@ -121,11 +134,14 @@ def examine(settings: ThresholdSettings, models: Fetchers, slurm: Launcher | Non
         "driver": _driver,
         "torch": lambda: iter([cuda.build()]),
         "disk": partial(_disk, settings),
-        "cache": partial(_cache, models),
+        "cache": partial(_cache, forecast),
+        "costs": partial(_costs, forecast),
         "SLURM": partial(_slurm, slurm, len(models)),
     }
     failed = [name for name, check in checks.items() if not _report(name, check)]
     if "device" not in failed and not _report("test", partial(self_test, settings)):
         failed.append("test")
-    say(f"A sweep would stop: see {', '.join(failed)}." if failed else "Nothing here would stop a sweep.")
+    if unchecked := _unchecked(forecast, slurm):
+        say(f"Not checked: {'; '.join(unchecked)}.")
+    say(f"A sweep would stop: see {', '.join(failed)}." if failed else "Nothing that was checked would stop a sweep.")
     return 2 if failed else 0

@@ -79,7 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("-m", "--multirun", action="store_true", help="Hydra's flag for sweeps; always implied")
     parser.add_argument("-c", "--cfg", choices=("job", "hydra", "all"), help="print the config and stop")
     parser.add_argument(
-        "--plan", action="store_true", help="set up `out`; print the work, its log folder and the tasks left"
+        "--plan", action="store_true", help="set up `out`; print the costs, the log folder and the tasks left"
     )
     parser.add_argument("--baselines-here", action="store_true", help="with --plan: first measure the baselines")
     return parser

@@ -7,7 +7,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from encoder_probe.console import notice, say
+from encoder_probe.console import notice, print_frame, say
 from encoder_probe.runner import collecting
 from encoder_probe.runner.cluster import Launcher
 from encoder_probe.runner.driver import Numbering, Sweep
@@ -51,6 +51,23 @@ def _announce(left: Sequence[Task], tell: Callable[[str], None]) -> None:
         tell(f"{told}: {work}." if work else f"{told}.")
 
 
+def _tell_costs(left: Sequence[Task], launcher: Launcher | None) -> None:
+    from encoder_probe.cli.limits import Forecast
+
+    rows = [(task.model, task.settings) for task in left if not task.model.is_baseline]
+    if not rows:
+        return
+    forecast = Forecast.of(rows, launcher, left[0].settings.device)
+    with redirect_stdout(sys.stderr):  # a script reads the plan
+        print_frame(forecast.table())
+    for line in forecast.remarks():
+        notice(line)
+    for line in forecast.problems():
+        notice(f"PROBLEM: {line}")
+    if unchecked := forecast.unchecked():
+        notice(f"Not known offline: {'; '.join(unchecked)}.")
+
+
 def _exit_code(left: Sequence[Task]) -> int:
     """Tell of the failures that the study's status does not show."""
     is_well = True
@@ -87,7 +104,11 @@ def run_sweep(
     if plan_only:
         left = [task for task, _ in sweep.prepare()]
         _announce(left, notice)  # a script reads the plan
-        queued = _after_baselines(left, here) if baselines_here else left
+        if baselines_here:  # for slurm/submit.sh, whose jobs' limits we do not know
+            queued = _after_baselines(left, here)
+        else:
+            queued = left
+            _tell_costs(left, launcher)
         sweep.conclude(left)
         say(str(variants[0].out / "logs"))
         numbering.save()

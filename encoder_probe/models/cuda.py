@@ -37,6 +37,12 @@ def listed_gpus() -> list[Gpu]:
     return [Gpu(*line.rsplit(", ", 1)) for line in lines if ", " in line]
 
 
+def memory_of_gpus() -> list[int]:
+    """Give the bytes of each GPU that PyTorch sees."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [torch.cuda.get_device_properties(index).total_memory for index in range(count)]
+
+
 def _install(cuda: int) -> str:
     index = f"https://download.pytorch.org/whl/{_BUILDS[cuda][1]}"
     pip = f"{shlex.quote(sys.executable)} -m pip install --force-reinstall torch torchvision --index-url {index}"

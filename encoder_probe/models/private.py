@@ -30,6 +30,13 @@ class DispatchMode(TorchDispatchMode):
         return False  # or torch imports its compiler, which takes seconds
 
 
+def fake_tensors() -> Any:
+    """Make the context in which operations give tensors that have shapes and no values."""
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    return FakeTensorMode(allow_non_fake_inputs=True)
+
+
 def schema_of(operation: Any) -> Any:
     return operation._schema
 

@@ -1,5 +1,6 @@
 """The settings that every stage has, and those of every stage on encoders or on VLMs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -216,9 +217,13 @@ class EncoderSettings(EncoderOptions, StageSettings):
         own = {name: shared[name] for name in cls._own_fields()}
         return own | changed_settings(SceneSettings.parse(shared))
 
+    def passes(self) -> float:
+        """Count one model's forward passes, roughly, for a plan. It is NaN where the stage does not say."""
+        return math.nan
+
     def work(self) -> str:
         """Say how much one model has to do, for the opening of a run."""
-        return ""
+        return "" if math.isnan(passes := self.passes()) else f"about {passes:,.0f} forward passes each"
 
     def per_row(self) -> dict[str, Any]:
         """Give the settings that may differ between a study's encoders. They go into a row's provenance."""

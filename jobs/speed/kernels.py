@@ -5,7 +5,6 @@ for a CPU, whose fusions stand in for a GPU's.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import timm
 import torch
@@ -17,13 +16,11 @@ from torch._inductor.scheduler import NopKernelSchedulerNode, Scheduler
 from torch._inductor.virtualized import V
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from encoder_probe.models.devices import computing_in
 from encoder_probe.models.encoders.backends import timm_backend
 from encoder_probe.models.encoders.centring import Centring
-from encoder_probe.models.encoders.flat import FlatMap
+from encoder_probe.models.encoders.counting import traffic_of
 from jobs.markdown import print_rows
 
 Forward = Callable[[Tensor], Tensor]
@@ -33,26 +30,8 @@ _MODELS = (("vit_base_patch16_224", False), ("resnet50", True), ("resnet50", Fal
 _CPU = torch.device("cpu")
 
 
-class _Traffic(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.launches = self.bytes = 0
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if FlatMap in types:
-            return NotImplemented  # it comes back with the smaller map
-        result = op(*args, **(kwargs or {}))
-        written = [each for each in tree_leaves(result) if isinstance(each, Tensor)]
-        if written and not (op.is_view or op.__name__.startswith(("empty", "new_empty", "_unsafe_view"))):
-            read = [each for each in tree_leaves(args) if isinstance(each, Tensor)]
-            self.launches += 1
-            self.bytes += sum(min(each.nbytes, each.untyped_storage().nbytes()) for each in read + written)
-        return result
-
-
 def eager(forward: Forward, colors: Tensor) -> tuple[int, int]:
-    with _Traffic() as traffic:
-        forward(colors)
+    traffic = traffic_of(forward, colors)
     return traffic.launches, traffic.bytes
 
 

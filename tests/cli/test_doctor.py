@@ -9,6 +9,7 @@ import pytest
 from toy_encoders import SMALL
 
 from encoder_probe.experiments.thresholds import guard, self_test
+from encoder_probe.models import cuda
 from encoder_probe.models.encoders import centring
 from encoder_probe.stimuli.scenes import Scene
 
@@ -24,6 +25,7 @@ def test_a_sound_machine_passes_and_nothing_is_left_on_disk(doctor, tmp_path):
     assert outcome.code == 0
     headings = re.findall(r"^(\w+) {2,}", outcome.text, re.MULTILINE)
     assert headings == ["device", "driver", "torch", "disk", "cache", "SLURM", "test"]
+    assert "Not checked: any GPU" in outcome.text or cuda.listed_gpus()
     assert re.findall(r"solver=(\w+) precision=(\w+)", outcome.text) == [("exact", "fp32"), ("adaptive", "auto")]
     assert not list(tmp_path.iterdir())
 
@@ -50,7 +52,7 @@ def test_every_problem_is_named_with_its_cure(doctor, command, tmp_path, monkeyp
     monkeypatch.setenv("PATH", "")
     outcome = doctor("encoder=timm:resnet19", "+cluster=slurm")
     assert outcome.code == 2
-    for advice in ("Choose another out", "Did you mean resnet18", "Run it on a login node", "see disk, cache, SLURM"):
+    for advice in ("Choose another out", "Did you mean resnet18", "Run it on a login node", "see disk, costs, SLURM"):
         assert advice in outcome.text
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1e6))
     assert "has 0.00 GB free" in doctor().text
@@ -66,6 +68,6 @@ def test_weights_that_cannot_be_had_fail_it_and_nothing_is_downloaded(tmp_path):
     offline = os.environ | {"HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "1"}
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=offline, capture_output=True, text=True)
     assert done.returncode == 2
-    assert "6 of the 8 models named are ready" in done.stdout
+    assert "2 models would be downloaded" in done.stdout
     assert "Run stage=fetch" in done.stdout
     assert not list(tmp_path.iterdir())

@@ -21,7 +21,9 @@ def serve(folder):
             status, headers, body = 200, {"X-Repo-Commit": COMMIT}, b""
             if "/lab/gated" in self.path:
                 status, headers = 403, {"X-Error-Code": "GatedRepo"}
-            elif "/lab/tiny" not in self.path:
+            elif "/lab/misfit" in self.path and "config.json" in self.path:
+                body = (folder / "config.json").read_bytes().replace(b"test_vit", b"test_resnet")
+            elif "/lab/tiny" not in self.path and "/lab/misfit" not in self.path:
                 status, headers = 404, {"X-Error-Code": "RepoNotFound"}
             elif "/tree/" in self.path:
                 files = [{"type": "file", "path": p.name, "size": 1, "oid": "0"} for p in folder.iterdir()]
@@ -64,14 +66,15 @@ def test_fetch_reports_each_model_and_then_the_sweep_needs_no_network(tmp_path):
         assert "Traceback" not in done.stderr
         return done.stdout + done.stderr
 
-    text = run("stage=fetch", "encoder=timm:lab/tiny,timm:lab/gated,timm:lab/absent")
+    text = run("stage=fetch", "encoder=timm:lab/tiny,timm:lab/gated,timm:lab/absent,timm:lab/misfit")
     server.shutdown()
     server.server_close()
     for line in (
         "ready    timm:lab/tiny",
         "lab/gated: Weights gated",
         "lab/absent: Weights missing",
-        "1 of 3 ready",
+        "failed   timm:lab/misfit",
+        "1 of 4 ready",
     ):
         assert line in text
 

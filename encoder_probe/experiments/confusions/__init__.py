@@ -40,8 +40,8 @@ class ConfusionOptions(Settings):
 class ConfusionSettings(EncoderSettings):
     confusions: ConfusionOptions = Field(default_factory=ConfusionOptions)
 
-    def work(self) -> str:
-        return f"{self.confusions.steps**3:,} forward passes each"
+    def passes(self) -> float:
+        return self.confusions.steps**3
 
     def shared(self) -> dict[str, Any]:
         return self.confusions.to_json() | self.protocol.in_effect().to_json()

@@ -85,10 +85,13 @@ class DiscriminationSettings(EncoderSettings):
             for key, each in changed.items()
         }
 
-    def work(self) -> str:
+    def passes(self) -> float:
         own = self.discrimination
         colors = self._references * (1 + RUNGS * (own.directions + len(SENSES)))
-        return f"at most {len(own.chosen) * own.views * colors:,} forward passes each"
+        return len(own.chosen) * own.views * colors
+
+    def work(self) -> str:
+        return f"at most {self.passes():,} forward passes each"
 
     @property
     def _references(self) -> int:

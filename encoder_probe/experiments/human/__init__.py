@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
+import numpy as np
 from pydantic import AfterValidator, Field
 
 from encoder_probe.errors import ProbeError
@@ -77,10 +78,11 @@ class HumanSettings(EncoderSettings):
         if self.human.datasets and ("own" in self.human.datasets) != bool(self.human.pairs):
             raise ProbeError("human.pairs, and own among human.datasets, each need the other.")
 
-    def work(self) -> str:
+    def passes(self) -> float:
         from encoder_probe.stimuli.pairs import all_pairs, shown_pairs
 
-        return f"{len(shown_pairs(all_pairs(self.human.pairs, self.human.chosen)).judged):,} pairs of colours each"
+        pairs = shown_pairs(all_pairs(self.human.pairs, self.human.chosen))
+        return len(np.unique(pairs.srgb.reshape(-1, 3), axis=0))
 
     @classmethod
     def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:

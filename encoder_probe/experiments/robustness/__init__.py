@@ -113,6 +113,9 @@ class RobustnessSettings(ThresholdSettings):
         found = (each.model_copy(update={"lightness": lightness, "seed": seed}) for each, lightness, seed in choices)
         return list(dict.fromkeys(each.in_effect() for each in found))
 
+    def passes(self) -> float:
+        return len(self.protocols()) * len(self.readouts()) * super().passes()
+
     def work(self) -> str:
         return f"{count(len(self.protocols()) * len(self.readouts()), 'variant')} of {super().work()}"
 

@@ -74,10 +74,13 @@ class RoundTripSettings(EncoderSettings):
         models += [replace(ModelSpec.parse(name), is_optional=True) for name in lacking]
         return [replace(each, input_size=self.input_size) if each.is_baseline else each for each in models]
 
-    def work(self) -> str:
+    def passes(self) -> float:
         own = self.roundtrip
         images = (len(self.protocol.references or ()) or own.steps**3) + len(own.pictures or ())
-        return f"about {images * own.trips:,} round trips each"
+        return images * own.trips
+
+    def work(self) -> str:
+        return f"about {self.passes():,} round trips each"
 
     def shared(self) -> dict[str, Any]:
         protocol = self.protocol.in_effect().model_dump(

@@ -13,7 +13,6 @@ from encoder_probe.settings import Many, Settings, choice
 from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.stages.settings import EncoderSettings
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
-from encoder_probe.wording import count
 
 if TYPE_CHECKING:
     from encoder_probe.experiments.spatial import cube, measure, section
@@ -49,6 +48,8 @@ SCHEMA = Schema(
     field_degrees=Variable(("encoder",), "width of the image in the visual field", "degree"),
 )
 
+_PASSES_A_TEST = 200
+
 
 class SpatialOptions(Settings):
     tests: Annotated[
@@ -63,8 +64,8 @@ class SpatialSettings(EncoderSettings):
 
     spatial: SpatialOptions = Field(default_factory=SpatialOptions)
 
-    def work(self) -> str:
-        return count(len(self.spatial.tests), "test") + ", with about 2,000 forward passes for all nine"
+    def passes(self) -> float:
+        return _PASSES_A_TEST * len(self.spatial.tests)
 
     def shared(self) -> dict[str, Any]:
         return self.spatial.to_json()

@@ -23,6 +23,7 @@ else:
     cube, measure, section = deferred(__name__, "cube", "measure", "section")
 
 _SMALL_RUN = 1e12  # multiply-adds, which take a laptop some seconds
+_ADAPTIVE_PASSES = 30  # for a cell; real models have taken 14 to 43
 
 CELL = ("chroma", "hue", "reference")
 CELL_VARIABLES = {
@@ -94,6 +95,10 @@ class ThresholdSettings(EncoderSettings):
     def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         protocol = Protocol.parse(shared)
         return {"protocol": protocol.sampling} | changed_settings(protocol)
+
+    def passes(self) -> float:
+        in_full = self.protocol.samples + 1
+        return self.protocol.cells * (min(in_full, _ADAPTIVE_PASSES) if self.solver == "adaptive" else in_full)
 
     def work(self) -> str:
         passes = self.protocol.cells * (self.protocol.samples + 1)

@@ -36,6 +36,9 @@ class WordsSettings(EncoderSettings):
     def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         return typed(shared) | changed_settings(SceneSettings.parse(shared))
 
+    def passes(self) -> float:
+        return len(self.naming.named_colors().srgb)
+
     def work(self) -> str:
         colors = self.naming.named_colors()
         prompts = len({*colors.terms, *colors.names}) * len(self.naming.templates or TEMPLATES)

@@ -31,7 +31,7 @@ class Usage(NamedTuple):
         return sum(each.numel() for each in self.tensors if isinstance(each, torch.nn.Parameter))
 
 
-def _multiply_adds(operation: str, args: Any, output: Any) -> int:
+def multiply_adds(operation: str, args: Any, output: Any) -> int:
     """Count those of convolutions, matrix products and attention."""
     if operation in ("convolution", "_convolution"):
         return int(output.numel() * args[1][0].numel())
@@ -40,7 +40,8 @@ def _multiply_adds(operation: str, args: Any, output: Any) -> int:
     if "scaled_dot_product" in operation:
         return int(2 * args[0].numel() * args[1].shape[-2])
     if operation in _FUSED:
-        matrices = (each for each in tensors_in(args[1:]) if each.ndim == 2)
+        weights = args[1:3] if operation == "mkldnn_rnn_layer" else args[1:]  # its states are matrices too
+        matrices = (each for each in tensors_in(weights) if each.ndim == 2)
         return int(args[0].shape[:-1].numel() * sum(map(Tensor.numel, matrices)))
     return 0
 
@@ -66,7 +67,7 @@ class _Flow(DispatchMode):
         written = tensors_in(output)
         for each in written:
             self._reaching[memory_of(each)] = bits
-        self.multiply_adds += _multiply_adds(func.__name__.partition(".")[0], args, output)
+        self.multiply_adds += multiply_adds(func.__name__.partition(".")[0], args, output)
         self.touched |= bits
         self.read_by_python |= 0 if written else bits
         return output

@@ -1,0 +1,108 @@
+"""Counts what a pass would take on a GPU, from its operations' shapes. It needs no GPU, and computes nothing."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from encoder_probe.model_spec import ModelSpec
+from encoder_probe.models.devices import computing_in
+from encoder_probe.models.encoders import registry
+from encoder_probe.models.encoders.base import Encoder
+from encoder_probe.models.encoders.centring import Centring
+from encoder_probe.models.encoders.demands import Demand
+from encoder_probe.models.encoders.embedder import automatic_batch_size
+from encoder_probe.models.encoders.flat import FlatMap
+from encoder_probe.models.encoders.usage import multiply_adds
+from encoder_probe.models.options import EncoderOptions
+from encoder_probe.models.private import DispatchMode, fake_tensors, tensors_in
+from encoder_probe.models.weights import hub
+
+# What we assume that an A100 sustains. Fused attention runs in fp32, partly on tensor cores.
+_BYTES_A_SECOND = 1.35e12
+_FLOPS_IN_FP32, _FLOPS_IN_HALF, _FLOPS_IN_ATTENTION = 17e12, 220e12, 25e12
+_LAUNCH_SECONDS = 3e-6
+_NO_KERNEL = ("empty", "new_empty", "_unsafe_view")
+
+
+class Traffic(DispatchMode):
+    """An operation reads each input once and writes each output once. The slower of that and its arithmetic counts."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.launches = self.bytes = self.flops = self.peak_bytes = 0
+        self.seconds = 0.0
+        self._held_bytes = 0
+
+    def _release(self, size: int) -> None:
+        self._held_bytes -= size
+
+    def _hold(self, tensor: Tensor) -> None:
+        storage = tensor.untyped_storage()
+        self._held_bytes += storage.nbytes()
+        self.peak_bytes = max(self.peak_bytes, self._held_bytes)
+        weakref.finalize(storage, self._release, storage.nbytes())
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if FlatMap in types:
+            return NotImplemented  # it comes back with the smaller map
+        name = op.overloadpacket.__name__
+        if name == "_local_scalar_dense":
+            return 0  # there are no values to read
+        result = op(*args, **(kwargs or {}))
+        written = tensors_in(result)
+        if not written or op.is_view or name.startswith(_NO_KERNEL):
+            return result
+        read = tensors_in(args)
+        for tensor in written:
+            if not any(tensor is each for each in read):
+                self._hold(tensor)
+        moved = sum(min(each.nbytes, each.untyped_storage().nbytes()) for each in read + written)
+        flops = 2 * multiply_adds(name, args, result)
+        rate = _FLOPS_IN_HALF if written[0].element_size() == 2 else _FLOPS_IN_FP32
+        if name.startswith("_scaled_dot_product"):
+            rate = _FLOPS_IN_ATTENTION
+        self.launches += 1
+        self.bytes += moved
+        self.flops += flops
+        self.seconds += max(moved / _BYTES_A_SECOND, flops / rate, _LAUNCH_SECONDS)
+        return result
+
+
+def traffic_of(forward: Callable[[Tensor], Tensor], colors: Tensor) -> Traffic:
+    with Traffic() as traffic:
+        forward(colors)
+    return traffic
+
+
+def hollow(model: ModelSpec, options: EncoderOptions) -> Encoder:
+    """Build its architecture offline, in memory that is never touched."""
+    with hub.cache_only(), torch.device("meta"):
+        encoder = registry.backend(model).load_untrained(model.name, options)
+    encoder.model.to_empty(device="cpu")
+    encoder.normalise.to_empty(device="cpu")
+    return encoder.at_size((options.input_size,) * 2 if options.input_size else None)
+
+
+def count(encoder: Encoder, file_bytes: int | None = None) -> Demand:
+    """Count one batch in fp32, and one in centred half precision. By default its file has only what is run."""
+    encoder.model.eval().requires_grad_(False)
+    batch = automatic_batch_size(encoder, torch.device("cuda"))
+    with fake_tensors(), computing_in("fp32", torch.device("cpu")):
+        colors = torch.rand(batch, 3)
+        plain = traffic_of(encoder.embed_colors, colors)
+        with Traffic():  # its trial batches are not counted
+            in_half = Centring(encoder.embed_colors, torch.rand(2, 3), torch.float16)
+        centred = traffic_of(in_half, colors)
+    weights_bytes = 4 * encoder.parameters
+    return Demand(
+        file_mb=(file_bytes or weights_bytes) / 1e6,
+        weights_mb=weights_bytes / 1e6,
+        batch=batch,
+        image_mb=max(plain.peak_bytes, centred.peak_bytes) / batch / 1e6,
+        gflop=plain.flops / batch / 1e9,
+        fp32_ms=1e3 * plain.seconds / batch,
+        centred_ms=1e3 * centred.seconds / batch,
+    )
