@@ -2,12 +2,14 @@
 
 import base64
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec
 
 import matplotlib
+import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -25,7 +27,7 @@ COLUMN, PAGE = 3.4, 7.0  # a journal's one and two columns, in inches
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 GREY, PALE = "#8a8a8a", "#d0d0d0"
-_PARADIGMS = ("supervised", "self-supervised", "language-supervised", "unsupervised")
+_NO_MODELS = ("baseline:", "formula: ")
 _PAPER: dict[str, Any] = {
     "font.size": 8,
     "axes.titlesize": "medium",
@@ -58,6 +60,7 @@ _COMMON_DOC = """Parameters
 
     Examples"""
 _users_axes: ContextVar[Axes | None] = ContextVar("users_axes", default=None)
+_model_numbers: ContextVar[dict[str, int] | None] = ContextVar("model_numbers", default=None)
 _CUBE_DOC = "cube\n        The stage's cube, or any selection or concatenation of its cubes.\n    "
 _TARGETS = {
     "ax": "ax\n        Axes to draw into.",
@@ -90,6 +93,41 @@ def fix_layout(figure: Figure) -> None:
         figure.set_layout_engine(None)
 
 
+def _owner(name: str) -> str:
+    """Name the model whose untrained control this is, or else itself."""
+    return name.partition("@untrained")[0]
+
+
+def _number(name: str, numbers: dict[str, int]) -> int:
+    """Give a model the next free look when it is first met. Baselines are counted apart."""
+    if (owner := _owner(name)) not in numbers:
+        numbers[owner] = sum(each.startswith(_NO_MODELS) == owner.startswith(_NO_MODELS) for each in numbers)
+    return numbers[owner]
+
+
+def look_numbers(names: Iterable[str]) -> dict[str, int]:
+    numbers: dict[str, int] = {}
+    for name in names:
+        _number(name, numbers)
+    return numbers
+
+
+@contextmanager
+def fixed_looks(names: Iterable[str]) -> Iterator[None]:
+    """Give each of these models one colour and one marker in every figure. An outer use of this prevails."""
+    outer = _model_numbers.get()
+    token = _model_numbers.set(look_numbers(names) if outer is None else outer)
+    try:
+        yield
+    finally:
+        _model_numbers.reset(token)
+
+
+def _row_labels(cube: object) -> list[str]:
+    coords = getattr(cube, "coords", {})
+    return [str(label) for dim in ("encoder", "model") if dim in coords for label in coords[dim].values.ravel()]
+
+
 def styled(plot: Callable[P, Figure]) -> Callable[P, Figure]:
     """Draw in the paper style, or only with its colours in a figure of the user's. Documents the common arguments."""
     arguments = plot.__annotations__
@@ -103,7 +141,7 @@ def styled(plot: Callable[P, Figure]) -> Callable[P, Figure]:
             style = {key: value for key, value in style.items() if key in ("axes.prop_cycle", "legend.frameon")}
         token = _users_axes.set(ax if isinstance(ax := named.get("fig"), Axes) else None)
         try:
-            with matplotlib.rc_context(style):
+            with matplotlib.rc_context(style), fixed_looks(_row_labels(given[0] if given else None)):
                 return plot(*given, **named)
         finally:
             _users_axes.reset(token)
@@ -147,20 +185,36 @@ def series_style(index: int) -> dict[str, Any]:
     return {"color": color(index), "marker": MARKERS[(index + index // 7) % 7]}
 
 
+def model_style(name: object) -> dict[str, Any]:
+    """Give a model's look, within a `styled` function. A baseline is grey, and a control is its model's, but hollow."""
+    name = str(name)
+    numbers = _model_numbers.get()
+    assert numbers is not None
+    style = series_style(_number(name, numbers))
+    if name.startswith(_NO_MODELS):
+        return style | {"color": GREY}
+    return style if _owner(name) == name else style | {"markerfacecolor": "white", "linestyle": "--"}
+
+
 def series_looks(names: Sequence[object], named: Collection[int], labels: Labels) -> list[dict[str, Any]]:
     """Give the look of each encoder's line. Those at the `named` places have their own, and the rest are pale."""
-    order = {place: number for number, place in enumerate(sorted(set(named) & set(range(len(names)))))}
-    pale = {"color": PALE, "linewidth": 0.6, "zorder": 0, "label": count(len(names) - len(order), "other encoder")}
+    others = len(set(range(len(names))) - set(named))
+    pale = {"color": PALE, "linewidth": 0.6, "zorder": 0, "label": count(others, "other encoder")}
     return [
-        series_style(order[place]) | {"label": text(name, labels)} if place in order else dict(pale)
+        model_style(name) | {"label": text(name, labels)} if place in named else dict(pale)
         for place, name in enumerate(names)
     ]
 
 
-def interval_rows(axes: Axes, rows: Any, value: Any, low: Any, high: Any, look: Mapping[str, Any]) -> None:
-    """Draw a dot in each of these rows, on the line of its interval."""
-    axes.hlines(rows, low, high, color=look["color"])
-    axes.plot(value, rows, **{**look, "linestyle": ""})
+def model_rows(axes: Axes, names: Iterable[object], ends: Any, rows: Iterable[int] | None = None) -> None:
+    """Draw each model's value on the line of its interval, in its own look. `ends` is 3 × model."""
+    names = list(names)
+    value, low, high = np.asarray(ends, float)
+    rows = list(range(len(names)) if rows is None else rows)
+    looks: list[dict[str, Any]] = [model_style(name) | {"linestyle": ""} for name in names]
+    axes.hlines(rows, low, high, colors=[look["color"] for look in looks])
+    for x, y, look in zip(value, rows, looks, strict=True):
+        axes.plot(x, y, **look)
 
 
 def interval_line(axes: Axes, x: Any, ends: Any, look: Mapping[str, Any]) -> None:
@@ -192,16 +246,6 @@ def image_rows(rows: Mapping[str, Any], fig: Figure | None) -> Figure:
             axes.set(xticks=[], yticks=[], frame_on=False)
         panels[0].set_ylabel(name)
     return figure
-
-
-def paradigm_style(paradigm: str) -> dict[str, Any]:
-    """Give the look of points without a line."""
-    other = {
-        "baseline": {"color": GREY, "marker": "X"},
-        "untrained": {"color": color(5), "marker": "o", "markerfacecolor": "white"},
-    }.get(paradigm, {"color": color(6), "marker": "P"})
-    look = series_style(_PARADIGMS.index(paradigm)) if paradigm in _PARADIGMS else other
-    return look | {"linestyle": "", "label": "other" if paradigm == "unknown" else text(paradigm)}
 
 
 def given_name(name: str, labels: Labels) -> str | None:

@@ -10,19 +10,17 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def best_of(name: object, number: int, tied: int) -> str:
-    """Name it as the subject of a sentence. `tied` counts those whose intervals overlap its own, with itself."""
-    if tied > 1:
-        return f"{name}, one of {tied:,} that are tied for the lead,"
-    return f"{name}, the best of {number:,}," if number > 1 else str(name)
+def number(value: float, digits: int = 3, *, is_signed: bool = False) -> str:
+    return f"{round(value, digits) + 0:{'+' * is_signed}.{digits}f}".replace("-", "−")
 
 
-def with_interval(
-    value: float, low: float, high: float, digits: int = 3, *, percent: bool = False, is_signed: bool = False
-) -> str:
-    form = "+" * is_signed + (".0%" if percent else f".{digits}f")
-    interval = f" (95% interval {low:{form}} to {high:{form}})" if not math.isnan(low) else ""
-    return f"{value:{form}}{interval}".replace("-", "−")
+def with_interval(value: float, low: float, high: float, digits: int = 3, *, is_signed: bool = False) -> str:
+    told, least, most = (number(each, digits, is_signed=is_signed) for each in (value, low, high))
+    if math.isfinite(low) and math.isfinite(high):
+        return f"{told} (95% interval {least} to {most})"
+    if math.isfinite(low):
+        return f"{told} (95% interval {least} or more)"
+    return f"{told} (95% interval up to {most})" if math.isfinite(high) else told
 
 
 def some_of(names: Sequence[object], most: int = 3) -> str:

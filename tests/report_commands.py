@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 from encoder_probe.experiments import STAGES
+from encoder_probe.stages.judging import finding_of, verdicts_of
 from encoder_probe.store.cubes import open_cube
 
 
@@ -25,3 +26,9 @@ def stored_commands(out, stage, cube=None):
     """List the settings that a stage's section gives, without exporting its figures."""
     store = STAGES[stage].store(Path(out))
     return STAGES[stage].section_of(store, open_cube(store.cube) if cube is None else cube).commands
+
+
+def finding(cube):
+    """Give what a run would print of a cube."""
+    stage = STAGES[cube.attrs["stage"]]
+    return " ".join(finding_of(stage, cube, verdicts_of(stage, cube)))

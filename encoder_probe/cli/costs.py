@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders import registry
-from encoder_probe.models.encoders.demands import Demand, demand_of
+from encoder_probe.models.encoders.counting import Demand
+from encoder_probe.models.encoders.demands import demand_of
 from encoder_probe.models.options import CENTRED
 from encoder_probe.models.vlm import hf_files
 from encoder_probe.models.weights import files, hub

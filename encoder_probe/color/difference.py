@@ -7,13 +7,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from encoder_probe.color.spaces import Floats, channels, to_polar
 
+ALIKE = 2  # ΔE00; colours that are nearer than this count as one unit of a statistic
+
 
 def _chroma_weight(chroma: Floats) -> Floats:
     return np.sqrt(chroma**7 / (chroma**7 + 25.0**7))
 
 
 def ciede2000(reference: ArrayLike, sample: ArrayLike) -> Floats:
-    """Compute ΔE00 with unit weights, after Sharma, Wu & Dalal (2005)."""
+    """Compute ΔE00 between … × 3 CIELAB colours, with unit weights, after Sharma, Wu & Dalal (2005).
+
+    Examples
+    --------
+    >>> from encoder_probe.extend import ciede2000
+    >>> ciede2000([50, 2.6772, -79.7751], [50, 0, -82.7485]).round(4).item()
+    2.0425
+    """
     (l1, a1, b1), (l2, a2, b2) = channels(reference), channels(sample)
     stretch = 1.5 - 0.5 * _chroma_weight((np.hypot(a1, b1) + np.hypot(a2, b2)) / 2)
     c1, c2 = np.hypot(stretch * a1, b1), np.hypot(stretch * a2, b2)

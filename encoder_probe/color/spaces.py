@@ -61,6 +61,14 @@ def xyz_to_srgb(xyz: ArrayLike) -> Floats:
 
 
 def lab_to_srgb(lab: ArrayLike) -> Floats:
+    """Convert … × 3 CIELAB under D65 to sRGB, which runs from 0 to 1 inside the gamut and is not clipped.
+
+    Examples
+    --------
+    >>> from encoder_probe.extend import lab_to_srgb
+    >>> lab_to_srgb([50, 0, 0]).round(2).tolist()
+    [0.47, 0.47, 0.47]
+    """
     lightness, a, b = channels(lab)
     fy = (lightness + 16) / 116
     f = np.stack([fy + a / 500, fy, fy - b / 200], axis=-1)
@@ -69,6 +77,14 @@ def lab_to_srgb(lab: ArrayLike) -> Floats:
 
 
 def srgb_to_lab(srgb: ArrayLike) -> Floats:
+    """Convert … × 3 sRGB from 0 to 1 to CIELAB under D65.
+
+    Examples
+    --------
+    >>> from encoder_probe.extend import srgb_to_lab
+    >>> srgb_to_lab([1, 0, 0]).round().tolist()
+    [53.0, 80.0, 67.0]
+    """
     ratio = srgb_to_xyz(srgb) / D65
     f = np.where(ratio > LAB_KNEE**3, np.cbrt(ratio), ratio / (3 * LAB_KNEE**2) + 4 / 29)
     fx, fy, fz = channels(f)
@@ -93,18 +109,40 @@ def srgb_to_cam16ucs(srgb: ArrayLike) -> Floats:
 
 
 def from_polar(lch: ArrayLike) -> Floats:
-    """Convert (L, C, h°) to (L, a, b), for CIELAB or OKLab."""
+    """Convert (L, C, h°) to (L, a, b), for CIELAB or OKLab.
+
+    Examples
+    --------
+    >>> from encoder_probe.extend import from_polar
+    >>> from_polar([50, 20, 90]).round().tolist()
+    [50.0, 0.0, 20.0]
+    """
     lightness, chroma, hue = channels(lch)
     return np.stack([lightness, chroma * np.cos(np.radians(hue)), chroma * np.sin(np.radians(hue))], axis=-1)
 
 
 def to_polar(lab: ArrayLike) -> Floats:
-    """Convert (L, a, b) to (L, C, h°) with h in [0, 360)."""
+    """Convert (L, a, b) to (L, C, h°) with h in [0, 360).
+
+    Examples
+    --------
+    >>> from encoder_probe.extend import to_polar
+    >>> to_polar([50, 0, -20]).tolist()
+    [50.0, 20.0, 270.0]
+    """
     lightness, a, b = channels(lab)
     return np.stack([lightness, np.hypot(a, b), np.degrees(np.arctan2(b, a)) % 360], axis=-1)
 
 
 def in_gamut(rgb: ArrayLike, tolerance: float = 1e-9) -> NDArray[np.bool_]:
+    """Tell which of … × 3 sRGB colours can be shown.
+
+    Examples
+    --------
+    >>> from encoder_probe.extend import in_gamut
+    >>> in_gamut([[0.5, 0.5, 1], [0.5, -0.1, 1]]).tolist()
+    [True, False]
+    """
     x = np.asarray(rgb, dtype=float)
     return np.asarray(((x >= -tolerance) & (x <= 1 + tolerance)).all(axis=-1))
 
@@ -112,6 +150,11 @@ def in_gamut(rgb: ArrayLike, tolerance: float = 1e-9) -> NDArray[np.bool_]:
 def lattice(steps: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
     """Give steps³ × 3 sRGB in [0, 1], blue fastest."""
     return (np.indices((steps,) * 3).reshape(3, -1).T / (steps - 1)).astype(dtype, order="C")
+
+
+def lattice_blocks(srgb: ArrayLike, blocks: int = 3) -> NDArray[np.intp]:
+    """Number the block of each of N×3 sRGB colours, with the cube cut into so many along each channel."""
+    return (np.asarray(srgb) * blocks).astype(np.intp).clip(0, blocks - 1) @ blocks ** np.arange(3)
 
 
 def _random(srgb: ArrayLike) -> Floats:

@@ -42,7 +42,8 @@ from encoder_probe.experiments.thresholds.published import plot_published
 from encoder_probe.experiments.thresholds.score_figures import plot_by_group, plot_by_hue, plot_heatmap, plot_ranking
 from encoder_probe.experiments.thresholds.statistics import leaderboard, paired_comparisons, rank_stability
 from encoder_probe.experiments.words.section import plot_word_colors
-from encoder_probe.report.any_stage import plot_scenes, plot_training_curves, write_latex, write_netcdf
+from encoder_probe.report.any_scores import plot_card, plot_training_curves, scores, write_latex
+from encoder_probe.report.any_stage import plot_scenes, write_netcdf
 
 __all__ = [
     "ellipse_summary",
@@ -50,6 +51,7 @@ __all__ = [
     "paired_comparisons",
     "plot_by_group",
     "plot_by_hue",
+    "plot_card",
     "plot_colorbench",
     "plot_confusions",
     "plot_cost",
@@ -93,6 +95,7 @@ __all__ = [
     "rank_stability",
     "save_correction",
     "save_readout",
+    "scores",
     "write_latex",
     "write_netcdf",
 ]

@@ -17,6 +17,7 @@ class Column:
     texts: list[str]
     intervals: list[str]
     numbers: list[float] | None  # to sort by
+    is_bold: list[bool]
 
 
 def _text(value: object, form: Format, digits: int) -> str:
@@ -27,7 +28,7 @@ def _text(value: object, form: Format, digits: int) -> str:
     if form.style == "p":
         return "<0.001" if value < 0.001 else f"{value:.3f}"
     if not np.isfinite(value):
-        return "∞" if value > 0 else "–"
+        return form.infinite if value > 0 else "–"
     if form.style == "significant":
         return show(float(value))
     places = digits if form.digits is None else form.digits
@@ -35,7 +36,7 @@ def _text(value: object, form: Format, digits: int) -> str:
     return text.replace("-", "−")
 
 
-def interval_of(frame: pd.DataFrame, name: str) -> tuple[str, str] | None:
+def _interval_of(frame: pd.DataFrame, name: str) -> tuple[str, str] | None:
     following = list(frame.columns[frame.columns.get_loc(name) + 1 :][:2])
     if following == ["low", "high"]:
         return "low", "high"
@@ -43,8 +44,8 @@ def interval_of(frame: pd.DataFrame, name: str) -> tuple[str, str] | None:
 
 
 def for_people(table: Table) -> list[Column]:
-    frame = table.frame.rename(columns=str).drop(columns="rank_by", errors="ignore")
-    intervals = {name: ends for name in frame if (ends := interval_of(frame, name))}
+    frame = table.frame.rename(columns=str).drop(columns=list(table.bold.values()))
+    intervals = {name: ends for name in frame if (ends := _interval_of(frame, name))}
     columns = []
     for name in (name for name in frame if not any(name in ends for ends in intervals.values())):
         form = table.formats.get(name, Format())
@@ -59,5 +60,6 @@ def for_people(table: Table) -> list[Column]:
         values = frame[name]
         is_number = pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values)
         numbers = values.astype(float).tolist() if is_number else None
-        columns.append(Column(name, heading, list(map(as_text, values.tolist())), spans, numbers))
+        is_bold = table.frame[table.bold[name]].eq(True).tolist() if name in table.bold else [False] * len(frame)
+        columns.append(Column(name, heading, list(map(as_text, values.tolist())), spans, numbers, is_bold))
     return columns

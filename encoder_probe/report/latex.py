@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from encoder_probe.report.columns import Column, for_people, interval_of
+from encoder_probe.report.columns import Column, for_people
 from encoder_probe.stages.section import Table
 
 _LATEX = str.maketrans(
@@ -15,7 +15,7 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
     | {"–": "--", "−": "$-$", "’": "'", "“": "``", "”": "''", "°": r"$^\circ$", "²": "$^2$", "×": r"$\times$"}
-    | {"≥": r"$\geq$", "≈": r"$\approx$", "∞": r"$\infty$"}
+    | {"≥": r"$\geq$", "≈": r"$\approx$", "∞": r"$\infty$", "↑": r"$\uparrow$", "↓": r"$\downarrow$"}
 )
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327", "`'^~=u.\"rHvdc", strict=True)
@@ -26,22 +26,6 @@ _LIKE_LATIN = dict(zip(_GREEK_WITHOUT_COMMANDS.split(), "ABEZHIKMNOPTXo", strict
 _WIDEST = 90  # characters, at 10 pt on a page with margins of an inch
 _TALLEST = 40  # lines
 _GAP = 3
-
-
-def _best_rows(table: Table, name: str) -> list[bool]:
-    """Mark the best value, unless its interval overlaps that of another row."""
-    frame = table.frame.reset_index(drop=True)
-    if name not in (*table.highest, *table.lowest):
-        return [False] * len(frame)
-    score = frame.get("rank_by", frame[name]) * (1 if name in table.highest else -1)
-    keys = [frame[key] for key in table.within] or np.zeros(len(frame))
-    groups = score.groupby(keys)
-    is_best = (score == groups.transform("max")) & (groups.transform("size") > 1)
-    if ends := interval_of(frame, name):
-        low, high = (frame[each].where(is_best).groupby(keys).transform("first") for each in ends)
-        overlaps = (frame[ends[0]] <= high) & (frame[ends[1]] >= low) & score.notna()
-        is_best &= overlaps.groupby(keys).transform("sum") <= 1
-    return list(is_best)
 
 
 def _character(character: str) -> str:
@@ -71,11 +55,11 @@ def _stacked(lines: list[str], column: Column) -> str:
     return rf"\shortstack[{'r' if column.numbers else 'l'}]{{{joined}}}" if len(lines) > 1 else joined
 
 
-def _cells(column: Column, is_best: list[bool], *, is_wide: bool) -> list[str]:
+def _cells(column: Column, *, is_wide: bool) -> list[str]:
     """Give its heading, and then its cells. In a wide table an interval goes under its value."""
     lines = textwrap.wrap(column.heading, 12, break_long_words=False) + ["[95% interval]"] * any(column.intervals)
     cells = [_stacked(list(map(_escaped, lines)), column)]
-    for text, span, is_bold in zip(column.texts, column.intervals, is_best, strict=True):
+    for text, span, is_bold in zip(column.texts, column.intervals, column.is_bold, strict=True):
         value = rf"\textbf{{{_escaped(text)}}}" if is_bold else _escaped(text)
         if is_wide and span:
             cells.append(
@@ -97,7 +81,7 @@ def to_latex(table: Table) -> list[str]:
         return []
     columns = for_people(table)
     is_wide = sum(map(_width, columns)) > _WIDEST and any(any(each.intervals) for each in columns)
-    cells = [_cells(column, _best_rows(table, column.name), is_wide=is_wide) for column in columns]
+    cells = [_cells(column, is_wide=is_wide) for column in columns]
     head, *rows = (" & ".join(row) + r" \\" for row in zip(*cells, strict=True))
     alignment = "".join("r" if column.numbers else "l" for column in columns)
     start = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule"]

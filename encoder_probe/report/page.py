@@ -15,6 +15,7 @@ from typing import Any
 
 import jinja2
 import matplotlib
+import pandas as pd
 import xarray as xr
 from markupsafe import Markup
 from threadpoolctl import threadpool_limits
@@ -22,20 +23,33 @@ from threadpoolctl import threadpool_limits
 from encoder_probe.console import show
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.experiments import Stage, stages_in
+from encoder_probe.plotting import fixed_looks, look_numbers
 from encoder_probe.report import sources
+from encoder_probe.report.any_scores import card_latex, stage_table, title_of
+from encoder_probe.report.card import cards_of, for_page
 from encoder_probe.report.exports import export_figure, export_table, write
+from encoder_probe.report.score_parts import with_score_parts
+from encoder_probe.scores import findings
+from encoder_probe.scores.design import Design
+from encoder_probe.scores.table import for_users
 from encoder_probe.stages.encoder import EncoderStage
+from encoder_probe.stages.judging import finding_of, verdicts_of
 from encoder_probe.stages.section import Section
-from encoder_probe.store.cubes import open_cube
+from encoder_probe.store.cubes import open_cube, open_rows
 from encoder_probe.store.files import clear_scratch, locked, read_json, remove
 from encoder_probe.store.records import recorded_labels
 from encoder_probe.store.replies import WANTED
 from encoder_probe.store.study import Store, check_report, check_writable
+from encoder_probe.tabular.writing import to_csv
 from encoder_probe.wording import command_line, count
 
 KEPT = ".views"  # in the report's folder
 _FILES = resources.files("encoder_probe")
-_IN_SEVERAL_SECTIONS = ("scenes", "training_gain", "training_curves", "conditions", "condition_comparisons")
+_PLACEHOLDERS = {
+    "YOUR_PICTURES": "the picture or the folder that you gave",
+    "YOUR_PAIRS.csv": "your table of judged pairs",
+    "YOUR_KEY_VARIABLE": "the variable that holds your key",
+}
 
 
 @dataclass(frozen=True)
@@ -44,9 +58,11 @@ class View:
     title: str
     rows: list[str]
     scope: str
-    finding: str
-    detectable: str
-    main_figure: dict[str, Any] | None
+    about: str
+    headline: str
+    finding: list[str]  # paragraphs
+    resolution: str
+    scores: dict[str, list[Any]]  # the columns of its part of the long table
     warnings: list[str]
     commands: list[str]
     versions: list[list[str]]
@@ -59,11 +75,17 @@ def asset(name: str) -> Markup:
     return Markup((_FILES / name).read_text(encoding="utf-8"))
 
 
+def _placeholders(commands: list[str]) -> dict[str, str]:
+    """Say what to put in place of each word in capitals, for what a study knows only by its hash."""
+    words = re.findall(r"YOUR_[A-Z_]+(?:\.csv)?", " ".join(commands))
+    return {word: _PLACEHOLDERS.get(word, "your own") for word in words}
+
+
 @cache
 def templates() -> jinja2.Environment:
     found = jinja2.Environment(loader=jinja2.FunctionLoader(asset), autoescape=True, undefined=jinja2.StrictUndefined)
     found.filters["show"] = show
-    found.globals |= {"asset": asset, "count": count}
+    found.globals |= {"asset": asset, "count": count, "placeholders": _placeholders}
     return found
 
 
@@ -71,10 +93,10 @@ def linked_files(folder: Path, html: str) -> set[Path]:
     return {folder / name for name in re.findall(r'<a href="((?:figures|tables)/[\w-]+\.\w+)"', html)}
 
 
-def _key(stage: Stage, store: Store) -> str:
+def _key(stage: Stage, store: Store, looks: Mapping[str, int]) -> str:
     """Hash all that a view is made from. A cube goes by its contents, since collecting always writes it anew."""
     style = {key: value for key, value in dict.items(matplotlib.rcParams) if not key.startswith("backend")}
-    digest = hashlib.sha256(json.dumps([store.cube_attributes(), style], sort_keys=True, default=repr).encode())
+    digest = hashlib.sha256(json.dumps([store.cube_attributes(), style, looks], sort_keys=True, default=repr).encode())
     paths = [*store.cube.glob("*/**/*"), *store.parts.glob(f"*{WANTED}"), *store.folder("replies").glob("*.jsonl")]
     paths += [store.out / name for name in store.layout.shared]
     paths += (path for path in Path(str(_FILES)).rglob("*.*") if path.suffix in (".py", ".html", ".js", ".yaml"))
@@ -123,12 +145,15 @@ def _who(cube: xr.Dataset, row: str) -> str:
 def _build(stage: Stage, store: Store, folder: Path, key: str) -> View:
     cube = open_cube(store.cube)
     cube.attrs["protocol"] = store.defaults | cube.attrs["protocol"]
-    section = _section(stage, store, cube)
+    verdicts = verdicts_of(stage, cube)
+    table = stage_table(stage, verdicts)
+    section = with_score_parts(_section(stage, store, cube), verdicts, table)
+    finding = list(filter(None, [*finding_of(stage, cube, verdicts), section.finding]))
+    has_main = bool(table.main.any())
     rows = cube[store.layout.row].values.tolist()
 
     def name(key: str) -> str:
-        prefix = f"{stage.name}_" if section.prefix is None or key in _IN_SEVERAL_SECTIONS else section.prefix
-        return prefix + re.sub(r"[^\w-]+", "_", key)
+        return f"{stage.name}_" + re.sub(r"[^\w-]+", "_", key)
 
     files = {key: name(key.rpartition(".")[0]) + Path(key).suffix for key in section.files}
     for own, file in files.items():
@@ -141,30 +166,38 @@ def _build(stage: Stage, store: Store, folder: Path, key: str) -> View:
         "tables": {key: export_table(folder, name(key), each) for key, each in section.tables.items()},
     }
     macros = _macros(stage.name, has_figures=bool(section.figures))
+    shared: Any = templates().get_template("report/assets/macros.html").module
+    cards = [for_page(card, with_yardsticks=True) for card in cards_of(table)]
     return View(
         key=key,
-        title=stage.title or stage.name.replace("_", " ").capitalize(),
+        title=title_of(stage),
         rows=rows,
         scope=", ".join(filter(None, [_who(cube, store.layout.row), section.scope])),
-        finding=section.finding,
-        detectable=section.detectable,
-        main_figure=next((each for key, each in shown["figures"].items() if key != "scenes"), None),
+        about=section.about,
+        headline=findings.headline(verdicts) if has_main else " ".join(finding),
+        finding=finding,
+        resolution=findings.resolution(verdicts[0]) if has_main else "",
+        scores={column: values.tolist() for column, values in table.items()},
         versions=sources.model_versions(cube, store.layout.row),
         to_cite=sources.to_cite(stage.name),
         warnings=section.warnings,
         commands=[_command(stage, each) for each in section.commands or ()],
-        results=macros.results(shown),
+        results=shared.main_scores(shown, cards) + macros.results(shown) + shared.every_score(shown),
         methods=macros.methods(shown),
     )
 
 
-def view_of(stage: Stage, store: Store, folder: Path) -> View:
+def view_of(stage: Stage, store: Store, folder: Path, names: Mapping[str, list[str]]) -> View:
+    """Build it, or read it if it is as it was. `names` has each stage's models, which keep their looks throughout."""
+    in_order = sorted((name for each in names.values() for name in each), key=lambda name: "@" in name)
+    numbers = look_numbers(in_order)
     path = folder / KEPT / f"{stage.name}.json"
-    key = _key(stage, store)
+    key = _key(stage, store, {name: numbers.get(name, -1) for name in names[stage.name]})
     kept = read_json(path) or {}
     if key and kept.get("key") == key and all(each.exists() for each in linked_files(folder, kept["results"])):
         return View(**kept)
-    view = _build(stage, store, folder, key)
+    with fixed_looks(in_order):
+        view = _build(stage, store, folder, key)
     write(path, json.dumps(asdict(view)).encode())
     return view
 
@@ -177,8 +210,26 @@ def across_stages(stage: Stage, store: Store, folder: Path) -> str:
     return _macros(stage.name).across_stages({key: export_table(folder, key, each) for key, each in tables.items()})
 
 
-def _stage(stage: Stage, store: Store, folder: Path) -> dict[str, Any]:
-    view = view_of(stage, store, folder) if store.cube.exists() else None
+def _drawn_names(store: Store) -> list[str]:
+    """List what a stage's figures may draw: its runs, its conditions and its rows."""
+    rows = open_rows(store)
+    design = Design.of(rows)
+    return list(dict.fromkeys([*design.curves.series, *design.rows, *rows[store.layout.row].values]))
+
+
+def _overview(views: list[View], folder: Path) -> list[dict[str, Any]]:
+    """Write the study's scores and its card beside the page, and lay the card out."""
+    if not (tables := [pd.DataFrame(view.scores) for view in views if view.scores["model"]]):
+        return []
+    table = pd.concat(tables, ignore_index=True)
+    cards = cards_of(table)
+    write(folder / "tables/scores.csv", to_csv(for_users(table)).encode())
+    write(folder / "tables/card.tex", card_latex(cards).encode())
+    return [for_page(card, with_yardsticks=False) for card in cards]
+
+
+def _stage(stage: Stage, store: Store, folder: Path, names: Mapping[str, list[str]]) -> dict[str, Any]:
+    view = view_of(stage, store, folder, names) if store.cube.exists() else None
     unfinished = {}
     for label in recorded_labels(store):
         if (status := stage.status(store, label)).state != "done":
@@ -212,7 +263,9 @@ def build_report(out: Path) -> Path:
     with locked(folder / ".lock"), threadpool_limits(1, "blas"):
         for each in (folder, folder / "figures", folder / "tables", folder / KEPT):
             clear_scratch(each)
-        stages = [_stage(each, each.store(out), folder) for each in stages_in(out)]
+        stores = [(each, each.store(out)) for each in stages_in(out)]
+        names = {stage.name: _drawn_names(store) for stage, store in stores if store.cube.exists()}
+        stages = [_stage(stage, store, folder, names) for stage, store in stores]
         warnings: dict[str, list[Any]] = {}
         for stage in stages:
             for warning in stage["warnings"]:
@@ -221,7 +274,14 @@ def build_report(out: Path) -> Path:
         page = (
             templates()
             .get_template("report/assets/page.html")
-            .render(study=out.resolve().name, stages=shown, warnings=warnings, versions=sources.own_versions())
+            .render(
+                study=out.resolve().name,
+                stages=shown,
+                cards=_overview([stage["view"] for stage in shown], folder),
+                warnings=warnings,
+                versions=sources.own_versions(),
+                citation=sources.own_citation(),
+            )
         )
         stale = _exports(folder) | set((folder / KEPT).glob("*.json"))  # of a row or a stage that is gone
         write(folder / "index.html", page.encode(errors="replace"))

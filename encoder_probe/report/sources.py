@@ -13,6 +13,11 @@ def own_versions() -> str:
     return ", ".join(f"{name} {version(name)}" for name in ("encoder_probe", *_LIBRARIES))
 
 
+def own_citation() -> str:
+    title = "encoder_probe: psychophysics experiments that measure how vision models see colour"
+    return f"The encoder_probe project, “{title}”, software, version {version('encoder_probe')}"
+
+
 def to_cite(stage: str) -> list[str]:
     sources = yaml.safe_load((resources.files("encoder_probe.report") / "assets/sources.yaml").read_bytes())
     return [source for source, stages in sources.items() if stage in stages]

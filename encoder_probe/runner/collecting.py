@@ -98,15 +98,26 @@ def add_to_cube(stage: EncoderStage[Any], store: Store, labels: Sequence[str]) -
     return store_cube(stage, store)
 
 
+def _print_scores(stage: Stage, cube: "xr.Dataset") -> None:
+    from encoder_probe.scores.table import for_terminal
+    from encoder_probe.stages.encoder_section import means
+    from encoder_probe.stages.judging import finding_of, verdicts_of
+
+    if verdicts := verdicts_of(stage, cube):
+        print_frame(for_terminal(verdicts))
+    elif stage.scores is None:
+        print_frame(means(cube, stage.schema))
+    if finding := finding_of(stage, cube, verdicts):
+        say("Finding: " + "\n".join(finding))
+
+
 def collect(stage: Stage, store: Store) -> bool:
     """Store the cube, and print its scores and what it lacks. Return False where there was nothing to collect."""
     if (cube := store_cube(stage, store)) is not None:
         # An outdated row stays in the cube, since it may be all that is left of the earlier model.
         row = store.layout.row
         if current := [label for label in cube[row].values if not Record(store, label).read().outdated]:
-            print_frame(stage.summary_of(shown := cube.sel({row: current})))
-            if finding := stage.finding_of(shown):
-                say(f"Finding: {finding}")
+            _print_scores(stage, cube.sel({row: current}))
         for warning in stage.warnings(cube):
             notice(warning)
         say(f"Cube: {store.cube}")

@@ -11,6 +11,8 @@ from encoder_probe.color.spaces import Floats, from_polar
 from encoder_probe.plotting import GREY
 from encoder_probe.stimuli.cells import region_boundary
 
+_CROSS_SPACING = 0.14
+
 
 def _steps(reference: Floats, directions: Floats, levels: Floats) -> Floats:
     """Give direction × 2 in a*b*: where each direction comes to its level in ΔE00."""
@@ -49,9 +51,10 @@ def draw_threshold_contours(
         axes.plot(*np.vstack([rim, rim[:1]]).T, dashes, color=ink, linewidth=0.7, label=f"ΔE00 = {level}")
     # Crosses far out at the gamut's edge would shrink the ellipses to dots.
     beyond = np.minimum(most, 1.3 * np.nan_to_num(thresholds).max(initial=5))
-    for look, found in zip(looks, thresholds, strict=True):
-        steps = _steps(reference, directions, np.where(np.isnan(found), beyond, found))
-        axes.plot(*steps[~np.isnan(found)].T, linestyle="", **look)
+    for place, (look, found) in enumerate(zip(looks, thresholds, strict=True)):
+        apart = beyond * (1 + _CROSS_SPACING * place)  # so that one series' cross hides no other's
+        steps = _steps(reference, directions, np.where(np.isnan(found), apart, found))
+        axes.plot(*steps[~np.isnan(found)].T, **{**look, "linestyle": ""})
         if np.isnan(found).any():
             axes.plot(*steps[np.isnan(found)].T, "x", color=look["color"])
             axes.plot([], "kx", label="not reached")

@@ -1,6 +1,6 @@
 """A stage on encoders: it loads them, resumes and stores what an experiment measures, and collects the cube."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, final
 import numpy as np
 from numpy.typing import ArrayLike
 
-from encoder_probe.color.spaces import Floats
 from encoder_probe.console import notice
 from encoder_probe.errors import ModelChanged, ProbeError, StopSweep, describe
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.options import PLAIN
 from encoder_probe.monitor import Monitor
+from encoder_probe.scores.score import Score
 from encoder_probe.source_hash import package_of, source_hash
 from encoder_probe.stages import examples
 from encoder_probe.stages.job import Job, mark_for_redo, saved_at_yields
@@ -30,7 +30,6 @@ from encoder_probe.store.schema import Schema, stacked
 from encoder_probe.store.study import PICTURES, Layout, Store, differences, only_in_cube
 
 if TYPE_CHECKING:
-    import pandas as pd
     import xarray as xr
 
     from encoder_probe.models.encoders.embedder import Embedder
@@ -69,6 +68,8 @@ class EncoderStage(Generic[S]):
     stimuli
         Takes the shared settings, and gives arrays that stand for what is drawn. Without it, a study knows the
         experiment by a trial run on a fixed encoder.
+    scores
+        Takes the cube, and gives its `Score`s. The finding, the card, the tests and the curves come from those.
 
     Examples
     --------
@@ -91,10 +92,8 @@ class EncoderStage(Generic[S]):
     title: str = ""
     purpose: str = ""  # one line, for --help
     cube: "Callable[[Store, Mapping[str, Result]], xr.Dataset] | None" = None  # from finished results, by label
-    summary: "Callable[[xr.Dataset], pd.DataFrame] | None" = None  # for the terminal
-    finding: "Callable[[xr.Dataset], str] | None" = None  # likewise
-    pools_runs: bool = False  # whether its own figures and tests show the conditions of `group`
-    scores: "Callable[[xr.Dataset], Mapping[str, Floats]] | None" = None  # for curves; value, low, high × encoder
+    scores: "Callable[[xr.Dataset], Iterable[Score]] | None" = None
+    remarks: "Callable[[xr.Dataset], str] | None" = None  # what the finding says besides the scores
     across: "Callable[[Path, xr.Dataset], dict[str, Table]] | None" = None  # tables that need other stages' cubes
     shared_files: tuple[str, ...] = ()  # in `out`, that the cube is built from
     variants: Variants[S] | None = None
@@ -266,9 +265,11 @@ class EncoderStage(Generic[S]):
         """Build the cube whose variables are the results' arrays."""
         values = {}
         for name, variable in self.schema.own.items():
-            if self.stimuli and name not in next(iter(results.values())).arrays:  # not with these settings
+            if self.stimuli and not any(name in each.arrays for each in results.values()):  # not with these settings
                 continue
-            arrays = [np.asarray(result.arrays[name]) for result in results.values()]
+            # A row may be older than a variable of ours.
+            blank = {} if self.source else {name: np.empty((0,) * (len(variable.dims) - 1))}
+            arrays = [np.asarray((blank | result.arrays)[name]) for result in results.values()]
             if "encoder" in variable.dims:
                 values[name] = np.moveaxis(stacked(arrays), 0, variable.dims.index("encoder"))
             else:
@@ -313,25 +314,15 @@ class EncoderStage(Generic[S]):
         """List what the scores leave out, for the terminal."""
         return []
 
-    def summary_of(self, cube: "xr.Dataset") -> "pd.DataFrame":
-        from encoder_probe.stages.encoder_section import means
-
-        return self.summary(cube) if self.summary else means(cube, self.schema)
-
-    def finding_of(self, cube: "xr.Dataset") -> str:
-        from encoder_probe.stages.conditions import condition_tables, conditions_finding, has_groups
-
-        if self.scores and has_groups(cube) and not self.pools_runs:
-            return conditions_finding(*condition_tables(cube, self.scores(cube)))
-        return self.finding(cube) if self.finding else ""
-
     def work(self, settings: S, models: Sequence[ModelSpec]) -> str:
         """Say how much these models have to do."""
         return settings.work()
 
     def section_of(self, store: Store, cube: "xr.Dataset") -> Section:
-        from encoder_probe.stages.encoder_section import with_shared_parts
+        from encoder_probe.stages.encoder_section import means, with_shared_parts
 
-        own = self.section(cube) if self.section else Section(tables={"summary": self.summary_of(cube)})
-        scores = self.scores(cube) if self.scores else {}
-        return with_shared_parts(own, store, cube, self.settings, scores, pools_runs=self.pools_runs)
+        if self.section:
+            section = self.section(cube)
+        else:
+            section = Section() if self.scores else Section(tables={"summary": means(cube, self.schema)})
+        return with_shared_parts(section, store, cube, self.settings, is_users=bool(self.source))

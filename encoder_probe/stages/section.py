@@ -1,6 +1,6 @@
 """What an experiment gives the report."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,6 +19,7 @@ class Format:
     digits: int | None = None  # by default the table's
     style: Literal["number", "percent", "p", "significant"] = "number"  # the last keeps two digits of a small value
     missing: str = "–"  # to show for NaN
+    infinite: str = "∞"
     names: Mapping[str, str] = field(default_factory=dict)  # to show in place of its values
 
 
@@ -26,11 +27,7 @@ def percentages(*names: str, **headings: str) -> dict[str, Format]:
     return {name: Format(headings.get(name, ""), style="percent") for name in (*names, *headings)}
 
 
-TEST_FORMATS = {
-    "untrained": Format("Control’s"),
-    "p": Format("p", style="p"),
-    "p_holm": Format("Adjusted p", style="p"),
-}
+TEST_FORMATS = {"p": Format("p", style="p"), "p_holm": Format("Adjusted p", style="p")}
 
 
 @dataclass(frozen=True)
@@ -41,10 +38,7 @@ class Table:
     formats: Mapping[str, Format] = field(default_factory=dict)
     digits: int = 3
     printed: "pd.DataFrame | None" = None  # for LaTeX, where the frame would not suit a paper
-    # In LaTeX, the columns whose highest or lowest value is the best, and is bold. A column `rank_by` can decide that.
-    highest: Sequence[str] = ()
-    lowest: Sequence[str] = ()
-    within: Sequence[str] = ()  # the columns that group the rows for that
+    bold: Mapping[str, str] = field(default_factory=dict)  # for a column, the one whose flags make its cells bold
 
 
 @dataclass(kw_only=True)
@@ -54,11 +48,11 @@ class Section:
     Parameters
     ----------
     figures
-        matplotlib figures. The first is the main one, which the overview shows.
+        matplotlib figures.
     tables
         pandas frames.
     finding
-        The main result with its uncertainty, in a sentence or two.
+        What to say besides the sentences that the stage's scores give.
     warnings
         What limits it.
 
@@ -73,14 +67,9 @@ class Section:
     tables: "dict[str, Table | pd.DataFrame]" = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)  # further exports, by their names
     finding: str = ""
-    detectable: str = ""  # the smallest difference that the study could have found, in a sentence
+    about: str = ""  # what its main scores mean, for the card
     warnings: list[str] = field(default_factory=list)
     scope: str = ""  # what was run, besides the models and the scene, in a few words
     facts: dict[str, Any] = field(default_factory=dict)  # for the experiment's section.html, besides the cube
-    prefix: str | None = None  # of the exports' names; by default the stage's
     commands: Sequence[Mapping[str, object] | str] | None = None  # settings that reproduce it, or remarks on that
-    # For what the sections on encoders share: the colours to show in a scene, from its settings,
-    colors: Callable[[Mapping[str, Any]], NDArray[Any]] | None = None
-    # and the rows of the table of gains, from the labels of a trained encoder and its control.
-    gain: Callable[[str, str], Iterable[Mapping[str, Any]]] | None = None
-    gain_formats: Mapping[str, Format] = field(default_factory=dict)
+    colors: Callable[[Mapping[str, Any]], NDArray[Any]] | None = None  # to show in a scene, from its settings

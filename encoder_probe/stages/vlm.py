@@ -1,6 +1,6 @@
 """A stage on VLMs. A row is a file of replies, which is never asked twice and never thrown away."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, final
@@ -11,6 +11,7 @@ from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.vlm.asker import Asker, Baselines
 from encoder_probe.models.vlm.reading import mode_of_row
 from encoder_probe.monitor import Monitor
+from encoder_probe.scores.score import Score
 from encoder_probe.stages.plan import Plan, Step
 from encoder_probe.stages.section import Section
 from encoder_probe.stages.settings import VlmSettings
@@ -21,7 +22,6 @@ from encoder_probe.store.study import Layout, Store
 from encoder_probe.wording import count
 
 if TYPE_CHECKING:
-    import pandas as pd
     import xarray as xr
 
 V = TypeVar("V", bound=VlmSettings)
@@ -102,8 +102,8 @@ class VlmStage(Generic[V]):
     baselines: Baselines
     title: str
     purpose: str  # one line, for --help
-    summary: "Callable[[xr.Dataset], pd.DataFrame]"  # for the terminal
-    finding: "Callable[[xr.Dataset], str]"  # likewise
+    scores: "Callable[[xr.Dataset], Iterable[Score]]"
+    remarks: "Callable[[xr.Dataset], str]"  # what the finding says besides the scores
     section: "Callable[[Store, xr.Dataset], Section]"
     # For what a command does besides asking: refuse it, take in the user's files, and write others at its end.
     check_more: Callable[[Store, V], None] | None = None
@@ -210,12 +210,6 @@ class VlmStage(Generic[V]):
             *serving_warnings(cube),
             *(self.more_warnings(cube) if self.more_warnings else ()),
         ]
-
-    def summary_of(self, cube: "xr.Dataset") -> "pd.DataFrame":
-        return self.summary(cube)
-
-    def finding_of(self, cube: "xr.Dataset") -> str:
-        return self.finding(cube)
 
     def work(self, settings: V, models: Sequence[ModelSpec]) -> str:
         """Say how much these models have to do, once they are prepared."""

@@ -21,19 +21,20 @@ from encoder_probe.plotting import (
     data_uri,
     finish_figure,
     interval_line,
-    interval_rows,
+    model_rows,
+    model_style,
     name_rows,
     new_panels,
-    series_style,
     text,
 )
+from encoder_probe.scores.stats import answered
 from encoder_probe.stages.section import TEST_FORMATS, Format, percentages
-from encoder_probe.stats import answered
 from encoder_probe.stimuli.question import Question, select_evenly
 from encoder_probe.store.records import Record
 from encoder_probe.store.replies import Replies, Reply, Wanted, all_replies
 from encoder_probe.store.schema import Schema
 from encoder_probe.store.study import Store
+from encoder_probe.wording import some_of
 
 NOTHING_SCORED = "No reply could be scored."
 ACCURACY_FORMATS = {
@@ -43,6 +44,7 @@ ACCURACY_FORMATS = {
     "seconds": Format(digits=2),
 }
 _LONGEST_REPLY = 600
+_FEW_INVALID = 0.05
 _ADVICE = {
     "truncated": "A higher generation.max_tokens, in another out, would let it finish.",
     "reasoning_only": "The server may be putting the answer into its reasoning field; api.schema=never can help.",
@@ -71,16 +73,15 @@ def draw_intervals(
 ) -> Figure:
     """Draw a row for each model: its accuracy with its interval. `second` names another score to show beside it."""
     models = list(dict.fromkeys(table.model))
-    for place, (axes, part) in enumerate(_panels(table, panel, columns, 0.5 + 0.13 * len(models), labels, fig)):
+    for place, (axes, part) in enumerate(_panels(table, panel, columns, 0.65 + 0.13 * len(models), labels, fig)):
         rows = part.model.map(models.index)
-        look = series_style(0) | {"label": "accuracy, with 95% interval"}
-        interval_rows(axes, rows, part.accuracy, part.low, part.high, look)
+        model_rows(axes, part.model, (part.accuracy, part.low, part.high), rows)
         if second:
-            axes.plot(part[second], rows, linestyle="", markersize=5, fillstyle="none", label=second, **series_style(1))
+            axes.plot(part[second], rows, "k|", markersize=6, label=second)
         if "chance" in part and part.chance.notna().any():
             axes.axvline(part.chance.mean(), color="black", linestyle=":", linewidth=1, label="chance")
         name_rows(axes, [text(model, labels, 36) if place % columns == 0 else "" for model in models])
-        axes.set_xlim(-0.05, 1.05)
+        axes.set(xlim=(-0.05, 1.05), xlabel="accuracy")
     return finish_figure(axes, 3)
 
 
@@ -96,13 +97,12 @@ def draw_against(
     ordinal: bool = False,
 ) -> Figure:
     """Draw accuracy against `x`, a series for each model. An ordinal axis spaces its values evenly."""
-    models = list(dict.fromkeys(table.model))
     for axes, part in _panels(table.dropna(subset=x), panel, 4, 1.7, labels, fig):
         values = list(dict.fromkeys(part[x]))
         for model, rows in part.groupby("model", sort=False):
             across = rows[x].map(values.index) if ordinal else rows[x]
             order = np.argsort(across.values)
-            style = series_style(models.index(model))
+            style = model_style(model)
             ends = rows.reindex(columns=[y, *(f"{y}_{end}".removeprefix("accuracy_") for end in ("low", "high"))])
             interval_line(axes, across.values[order], ends.values[order].T, style | {"label": text(model, labels)})
         if "chance" in part and part.chance.notna().any():
@@ -124,6 +124,17 @@ def real_models(table: pd.DataFrame) -> pd.DataFrame:
     """Leave out the baselines' rows, unless it has no others."""
     is_model = ~table.model.str.startswith("baseline:")
     return table[is_model] if is_model.any() else table
+
+
+def strictness_remark(cube: xr.Dataset) -> str:
+    """Say whose replies were often not in the form asked for, since the scores count those as wrong."""
+    if cube.valid.isnull().all():
+        return NOTHING_SCORED
+    invalid = 1 - cube.valid.mean("question").to_series().dropna()
+    often = [f"{label} ({share:.0%})" for label, share in invalid.items() if share > _FEW_INVALID]
+    if not often:
+        return ""
+    return f"Invalid replies count as wrong, and {some_of(often)} gave many. The report also reads them leniently."
 
 
 def unscored_warnings(cube: xr.Dataset) -> list[str]:

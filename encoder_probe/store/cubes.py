@@ -65,6 +65,13 @@ def open_cube(path: Path, names: Sequence[str] | None = None) -> xr.Dataset:
     return upgrade.cube(cube) if names is None else cube
 
 
+def open_rows(store: Store) -> xr.Dataset:
+    """Read what the stage's cube says of each row, without its measurements."""
+    with warnings.catch_warnings(action="ignore"):
+        variables = xr.open_zarr(store.cube, chunks=None).variables
+    return open_cube(store.cube, [str(name) for name, each in variables.items() if each.dims == (store.layout.row,)])
+
+
 def previous_cube(path: Path, names: Sequence[str] | None = None) -> xr.Dataset | None:
     """Read the cube that is about to be replaced, unless it is absent or damaged."""
     try:

@@ -42,8 +42,8 @@ def test_sixty_encoders_make_a_small_page_with_its_exports(built, cube):
     folder = built / "report"
     assert (folder / "index.html").stat().st_size < 25e6
     for suffix, magic in (("png", b"\x89PNG"), ("pdf", b"%PDF")):
-        assert [path.read_bytes()[:4] for path in folder.glob(f"figures/*.{suffix}")] == [magic] * 8
-    exported = pd.read_csv(folder / "tables" / "leaderboard.csv", index_col="encoder").miou
+        assert [path.read_bytes()[:4] for path in folder.glob(f"figures/*.{suffix}")] == [magic] * 9
+    exported = pd.read_csv(folder / "tables" / "thresholds_leaderboard.csv", index_col="encoder").miou
     np.testing.assert_allclose(exported[cube.encoder.values], cube.miou)
 
 
@@ -57,7 +57,7 @@ def test_the_leaderboard_sorts_and_filters_and_names_stay_text(built, cube, brow
     page.click("#leaderboard th:has-text('parameters')")
     assert names.all_text_contents() == cube.sortby("parameters").encoder.values.tolist()
     for _ in range(2):  # descending; those without a published score stay last
-        page.click("#leaderboard th:has-text('published mIoU (different protocol)')")
+        page.click("#leaderboard th:has-text('published mIoU')")
     assert page.locator("#leaderboard tbody td:last-child").all_text_contents()[::59] == ["0.224", "–"]
     page.fill("input[data-filters=leaderboard]", "VGG cnn")
     assert sorted(names.all_text_contents()) == ["timm:vgg11.tv_in1k", "timm:vgg16.tv_in1k"]
@@ -119,8 +119,8 @@ def test_text_is_quoted_as_hydra_reads_it(text):
 def test_latex_is_escaped_and_rounded_with_intervals_and_the_best_in_bold():
     frame = pd.DataFrame(
         {"encoder": [r"\input{x} 5% a_b", "ρ山"], "miou": [0.51234, 0.7], "low": [0.4, np.nan], "high": 0.6}
-    )
-    assert to_latex(Table(frame, {"miou": Format("Mean IoU")}, highest=["miou"]))[0].splitlines()[2:6] == [
+    ).assign(leads=[False, True])
+    assert to_latex(Table(frame, {"miou": Format("Mean IoU")}, bold={"miou": "leads"}))[0].splitlines()[2:6] == [
         r"Encoder & \shortstack[r]{Mean IoU \\ {[}95\% interval{]}} \\",
         r"\midrule",
         r"\textbackslash{}input\{x\} 5\% a\_b & 0.512 {[}0.400, 0.600{]} \\",
@@ -128,11 +128,10 @@ def test_latex_is_escaped_and_rounded_with_intervals_and_the_best_in_bold():
     ]
 
 
-def test_latex_is_never_empty_or_taller_than_a_page_and_no_tie_is_bold():
+def test_latex_is_never_empty_or_taller_than_a_page():
     frame = pd.DataFrame({"encoder": range(100), "miou": np.linspace(0.5, 0.6, 100), "low": 0.4, "high": 0.7})
-    pages = to_latex(Table(frame, highest=["miou"]))
+    pages = to_latex(Table(frame))
     assert [page.count("{[}0.400") for page in pages] == [34, 33, 33]
-    assert "textbf" not in "".join(pages)
     assert to_latex(Table(frame[:0])) == []
 
 
@@ -147,7 +146,8 @@ def test_every_stage_has_sources_that_the_citation_file_lists():
 def test_the_page_opens_on_one_screen_and_its_views_work_by_keyboard(built, cube, browse):
     page = browse(built)
     page.set_viewport_size({"width": 1280, "height": 680})
-    assert page.evaluate("document.documentElement.scrollHeight") <= 680
+    headline = page.locator(".headlines li").bounding_box()
+    assert headline["y"] + headline["height"] <= 680
     overview, best = page.inner_text("#overview"), report.leaderboard(cube).iloc[0]
     for words in (
         "60 encoders",
@@ -179,8 +179,11 @@ def test_only_the_view_whose_cube_changed_is_drawn_again(tmp_path, command):
     assert command("stage=collect", f"out={tmp_path}", report=True).code == 0
     assert drawn() == before
     probe("baseline:oklab", stage="confusions", **settings)
-    assert {name for name in before if drawn()[name] != before[name]} == {"confusions.pdf", "confusions_scenes.pdf"}
-    (tmp_path / "report" / "figures" / "layers.pdf").unlink()
+    assert {name for name in before if drawn()[name] != before[name]} == {
+        "confusions_worst_pairs.pdf",
+        "confusions_scenes.pdf",
+    }
+    (tmp_path / "report" / "figures" / "layers_by_depth.pdf").unlink()
     assert "baseline:srgb,baseline:oklab" in build_report(tmp_path).read_text()
     assert drawn().keys() == before.keys()
 

@@ -228,7 +228,7 @@ def test_the_manuals_walk_through(command, no_workers, tmp_path, monkeypatch):
     subprocess.run([sys.executable, *shlex.split(train)[1:], "--steps=1", "--every=1", "--seeds=2"], check=True)
     Path("models.yaml").write_text(models)
     outcome = command(*shlex.split(measure)[3:], "protocol.hues=[0,120,240]", "protocol.samples=4")
-    assert (outcome.code, "Fine-tuning changes mean IoU" in outcome.text) == (0, True)
+    assert (outcome.code, "Finding: Training " in outcome.text) == (0, True)
     exec(figure, {})
     assert Path("jitter.pdf").exists()
     assert "ResNet-18 (untrained)" in Path("jitter.tex").read_text()

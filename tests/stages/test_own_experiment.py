@@ -1,5 +1,6 @@
 """The manual's experiment. test_slurm.py sends the same one through SLURM."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from manual_examples import COMMANDS, MODULES
 from report_commands import commands_of, undo_command
 from toy_encoders import Toy
 
-from encoder_probe import ProbeError, probe
+from encoder_probe import ProbeError, probe, report
 from encoder_probe.extend import EncoderSettings, EncoderStage, Schema
 from encoder_probe.store.cubes import open_cube
 
@@ -27,10 +28,13 @@ def cube(out="out"):
 
 
 def test_the_manuals_command_gives_the_lightness_of_each_grey(command, browse):
-    assert len(MODULES["greys"].splitlines()) < 40
+    assert len(MODULES["greys"].splitlines()) < 45
     settings = [each.replace("timm:resnet18.a1_in1k", "python:toy_encoders:smooth") for each in COMMANDS[-1]]
     outcome = command(*settings, report=True)
-    assert (outcome.code, "mean length" in outcome.text) == (0, True)
+    assert outcome.code == 0
+    assert re.search(r"In error in lightness .* scores [\d.]+ \(95% interval", outcome.text)
+    errors = report.scores("outputs/greys").set_index("model").value
+    assert errors["baseline:cielab"] == pytest.approx(0, abs=0.01)
     found = cube("outputs/greys")
     linear = np.where(found.level > 0.04045, ((found.level + 0.055) / 1.055) ** 2.4, found.level / 12.92)
     lightness = np.where(linear > 216 / 24389, 116 * np.cbrt(linear) - 16, linear * 24389 / 27)
@@ -41,7 +45,7 @@ def test_the_manuals_command_gives_the_lightness_of_each_grey(command, browse):
     assert page.inner_text("#greys h2") == "Greys"
     label, end = page.locator("#greys_ends tbody td").all_text_contents()[:2]
     assert (label, float(end)) == ("baseline:cielab", pytest.approx(100, abs=0.01))
-    assert page.locator("#greys img").count() == 2  # its own, and the scene
+    assert page.locator("#greys img").count() == 1  # and no flat patches, since it may have drawn other images
     for each in commands_of(Path("outputs/greys")):
         assert command(*each).code == 0
     xr.testing.assert_equal(cube("outputs/again").length.sel(encoder=found.encoder), found.length)

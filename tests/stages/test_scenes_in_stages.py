@@ -59,7 +59,8 @@ def test_each_stage_reports_the_gain_from_training(command, tmp_path, stage):
     own = {"layers": (*toy_encoders.SMALL, "protocol.hues=[0,120,240]"), "confusions": ("confusions.steps=6",)}
     settings += (*own.get(stage, ()), "protocol.scene=disc", "batch_size=512", f"out={tmp_path}")
     assert command(*settings).code == command(*settings, "weights=untrained:1", report=True).code == 0
-    table = pd.read_csv(tmp_path / "report" / "tables" / f"{stage}_training_gain.csv")
+    table = pd.read_csv(tmp_path / "report/tables/scores.csv").query("main").set_index("model")
+    row = table.loc["python:toy_encoders:layered"]
     sign = -1 if stage == "human" else 1
-    np.testing.assert_allclose(table.gain, sign * (table.trained - table.untrained), atol=1e-4)
-    assert ((table.low < table.gain) & (table.gain < table.high)).all()
+    assert row.gain == pytest.approx(sign * (row.value - table.value[row.control]), abs=1e-4)
+    assert row.gain_low < row.gain < row.gain_high

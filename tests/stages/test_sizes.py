@@ -10,7 +10,7 @@ import transformers as tf
 from toy_encoders import layered
 
 from encoder_probe import ProbeError, embed, probe, report
-from encoder_probe.stages.controls import control_pairs
+from encoder_probe.scores.controls import control_pairs
 from encoder_probe.store.cubes import open_cube
 
 LAYERED = "python:toy_encoders:layered"

@@ -15,9 +15,9 @@ from encoder_probe.stimuli.colorbench.families import BLOCK, CHOICES, FAMILIES
 from encoder_probe.store.schema import Schema, Variable, coordinate
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.colorbench import questions, section
+    from encoder_probe.experiments.colorbench import questions, scoring, section
 else:
-    questions, section = deferred(__name__, "questions", "section")
+    questions, scoring, section = deferred(__name__, "questions", "scoring", "section")
 
 BANDS = (0.005, 0.01, 0.02, 0.05)  # of ΔEOK
 
@@ -124,7 +124,7 @@ STAGE = VlmStage(
     baselines={"random": questions.guess, "always_a": lambda _: '{"choice": "A"}', "oracle": questions.oracle},
     title="ColorBench",
     purpose="can a VLM compare and estimate plain colours?",
-    summary=section.summary,
-    finding=section.finding,
+    scores=scoring.scores,
+    remarks=section.remarks,
     section=section.section,
 )

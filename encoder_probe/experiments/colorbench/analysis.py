@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from encoder_probe.stats import accuracy_interval, accuracy_table, change_interval
+from encoder_probe.scores.stats import accuracy_interval, accuracy_table, change_interval
 from encoder_probe.stimuli.colorbench.families import COMPONENTS, FAMILIES
 
 READINGS = {"strict": "", "lenient": "_lenient"}  # and the suffix of their cube variables

@@ -9,20 +9,20 @@ from matplotlib.figure import Figure
 
 from encoder_probe.experiments.colorbench import BANDS, SCHEMA, analysis, questions
 from encoder_probe.plotting import Labels, styled
+from encoder_probe.scores.stats import answered
 from encoder_probe.stages.section import Format, Section, Table, percentages
 from encoder_probe.stages.vlm_section import (
     ACCURACY_FORMATS,
-    NOTHING_SCORED,
     browser_data,
     draw_against,
     draw_intervals,
     real_models,
     reply_commands,
     scored_answers,
+    strictness_remark,
 )
-from encoder_probe.stats import answered, detectable
 from encoder_probe.store.study import Store
-from encoder_probe.wording import count, some_of, with_interval
+from encoder_probe.wording import count, some_of
 
 _USAGE = {"cost": "cost per question", "seconds": "seconds per question"}
 
@@ -126,32 +126,8 @@ def _verdict(row: Any) -> str:
     return strict if strict == lenient else f"{strict}; leniently, {lenient}"
 
 
-def summary(cube: xr.Dataset) -> pd.DataFrame:
-    if answered(cube).empty:
-        return pd.DataFrame()
-    table = (
-        analysis.by_family(answered(cube)).sort_values("model", kind="stable").rename(columns={"accuracy": "strict"})
-    )
-    return table[["model", "family", "answered", "strict", "low", "high", "lenient", "valid", "chance"]]
-
-
-def finding(cube: xr.Dataset) -> str:
-    if (answers := answered(cube)).empty:
-        return NOTHING_SCORED
-    families = real_models(analysis.by_family(answers)).assign(above=lambda table: table.low > table.chance)
-    model = (
-        families.groupby("model", sort=False)[["above", "accuracy"]].mean().sort_values(["above", "accuracy"]).index[-1]
-    )
-    own = families[families.model == model]
-    best = own.loc[(own.accuracy - own.chance.fillna(0)).idxmax()]
-    choices = count(own.chance.count(), "choice family", "choice families")
-    told = (
-        f"{model} is above chance, by its 95% interval, in {own.above.sum()} of {choices}. "
-        if own.chance.count()
-        else ""
-    )
-    accuracy = with_interval(best.accuracy, best.low, best.high, percent=True)
-    return f"{told}{'Its' if told else f'For {model}, the'} highest score is in “{best.family}”, at {accuracy}."
+def remarks(cube: xr.Dataset) -> str:
+    return strictness_remark(cube)
 
 
 def _tables(answers: pd.DataFrame, families: pd.DataFrame) -> dict[str, Table | pd.DataFrame]:
@@ -163,7 +139,7 @@ def _tables(answers: pd.DataFrame, families: pd.DataFrame) -> dict[str, Table | 
         "same_different": analysis.same_different(answers),
     }
     return {
-        "families": Table(families, _FORMATS, printed=printed, highest=["accuracy", "lenient"], within=["family"]),
+        "families": Table(families, _FORMATS, printed=printed),
         **{key: Table(frame, _FORMATS, printed=frame[_PRINTED[key]]) for key, frame in frames.items() if len(frame)},
     }
 
@@ -173,7 +149,7 @@ def section(store: Store, cube: xr.Dataset) -> Section:
     own = {f"colorbench.{key}": protocol[key] for key in ("seed", "size")}
     commands = reply_commands(store, {"colorbench.manifest": str(store.questions)} if protocol["manifest"] else own)
     if (answers := answered(cube)).empty:
-        return Section(commands=commands, finding=NOTHING_SCORED)
+        return Section(commands=commands)
     families = analysis.by_family(answers)
     drawn = {"family": plot_colorbench(cube)}
     if len(separation_curves(analysis.by_separation(answers))):
@@ -195,9 +171,6 @@ def section(store: Store, cube: xr.Dataset) -> Section:
         commands=commands,
         facts={"browser": browser_data(store, questions.read(store.questions), answers, _verdict)},
         scope=count(cube.question.size, "question"),
-        finding=finding(cube),
-        detectable=detectable(
-            families.low, families.high, "percentage points in a family", are_differences=False, scale=100
-        ),
+        about="Each family of questions measures something else. The card has a few, and the stage's view has all.",
         warnings=warnings,
     )

@@ -14,9 +14,9 @@ from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.store.schema import Schema, Variable
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.confusions import cube, measure, section
+    from encoder_probe.experiments.confusions import cube, measure, scoring, section
 else:
-    cube, measure, section = deferred(__name__, "cube", "measure", "section")
+    cube, measure, scoring, section = deferred(__name__, "cube", "measure", "scoring", "section")
 
 _BY_NEIGHBOUR = ("encoder", "color", "rank")
 SCHEMA = Schema(
@@ -69,8 +69,6 @@ STAGE = EncoderStage(
     measure=measure.measure,
     stimuli=cube.stimulus_arrays,
     cube=cube.build_cube,
-    summary=section.summary,
-    finding=section.finding,
+    scores=scoring.scores,
     section=section.section,
-    scores=section.curve_scores,
 )

@@ -18,9 +18,9 @@ from encoder_probe.stimuli.views import VARIATIONS, ObjectViews, PictureViews, V
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.discrimination import measure, section, tracks
+    from encoder_probe.experiments.discrimination import measure, scoring, section, tracks
 else:
-    measure, section, tracks = deferred(__name__, "measure", "section", "tracks")
+    measure, scoring, section, tracks = deferred(__name__, "measure", "scoring", "section", "tracks")
 
 DECISIONS = ("distance", "linear")
 SENSES = ("lighter", "darker")
@@ -173,8 +173,7 @@ STAGE = EncoderStage(
     purpose="how large a colour difference does it need, when the objects differ too?",
     measure=measure.measure,
     stimuli=tracks.stimulus_arrays,
-    summary=section.summary,
-    finding=section.finding,
+    scores=scoring.scores,
+    remarks=section.remarks,
     section=section.section,
-    scores=section.curve_scores,
 )

@@ -6,13 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
 
 from encoder_probe.color.difference import ciede2000
-from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.discrimination import SCHEMA
-from encoder_probe.stats import Jackknife, comparison_table
 
 ENDS = ("", "_low", "_high")
 _BY = ["encoder", "variation", "decision"]
@@ -53,43 +50,6 @@ def overview(cube: xr.Dataset) -> pd.DataFrame:
 
 def _in_order(column: pd.Series) -> pd.Series:
     return column if column.dtype.kind == "f" else pd.Series(pd.factorize(column)[0], column.index)
-
-
-def accuracy_tests(cube: xr.Dataset, pairs: NDArray[np.intp]) -> dict[str, Floats]:
-    """Test pair × 2 rows of one variation and decision, on the same views, at the level between their thresholds.
-
-    If the thresholds are equal, so are the accuracies there. Where none is reached, it is at the edge of sRGB.
-    """
-    levels = cube.delta_e.values
-    logs = np.log(cube.overall_threshold.values[pairs])
-    reached = np.isfinite(logs).sum(axis=1)
-    between = np.where(reached, np.nansum(logs, axis=1) / reached.clip(1), np.log(levels[-1]))
-    place = np.abs(np.log(levels) - between[:, None]).argmin(axis=1)
-    first, second = cube.overall_accuracy.values[pairs.T, place]
-    first_without, second_without = cube.overall_accuracy_without.values[pairs.T, place]
-    test = Jackknife(first - second, first_without - second_without).test()
-    return {"at": np.where(reached, levels[place], np.nan), "first": first, "second": second, **test}
-
-
-def comparisons(cube: xr.Dataset, ranked: pd.DataFrame) -> pd.DataFrame:
-    """Compare every two of the `ranked` rows, with Holm's adjustment within a variation and a decision."""
-    curves = cube[["overall_threshold", "overall_accuracy", "overall_accuracy_without"]].reset_coords(drop=True)
-    tables = []
-    for (variation, decision), rows in ranked.groupby(["variation", "decision"], sort=False):
-        if len(labels := rows.encoder.to_numpy()) > 1:
-            pairs = np.column_stack(np.triu_indices(len(labels), 1))
-            tests = accuracy_tests(curves.sel(encoder=labels, variation=variation, decision=decision), pairs)
-            test = {key: tests[key] for key in ("difference", "low", "high", "p")}
-            table = comparison_table(labels[pairs[:, 0]], labels[pairs[:, 1]], test)
-            tables.append(pd.DataFrame({"variation": variation, "decision": decision, "at": tests["at"]}).join(table))
-    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
-
-
-def retrieval_table(cube: xr.Dataset) -> pd.DataFrame:
-    table = (
-        cube[[f"top1{end}" for end in ENDS]].reset_coords(drop=True).to_dataframe(["variation", "decision", "encoder"])
-    )
-    return table.reset_index().assign(chance=1 / cube.sizes["retrieved"])
 
 
 def confused_pairs(cube: xr.Dataset) -> pd.DataFrame:

@@ -13,23 +13,23 @@ from matplotlib.patches import Rectangle
 from encoder_probe.color.spaces import lab_to_srgb, to_polar
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.discrimination import SCHEMA
-from encoder_probe.experiments.discrimination.oddity import CHANCE, CRITERION, margin
+from encoder_probe.experiments.discrimination.oddity import CHANCE, CRITERION
 from encoder_probe.plotting import (
     GREY,
     Labels,
     finish_figure,
     image_rows,
-    interval_rows,
     log_ticks,
+    model_rows,
     name_rows,
     new_panels,
-    paradigm_style,
     series_looks,
     styled,
     text,
 )
+from encoder_probe.scores.controls import is_trained
+from encoder_probe.scores.stats import jackknife_margin
 from encoder_probe.stages.contours import draw_threshold_contours
-from encoder_probe.stages.controls import is_trained
 
 _NAMED_LINES = 6
 _MOST_PANELS = 12
@@ -67,10 +67,8 @@ def plot_discrimination(cube: xr.Dataset, *, labels: Labels = None, fig: Figure 
     most = 2 * np.nanmax([float(cube.overall_threshold.max()), 25])
     least = np.nanmin([float(cube.overall_threshold_low.min()), 1]) / 1.5
     for place, (axes, own) in enumerate(_panels(cube, 0.7 + 0.13 * len(names), fig)):
-        for paradigm in dict.fromkeys(cube.paradigm.values):
-            (rows,) = np.nonzero(cube.paradigm.values == paradigm)
-            value, low, high = (own[f"overall_threshold{end}"].values[rows] for end in ("", "_low", "_high"))
-            interval_rows(axes, rows, value, low, high.clip(max=most), paradigm_style(paradigm))
+        value, low, high = (own[f"overall_threshold{end}"].values for end in ("", "_low", "_high"))
+        model_rows(axes, cube.encoder.values, (value, low, high.clip(max=most)))
         for row in np.flatnonzero(own.overall_threshold.isnull()).tolist():
             told = f"not reached ({float(own.overall_accuracy[row].max()):.0%} right)"
             axes.text(most / 1.05, row, told, ha="right", va="center", fontsize="small")
@@ -96,7 +94,7 @@ def plot_discrimination_curves(cube: xr.Dataset, *, labels: Labels = None, fig: 
     looks = series_looks(cube.encoder.values, range(_NAMED_LINES), labels)
     most = max(float(cube.max_level.max()), float(cube.lightness_max_level.max()), 1)
     for axes, own in _panels(cube, 2, fig):
-        wide = margin(own.overall_accuracy_without.values)
+        wide = jackknife_margin(own.overall_accuracy_without.values)
         for accuracy, half, look in zip(own.overall_accuracy.values, wide, looks, strict=True):
             axes.plot(own.delta_e, accuracy, markevery=8, **look)
             if "marker" in look:

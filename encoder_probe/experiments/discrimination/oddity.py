@@ -8,10 +8,9 @@ from itertools import permutations
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from encoder_probe.color.spaces import Floats
-from encoder_probe.stats import share_interval
+from encoder_probe.scores.stats import jackknife_margin, share_interval
 
 CRITERION = 2 / 3
 CHANCE = 1 / 3
@@ -77,12 +76,6 @@ def tally(points: Floats, steps: Floats, at: Floats, views: NDArray[np.intp], ti
     return Tally(right_with.sum(axis=1) / 3, right_with, trials, trials_with)
 
 
-def margin(without: Floats) -> Floats:
-    """Give half the width of the jackknife's 95% t-interval, from the … × view values without each view."""
-    views = without.shape[-1]
-    return stdtrit(views - 1, 0.975) * np.sqrt((views - 1) * without.var(axis=-1))
-
-
 def crossing(levels: Floats, accuracy: Floats) -> float:
     """Find the level at which the accuracy first comes to the criterion. It is infinite if it never does."""
     if not (is_there := accuracy >= CRITERION - 1e-12).any():
@@ -100,7 +93,7 @@ def threshold_interval(levels: Floats, accuracy: Floats, without: Floats) -> Flo
     """
     if np.isinf(threshold := crossing(levels, accuracy)):
         return np.full(3, np.nan)
-    wide = margin(without)
+    wide = jackknife_margin(without)
     place = max(int(np.searchsorted(levels, threshold)) - 1, 0)
     # Near chance and near 1 a few views show too little spread, so those levels borrow it from the ones between.
     least = np.where(accuracy < CRITERION, wide[place], np.maximum.accumulate(wide))
@@ -129,6 +122,6 @@ def top1_interval(searches: Tally, colors: int) -> Floats:
     """Give the share right and its 95% interval: Clopper and Pearson's, for as many trials as its spread is worth."""
     share = float(searches.accuracy[0].clip(0, 1))
     views = len(searches.trials_with)
-    error = float(margin(searches.without)[0]) / 1.96
+    error = float(jackknife_margin(searches.without)[0]) / 1.96
     size = min(share * (1 - share) / error**2, views * colors) if error > 1e-9 else views
     return np.array([share, *share_interval(share, size)])

@@ -14,10 +14,10 @@ from encoder_probe.training.recipe import Recipe
 
 if TYPE_CHECKING:
     from encoder_probe.experiments.finetune import section, tuning
-    from encoder_probe.experiments.plates import questions
+    from encoder_probe.experiments.plates import questions, scoring
 else:
     section, tuning = deferred(__name__, "section", "tuning")
-    (questions,) = deferred("encoder_probe.experiments.plates", "questions")
+    questions, scoring = deferred("encoder_probe.experiments.plates", "questions", "scoring")
 
 TUNED = " + LoRA"  # follows the base model's label in the cube
 
@@ -61,8 +61,8 @@ STAGE = VlmStage(
     baselines=BASELINES,
     title="Fine-tuning",
     purpose="does LoRA teach a VLM to read them?",
-    summary=section.summary,
-    finding=section.finding,
+    scores=scoring.scores,
+    remarks=section.remarks,
     section=section.section,
     check_more=tuning.check,
 )

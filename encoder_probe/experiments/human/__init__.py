@@ -16,9 +16,9 @@ from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.human import cube, measure, section
+    from encoder_probe.experiments.human import cube, measure, scoring, section
 else:
-    cube, measure, section = deferred(__name__, "cube", "measure", "section")
+    cube, measure, scoring, section = deferred(__name__, "cube", "measure", "scoring", "section")
 
 DATASETS = {"combvd": "COMBVD", "bfd_p": "BFD-P", "leeds": "Leeds", "rit_dupont": "RIT-DuPont", "witt": "Witt"}
 DATASETS |= {"macadam": "MacAdam", "luo_rigg": "Luo–Rigg", "own": "Your pairs"}
@@ -100,9 +100,7 @@ STAGE = EncoderStage(
     measure=measure.measure,
     stimuli=cube.stimulus_arrays,
     cube=cube.build_cube,
-    summary=section.summary,
-    finding=section.finding,
+    scores=scoring.scores,
     section=section.section,
-    scores=section.curve_scores,
     shared_files=(OWN_PAIRS_FILE,),
 )

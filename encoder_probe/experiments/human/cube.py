@@ -11,7 +11,7 @@ from encoder_probe.color.difference import ciede2000
 from encoder_probe.color.spaces import BASELINES, Floats, srgb_to_lab
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.human import OWN_PAIRS_FILE, SCHEMA
-from encoder_probe.stats import SCORES, Jackknife
+from encoder_probe.scores.stats import SCORES, Jackknife
 from encoder_probe.stimuli.pairs import COMBVD, all_pairs, colour_centres, shown_pairs
 from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.stimuli.scenes import hashed_layers

@@ -14,9 +14,9 @@ from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.store.schema import Schema, Variable, coordinate
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.layers import measure, section
+    from encoder_probe.experiments.layers import measure, scoring, section
 else:
-    measure, section = deferred(__name__, "measure", "section")
+    measure, scoring, section = deferred(__name__, "measure", "scoring", "section")
 
 MAX_LAYERS = 255
 
@@ -68,8 +68,7 @@ STAGE = EncoderStage(
     measure=measure.measure,
     stimuli=thresholds.STAGE.stimuli,
     cube=section.build_cube,
-    summary=section.summary,
-    finding=section.finding,
-    pools_runs=True,
+    scores=scoring.scores,
+    remarks=section.remarks,
     section=section.section,
 )

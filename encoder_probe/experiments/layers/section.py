@@ -1,8 +1,6 @@
 """The cube of scores by layer, and the report's section on it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -18,11 +16,9 @@ from encoder_probe.experiments.thresholds.cube import (
     restored,
     solver_error,
     stimulus_variables,
-    unit_name,
     with_means,
 )
-from encoder_probe.experiments.thresholds.section import IOU_FORMATS, YARDSTICK_NAMES, cell_warnings
-from encoder_probe.experiments.thresholds.statistics import Scores
+from encoder_probe.experiments.thresholds.section import ABOUT_IOU, IOU_FORMATS, cell_warnings
 from encoder_probe.plotting import (
     COLUMN,
     Labels,
@@ -33,11 +29,11 @@ from encoder_probe.plotting import (
     series_looks,
     styled,
 )
-from encoder_probe.runs import Runs
-from encoder_probe.stages.conditions import gain_of, pooled, rows_of
-from encoder_probe.stages.controls import is_trained
+from encoder_probe.scores.conditions import pooled, rows_of
+from encoder_probe.scores.design import contenders
+from encoder_probe.scores.runs import Runs
+from encoder_probe.scores.stats import comparison_table, stacked_tests
 from encoder_probe.stages.section import Format, Section, Table
-from encoder_probe.stats import comparison_table, detectable
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.results import Result, facts_of
@@ -80,11 +76,6 @@ def layer_table(cube: xr.Dataset) -> pd.DataFrame:
     return table.assign(low=low, high=high)[["encoder", "layer", *columns[:3], "low", "high", columns[3]]]
 
 
-def summary(cube: xr.Dataset) -> pd.DataFrame:
-    names = {"layer_name": "layer", "miou": "mean IoU", "miou_in_gamut": "inside sRGB"}
-    return layer_table(cube).drop(columns="layer").rename(columns=names)
-
-
 @styled
 def plot_layers(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = None) -> Figure:
     """Draw mean IoU against depth, with 95% intervals. Of many encoders, those with the best layers are named.
@@ -109,36 +100,26 @@ def plot_layers(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = No
     return finish_figure(axes, 3, ax)
 
 
-def _gains(cube: xr.Dataset, table: pd.DataFrame, *labels: str) -> Iterator[dict[str, Any]]:
-    """Yield the gain at each layer that both rows have."""
-    trained, untrained = (table[table.encoder == each].set_index("layer_name").layer for each in labels)
-    for name in trained.index.intersection(untrained.index, sort=False):
-        yield {
-            "layer_name": name,
-            **gain_of(_runs(cube, list(zip(labels, (trained[name], untrained[name]), strict=True)))),
-        }
-
-
 def _against_the_top(cube: xr.Dataset, table: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
     """Find the highest score of a trained model, and test each of that model's other layers against it."""
-    conditions = pooled(cube, ())
-    trained = table[table.encoder.isin(conditions.encoder.values[is_trained(conditions)])]
-    top = table.loc[(trained if len(trained) else table).miou.idxmax()]
+    competing = table[table.encoder.isin(contenders(pooled(cube, ())).encoder.values)]
+    top = table.loc[competing.miou.idxmax()]
     others = table[(table.encoder == top.encoder) & (table.layer != top.layer)]
     rows = rows_of(cube)[top.encoder]
     scores = by_unit(cube)[rows]
     error_of_two = 2 * solver_error(cube)[rows].mean()
     steps = (Runs.of([scores[:, top.layer] - scores[:, place]], error_of_two) for place in others.layer)
     tests = [each.contrast(np.array([0]), [1]) for each in steps]
-    test = {key: np.array([each[key] for each in tests]) for key in ("difference", "low", "high", "p")}
-    return top, comparison_table([top.layer_name] * len(others), others.layer_name.to_numpy(), test)
+    return top, comparison_table([top.layer_name] * len(others), others.layer_name.to_numpy(), stacked_tests(tests))
 
 
-def finding(cube: xr.Dataset) -> str:
+def remarks(cube: xr.Dataset) -> str:
     top, tests = _against_the_top(cube, table := layer_table(cube))
     score = f"mean IoU {with_interval(top.miou, top.low, top.high)}"
-    if tied := tests.second[~tests.differs].tolist():
-        layers = some_of([f"“{each}”" for each in (top.layer_name, *tied)])
+    if len(tests) and tests.p_holm.isna().all():
+        told = f"In {top.encoder}, layer “{top.layer_name}” has {score}, with too few data for a test."
+    elif tied := tests.second[~tests.differs].tolist():
+        layers = some_of([f"“{each}”" for each in (top.layer_name, *tied)], len(tied) + 1)
         told = f"In {top.encoder}, the layers {layers} cannot be told apart; the first has {score}."
     else:
         best = " is its best," if len(tests) else " is"
@@ -148,27 +129,11 @@ def finding(cube: xr.Dataset) -> str:
 
 
 def section(cube: xr.Dataset) -> Section:
-    table = layer_table(cube)
-    _, tests = _against_the_top(cube, table)
-    shown = table.drop(columns="layer")
-    levels = {name: float(cube[name].mean()) for name in ("chance", "ceiling")}
-    levels["baseline:cielab"] = float(Scores(cube.isel(layer=0)).spaces.sel(encoder="baseline:cielab").mean())
-    yardsticks = pd.DataFrame({"encoder": list(levels), "layer_name": "", "miou": list(levels.values())})
-    printed = pd.concat([shown.iloc[:, :-1], yardsticks[~yardsticks.encoder.isin(shown.encoder)]])
     return Section(
-        figures={"layers": plot_layers(cube)},
-        tables={
-            "layer_scores": Table(
-                shown, _FORMATS | {"encoder": YARDSTICK_NAMES}, printed=printed, highest=["miou"], within=["encoder"]
-            )
-        },
-        facts={"unit": unit_name(cube)},
-        prefix="",
+        figures={"by_depth": plot_layers(cube)},
+        tables={"by_depth": Table(layer_table(cube).drop(columns="layer"), _FORMATS)},
         scope=count(cube.chance.size, "cell"),
-        finding=finding(cube),
-        detectable=detectable(tests.low, tests.high, "in mean IoU"),
+        about=ABOUT_IOU,
         warnings=cell_warnings(cube),
         colors=reference_colors,
-        gain=partial(_gains, cube, table),
-        gain_formats=_FORMATS,
     )

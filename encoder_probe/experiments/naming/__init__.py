@@ -14,11 +14,11 @@ from encoder_probe.stages.vlm import VlmStage, vlm_layout
 from encoder_probe.store.schema import Schema, Variable, coordinate
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.naming import questions, section
+    from encoder_probe.experiments.naming import questions, scoring, section
     from encoder_probe.stimuli.color_names import NamedColors
     from encoder_probe.stimuli.color_surveys import ColorTable
 else:
-    questions, section = deferred(__name__, "questions", "section")
+    questions, scoring, section = deferred(__name__, "questions", "scoring", "section")
 
 QUESTIONS = ("What color is this image? Choose one of: {}.",)
 
@@ -144,8 +144,8 @@ STAGE = VlmStage(
     baselines={"random": questions.guess, "always_a": questions.first_option, "oracle": questions.oracle},
     title="Naming",
     purpose="what does a VLM call a colour?",
-    summary=section.summary,
-    finding=section.finding,
+    scores=scoring.scores,
+    remarks=section.remarks,
     section=section.section,
     check_more=questions.check,
     more_warnings=section.symptom_warnings,

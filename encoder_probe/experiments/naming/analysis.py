@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from scipy.special import rel_entr
 from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.naming import SCHEMA, WORDS_VARIABLES
-from encoder_probe.stats import comparison_table, share_interval, t_test
+from encoder_probe.scores.stats import share_interval, t_test
 from encoder_probe.stimuli.color_names import nearest_prototype
 from encoder_probe.store.schema import Schema
 
@@ -178,13 +177,3 @@ def accuracy_test(first: Naming, second: Naming) -> dict[str, Floats]:
     # A term with few colours may show no spread, so one colour that gains and one that loses are added.
     variance = np.square(weights * (steps - weights @ steps)).sum() + 2 / units**2
     return t_test(weights @ steps, np.sqrt(variance), max(round(units), 2))
-
-
-def comparisons(rows: list[Naming]) -> pd.DataFrame:
-    """Compare every two rows, with the more accurate one first."""
-    pairs = list(combinations(sorted(rows, key=lambda each: -each.accuracy()[0]), 2))
-    if not pairs:
-        return pd.DataFrame()
-    tests = [accuracy_test(*pair) for pair in pairs]
-    test = {key: np.array([each[key] for each in tests]) for key in tests[0]}
-    return comparison_table([each[0].label for each in pairs], [each[1].label for each in pairs], test)

@@ -18,11 +18,10 @@ from encoder_probe.plotting import (
     PAGE,
     Labels,
     finish_figure,
-    interval_rows,
+    model_rows,
     name_rows,
     new_axes,
     new_panels,
-    series_style,
     styled,
     text,
 )
@@ -54,9 +53,8 @@ def plot_naming(cube: Cubes, *, labels: Labels = None, ax: Axes | None = None) -
     """
     rows = analysis.with_prototypes(_rows(cube))
     axes = new_axes(PAGE, 0.9 + 0.16 * len(rows), ax)
-    look = series_style(0) | {"label": "mean, with 95% interval"}
-    value, low, high = np.transpose([each.accuracy() for each in rows])
-    interval_rows(axes, range(len(rows)), value, low, high, look)
+    names = [f"baseline:{each.label}" if each.label == analysis.PROTOTYPES else each.label for each in rows]
+    model_rows(axes, names, np.transpose([each.accuracy() for each in rows]))
     for place, each in enumerate(rows):
         if len(own := each.by_template()) > 1:
             axes.plot(own, [place] * len(own), "k|", markersize=6, markeredgewidth=0.6, label="one template")

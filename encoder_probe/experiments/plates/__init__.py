@@ -27,9 +27,9 @@ from encoder_probe.stimuli.plates.vocabulary import COUNTS, DEFAULT_SIZE
 from encoder_probe.store.schema import Schema, Variable, coordinate
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.plates import extras, questions, section
+    from encoder_probe.experiments.plates import extras, questions, scoring, section
 else:
-    extras, questions, section = deferred(__name__, "extras", "questions", "section")
+    extras, questions, scoring, section = deferred(__name__, "extras", "questions", "scoring", "section")
 
 MAX_REPEATS = 10
 ERRORS = ("wrong_category", "unidentifiable", "complete", "partial", "stock")  # the kinds that the judge tells apart
@@ -194,8 +194,8 @@ STAGE = VlmStage(
     baselines=BASELINES,
     title="Colour vision plates",
     purpose="can a VLM read colour vision plates?",
-    summary=section.summary,
-    finding=section.finding,
+    scores=scoring.scores,
+    remarks=section.remarks,
     section=section.section,
     check_more=extras.check,
     take_in=extras.take_in,

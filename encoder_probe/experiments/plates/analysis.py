@@ -9,7 +9,7 @@ from statsmodels.stats.inter_rater import cohens_kappa
 
 from encoder_probe.experiments.plates import ERRORS
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.stats import accuracy_table
+from encoder_probe.scores.stats import accuracy_table
 from encoder_probe.stimuli.plates.vocabulary import COUNTS
 
 JUDGES = {"correct": "deterministic", "correct_llm": "LLM", "correct_human": "human"}

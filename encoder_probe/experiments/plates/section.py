@@ -15,6 +15,7 @@ from encoder_probe.color.deficiency import DEFICIENCIES, simulate
 from encoder_probe.color.spaces import linear_to_srgb, srgb_to_xyz
 from encoder_probe.experiments.plates import BENCHMARKS_FILE, ERRORS, PLATES_FOLDER, SCHEMA, analysis, extras, questions
 from encoder_probe.plotting import PAGE, Labels, new_figure, styled, text
+from encoder_probe.scores.stats import answered
 from encoder_probe.stages.section import Format, Section, Table, percentages
 from encoder_probe.stages.vlm_section import (
     ACCURACY_FORMATS,
@@ -23,16 +24,14 @@ from encoder_probe.stages.vlm_section import (
     browser_data,
     draw_against,
     draw_intervals,
-    real_models,
     reply_commands,
     scored_answers,
 )
-from encoder_probe.stats import answered, detectable, tied_with
 from encoder_probe.stimuli.plates.questions import read_questions
 from encoder_probe.store.files import read_json
 from encoder_probe.store.replies import every_reply
 from encoder_probe.store.study import Store
-from encoder_probe.wording import best_of, count, some_of, with_interval
+from encoder_probe.wording import count, some_of
 
 _FORMATS = {
     **ACCURACY_FORMATS,
@@ -45,7 +44,6 @@ _FORMATS = {
     "cohen_kappa": Format("Cohen’s κ"),
     "fleiss_kappa": Format("Fleiss’s κ"),
 }
-_TASKS = {"CVTE": "with a hint", "CVTH": "without one"}
 _COMPARED_WITHIN = {
     "tasks": ["task"],
     "categories": ["task", "category"],
@@ -136,24 +134,10 @@ def _verdict(row: Any) -> str:
     return f"wrong ({errors[0]})" if errors else "correct"
 
 
-def summary(cube: xr.Dataset) -> pd.DataFrame:
-    answers = answered(cube)
-    return analysis.by_task(answers).dropna(axis="columns", how="all") if len(answers) else pd.DataFrame()
-
-
-def finding(cube: xr.Dataset) -> str:
+def remarks(cube: xr.Dataset) -> str:
     if (answers := answered(cube)).empty:
         return NOTHING_SCORED
-    if (tasks := analysis.by_task(answers)).empty:
-        return "Only controls were scored."
-    tasks = real_models(tasks)
-    own = tasks[tasks.model == tasks.groupby("model", sort=False).accuracy.mean().idxmax()]
-    scores = [
-        f"{with_interval(row.accuracy, row.low, row.high, percent=True)} {_TASKS[row.task]}" for row in own.itertuples()
-    ]
-    rivals = tasks[tasks.task == own.task.iloc[0]]
-    tied = tied_with(rivals.model.tolist().index(own.model.iloc[0]), rivals.low, rivals.high)
-    return f"{best_of(own.model.iloc[0], len(rivals), tied)} names the figure in {' and '.join(scores)}."
+    return "Only controls were scored." if (answers.axis == "control").all() else ""
 
 
 def _failed_controls(axes: pd.DataFrame) -> list[str]:
@@ -167,7 +151,7 @@ def _table(key: str, frame: pd.DataFrame) -> Table:
     if not (within := _COMPARED_WITHIN.get(key)):
         return Table(frame, _FORMATS)
     printed = frame[[*within, "model", "answered", "accuracy", "low", "high"]]
-    return Table(frame, _FORMATS, printed=printed, highest=["accuracy"], within=within)
+    return Table(frame, _FORMATS, printed=printed)
 
 
 def plate_scores(
@@ -175,9 +159,9 @@ def plate_scores(
 ) -> Section:
     """Make what this section and the one on fine-tuning both show. `more` adds tables."""
     if (answers := answered(cube)).empty:
-        return Section(commands=commands, finding=NOTHING_SCORED)
+        return Section(commands=commands)
     frames = {
-        "tasks": (tasks := analysis.by_task(answers)),
+        "tasks": analysis.by_task(answers),
         "categories": analysis.by_category(answers),
         "axes": analysis.by_axis(answers),
         "contrast": analysis.by_contrast(answers),
@@ -196,8 +180,7 @@ def plate_scores(
         commands=commands,
         facts={"browser": browser_data(store, questions.read(store.questions), answers, _verdict, _BROWSER_BYTES)},
         scope=count(answers.group.nunique(), "plate"),
-        finding=finding(cube),
-        detectable=detectable(tasks.low, tasks.high, "percentage points", are_differences=False, scale=100),
+        about="Accuracy is how often a model names the figure in a plate, with or without a hint of its category.",
         warnings=_failed_controls(frames["axes"]),
     )
 

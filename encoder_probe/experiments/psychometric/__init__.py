@@ -17,9 +17,9 @@ from encoder_probe.stimuli.protocol import distinct
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.psychometric import asking, section
+    from encoder_probe.experiments.psychometric import asking, scoring, section
 else:
-    asking, section = deferred(__name__, "asking", "section")
+    asking, scoring, section = deferred(__name__, "asking", "scoring", "section")
 
 _MOST_THRESHOLDS = 2000
 
@@ -122,8 +122,8 @@ STAGE = VlmStage(
     baselines={"random": asking.guess, "always_a": lambda _: '{"choice": "left"}', "oracle": asking.oracle},
     title="Thresholds of VLMs",
     purpose="how large a colour difference does a VLM need?",
-    summary=section.summary,
-    finding=section.finding,
+    scores=scoring.scores,
+    remarks=section.remarks,
     section=section.section,
     more_warnings=section.precision_warnings,
 )

@@ -18,10 +18,10 @@ from encoder_probe.plotting import (
     Labels,
     finish_figure,
     log_ticks,
+    model_style,
     new_axes,
     new_figure,
     new_panels,
-    series_style,
     styled,
     text,
 )
@@ -38,11 +38,11 @@ def _series(cube: xr.Dataset, labels: Labels) -> list[tuple[str, str, dict[str, 
         (
             label,
             prefix,
-            series_style(place)
+            model_style(label)
             | {"label": text(label, labels) + (", mirror" if prefix else "")}
             | ({"markerfacecolor": "white"} if prefix else {}),
         )
-        for place, label in enumerate(cube.model.values)
+        for label in cube.model.values
         for prefix in analysis.METHODS.values()
         if f"{prefix}reached" in cube and cube[f"{prefix}reached"].sel(model=label).notnull().any()
     ]
@@ -171,7 +171,7 @@ def plot_trace(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = Non
     axes = new_axes(PAGE, 3, ax)
     top = 2 * float(cube.max_level.max())
     names = [*cube.site.values, "mirror\nlog-odds", "spoken\nanswer"]
-    for place, label in enumerate(cube.model.values):
+    for label in cube.model.values:
         if (own := cube.sel(model=label)).trace_reached.isnull().all():
             continue
         middle, low, high = (
@@ -183,9 +183,9 @@ def plot_trace(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = Non
             )
             for end in ("", "_low", "_high")
         )
-        axes.plot(np.nan_to_num(middle, nan=top), label=text(label, labels), **series_style(place))
+        axes.plot(np.nan_to_num(middle, nan=top), label=text(label, labels), **model_style(label))
         axes.vlines(
-            np.indices(low.shape)[0], low, high.clip(max=top / 1.5), color=series_style(place)["color"], alpha=0.4
+            np.indices(low.shape)[0], low, high.clip(max=top / 1.5), color=model_style(label)["color"], alpha=0.4
         )
     least = float(cube.min_level.min())
     axes.axhline(least, color="black", linestyle=":", linewidth=0.8, label="one 8-bit step")

@@ -1,14 +1,12 @@
 """The report's section on the psychometric thresholds."""
 
-import pandas as pd
 import xarray as xr
 
 from encoder_probe.experiments.psychometric import analysis, figures
 from encoder_probe.stages.section import Format, Section, Table, percentages
-from encoder_probe.stages.vlm_section import ACCURACY_FORMATS, real_models, reply_commands
-from encoder_probe.stats import detectable, tied_with
+from encoder_probe.stages.vlm_section import ACCURACY_FORMATS, reply_commands
 from encoder_probe.store.study import Store
-from encoder_probe.wording import best_of, count, with_interval
+from encoder_probe.wording import some_of
 
 _FORMATS = {
     **ACCURACY_FORMATS,
@@ -25,34 +23,12 @@ _FORMATS = {
 _THRESHOLD = ["threshold", "threshold_low", "threshold_high"]
 
 
-def summary(cube: xr.Dataset) -> pd.DataFrame:
-    table = analysis.overview(cube).merge(analysis.reply_habits(cube)[["model", "says_left", "invalid"]])
-    table.loc[table.method != "spoken", "says_left"] = None
-    return table.rename(columns={"threshold": "median ΔE00", "threshold_low": "low", "threshold_high": "high"})
-
-
-def _threshold(row: pd.Series) -> str:
-    value, low, high = row[_THRESHOLD]
-    return with_interval(value, low, high, 1)
-
-
-def finding(cube: xr.Dataset) -> str:
+def remarks(cube: xr.Dataset) -> str:
     overview = analysis.overview(cube)
-    spoken = real_models(overview[overview.method == "spoken"]).sort_values("threshold")
-    best = spoken.iloc[0]
-    if pd.isna(best.threshold):
-        told = "No model answers 75% correctly in over half of the directions, at any difference that sRGB can show."
-    elif 2 * best.tracks_at_limit > best.tracks:
-        told = f"{best.model} sees a single 8-bit step in most directions, which is the limit of the display."
-    else:
-        value = _threshold(best)
-        reached = spoken.dropna(subset="threshold")
-        subject = best_of(best.model, len(spoken), tied_with(0, reached.threshold_low, reached.threshold_high))
-        told = f"{subject} needs a difference of ΔE00 {value}, the median over {count(best.tracks, 'threshold')}."
-    if len(mirror := overview[overview.method == "mirror"].dropna().sort_values("threshold")):
-        first = mirror.iloc[0]
-        told += f" The log-odds of {first.model} follow the disc from ΔE00 {_threshold(first)}."
-    return told
+    spoken = overview[overview.method == "spoken"]
+    if not (at_limit := spoken.model[2 * spoken.tracks_at_limit > spoken.tracks].tolist()):
+        return ""
+    return f"In most directions, {some_of(at_limit)} can see a single 8-bit step, which is the display's limit."
 
 
 def precision_warnings(cube: xr.Dataset) -> list[str]:
@@ -98,13 +74,11 @@ def section(store: Store, cube: xr.Dataset) -> Section:
                 frame,
                 _FORMATS,
                 printed=frame[columns[key]] if key in columns else None,
-                lowest=["threshold"] if key == "overview" else [],
             )
             for key, frame in tables.items()
         },
         commands=reply_commands(store, {f"psychometric.{key}": value for key, value in cube.attrs["protocol"].items()}),
         scope=f"task “{cube.attrs['protocol']['task']}”, {cube.trial.size} trials for each threshold",
-        finding=finding(cube),
-        detectable=detectable(overview.threshold_low, overview.threshold_high, "ΔE00", are_differences=False),
+        about="The threshold is the colour difference at which a model finds a disc's side 75% of the time.",
         warnings=warnings,
     )

@@ -26,9 +26,9 @@ from encoder_probe.store.study import Store
 from encoder_probe.wording import count
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.robustness import cube, section
+    from encoder_probe.experiments.robustness import cube, scoring, section
 else:
-    cube, section = deferred(__name__, "cube", "section")
+    cube, scoring, section = deferred(__name__, "cube", "scoring", "section")
 
 MAX_VARIANTS = 256
 # Each variant has its own. The pictures belong to the variants that show them, so that those can be added later.
@@ -152,9 +152,7 @@ STAGE: EncoderStage[RobustnessSettings] = EncoderStage(
     measure=thresholds.STAGE.measure,
     stimuli=thresholds.STAGE.stimuli,  # at the default lightness and seed; each variant has a hash of its own too
     variants=Variants(thresholds.STAGE, _jobs, cube.build_cube),
-    summary=section.summary,
-    finding=section.finding,
-    pools_runs=True,
+    scores=scoring.scores,
+    remarks=section.remarks,
     section=section.section,
-    scores=section.curve_scores,
 )

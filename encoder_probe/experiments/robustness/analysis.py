@@ -1,8 +1,8 @@
 """Which conclusions survive a change of stimulus, and where the scores' variance comes from."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -10,21 +10,16 @@ import xarray as xr
 
 from encoder_probe.experiments.robustness.cube import CHOICES
 from encoder_probe.experiments.thresholds.cube import by_unit, solver_error
-from encoder_probe.runs import Runs
-from encoder_probe.stages.conditions import condition_pairs, gain_of, pooled, rows_of, runs_of
-from encoder_probe.stages.controls import is_trained, text_of
-from encoder_probe.stats import ALPHA, comparison_table
+from encoder_probe.experiments.thresholds.scoring import iou_score
+from encoder_probe.scores import design
+from encoder_probe.scores.conditions import condition_pairs, pooled, runs_of
+from encoder_probe.scores.controls import text_of
+from encoder_probe.scores.runs import Runs
+from encoder_probe.scores.stats import ALPHA
+from encoder_probe.scores.verdict import Verdict, judge_all
 
 VERDICTS = ("holds", "unclear", "vanishes", "reverses", "incomplete")
 _REST = "other interactions"
-_NAMES = {"scene": "{}", "lightness": "L* {:g}", "seed": "seed {}", "readout": "{} readout"}
-
-
-def with_short_names(cube: xr.Dataset) -> xr.Dataset:
-    """Name each variant by the choices that differ in this cube."""
-    varied = [key for key in CHOICES if cube[key].to_series().nunique() > 1] or ["scene"]
-    names = [", ".join(_NAMES[key].format(cube[key].values[at]) for key in varied) for at in range(cube.variant.size)]
-    return cube.assign_coords(variant=np.array(names, dtype=object))
 
 
 def conditions(cube: xr.Dataset) -> xr.Dataset:
@@ -32,10 +27,8 @@ def conditions(cube: xr.Dataset) -> xr.Dataset:
 
 
 def contenders(cube: xr.Dataset) -> xr.Dataset:
-    """Select the trained conditions, best on average first. With fewer than two, every row takes part."""
-    cube = conditions(cube)
-    trained = is_trained(cube)
-    cube = cube.isel(encoder=trained) if trained.sum() > 1 else cube
+    """Select the conditions that compete, best on average first."""
+    cube = design.contenders(conditions(cube))
     return cube.isel(encoder=np.argsort(-cube.miou.mean("variant").values, kind="stable"))
 
 
@@ -47,23 +40,25 @@ def _runs(cube: xr.Dataset, names: Sequence[str], weights: Mapping[str, float]) 
     return runs_of(cube, scores, names, solver_error(variants) @ np.abs(factors))
 
 
+def _by_variant(cube: xr.Dataset) -> dict[str, Verdict]:
+    scores = (iou_score(name, cube.sel(variant=name), main=False) for name in cube.variant.values)
+    return {each.score.name: each for each in judge_all(scores, cube)}
+
+
 def intervals(cube: xr.Dataset) -> pd.DataFrame:
-    """Make a row for each variant and condition."""
-    names = list(rows_of(cube))
-    ends = {variant: _runs(cube, names, {variant: 1}).interval().T for variant in cube.variant.values}
-    tables = {variant: pd.DataFrame(values, names, ["miou", "low", "high"]) for variant, values in ends.items()}
-    return pd.concat(tables, names=["variant", "encoder"]).dropna(subset="miou").reset_index()
+    """Give the value and its interval, by condition and variant."""
+    tables = {variant: each.rows[["value", "low", "high"]] for variant, each in _by_variant(cube).items()}
+    return pd.concat(tables, names=["variant", "encoder"]).swaplevel()
 
 
 def comparisons(cube: xr.Dataset) -> pd.DataFrame:
-    """Make a row for each variant and pair of contenders, with Holm's adjustment within the variant."""
+    """Give each variant's test of each pair of contenders, with the one that is better on average as `first`."""
     labels = contenders(cube).encoder.values
-    first, second = np.triu_indices(len(labels), 1)
-    tables = {
-        variant: comparison_table(labels[first], labels[second], _runs(cube, labels, {variant: 1}).test(first, second))
-        for variant in cube.variant.values
-    }
-    return pd.concat(tables, names=["variant"]).reset_index("variant").reset_index(drop=True)
+    wanted = pd.DataFrame(list(combinations(labels, 2)), columns=["first", "second"], dtype=object)
+    verdicts = _by_variant(cube)
+    tables = {variant: wanted.merge(each.both_ways, how="left") for variant, each in verdicts.items()}
+    table = pd.concat(tables, names=["variant"]).reset_index("variant").reset_index(drop=True)
+    return table.assign(differs=table.differs.eq(True))
 
 
 def claims(cube: xr.Dataset, compared: pd.DataFrame) -> pd.DataFrame:
@@ -94,17 +89,11 @@ def claims(cube: xr.Dataset, compared: pd.DataFrame) -> pd.DataFrame:
     return table.iloc[np.argsort(table.verdict.map(VERDICTS.index), kind="stable")].reset_index(drop=True)
 
 
-def gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
-    for variant in cube.variant.values:
-        if np.isfinite((runs := _runs(cube, labels, {variant: 1})).means).all():
-            yield {"variant": variant, **gain_of(runs)}
-
-
 def main_effects(cube: xr.Dataset) -> pd.DataFrame:
     """Test, on average: each group against the first, each variant against the first, and the gain over controls."""
     scores = conditions(cube)
     is_whole = scores.miou.notnull().all("variant").to_series()
-    models = is_whole.index[is_whole & is_trained(scores)].tolist() or is_whole.index[is_whole].tolist()
+    models = [name for name in design.contenders(scores).encoder.values if is_whole[name]]
     first, *others = cube.variant.values
     evenly = dict.fromkeys(cube.variant.values, 1 / cube.variant.size)
     tests = {}

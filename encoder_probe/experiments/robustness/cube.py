@@ -23,6 +23,7 @@ from encoder_probe.store.schema import column
 from encoder_probe.store.study import Store, only_in_cube
 
 CHOICES = ("scene", "lightness", "seed", "readout")
+_NAMES = {"scene": "{}", "lightness": "L* {:g}", "seed": "seed {}", "readout": "{} readout"}
 _BY_ENCODER = (
     *("encoder_name", "weights", "metric", "input_size", "weights_sha256", "source_sha256", "revision", "versions"),
     *("paradigm", "architecture", "training_data", "parameters", "series", "step", "epoch", "weights_set"),
@@ -62,6 +63,13 @@ def restored(cube: xr.Dataset) -> xr.Dataset:
     cube = SCHEMA.restore(cube)
     cube = cube.assign_coords({key: ("variant", cube.variant.values) for key in CHOICES if key not in cube.variables})
     return cube.assign(miou=cube.iou.mean(cell_dims(cube), skipna=False))
+
+
+def with_short_names(cube: xr.Dataset) -> xr.Dataset:
+    """Name each variant by the choices that differ in this cube."""
+    varied = [key for key in CHOICES if cube[key].to_series().nunique() > 1] or ["scene"]
+    names = [", ".join(_NAMES[key].format(cube[key].values[at]) for key in varied) for at in range(cube.variant.size)]
+    return cube.assign_coords(variant=np.array(names, dtype=object))
 
 
 def _cells(cube: xr.Dataset) -> dict[str, NDArray[Any]]:

@@ -11,41 +11,35 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.robustness import analysis
-from encoder_probe.experiments.robustness.analysis import contenders, with_short_names
-from encoder_probe.experiments.robustness.cube import CHOICES, restored
+from encoder_probe.experiments.robustness.analysis import contenders
+from encoder_probe.experiments.robustness.cube import CHOICES, restored, with_short_names
 from encoder_probe.experiments.thresholds import ThresholdSettings
 from encoder_probe.experiments.thresholds.cube import by_unit, reference_colors, unit_name
-from encoder_probe.experiments.thresholds.section import IOU_FORMATS, YARDSTICK_NAMES
-from encoder_probe.experiments.thresholds.statistics import Scores, miou_interval
+from encoder_probe.experiments.thresholds.section import ABOUT_IOU, IOU_FORMATS
 from encoder_probe.plotting import (
     COLUMN,
-    GREY,
     PAGE,
     Labels,
     finish_figure,
     interval_line,
+    model_style,
     new_axes,
     new_figure,
     series_looks,
-    series_style,
     styled,
     text,
 )
-from encoder_probe.stages.conditions import condition_pairs, has_groups
-from encoder_probe.stages.controls import is_trained
+from encoder_probe.scores.conditions import condition_pairs
+from encoder_probe.scores.stats import MIN_UNITS
 from encoder_probe.stages.encoder_section import commands
 from encoder_probe.stages.section import Section, Table, percentages
-from encoder_probe.stats import ALPHA, MIN_UNITS, detectable
 from encoder_probe.store.results import Provenance
 from encoder_probe.wording import count, with_interval
 
 _NAMED_LINES = 14
 _CONTROL: dict[str, Any] = {"markerfacecolor": "white", "linestyle": "--", "linewidth": 0.8}
 _FORMATS = IOU_FORMATS | percentages(share="Share of variance", share_with_untrained="Share, with untrained controls")
-_CURVE_PANELS = 12
-_PRINTED_VARIANTS = 5
 _VERDICTS = {
     "holds": "held in every variant",
     "unclear": "could not be confirmed in some",
@@ -65,17 +59,15 @@ def _variant_axis(axes: Axes, cube: xr.Dataset, labels: Labels) -> None:
 
 
 def _draw_scores(axes: Axes, cube: xr.Dataset, labels: Labels) -> None:
-    table = analysis.intervals(cube).set_index(["encoder", "variant"])
+    table = analysis.intervals(cube)
     names = contenders(cube).encoder.values.tolist()
     lines = dict(zip(names, series_looks(names, range(_NAMED_LINES), labels), strict=True))
     for label, control in condition_pairs(cube):
         if label in names[:_NAMED_LINES] and control not in lines:
-            lines[control] = series_style(names.index(label)) | _CONTROL
+            lines[control] = model_style(control) | {"linewidth": 0.8}
     has_controls = len(lines) > len(names)
-    if "baseline:cielab" in table.index:
-        lines.setdefault(
-            "baseline:cielab", {"color": GREY, "marker": "_", "linestyle": "-.", "label": "CIELAB distance"}
-        )
+    if "baseline:cielab" in cube.encoder:
+        lines.setdefault("baseline:cielab", model_style("baseline:cielab") | {"label": "CIELAB distance"})
     # Each line stands a little to the side, so that the intervals do not hide one another.
     for offset, (label, look) in zip(np.linspace(-0.2, 0.2, len(lines) + 2)[1:], lines.items(), strict=False):
         ends = table.reindex([(label, name) for name in cube.variant.values]).to_numpy().T
@@ -130,39 +122,6 @@ def plot_robustness(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | No
     return finish_figure(by_score, 3)
 
 
-def _side_by_side(cube: xr.Dataset) -> pd.DataFrame:
-    """Tabulate the scores and their intervals by condition and variant, best first, with the controls last."""
-    table = analysis.intervals(cube).pivot(index="encoder", columns="variant")
-    kinds = analysis.conditions(cube).paradigm.to_series().map({"untrained": 1, "baseline": 2}).fillna(0)
-    table = table.iloc[np.lexsort((-table.miou.mean(axis=1), kinds[table.index]))]
-    ends = {"": "miou", "_low": "low", "_high": "high"}
-    found = {
-        f"{name}{end}": table.get((key, name), np.nan) for name in cube.variant.values for end, key in ends.items()
-    }
-    return pd.DataFrame(found, table.index).reset_index()
-
-
-def summary(cube: xr.Dataset) -> pd.DataFrame:
-    table = analysis.intervals(with_short_names(cube)).sort_values("miou", ascending=False, kind="stable")
-    in_order = pd.concat(table[table.variant == name] for name in with_short_names(cube).variant.values)
-    return in_order.rename(columns={"miou": "mean IoU"})
-
-
-def main_table(stored: xr.Dataset) -> Table:
-    """Tabulate condition × variant. For a paper, the first few variants get CIELAB, chance and the ceiling."""
-    whole = with_short_names(restored(stored))
-    cube = whole.isel(variant=slice(_PRINTED_VARIANTS))
-    rows: dict[str, list[float]] = {"baseline:cielab": [], "chance": [], "ceiling": []}
-    for name in cube.variant.values:
-        own = Scores(cube.sel(variant=name))
-        rows["baseline:cielab"].append(float(own.spaces.sel(encoder="baseline:cielab").mean()))
-        for key in ("chance", "ceiling"):
-            rows[key].append(float(own.cube[key].mean()))
-    yardsticks = pd.DataFrame.from_dict(rows, "index", columns=cube.variant.values).reset_index(names="encoder")
-    printed = pd.concat([_side_by_side(cube), yardsticks], ignore_index=True).drop_duplicates("encoder")
-    return Table(_side_by_side(whole), {"encoder": YARDSTICK_NAMES}, printed=printed)
-
-
 def _variant_lists(variants: pd.DataFrame) -> list[dict[str, list[Any]]]:
     """Find the lists whose product these variants are, or else lists for each variant."""
     variants = variants[list(CHOICES)].dropna(axis="columns")
@@ -185,50 +144,22 @@ def _runs(cube: xr.Dataset, label: str, row: Provenance) -> Iterator[dict[str, A
             yield run
 
 
-def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
-    cube = analysis.with_short_names(cube).isel(variant=slice(_CURVE_PANELS))
-    return {f"mIoU: {name}": miou_interval(cube.sel(variant=name)) for name in cube.variant.values}
-
-
 def _effect(row: Any) -> str:
     return with_interval(row.difference, row.low, row.high, is_signed=True)
 
 
-def _between_encoders(cube: xr.Dataset, claims: pd.DataFrame, compared: pd.DataFrame) -> str:
-    trained = int(is_trained(analysis.conditions(cube)).sum())
-    kind = "condition" if has_groups(cube) else "trained encoder" if trained > 1 else "row"
-    among = f"the {count(contenders(cube).encoder.size, kind)}"
-    if compared.p_holm.isna().all():
-        return "No two encoders can be tested against each other here."
-    if claims.empty:
-        return f"In no variant can any two of {among} be told apart."
-    if len(claims) > 1:
-        counts = ", ".join(
-            f"{number} {_VERDICTS[name]}" for name, number in claims.verdict.value_counts(sort=False).items()
-        )
-        return f"Among {among}, {len(claims)} pairs differ in some variant. Of those differences, {counts}."
-    only = claims.iloc[0]
-    tests = compared[compared["first"].isin([only.better, only.worse]) & compared.differs]
-    row = tests.iloc[0]
-    sizes = np.sign(row.difference) * np.array([row.difference, row.low, row.high])
-    size = with_interval(sizes[0], *sorted(sizes[1:]))
-    also = only.holds_in.removeprefix(row.variant).removeprefix("; ")
-    told = f"In {row.variant}, {only.better} beats {only.worse} by {size}."
-    fates = {
-        "It wins in {} too.": also,
-        "It loses in {}.": only.reverses_in,
-        "Its lead vanishes in {}.": only.vanishes_in,
-        "It is unclear in {}.": only.unclear_in,
-    }
-    return " ".join([told, *(fate.format(where) for fate, where in fates.items() if where)])
+def _across_variants(cube: xr.Dataset, claims: pd.DataFrame) -> str:
+    if claims.empty or cube.variant.size == 1:
+        return ""
+    verdicts = claims.verdict.value_counts(sort=False)
+    counts = ", ".join(f"{number} {_VERDICTS[name]}" for name, number in verdicts.items())
+    return f"Of the differences between two models that some variant shows, {counts}."
 
 
-def _finding(cube: xr.Dataset, effects: pd.DataFrame, claims: pd.DataFrame, compared: pd.DataFrame) -> str:
+def remarks(stored: xr.Dataset) -> str:
+    cube = with_short_names(stored)
+    effects = analysis.main_effects(cube)
     told = []
-    if len(arms := effects[effects.kind == "group"]) == 1:  # more would need an adjustment, which the claims have
-        row = arms.iloc[0]
-        verdict = "" if row.p < ALPHA or np.isnan(row.p) else ", so the two cannot be told apart on average"
-        told.append(f"For {row.effect}, mean IoU differs by {_effect(row)}{verdict}.")
     if len(changes := effects[effects.kind == "variant"]):
         row = changes.loc[changes.difference.abs().idxmax()]
         largest = ", the largest such change" if len(changes) > 1 else ""
@@ -236,34 +167,21 @@ def _finding(cube: xr.Dataset, effects: pd.DataFrame, claims: pd.DataFrame, comp
         shares = analysis.variance_shares(cube).set_index("source").share.reindex(CHOICES).dropna()
         if len(shares) and contenders(cube).encoder.size > 1:
             told.append(f"The {shares.idxmax()} explains {shares.max():.0%} of the variance.")
-    told += [
-        f"{row.effect.capitalize()} changes mean IoU by {_effect(row)}."
-        for row in effects[effects.kind == "training"].itertuples()
-    ]
-    return " ".join([*told, _between_encoders(cube, claims, compared)])
-
-
-def finding(stored: xr.Dataset) -> str:
-    compared = analysis.comparisons(cube := with_short_names(stored))
-    return _finding(cube, analysis.main_effects(cube), analysis.claims(cube, compared), compared)
+    told.append(_across_variants(cube, analysis.claims(cube, analysis.comparisons(cube))))
+    return " ".join(filter(None, told))
 
 
 def section(stored: xr.Dataset) -> Section:
-    cube = analysis.with_short_names(stored)
-    effects = analysis.main_effects(cube)
+    cube = with_short_names(stored)
     compared = analysis.comparisons(cube)
     claims = analysis.claims(cube, compared)
     tables: dict[str, Table | pd.DataFrame] = {
         "claims": Table(claims, printed=claims[["better", "worse", "verdict"]]),
-        "scores": main_table(stored),
-        "effects": Table(effects.drop(columns="kind"), _FORMATS),
-        "intervals": Table(analysis.intervals(cube), _FORMATS, highest=["miou"], within=["variant"]),
-        "comparisons": Table(compared, _FORMATS, printed=compared.drop(columns="differs")),
+        "effects": Table(analysis.main_effects(cube).drop(columns="kind"), _FORMATS),
         "variance": Table(analysis.variance_shares(cube), _FORMATS),
     }
     facts = {
         "unit": unit_name(cube),
-        "has_runs": has_groups(cube),
         "tested": by_unit(cube).shape[-1] >= MIN_UNITS,
         "pairs": compared.dropna(subset="difference").groupby(["first", "second"]).ngroups,
         "choices": {_LISTS[key]: cube[key].to_series().dropna().unique().tolist() for key in CHOICES},
@@ -273,10 +191,8 @@ def section(stored: xr.Dataset) -> Section:
         tables=tables,
         facts=facts,
         scope=count(cube.variant.size, "variant"),
-        finding=_finding(cube, effects, claims, compared),
-        detectable=detectable(compared.low, compared.high, "in mean IoU"),
+        about=ABOUT_IOU,
         warnings=[] if facts["tested"] else [f"Too few {unit_name(cube)}s for intervals or tests."],
         commands=commands(stored, ThresholdSettings.typed(stored.attrs["protocol"]), partial(_runs, stored)),
         colors=reference_colors,
-        gain=partial(analysis.gains, cube),
     )

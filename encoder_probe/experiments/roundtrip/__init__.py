@@ -19,9 +19,9 @@ from encoder_probe.store.results import CHECKPOINT, Result
 from encoder_probe.store.schema import Schema, Variable, coordinate
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.roundtrip import colors, measure, section
+    from encoder_probe.experiments.roundtrip import colors, measure, scoring, section
 else:
-    colors, measure, section = deferred(__name__, "colors", "measure", "section")
+    colors, measure, scoring, section = deferred(__name__, "colors", "measure", "scoring", "section")
 
 BLUR = 1 / 32  # the Gaussian's σ, as a share of a picture's side
 _OF_THE_PROTOCOL = ("references", "bits")
@@ -126,6 +126,9 @@ SCHEMA = Schema(
     held_out_corrected=Variable(_HELD_OUT, "the same after the table", "ΔE00"),
     picture_delta_e=Variable(_BY_PICTURE, "mean difference of the blurred pixels", "ΔE00"),
     picture_shift=Variable((*_BY_PICTURE, "channel"), "mean shift in L*, a* and b*", "CIELAB unit"),
+    picture_example=Variable(
+        ("encoder", "moment", "example", "y", "x", "channel"), "small copy of a picture, as sent and after one trip"
+    ),
     picture_corrected=Variable(("encoder", "picture"), "mean difference after one trip and the table", "ΔE00"),
     trip=coordinate("trip", "number of round trips", blank=np.nan),
     color=coordinate("color", "name or code of the colour", blank="selected"),
@@ -141,8 +144,7 @@ STAGE: EncoderStage[RoundTripSettings] = EncoderStage(
     purpose="how far does an autoencoder move colours?",
     measure=measure.measure,
     stimuli=colors.stimulus_arrays,
-    summary=section.summary,
-    finding=section.finding,
+    scores=scoring.scores,
+    remarks=section.remarks,
     section=section.section,
-    scores=section.curve_scores,
 )

@@ -7,7 +7,9 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.color.spaces import Floats
-from encoder_probe.stats import paired_t, skewed_interval
+from encoder_probe.scores.runs import Runs
+from encoder_probe.scores.score import POSITIVE
+from encoder_probe.scores.stats import paired_t
 from encoder_probe.stimuli.color_names import NamedColors, nearest_prototype
 
 NO_DRIFT = 0.02  # ΔE00
@@ -43,8 +45,8 @@ def by_region(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def mean_with_interval(values: Floats) -> Floats:
-    """Give 3 × …: the mean over the last axis, and its 95% interval."""
-    return np.array([values.mean(axis=-1), *skewed_interval(values).clip(0)])
+    """Give 3 × row: the mean of row × unit drifts, and its 95% interval."""
+    return Runs.of(values[:, None]).interval(POSITIVE)
 
 
 def on_pictures(cube: xr.Dataset) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Figures of the drift."""
 
+import textwrap
 from typing import cast
 
 import numpy as np
@@ -11,11 +12,13 @@ from matplotlib.ticker import MaxNLocator
 from encoder_probe.color.spaces import lab_to_srgb
 from encoder_probe.experiments.roundtrip import SCHEMA
 from encoder_probe.experiments.roundtrip.analysis import mean_with_interval
+from encoder_probe.experiments.roundtrip.scoring import drift_by_unit
 from encoder_probe.plotting import (
     COLUMN,
     GREY,
     Labels,
     finish_figure,
+    image_rows,
     interval_line,
     name_rows,
     new_axes,
@@ -52,7 +55,7 @@ def plot_drift(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = Non
     cube = SCHEMA.restore(cube)
     axes = new_axes(COLUMN, 2.3 + 0.13 * min(cube.encoder.size, 9), ax)
     named = np.argsort(cube.paradigm.values == "baseline", kind="stable")[: _MOST_ROWS + 2].tolist()
-    for row, look in zip(cube.delta_e.values, series_looks(cube.encoder.values, named, labels), strict=True):
+    for row, look in zip(drift_by_unit(cube), series_looks(cube.encoder.values, named, labels), strict=True):
         interval_line(axes, cube.trip, mean_with_interval(row), look)
     axes.set(xlabel="round trips", ylabel="mean ΔE00, with 95% interval", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -113,3 +116,11 @@ def plot_drift_swatches(cube: xr.Dataset, *, labels: Labels = None, fig: Figure 
         axes.set_xticks(range(row.color.size), [text(each, labels, 14) for each in row.color.values], rotation=90)
         axes.set_title(text(row.encoder.item(), labels, 48))
     return cast(Figure, axes.figure)
+
+
+@styled
+def draw_pictures(cube: xr.Dataset) -> Figure:
+    """Draw a few of the user's pictures: as sent, and as each of the first models gives them back from one trip."""
+    examples = _models(cube.dropna("encoder", how="all", subset=["picture_example"])).picture_example.astype(np.uint8)
+    back = {textwrap.fill(text(each.encoder.item(), longest=40), 20): each.values[1] for each in examples}
+    return image_rows({"sent": examples.values[0, 0], **back}, None)

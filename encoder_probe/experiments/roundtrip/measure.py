@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.ndimage import distance_transform_edt, gaussian_filter
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from encoder_probe.color.difference import ciede2000
 from encoder_probe.color.spaces import Floats, srgb_to_lab, to_polar
@@ -27,6 +28,7 @@ _MARGIN = 0.5  # by which a decoder may overshoot 0 and 1
 _STRAY_PIXELS = 0.01  # the share that may lie further out
 _LARGEST_CPU_BATCH = 16  # so that checkpoints come on time
 _LEAST_CHROMA = 2  # for a hue
+_EXAMPLES, _EXAMPLE_SIZE = 6, (96, 96)
 
 
 @dataclass(frozen=True)
@@ -98,13 +100,24 @@ def _blurred_lab(pixels: NDArray[Any]) -> Floats:
     return srgb_to_lab(blurred.astype(float).reshape(len(pixels), -1, 3))
 
 
+def _loaded(model: _Model, settings: RoundTripSettings, rows: slice) -> Tensor:
+    behind = tuple(surround_srgb(settings.protocol).tolist())
+    size = model.embedder.encoder.size
+    pictures = [load_picture(each, size, behind) for each in (settings.roundtrip.pictures or ())[rows]]
+    return model.stored(torch.from_numpy(np.stack(pictures)).to(model.embedder.device))
+
+
+def _examples(model: _Model, settings: RoundTripSettings) -> NDArray[np.uint8]:
+    """Give 2 × picture × H × W × 3 sRGB from 0 to 255: a few of the pictures, as sent and after one trip."""
+    every = -(-len(settings.roundtrip.pictures or ()) // _EXAMPLES)
+    sent = _loaded(model, settings, slice(None, None, every))
+    small = (interpolate(each, _EXAMPLE_SIZE, mode="area") for each in (sent, model.stored(model.decoded(sent))))
+    return np.round(255 * np.stack([_pixels(each) for each in small])).astype(np.uint8)
+
+
 def _send_pictures(model: _Model, settings: RoundTripSettings, table: Floats | None, rows: slice) -> Floats:
     """Give picture × trip × (ΔE00, the shift in CIELAB, and after the first trip the ΔE00 that the table leaves)."""
-    behind = tuple(surround_srgb(settings.protocol).tolist())
-    pictures = [
-        load_picture(each, model.embedder.encoder.size, behind) for each in (settings.roundtrip.pictures or ())[rows]
-    ]
-    images = model.stored(torch.from_numpy(np.stack(pictures)).to(model.embedder.device))
+    images = _loaded(model, settings, rows)
     sent = _blurred_lab(_pixels(images))
     found = np.full((len(images), settings.roundtrip.trips, 5), np.nan)
     for trip, (_, passed_on) in enumerate(model.trips(images, settings.roundtrip.trips)):
@@ -180,6 +193,7 @@ def measure(embedder: Embedder, settings: RoundTripSettings, arrays: Arrays) -> 
         yield from fill("pictures", len(pictures), own.trips, send)
         by_trip = np.array(arrays["pictures"]).swapaxes(0, 1)
         found |= {"picture_delta_e": by_trip[..., 0], "picture_shift": by_trip[..., 1:4]}
+        found["picture_example"] = _examples(model, settings)
         found |= {"picture": np.array(_file_names(pictures))} | (
             {"picture_corrected": by_trip[0, :, 4]} if contexts else {}
         )

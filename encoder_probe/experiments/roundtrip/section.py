@@ -1,7 +1,6 @@
 """The report's section on round trips."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,10 +9,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.roundtrip import BLUR, analysis, figures
 from encoder_probe.experiments.roundtrip.correction import save_correction
-from encoder_probe.stages.controls import paired_gain, trained_or_all
+from encoder_probe.scores.design import contenders
 from encoder_probe.stages.section import Format, Section, Table
 from encoder_probe.wording import count, some_of
 
@@ -35,19 +33,9 @@ _FORMATS = {
 _WAYS = {"lightness": ("darker", "lighter", "L*"), "chroma": ("duller", "more vivid", "C*")}
 _NOTICEABLE = 0.1  # in CIELAB units, or degrees of hue
 _MOST_TOLD = 2
+_LEAST_IN_A_REGION = 5  # colours
+_OUTCOMES = {"harms": "harms", "does not help": "does not help", "not shown to help": "is not shown to help"}
 _MOST_FILES = 6  # of tables, which take nearly a megabyte each
-
-
-def summary(cube: xr.Dataset) -> pd.DataFrame:
-    return analysis.overview(cube).rename(columns={key: each.heading for key, each in _FORMATS.items()})
-
-
-def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
-    return {"mean ΔE00 in one trip": analysis.mean_with_interval(cube.delta_e.values[:, 0])}
-
-
-def _gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
-    yield paired_gain(*cube.delta_e.sel(encoder=list(labels)).values[:, 0])
 
 
 def _way(row: Any) -> str:
@@ -61,36 +49,38 @@ def _way(row: Any) -> str:
 
 
 def _drift_in_words(label: str, overview: pd.DataFrame, regions: pd.DataFrame) -> str:
-    own = overview[overview.encoder == label]
-    first, last = own.iloc[0], own.iloc[-1]
+    trips = overview[overview.encoder == label]
+    first, last = trips.iloc[0], trips.iloc[-1]
     if last.worst < analysis.NO_DRIFT:
         return f"{label} moves no colour, at {first['size']:.0f} px."
-    region = regions[regions.encoder == label].iloc[0]
-    told = f"At {first['size']:.0f} px, {label} moves a typical colour by ΔE00 {first['median']:.2f} in one trip"
-    told += f", and the worst ({first.worst_color or 'none'}) by {first.worst:.2f}"
-    if len(own) > 1:
-        told += f"; after {last.trip} trips, by {last['median']:.2f} and {last.worst:.2f}"
-    return f"{told}. Colours near {region.region} drift most, and come back {_way(region)}."
+    told = f"At {first['size']:.0f} px, {label} moves its worst colour ({first.worst_color or 'none'})"
+    told += f" by ΔE00 {first.worst:.2f} in one trip."
+    regions = regions[(regions.encoder == label) & (regions.colours >= _LEAST_IN_A_REGION)]
+    if len(regions) > 1:
+        worst = regions.iloc[0]
+        told += f" Of the regions with {_LEAST_IN_A_REGION} colours or more, that near {worst.region} drifts most"
+        told += f", and comes back {_way(worst)}."
+    return told
 
 
-def finding(cube: xr.Dataset) -> str:
-    cube = trained_or_all(cube)
-    worst_first = cube.delta_e.isel(trip=0).median("color").to_series().nlargest(_MOST_TOLD).index
+def remarks(cube: xr.Dataset) -> str:
+    cube = contenders(cube)
+    worst_first = cube.delta_e.isel(trip=0).mean("color").to_series().nlargest(_MOST_TOLD).index
     overview, regions = analysis.overview(cube), analysis.by_region(cube)
-    told = [_drift_in_words(label, overview, regions) for label in worst_first]
-    return " ".join(told + ["No other model's typical drift is larger."] * (cube.encoder.size > _MOST_TOLD))
+    return " ".join(_drift_in_words(label, overview, regions) for label in worst_first)
 
 
 def _table_warnings(corrections: pd.DataFrame) -> Iterator[str]:
     for label, rows in corrections.groupby("encoder", sort=False):
-        failed = rows.tested_on[~rows.verdict.isin(["helps", "no drift"])].tolist()
-        if failed and rows.verdict.iloc[0] == "helps":
-            told = (
-                f"The table of {label} helps in the scene that it was fitted to, but not surely on {some_of(failed)}."
-            )
+        failed = rows[~rows.verdict.isin(["helps", "no drift"])]
+        if failed.empty or rows.verdict.iloc[0] == "no drift":
+            continue
+        outcomes = some_of([f"{_OUTCOMES[row.verdict]} on {row.tested_on}" for row in failed.itertuples()])
+        if rows.verdict.iloc[0] == "helps":
+            told = f"The table of {label} helps in the scene that it was fitted to, but {outcomes}."
             yield f"{told} The drift may depend on context, which no table can follow."
-        elif failed and rows.verdict.iloc[0] != "no drift":
-            yield f"The table of {label} does not surely help even in its own scene. A higher roundtrip.steps may."
+        else:
+            yield f"The table of {label} {outcomes}. A higher roundtrip.steps may help."
 
 
 def _cube_file(row: xr.Dataset) -> bytes:
@@ -100,7 +90,7 @@ def _cube_file(row: xr.Dataset) -> bytes:
 
 
 def section(cube: xr.Dataset) -> Section:
-    models = trained_or_all(cube).encoder.values.tolist()
+    models = contenders(cube).encoder.values.tolist()
     overview, regions = analysis.overview(cube), analysis.by_region(cube)
     frames = {"overview": overview, "regions": regions}
     warnings = [
@@ -113,23 +103,20 @@ def section(cube: xr.Dataset) -> Section:
         files = {f"{place}_{each[-60:]}.cube": each for place, each in enumerate(models[:_MOST_FILES], 1)}
     if "picture" in cube.dims:
         frames["pictures"] = analysis.on_pictures(cube)
+    drawn = {
+        "swatches": figures.plot_drift_swatches(cube),
+        "arrows": figures.plot_drift_arrows(cube),
+        "trips": figures.plot_drift(cube),
+    }
+    if "picture_example" in cube:
+        drawn["pictures"] = figures.draw_pictures(cube)
     return Section(
-        figures={
-            "swatches": figures.plot_drift_swatches(cube),
-            "arrows": figures.plot_drift_arrows(cube),
-            "trips": figures.plot_drift(cube),
-        },
+        figures=drawn,
         tables={key: Table(frame, _FORMATS, digits=2) for key, frame in frames.items()},
         files={name: _cube_file(cube.sel(encoder=[label])) for name, label in files.items()},
         facts={"table_labels": files, "has_more_tables": len(models) > len(files), "blur": round(1 / BLUR)},
         scope=f"{count(cube.color.size, 'colour')}, {count(cube.trip.size, 'trip')}",
-        finding=finding(cube),
+        about="Drift is the mean colour difference between what was sent and what came back.",
         warnings=warnings,
         colors=lambda _: cube.srgb.values[np.random.default_rng(0).permutation(cube.color.size)],
-        gain=partial(_gains, cube),
-        gain_formats={
-            "trained": Format("Trained: ΔE00", 2),
-            "untrained": Format("Control: ΔE00", 2),
-            "gain": Format("Change", 2),
-        },
     )

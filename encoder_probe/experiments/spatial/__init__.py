@@ -15,9 +15,9 @@ from encoder_probe.stages.settings import EncoderSettings
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.spatial import cube, measure, section
+    from encoder_probe.experiments.spatial import cube, measure, scoring, section
 else:
-    cube, measure, section = deferred(__name__, "cube", "measure", "section")
+    cube, measure, scoring, section = deferred(__name__, "cube", "measure", "scoring", "section")
 
 TESTS = {
     "gabor_ach": "Achromatic Gabor",
@@ -98,9 +98,8 @@ STAGE = EncoderStage(
     measure=measure.measure,
     stimuli=cube.stimulus_arrays,
     cube=cube.build_cube,
-    summary=section.summary,
-    finding=section.finding,
+    scores=scoring.scores,
+    remarks=section.remarks,
     section=section.section,
-    scores=section.curve_scores,
     across=section.across_stages,
 )

@@ -9,8 +9,8 @@ import yaml
 from scipy import stats
 
 from encoder_probe.color.spaces import Floats
-from encoder_probe.stages.controls import is_trained
-from encoder_probe.stats import MIN_UNITS, holm
+from encoder_probe.scores.controls import is_trained
+from encoder_probe.scores.stats import MIN_UNITS, holm
 from encoder_probe.stimuli.spatial.conditions import PIXELS_PER_DEGREE
 
 COLOR_AXES = {"gabor_ach": "luminance", "gabor_rg": "red_green", "gabor_yv": "yellow_violet"}
@@ -26,11 +26,6 @@ def published() -> pd.DataFrame:
 
 def conditions_of(cube: xr.Dataset, test: str) -> xr.Dataset:
     return cube.isel(condition=cube.condition_test.values == test)
-
-
-def scores(cube: xr.Dataset) -> pd.DataFrame:
-    table = cube[["score", "score_low", "score_high", "pixel_score"]].reset_coords(drop=True)
-    return table.to_dataframe(["test", "encoder"]).reset_index()
 
 
 def tuning(frequency: Floats, threshold: Floats) -> str:

@@ -7,10 +7,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.spatial import SCHEMA
+from encoder_probe.experiments.spatial.scoring import estimates
 from encoder_probe.model_spec import PIXELS
-from encoder_probe.stats import Jackknife, skewed_interval
 from encoder_probe.stimuli.spatial.conditions import FACTORS, PIXELS_PER_DEGREE, PUBLISHED_SIZE, conditions, example
 from encoder_probe.store.results import Result, facts_of
 from encoder_probe.store.schema import column
@@ -24,29 +23,6 @@ def stimulus_arrays(shared: Mapping[str, Any]) -> list[ArrayLike]:
     return [[(each.x, each.human) for each in shown], *images]
 
 
-def alignment_jackknife(distance: Floats) -> Jackknife:
-    """Rank-correlate each row of row × condition × factor distances with the factor, over the conditions."""
-    condition, factor = np.indices(distance.shape[1:]).reshape(2, -1)
-    return Jackknife.of("spearman", distance.reshape(len(distance), -1), factor.astype(float), condition)
-
-
-def _alignment(distance: Floats) -> tuple[float, float, float]:
-    """Give Spearman's ρ over condition × factor, and its interval from a jackknife over the conditions."""
-    distance = distance[np.isfinite(distance).all(axis=1)]
-    if not distance.size:
-        return np.nan, np.nan, np.nan
-    found = alignment_jackknife(distance[None])
-    return found.score[0], *(end[0] for end in found.interval("spearman"))
-
-
-def _matching_error(contrast: Floats, human: Floats, frequency: Floats) -> tuple[float, float, float]:
-    """Give the mean over frequencies of each one's RMS error in log10 contrast, and its interval."""
-    errors = np.array([np.log10(contrast / human)[frequency == each] for each in np.unique(frequency)])
-    by_frequency = np.sqrt(np.square(errors).mean(axis=1))
-    low, high = skewed_interval(by_frequency)
-    return float(by_frequency.mean()), max(float(low), 0), float(high)
-
-
 def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
     settings = store.settings()
     shown = conditions(tuple(settings["tests"]))
@@ -57,15 +33,6 @@ def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
         name: np.stack([each.arrays[name] for each in results.values()])
         for name in ("distance", "contrast", "height", "width")
     }
-
-    def score(row: int, name: str) -> tuple[float, float, float]:
-        own = test == name
-        if name == "matching":
-            return _matching_error(stacked["contrast"][row, own], human[own], x[own])
-        return _alignment(stacked["distance"][row, own])
-
-    scores = np.array([[score(row, name) for name in settings["tests"]] for row in range(len(results))])
-    pixels = [row for row, each in enumerate(results.values()) if each.provenance.encoder_name == PIXELS]
     values = {
         **stacked,
         "field_degrees": stacked["width"] / PIXELS_PER_DEGREE,
@@ -76,7 +43,10 @@ def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
         "x": x.astype(float),
         "level": level,
     }
-    for place, end in enumerate(("", "_low", "_high")):
-        values[f"score{end}"] = scores[..., place]
-        values[f"pixel_score{end}"] = scores[pixels[0], :, place] if pixels else scores[0, :, 0] * np.nan
-    return SCHEMA.cube(values, facts_of(results), settings).assign_attrs(pixels_per_degree=PIXELS_PER_DEGREE)
+    cube = SCHEMA.cube(values, facts_of(results), settings).assign_attrs(pixels_per_degree=PIXELS_PER_DEGREE)
+    scores = np.stack([estimates(cube, name)[0] for name in settings["tests"]], axis=-1)  # 3 × row × test
+    pixels = [row for row, each in enumerate(results.values()) if each.provenance.encoder_name == PIXELS]
+    for by_row, end in zip(scores, ("", "_low", "_high"), strict=True):
+        cube[f"score{end}"] = ("encoder", "test"), by_row
+        cube[f"pixel_score{end}"] = "test", by_row[pixels[0]] if pixels else by_row[0] * np.nan
+    return cube

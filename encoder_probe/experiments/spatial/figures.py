@@ -10,17 +10,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from encoder_probe.experiments.spatial import SCHEMA, TESTS, analysis
+from encoder_probe.experiments.spatial.scoring import estimates
 from encoder_probe.plotting import (
     GREY,
     PAGE,
     Labels,
     finish_figure,
-    interval_rows,
+    model_rows,
+    model_style,
     name_rows,
     new_figure,
     new_panels,
     series_looks,
-    series_style,
     styled,
     text,
 )
@@ -128,7 +129,7 @@ def plot_matching(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None
         for level in np.unique(own.level):
             line = own.sel(encoder=label).isel(condition=own.level.values == level)
             axes.plot(line.x, line.human, color="black", linestyle="--", linewidth=0.7, label="people (measured)")
-            axes.plot(line.x, line.contrast, label="encoder", markersize=2.5, **series_style(0))
+            axes.plot(line.x, line.contrast, markersize=2.5, **model_style(label))
         axes.set_title(text(label, labels, 32), fontsize="small")
         axes.set(xlabel=_FREQUENCY, ylabel="matching contrast", ylim=(0.0008, 1.3))
         _log_axes(axes)
@@ -164,8 +165,7 @@ def plot_spatial_scores(cube: xr.Dataset, *, labels: Labels = None, fig: Figure 
         own = cube.isel(test=place)
         at = np.arange(cube.encoder.size)
         test = own.test.item()
-        look = series_style(0) | {"label": "score, with 95% interval"}
-        interval_rows(axes, at, own.score, own.score_low, own.score_high, look)
+        model_rows(axes, cube.encoder.values, estimates(cube, test)[0])
         axes.axvline(float(own.pixel_score), color=GREY, linestyle="-.", linewidth=0.8, label="raw pixels")
         if with_published:
             theirs = analysis.published()[test]

@@ -18,9 +18,9 @@ from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.schema import Schema, Variable, coordinate
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.thresholds import cube, measure, section
+    from encoder_probe.experiments.thresholds import cube, measure, scoring, section
 else:
-    cube, measure, section = deferred(__name__, "cube", "measure", "section")
+    cube, measure, scoring, section = deferred(__name__, "cube", "measure", "scoring", "section")
 
 _SMALL_RUN = 1e12  # multiply-adds, which take a laptop some seconds
 _ADAPTIVE_PASSES = 30  # for a cell; real models have taken 14 to 43
@@ -134,9 +134,6 @@ STAGE = EncoderStage(
     measure=measure.measure,
     stimuli=cube.stimulus_arrays,
     cube=cube.build_cube,
-    summary=section.summary,
-    finding=section.finding,
-    pools_runs=True,
+    scores=scoring.scores,
     section=section.section,
-    scores=section.curve_scores,
 )

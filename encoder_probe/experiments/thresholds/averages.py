@@ -17,7 +17,7 @@ from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.schema import Schema
 
 FACTS = ("paradigm", "architecture", "training_data", "parameters", "solver", "precision", "published_miou")
-_OF_ROWS = ("encoder", "solver_error", "input_size", "group", "series", "weights", "step", "epoch", *FACTS)
+_OF_ROWS = ("encoder", "solver_error", "input_size", "group", "control", "series", "weights", "step", "epoch", *FACTS)
 _KEPT = {"iou", "chance", "ceiling", *CELL, *_OF_ROWS}
 _SCORES = Schema("thresholds", **{"iou": SCHEMA.own["iou"], **SCHEMA.own})
 

@@ -1,6 +1,6 @@
 """The threshold cube: its dimensions and variables. docs/cubes.md describes each."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -8,12 +8,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from encoder_probe.color.difference import FORMULAS, near_groups
+from encoder_probe.color.difference import ALIKE, FORMULAS, near_groups
 from encoder_probe.color.spaces import BASELINES, Floats, in_gamut, lab_to_srgb, srgb_to_lab, to_polar
 from encoder_probe.experiments.thresholds import SCHEMA
 from encoder_probe.experiments.thresholds.ellipses import fit_ellipses
 from encoder_probe.experiments.thresholds.field import Palette, as_length, iou
-from encoder_probe.stats import as_units
+from encoder_probe.scores.stats import as_units
 from encoder_probe.stimuli.cells import Stimuli, build_stimuli
 from encoder_probe.stimuli.protocol import MAX_CELLS, Protocol
 from encoder_probe.stimuli.scenes import hashed_layers
@@ -22,7 +22,6 @@ from encoder_probe.store.schema import Schema, column
 from encoder_probe.store.study import Store
 
 COLOR_SPACES = ("srgb", "cielab", "oklab", "cam16ucs")
-_SAME_UNIT = 2  # ΔE00; the regions of nearer references overlap
 
 
 def _by_cell(protocol: Protocol, array: NDArray[Any]) -> NDArray[Any]:
@@ -89,7 +88,7 @@ def unit_name(cube: xr.Dataset) -> str:
 
 @lru_cache(maxsize=4)
 def _alike(references: tuple[tuple[float, ...], ...]) -> NDArray[np.intp]:
-    return near_groups(np.array(references), _SAME_UNIT)
+    return near_groups(np.array(references), ALIKE)
 
 
 def by_unit(cube: xr.Dataset, name: str = "iou") -> NDArray[np.float64]:
@@ -180,12 +179,12 @@ def protocol_of(cube: xr.Dataset) -> Protocol:
     return Protocol.parse(cube.attrs["protocol"])
 
 
-def color_space_iou(cube: xr.Dataset) -> xr.DataArray:
+def color_space_iou(cube: xr.Dataset, spaces: Sequence[str] = COLOR_SPACES) -> xr.DataArray:
     """Compute what the colour-space baselines score on the cube's stimuli, whether or not they were in the sweep."""
     scores = []
-    for name in COLOR_SPACES:
+    for name in spaces:
         samples, references = BASELINES[name](cube.srgb.values), BASELINES[name](cube.reference_srgb.values)
         distance = np.linalg.norm(samples - references[..., None, :], axis=-1).astype(np.float32)
         scores.append(iou(distance, cube.inside.values))
-    labels = column([f"baseline:{name}" for name in COLOR_SPACES])
+    labels = column([f"baseline:{name}" for name in spaces])
     return xr.DataArray(np.stack(scores), {"encoder": labels, **{name: cube[name].values for name in cell_dims(cube)}})

@@ -9,7 +9,7 @@ from matplotlib.patches import Ellipse
 from encoder_probe.color.spaces import to_polar
 from encoder_probe.experiments.thresholds.cube import protocol_of, thinned
 from encoder_probe.experiments.thresholds.score_figures import name_references
-from encoder_probe.experiments.thresholds.statistics import Cube, Scores
+from encoder_probe.experiments.thresholds.statistics import Cube, Ranking
 from encoder_probe.plotting import (
     PAGE,
     Labels,
@@ -61,7 +61,7 @@ def ellipse_summary(cube: Cube) -> pd.DataFrame:
     """
     rows = []
     cells = (
-        _comparable(Scores.of(cube).by_run.cube)
+        _comparable(Ranking.of(cube).by_run.cube)
         .reset_coords(drop=True)
         .to_dataframe(["encoder", "chroma", "hue"])
         .reset_index()
@@ -101,7 +101,7 @@ def plot_ellipses(cube: Cube, *, labels: Labels = None, fig: Figure | None = Non
     >>> report.plot_ellipses(cube).axes[0].get_xlabel()
     'a*'
     """
-    cube = thinned(Scores.of(cube).by_run.models, _MOST_CELLS).sortby("chroma")
+    cube = thinned(Ranking.of(cube).by_run.models, _MOST_CELLS).sortby("chroma")
     cells = _comparable(cube)
     log_size, human_log_size = np.log(cells.ellipse_size), np.log(cells.human_size)
     log_size = log_size - (log_size - human_log_size).mean(("chroma", "hue"))

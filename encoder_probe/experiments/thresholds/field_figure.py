@@ -19,7 +19,7 @@ from encoder_probe.color.spaces import Floats, lab_to_srgb
 from encoder_probe.errors import ProbeError, did_you_mean
 from encoder_probe.experiments.thresholds.cube import protocol_of, thinned, unit_name
 from encoder_probe.experiments.thresholds.score_figures import name_references
-from encoder_probe.experiments.thresholds.statistics import Cube, Scores
+from encoder_probe.experiments.thresholds.statistics import Cube, Ranking
 from encoder_probe.plotting import PAGE, Labels, new_figure, styled, text
 from encoder_probe.stimuli.cells import AB_PLANE, region_boundary, region_outline, sampling_radius
 
@@ -201,15 +201,15 @@ def plot_fields(cube: Cube, encoder: str | None = None, *, labels: Labels = None
     >>> report.plot_fields(cube, "baseline:oklab").axes[0].get_title()
     'baseline:oklab at L* = 50'
     """
-    scores = Scores.of(cube).by_run
+    scores = Ranking.of(cube).by_run
     known = [str(label) for label in scores.models.encoder.values]
     encoder = known[0] if encoder is None else encoder
     if encoder not in scores.cube.indexes["encoder"]:
         raise ProbeError(f"The cube has no encoder {encoder!r}.{did_you_mean(encoder, known)}")
     row = scores.cube.sel(encoder=[encoder])
-    if not isinstance(cube, Scores) and "encoder" in cube.lab.dims and encoder in cube.indexes["encoder"]:
+    if not isinstance(cube, Ranking) and "encoder" in cube.lab.dims and encoder in cube.indexes["encoder"]:
         # After a concat, it may have samples of its own.
-        row = Scores(cube.isel(encoder=[list(cube.encoder.values).index(encoder)])).by_run.cube
+        row = Ranking(cube.isel(encoder=[list(cube.encoder.values).index(encoder)])).by_run.cube
     row = row.isel(hue=row.iou.notnull().any(("encoder", "chroma")), chroma=row.iou.notnull().any(("encoder", "hue")))
     own = thinned(row, MOST_CELLS)
     protocol = protocol_of(row)

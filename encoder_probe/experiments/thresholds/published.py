@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.experiments.thresholds.statistics import Cube, Scores
-from encoder_probe.plotting import COLUMN, Labels, finish_figure, interval_line, new_axes, paradigm_style, styled, text
-from encoder_probe.stats import MIN_RANKED, rank_correlation
+from encoder_probe.experiments.thresholds.statistics import Cube, Ranking
+from encoder_probe.plotting import COLUMN, Labels, finish_figure, interval_line, model_style, new_axes, styled, text
+from encoder_probe.scores.stats import MIN_RANKED, rank_correlation
 from encoder_probe.wording import count, with_interval
 
 _MOST_NAMED = 8
@@ -15,9 +15,9 @@ _MOST_NAMED = 8
 
 def beside_published(cube: Cube) -> pd.DataFrame:
     """List the rows that have a published score. Runs of a group are taken singly."""
-    table = Scores.of(cube).ungrouped.leaderboard.rename(columns={"published_miou_other_protocol": "published"})
+    table = Ranking.of(cube).ungrouped.leaderboard.rename(columns={"published_miou_other_protocol": "published"})
     table = table.astype({"published": float}).dropna(subset=["published", "miou"])
-    return table[["encoder", "paradigm", "miou", "low", "high", "published"]]
+    return table[["encoder", "miou", "low", "high", "published"]]
 
 
 def agreement(table: pd.DataFrame) -> str:
@@ -43,13 +43,12 @@ def plot_published(cube: Cube, *, labels: Labels = None, ax: Axes | None = None)
     if (table := beside_published(cube)).empty:
         raise ProbeError("No row of this cube has a published score. The pretrained encoders of the roster do.")
     axes = new_axes(1.3 * COLUMN, 3.6, ax)
-    for paradigm, rows in table.groupby("paradigm"):
-        interval_line(axes, rows.published, (rows.miou, rows.low, rows.high), paradigm_style(str(paradigm)))
-    if len(table) <= _MOST_NAMED:
-        for row in table.itertuples():
-            place = (row.published, row.miou)
-            axes.annotate(text(row.encoder, labels, 24), place, (4, 2), textcoords="offset points", fontsize="small")
-    chance = float(Scores.of(cube).cube.chance.mean())
+    for row in table.itertuples():
+        look = model_style(row.encoder) | {"linestyle": ""}
+        if len(table) <= _MOST_NAMED:
+            look["label"] = text(row.encoder, labels)
+        interval_line(axes, row.published, (row.miou, row.low, row.high), look)
+    chance = float(Ranking.of(cube).cube.chance.mean())
     axes.axhline(chance, color="black", linestyle=":", linewidth=0.8, label=f"our chance ({chance:.3f})")
     axes.set(xlim=(0.05, 0.3), ylim=(0, 1), xlabel="published mean IoU", ylabel="our mean IoU, with 95% interval")
     axes.set_title(agreement(table), fontsize="small")

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from encoder_probe.experiments.thresholds.cube import thinned, unit_name
-from encoder_probe.experiments.thresholds.statistics import Cube, Scores, models_first
+from encoder_probe.experiments.thresholds.statistics import Cube, Ranking, models_first
 from encoder_probe.plotting import (
     COLUMN,
     GREY,
@@ -16,12 +16,12 @@ from encoder_probe.plotting import (
     chance_and_ceiling,
     finish_figure,
     interval_line,
-    interval_rows,
+    model_rows,
+    model_style,
     name_rows,
     new_axes,
     new_figure,
     new_panels,
-    paradigm_style,
     series_looks,
     styled,
     text,
@@ -50,7 +50,7 @@ def _reference_axis(axes: Axes, cube: xr.Dataset, labels: Labels) -> None:
 
 @styled
 def plot_ranking(cube: Cube, *, labels: Labels = None, ax: Axes | None = None) -> Figure:
-    """Draw mIoU with its 95% interval, by training paradigm, among chance, ceiling and the colour spaces.
+    """Draw mIoU with its 95% interval, among chance, ceiling and the colour spaces.
 
     Examples
     --------
@@ -59,18 +59,20 @@ def plot_ranking(cube: Cube, *, labels: Labels = None, ax: Axes | None = None) -
     >>> report.plot_ranking(cube).axes[0].get_xlabel()
     'mean IoU, with 95% interval'
     """
-    scores = Scores.of(cube)
+    scores = Ranking.of(cube)
     table = scores.leaderboard.dropna(subset="miou")
     spaces = scores.spaces.mean(("chroma", "hue")).to_series().drop(table.encoder, errors="ignore")
     extra = pd.DataFrame({"encoder": spaces.index, "miou": spaces.values, "paradigm": "baseline"})
     table = pd.concat([table, extra]).sort_values("miou", ascending=False, kind="stable", ignore_index=True)
 
     names = [text(label, labels) for label in table.encoder]
-    axes = new_axes(COLUMN if max(map(len, names)) <= 20 else PAGE, 1.1 + 0.12 * len(table), ax)
-    for paradigm, rows in table.groupby("paradigm"):
-        interval_rows(axes, rows.index, rows.miou, rows.low, rows.high, paradigm_style(str(paradigm)))
+    axes = new_axes(1.3 * COLUMN if max(map(len, names)) <= 20 else PAGE, 1.1 + 0.12 * len(table), ax)
+    model_rows(axes, table.encoder, (table.miou, table.low, table.high))
     chance_and_ceiling(axes, scores.cube, vertical=True)
     name_rows(axes, names)
+    for place, paradigm in enumerate(table.paradigm.replace("unknown", "")):
+        beside = axes.get_yaxis_transform()
+        axes.text(1.02, place, text(paradigm), transform=beside, va="center", fontsize="x-small", color="#555555")
     axes.set(xlim=(0, 1.02), xlabel="mean IoU, with 95% interval")
     axes.grid(True)
     axes.tick_params(labeltop=len(table) > 30)
@@ -88,7 +90,7 @@ def plot_by_hue(cube: Cube, *, labels: Labels = None, fig: Figure | None = None)
     >>> [axes.get_title() for axes in report.plot_by_hue(cube).axes]
     ['chroma 5', 'chroma 20']
     """
-    found = Scores.of(cube)
+    found = Ranking.of(cube)
     cube = thinned(found.cube, chromas=MOST_PANELS).sortby("hue")
     joined = unit_name(found.cube) == "hue"
     scores = models_first(cube).iou
@@ -104,7 +106,7 @@ def plot_by_hue(cube: Cube, *, labels: Labels = None, fig: Figure | None = None)
         here = cube.isel(chroma=place)
         hue = cube.hue.values
         for values, look in zip(scores.values[:, place], looks, strict=True):
-            axes.plot(hue, values, linestyle="-" if joined or "marker" not in look else "", **look)
+            axes.plot(hue, values, **(look if joined or "marker" not in look else look | {"linestyle": ""}))
         axes.plot(hue, cielab.values[place], color=GREY, linestyle="-.", linewidth=1, label="CIELAB distance")
         single = "_" if len(hue) == 1 else ""
         axes.plot(hue, here.chance, "k:", linewidth=1, marker=single, label="chance")
@@ -127,7 +129,7 @@ def plot_heatmap(cube: Cube, *, labels: Labels = None, fig: Figure | None = None
     >>> [row.get_text() for row in report.plot_heatmap(cube).axes[0].get_yticklabels()]
     ['ceiling', 'baseline:oklab', 'chance']
     """
-    cube = thinned(Scores.of(cube).cube, chromas=MOST_PANELS).sortby("hue")
+    cube = thinned(Ranking.of(cube).cube, chromas=MOST_PANELS).sortby("hue")
     rows = np.concatenate([cube.ceiling.values[None], cube.iou.values, cube.chance.values[None]])
     names = ["ceiling", *(text(label, labels) for label in cube.encoder.values), "chance"]
     figure = new_figure(PAGE, (0.8 if unit_name(cube) == "hue" else 1.6) + 0.12 * len(names), fig)
@@ -156,9 +158,9 @@ def plot_by_group(cube: Cube, *, labels: Labels = None, fig: Figure | None = Non
     >>> [axes.get_xlabel() for axes in report.plot_by_group(cube).axes]
     ['paradigm', 'architecture', 'parameters']
     """
-    scores = Scores.of(cube)
+    scores = Ranking.of(cube)
     table = scores.leaderboard[scores.leaderboard.encoder.isin(scores.models.encoder.values)].dropna(subset="miou")
-    figure = new_figure(PAGE, 3, fig)
+    figure = new_figure(PAGE, 3.4, fig)
     panels = figure.subplots(1, 3, sharey=True)
     places = {"parameters": table.parameters.where(table.parameters > 0)}
     for axes, key in zip(panels, ("paradigm", "architecture"), strict=False):
@@ -167,15 +169,16 @@ def plot_by_group(cube: Cube, *, labels: Labels = None, fig: Figure | None = Non
         places[key] = groups.ngroup() + 0.5 * ((groups.cumcount() * 0.618 + 0.5) % 1 - 0.5)
         at = np.arange(groups.ngroups)
         axes.hlines(groups.median(), at - 0.35, at + 0.35, color="black", linewidth=1.2)
-        axes.set_xticks(
-            at, [f"{text(name, labels)} ({size})" for name, size in groups.size().items()], rotation=30, ha="right"
-        )
+        names = [f"{text(name, labels)} ({size})" for name, size in groups.size().items()]
+        axes.set_xticks(at, names, rotation=50, ha="right", rotation_mode="anchor")
         axes.set(xlim=(-0.6, groups.ngroups - 0.4), xlabel=key)
     cielab = float(scores.spaces.sel(encoder="baseline:cielab").mean())
     for axes, key in zip(panels, ("paradigm", "architecture", "parameters"), strict=True):
-        for paradigm, rows in table.groupby("paradigm"):
-            style = paradigm_style(str(paradigm))
-            interval_line(axes, places[key][rows.index], (rows.miou, rows.low, rows.high), style)
+        for place, row in zip(places[key], table.itertuples(), strict=True):
+            look = model_style(row.encoder) | {"linestyle": ""}
+            if len(table) <= _NAMED_LINES:
+                look["label"] = text(row.encoder, labels)
+            interval_line(axes, place, (row.miou, row.low, row.high), look)
         chance_and_ceiling(axes, scores.cube, vertical=False)
         axes.axhline(cielab, color=GREY, linestyle="-.", linewidth=1, label=f"CIELAB distance ({cielab:.3f})")
     if places["parameters"].notna().any():

@@ -1,14 +1,13 @@
 """The report's section on thresholds."""
 
 import base64
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from encoder_probe.color.spaces import Floats, in_gamut, lab_to_srgb
+from encoder_probe.color.spaces import in_gamut, lab_to_srgb
 from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, published, score_figures, statistics
 from encoder_probe.experiments.thresholds.cube import (
     by_unit,
@@ -17,13 +16,11 @@ from encoder_probe.experiments.thresholds.cube import (
     thinned,
     unit_name,
 )
-from encoder_probe.stages.conditions import gain_of
-from encoder_probe.stages.controls import is_trained
+from encoder_probe.scores.stats import MIN_UNITS
 from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
-from encoder_probe.stats import MIN_UNITS, detectable
 from encoder_probe.stimuli.cells import region_outline, sampling_radius
 from encoder_probe.store.study import slug
-from encoder_probe.wording import count, some_of, with_interval
+from encoder_probe.wording import count
 
 IOU_FORMATS = {"miou": Format("Mean IoU"), "miou_in_gamut": Format("Mean IoU in gamut"), **TEST_FORMATS}
 YARDSTICK_NAMES = Format(names={"baseline:cielab": "CIELAB distance", "chance": "Chance", "ceiling": "Ceiling"})
@@ -45,6 +42,10 @@ _FORMATS = {
     "formula_lightness": Format("Formula’s lightness"),
     "fit": Format("Fit (R²)", 2),
 }
+ABOUT_IOU = (
+    "IoU is the overlap, from 0 to 1, between the colours that a model puts nearest to a reference "
+    "and those that a colour-difference formula does."
+)
 _FIELD_FIGURES = 2
 _EXPLORER_BYTES, _EXPLORER_CELLS = 9_000_000, 1000
 _PROVENANCE = [
@@ -93,7 +94,8 @@ def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
     lab = cube.lab.values[:, :, shown].reshape(cells, kept, 3)
     offsets = (lab - references[:, None])[..., 1:] / radius[:, None, None]
     differs = np.zeros((encoders, encoders), dtype=bool)
-    differs[np.triu_indices(encoders, 1)] = pairs.differs
+    differing = pairs[pairs.differs]
+    differs[tuple(cube.indexes["encoder"].get_indexer(differing[side]) for side in ("first", "second"))] = True
     return {
         "encoders": cube.encoder.values.tolist(),
         "firstModels": statistics.models_first(cube).encoder.values[:2].tolist(),
@@ -121,22 +123,19 @@ def yardsticks(cube: xr.Dataset, spaces: xr.DataArray) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["observer", "miou", "miou_in_gamut"])
 
 
-def _with_yardsticks(scores: statistics.Scores, names: Collection[str] = ()) -> pd.DataFrame:
-    """Give the ranking with ties as ranges, and after it chance, the ceiling and these colour spaces, or all."""
+def _with_yardsticks(scores: statistics.Ranking) -> pd.DataFrame:
+    """Give the ranking with ties as ranges, and after it chance, the ceiling and CIELAB."""
     table = scores.leaderboard
     ranks = zip(table.best_rank, table.worst_rank, strict=True)
     table = table.assign(rank=["" if pd.isna(a) else f"{a}" if a == b else f"{a}–{b}" for a, b in ranks])
     others = yardsticks(scores.cube, scores.spaces).rename(columns={"observer": "encoder"}).assign(rank="")
-    is_wanted = others.encoder.isin([*names, "chance", "ceiling"]) | (not names)
-    columns = ["rank", "encoder", *["runs"] * ("runs" in table), "miou", "low", "high", "miou_in_gamut"]
-    found = pd.concat([table, others[is_wanted & ~others.encoder.isin(table.encoder)]], ignore_index=True)[columns]
-    return found.astype({"runs": "Int64"}) if "runs" in found else found
-
-
-def summary(cube: xr.Dataset) -> pd.DataFrame:
-    """Rank the encoders, with the yardsticks among them."""
-    table = _with_yardsticks(statistics.Scores(cube)).sort_values("miou", ascending=False, kind="stable")
-    return table.rename(columns={"miou": "mean IoU", "miou_in_gamut": "inside sRGB"})
+    others = others[others.encoder.isin(YARDSTICK_NAMES.names) & ~others.encoder.isin(table.encoder)]
+    columns = ["rank", "encoder", "miou", "low", "high", "miou_in_gamut", "leads"]
+    printed = pd.concat([table, others], ignore_index=True)
+    if "runs" in printed:
+        columns.insert(2, "runs")
+        printed = printed.astype({"runs": "Int64"})
+    return printed[columns]
 
 
 def cell_warnings(cube: xr.Dataset) -> list[str]:
@@ -151,60 +150,30 @@ def cell_warnings(cube: xr.Dataset) -> list[str]:
     return warnings
 
 
-def lead(table: pd.DataFrame, pairs: pd.DataFrame) -> str:
-    """Say who leads, and by how much, as far as the tests support. `table` has the contenders, best first."""
-    best = table.iloc[0]
-    score = f"a mean IoU of {with_interval(best.miou, best.low, best.high)}"
-    if len(table) == 1:
-        return f"{best.encoder} has {score}."
-    rivals = pairs[(pairs["first"] == best.encoder) & pairs.second.isin(table.encoder)]
-    step = rivals.iloc[0]
-    difference = with_interval(step.difference, step.low, step.high)
-    if not (tied := rivals.second[~rivals.differs].tolist()):
-        return f"{best.encoder} leads, with {score}. It is ahead of the next, {step.second}, by {difference}."
-    least = table.miou[table.encoder.isin(tied)].min()
-    told = f"{some_of([best.encoder, *tied])} share the lead, with mean IoUs from {least:.3f} to {best.miou:.3f}."
-    return f"{told} They cannot be told apart from the first, which is ahead of the next by {difference}."
+def _leaderboard(scores: statistics.Ranking) -> Table:
+    formats = _FORMATS | {"encoder": YARDSTICK_NAMES}
+    return Table(scores.leaderboard, formats, printed=_with_yardsticks(scores), bold={"miou": "leads"})
 
 
-def finding(cube: statistics.Cube) -> str:
-    scores = statistics.Scores.of(cube)
-    trained = scores.cube.encoder.values[is_trained(scores.cube)]
-    table = scores.leaderboard[
-        scores.leaderboard.encoder.isin(trained if len(trained) else scores.models.encoder.values)
-    ]
-    cielab = float(scores.spaces.sel(encoder="baseline:cielab").mean())
-    formula = protocol_of(scores.cube).formula.upper()
-    told = f"Against the {formula} regions, {lead(table, scores.pairs)}"
-    return f"{told} Chance is {table.chance.iloc[0]:.2f}, and plain CIELAB distance {cielab:.2f}."
-
-
-def main_table(cube: statistics.Cube) -> Table:
-    scores = statistics.Scores.of(cube)
-    printed = _with_yardsticks(scores, ["baseline:cielab"])
-    return Table(scores.leaderboard, _FORMATS | {"encoder": YARDSTICK_NAMES}, printed=printed)
-
-
-def _tables(scores: statistics.Scores) -> dict[str, Table | pd.DataFrame]:
+def _tables(scores: statistics.Ranking) -> dict[str, Table | pd.DataFrame]:
     cube = scores.by_run.cube
     frames = {
         "yardsticks": yardsticks(cube, scores.spaces),
-        "paired_comparisons": scores.pairs,
         "rank_stability": statistics.rank_stability(scores),
         "provenance": pd.DataFrame(
             {name: cube[name].values.tolist() for name in ["encoder", *_PROVENANCE] if name in cube}
         ),
     }
-    tables = {"leaderboard": main_table(scores)}
+    tables = {"leaderboard": _leaderboard(scores)}
     if len(ellipses := ellipse_figures.ellipse_summary(scores)):
         errors = ["orientation_error", "ratio_error_factor"]
         printed = ellipses[["encoder", *errors, "size_growth", "fit"]]
-        tables["ellipses"] = Table(ellipses, _FORMATS, printed=printed, lowest=errors)
+        tables["ellipses"] = Table(ellipses, _FORMATS, printed=printed)
     return {**tables, **{key: Table(frame, _FORMATS) for key, frame in frames.items()}}
 
 
 def section(cube: xr.Dataset) -> Section:
-    scores = statistics.Scores(cube)
+    scores = statistics.Ranking(cube)
     grid = scores.cube
     tables = _tables(scores)
     fields = {f"fields-{slug(label)}": label for label in scores.by_run.models.encoder.values[:_FIELD_FIGURES]}
@@ -222,6 +191,7 @@ def section(cube: xr.Dataset) -> Section:
     facts = {
         "agreement": published.agreement(roster_rows),
         "tested": grid.sizes["hue"] >= MIN_UNITS,
+        "pairs": scores.pairs,
         "unit": unit_name(grid),
         "has_runs": bool((grid.runs > 1).any()),
         "fields": fields,
@@ -232,15 +202,8 @@ def section(cube: xr.Dataset) -> Section:
         figures=figures,
         tables=tables,
         facts=facts,
-        prefix="",
         scope=count(grid.chance.size, "cell"),
-        finding=finding(scores),
-        detectable=detectable(scores.pairs.low, scores.pairs.high, "in mean IoU"),
+        about=ABOUT_IOU,
         warnings=cell_warnings(grid),
         colors=reference_colors,
-        gain=lambda *labels: [gain_of(scores.runs(labels))],
     )
-
-
-def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
-    return {"mIoU": statistics.miou_interval(cube)}

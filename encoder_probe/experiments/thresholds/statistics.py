@@ -1,9 +1,5 @@
-"""Intervals, paired tests and rank stability for the threshold cube.
+"""The leaderboard of a threshold cube, and how stable its ranks are."""
 
-The unit is the hue, since the chromas of one hue are alike, or else the named reference.
-"""
-
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,30 +8,23 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy import stats
 
-from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.thresholds.averages import FACTS, as_scores
 from encoder_probe.experiments.thresholds.cube import (
     as_grid,
-    by_unit,
     color_space_iou,
-    solver_error,
     unit_name,
 )
-from encoder_probe.runs import Runs, with_solver_error
-from encoder_probe.stages.conditions import has_groups, pooled, runs_of
-from encoder_probe.stats import comparison_table, mean_interval
+from encoder_probe.experiments.thresholds.scoring import iou_score
+from encoder_probe.scores.conditions import has_groups, pooled
+from encoder_probe.scores.design import Design
+from encoder_probe.scores.verdict import Verdict, judge
 
 
 def ranked(cube: xr.Dataset) -> xr.Dataset:
     """Give the cube as a grid, with the best first and an encoder with unfinished cells last."""
     cube = as_grid(cube)
     return cube.isel(encoder=np.argsort(-cube.iou.values.mean(axis=(1, 2)), kind="stable"))
-
-
-def miou_interval(cube: xr.Dataset) -> Floats:
-    """Give 3 × row: each mean IoU, and its 95% interval."""
-    return with_solver_error(mean_interval(by_unit(cube)), solver_error(cube))
 
 
 def models_first(cube: xr.Dataset) -> xr.Dataset:
@@ -45,7 +34,7 @@ def models_first(cube: xr.Dataset) -> xr.Dataset:
     return cube.isel(encoder=is_model) if is_model.any() else cube
 
 
-class Scores:
+class Ranking:
     """A threshold cube with its statistics. The report hands one to all its figures, so each is computed once.
 
     The rows of `cube` are conditions.
@@ -56,23 +45,27 @@ class Scores:
         self._rows = as_grid(self._given)
         self.cube = ranked(pooled(self._rows, ("iou", "miou", "miou_in_gamut")))
 
-    def runs(self, names: Sequence[str]) -> Runs:
-        return runs_of(self._rows, by_unit(self._rows), names, solver_error(self._rows))
+    @cached_property
+    def verdict(self) -> Verdict:
+        verdict = judge(iou_score("mean IoU", self._rows, main=False), Design.of(self._rows))
+        if verdict is None:
+            raise ProbeError("No row of this cube has a score in every cell.")
+        return verdict
 
     @cached_property
-    def by_run(self) -> "Scores":
+    def by_run(self) -> "Ranking":
         """Give the rows as they were measured, for what cannot be averaged."""
         if "distance" not in self._rows:
             raise ProbeError("This needs a cube of stage=thresholds, as an xarray.Dataset with all its variables.")
         return self.ungrouped
 
     @cached_property
-    def ungrouped(self) -> "Scores":
-        return Scores(self._given.drop_vars("group")) if has_groups(self._rows) else self
+    def ungrouped(self) -> "Ranking":
+        return Ranking(self._given.drop_vars("group")) if has_groups(self._rows) else self
 
     @classmethod
-    def of(cls, cube: "Cube") -> "Scores":
-        return cube if isinstance(cube, Scores) else cls(cube)
+    def of(cls, cube: "Cube") -> "Ranking":
+        return cube if isinstance(cube, Ranking) else cls(cube)
 
     @cached_property
     def models(self) -> xr.Dataset:
@@ -82,22 +75,16 @@ class Scores:
     def spaces(self) -> xr.DataArray:
         return color_space_iou(self.cube) if "srgb" in self.cube else self.cube.iou.isel(encoder=[])
 
-    @cached_property
+    @property
     def pairs(self) -> pd.DataFrame:
-        labels = self.cube.encoder.values.astype(object)
-        first, second = np.triu_indices(len(labels), 1)
-        return comparison_table(labels[first], labels[second], self.runs(labels).test(first, second))
-
-    @cached_property
-    def interval(self) -> Floats:
-        return self.runs(self.cube.encoder.values).interval()
+        return self.verdict.pairs
 
     @cached_property
     def leaderboard(self) -> pd.DataFrame:
         return _leaderboard(self)
 
 
-Cube = xr.Dataset | xr.DataArray | Scores
+Cube = xr.Dataset | xr.DataArray | Ranking
 
 
 def paired_comparisons(cube: Cube) -> pd.DataFrame:
@@ -112,7 +99,8 @@ def paired_comparisons(cube: Cube) -> pd.DataFrame:
     -------
     pandas.DataFrame
         A row for each pair, with the higher mIoU as `first`. `low` and `high` bound the `difference` at 95%.
-        `p_holm` is adjusted for all pairs, and `differs` is whether it is below 0.05. Under three hues give NaN.
+        `p_holm` is adjusted for all pairs but a model and its control, and `differs` is whether it is below 0.05.
+        Under three hues give NaN.
 
     Examples
     --------
@@ -121,7 +109,7 @@ def paired_comparisons(cube: Cube) -> pd.DataFrame:
     >>> list(report.paired_comparisons(cube))
     ['first', 'second', 'difference', 'low', 'high', 'p_holm', 'differs']
     """
-    return Scores.of(cube).pairs
+    return Ranking.of(cube).pairs
 
 
 def leaderboard(cube: Cube) -> pd.DataFrame:
@@ -145,14 +133,14 @@ def leaderboard(cube: Cube) -> pd.DataFrame:
     >>> report.leaderboard(cube)[["rank", "encoder", "cells"]].values.tolist()
     [[1, 'baseline:oklab', 6]]
     """
-    return Scores.of(cube).leaderboard
+    return Ranking.of(cube).leaderboard
 
 
-def _leaderboard(scores: Scores) -> pd.DataFrame:
+def _leaderboard(scores: Ranking) -> pd.DataFrame:
     cube = scores.cube
     labels = cube.encoder.values.astype(object)
     miou = pd.Series(cube.iou.values.mean(axis=(1, 2)))
-    _, low, high = scores.interval
+    judged = scores.verdict.rows.reindex(labels)
     chance, ceiling = float(cube.chance.mean()), float(cube.ceiling.mean())
     differing = scores.pairs.query("differs")
 
@@ -164,8 +152,8 @@ def _leaderboard(scores: Scores) -> pd.DataFrame:
             "rank": miou.rank(ascending=False, method="min").astype("Int64"),
             "encoder": labels,
             "miou": miou,
-            "low": low,
-            "high": high,
+            "low": judged.low.to_numpy(),
+            "high": judged.high.to_numpy(),
             "best_rank": pd.Series(1 + times("second")).where(miou.notna()).astype("Int64"),
             "worst_rank": pd.Series(miou.count() - times("first")).where(miou.notna()).astype("Int64"),
             "normalised": (miou - chance) / (ceiling - chance) if ceiling > chance + 1e-9 else np.nan,
@@ -176,6 +164,7 @@ def _leaderboard(scores: Scores) -> pd.DataFrame:
             "interpolated": 1 - cube.measured.values.mean(axis=(1, 2, 3)) if "measured" in cube else np.nan,
             **({"runs": cube.runs.values} if (cube.runs > 1).any() else {}),
             **{name: cube[name].values.tolist() for name in FACTS},
+            "leads": judged.leads.eq(True).to_numpy(),
         }
     ).rename(columns={"published_miou": "published_miou_other_protocol"})
 
@@ -201,7 +190,7 @@ def rank_stability(cube: Cube) -> pd.DataFrame:
     >>> list(report.rank_stability(cube))
     ['cells', 'kendall_tau', 'leader']
     """
-    cube = Scores.of(cube).cube
+    cube = Ranking.of(cube).cube
     named = unit_name(cube) == "reference"
     scores = cube.iou.isel(encoder=cube.paradigm.values != "baseline").dropna("encoder")
     parts = {

@@ -15,9 +15,9 @@ from encoder_probe.stimuli.scenes import hashed_layers
 from encoder_probe.store.schema import Schema, Variable, coordinate
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.words import measure, section
+    from encoder_probe.experiments.words import measure, scoring, section
 else:
-    measure, section = deferred(__name__, "measure", "section")
+    measure, scoring, section = deferred(__name__, "measure", "scoring", "section")
 
 TEMPLATES = ("{}", "the color {}", "something {}", "a photo of a {} surface")
 _WITH_TEXT = ("hf", "open_clip", "module", "python", "baseline")
@@ -83,9 +83,8 @@ STAGE = EncoderStage(
     purpose="what does a text tower call a colour, and which colour does it give a name?",
     measure=measure.measure,
     stimuli=_stimulus_arrays,
-    summary=section.summary,
-    finding=section.finding,
+    scores=scoring.scores,
+    remarks=section.remarks,
     section=section.section,
-    scores=section.curve_scores,
     across=section.beside_vlms,
 )

@@ -1,10 +1,8 @@
 """The report's section on colour words."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -12,24 +10,23 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from encoder_probe.color.spaces import Floats, lab_to_srgb
+from encoder_probe.color.spaces import lab_to_srgb
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments import naming
 from encoder_probe.experiments.naming import analysis
 from encoder_probe.experiments.naming.section import (
-    FORMATS,
+    answers_remark,
     color_to_word,
-    naming_finding,
     scores_table,
     symptom_warnings,
 )
 from encoder_probe.experiments.words import SCHEMA
 from encoder_probe.plotting import PAGE, Labels, name_rows, new_axes, styled, text
-from encoder_probe.stages.controls import gain_row, is_trained
+from encoder_probe.scores.controls import is_trained
+from encoder_probe.scores.stats import skewed_interval
 from encoder_probe.stages.section import Format, Section, Table
-from encoder_probe.stats import skewed_interval, tied_with
 from encoder_probe.store.cubes import open_cube
-from encoder_probe.wording import best_of, count, with_interval
+from encoder_probe.wording import count
 
 _NAMES_SHOWN = 24
 _ERRORS = {
@@ -82,23 +79,6 @@ def plot_word_colors(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None
     return cast(Figure, axes.figure)
 
 
-def summary(cube: xr.Dataset) -> pd.DataFrame:
-    table = scores_table(analysis.namings(cube)).frame.rename(columns={"model": "encoder"})
-    if len(errors := word_to_color(cube)):
-        table["word to colour, ΔE00"] = table.encoder.map(errors.set_index("encoder").error)
-    return table
-
-
-def curve_scores(cube: xr.Dataset) -> dict[str, Floats]:
-    return {"balanced accuracy": np.transpose([each.accuracy() for each in analysis.namings(cube)])}
-
-
-def _gains(cube: xr.Dataset, *labels: str) -> Iterator[dict[str, Any]]:
-    trained, untrained = analysis.namings(cube.sel(encoder=list(labels)))
-    if trained.is_known.any():
-        yield gain_row(trained.accuracy()[0], untrained.accuracy()[0], analysis.accuracy_test(trained, untrained))
-
-
 def beside_vlms(out: Path, cube: xr.Dataset) -> dict[str, Table]:
     """Score the study's VLMs and text towers together, if they had the same colours and terms."""
     if not (path := naming.STAGE.store(out).cube).exists():
@@ -109,28 +89,19 @@ def beside_vlms(out: Path, cube: xr.Dataset) -> dict[str, Table]:
     return {"words_and_naming": scores_table(analysis.namings([cube, other]))}
 
 
-def finding(cube: xr.Dataset) -> str:
-    told = naming_finding(cube, trained := cube.encoder.values[is_trained(cube)].tolist())
-    if len(errors := word_to_color(cube)) and len(errors := errors[errors.encoder.isin(trained)].sort_values("error")):
-        best = errors.iloc[0]
-        subject = best_of(best.encoder, len(errors), tied_with(0, errors.low, errors.high))
-        told += f" From a name, {subject} picks a colour ΔE00 {with_interval(best.error, best.low, best.high, 1)}"
-        told += f" from people's, on average; chance is {best.chance:.1f}."
-    return told
+def remarks(cube: xr.Dataset) -> str:
+    return answers_remark(cube)
 
 
 def section(cube: xr.Dataset) -> Section:
     trained = cube.encoder.values[is_trained(cube)].tolist()
-    own = color_to_word(cube, trained)
+    own = color_to_word(cube)
     if len(errors := word_to_color(cube)):
-        own.tables["word_to_color"] = Table(errors, _ERRORS, lowest=["error"])
+        own.tables["word_to_color"] = Table(errors, _ERRORS)
         own.figures["word_colors"] = plot_word_colors(cube)
     return replace(
         own,
-        finding=finding(cube),
         scope=f"{own.scope}, {count(cube.template.size, 'template')}",
         warnings=[*(symptom_warnings(cube.sel(encoder=trained)) if trained else ()), *own.warnings],
         colors=lambda _: cube.srgb.values,
-        gain=partial(_gains, cube),
-        gain_formats=FORMATS,
     )

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,7 +13,6 @@ from encoder_probe.models.devices import computing_in
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.centring import Centring
-from encoder_probe.models.encoders.demands import Demand
 from encoder_probe.models.encoders.embedder import automatic_batch_size
 from encoder_probe.models.encoders.flat import FlatMap
 from encoder_probe.models.encoders.usage import multiply_adds
@@ -25,6 +25,19 @@ _BYTES_A_SECOND = 1.35e12
 _FLOPS_IN_FP32, _FLOPS_IN_HALF, _FLOPS_IN_ATTENTION = 17e12, 220e12, 25e12
 _LAUNCH_SECONDS = 3e-6
 _NO_KERNEL = ("empty", "new_empty", "_unsafe_view")
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Counted from the architecture, for images that are not flat. The times are lower bounds for an A100."""
+
+    file_mb: float  # its published weights in fp32, with the parts that we drop
+    weights_mb: float  # of the part that is run
+    batch: int  # the automatic size on a GPU
+    image_mb: float  # the peak of the activations, for each image of a batch
+    gflop: float  # for an image
+    fp32_ms: float  # for an image
+    centred_ms: float  # for an image, in centred half precision
 
 
 class Traffic(DispatchMode):

@@ -20,7 +20,7 @@ _STEP, _EPOCH = r"(?:step|iter(?:ation)?|(?<![a-z])it)s?", r"(?:epoch|(?<![a-z])
 _VALUE = r"[=_-]?\d+(?:\.\d+)?(?:e-?\d+)?[km]?"
 _SCORE = r"(?:acc(?:uracy)?|top_?[15]|loss|err(?:or)?|f1|auc|m?iou|m?ap|psnr|ssim|fid|dice|score|val)"
 _RUN = re.compile(rf"(?<![a-z])(?:seed|fold|run|trial|rep|exp|lr|wd|bs|batch|rank){_VALUE}")
-# Scores, sizes, datasets, versions and dates. None of their numbers is a step.
+# Ranking, sizes, datasets, versions and dates. None of their numbers is a step.
 _OTHER = re.compile(
     rf"(?<![a-z]){_SCORE}{_VALUE}(?:_\d\d?(?![a-z\d]))?|\d+(?:\.\d+)?_?{_SCORE}(?![a-z]|{_VALUE})"
     rf"|(?<![a-z])(?:size|res|dim|depth|layers?|patch(?:\d+(?=_))?|resnet(?=[_-])|imagenet|cifar|v|version){_VALUE}"

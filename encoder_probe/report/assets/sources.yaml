@@ -5,7 +5,7 @@
 "Luo and Rigg (1986), “Chromaticity-discrimination ellipses for surface colours”": [human]
 "MacAdam (1942), “Visual sensitivities to color differences in daylight”": [human]
 "García et al. (2007), “Measurement of the relationship between perceived and computed color differences”": [human]
-"Hong et al. (2025), “Comprehensive characterization of human color discrimination thresholds”": [discrimination]
+"Hong et al. (2026), “Comprehensive characterization of human color discrimination thresholds”, eLife 14:RP108943": [discrimination]
 "Munroe (2010), “Color Survey Results”": [words, naming]
 "Cai et al. (2025), “Do computer vision foundation models learn the low-level characteristics of the human visual system?”": [spatial]
 "Ashraf et al. (2024), “castleCSF: A contrast sensitivity function of color, area, spatiotemporal frequency, luminance and eccentricity”": [spatial]

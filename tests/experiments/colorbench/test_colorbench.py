@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from encoder_probe.experiments.colorbench import analysis
-from encoder_probe.stats import answered
+from encoder_probe.scores.stats import answered
 from encoder_probe.stimuli.colorbench.families import CHOICES
 from encoder_probe.stimuli.colorbench.generate import write_question_set
 

@@ -56,7 +56,7 @@ def test_an_encoder_blind_along_a_star_confuses_along_a_star(command, tmp_path, 
     assert step[1] > 10 * max(step[0], step[2])
     assert cube.agreement.sel(encoder="baseline:random") == pytest.approx(8 / 342, abs=0.01)
     assert cube.agreement.sel(encoder="baseline:cielab") > 1.5 * own.agreement
-    assert browse(tmp_path).locator("#confusions_summary tbody tr").count() == 3
+    assert browse(tmp_path).locator("#confusions_nearest tbody tr").count() == 3
 
 
 @pytest.mark.parametrize(

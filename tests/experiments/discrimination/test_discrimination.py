@@ -3,12 +3,13 @@ import numpy as np
 import pytest
 import torch
 import xarray as xr
+from report_commands import finding
 from safetensors.torch import load_file
 from torch import nn
 from toy_encoders import remember
 
 from encoder_probe import ProbeError, probe, report
-from encoder_probe.experiments.discrimination import DiscriminationSettings, analysis, section
+from encoder_probe.experiments.discrimination import DiscriminationSettings, analysis
 from encoder_probe.store.cubes import open_cube
 
 PALETTE = [["navy", 15, 5, -12], ["black", 12, 0, 0], ["red", 50, 60, 40]]
@@ -132,10 +133,14 @@ def test_an_interrupted_run_repeats_no_pass_and_gives_the_same_cube(tmp_path, st
 
 
 def test_the_finding_names_a_winner_only_if_the_test_supports_one(rivals):
-    assert "keen needs the smallest difference" in section.section(rivals).finding
-    alike = probe({"one": Planted(noise=4), "other": Planted(noise=4.01)}, **FEW)
-    assert "and shares the lead with" in section.section(alike).finding
-    assert "no encoder reaches" in section.section(rivals.sel(encoder=["blind"])).finding
+    thresholds = rivals.drop_vars("top1")
+    assert "keen leads" in finding(thresholds)
+    assert "are tied for the lead" in finding(probe({"one": Planted(noise=4), "other": Planted(noise=4.01)}, **FEW))
+    assert "blind does not reach" in finding(thresholds.sel(encoder=["blind"]))
+
+
+def test_with_a_palette_the_finding_is_the_search(rivals):
+    assert finding(rivals).startswith("In palette search accuracy across places, keen")
 
 
 def test_a_reference_at_the_edge_has_no_threshold_outwards():
@@ -168,5 +173,5 @@ def test_the_command_reports_a_palette_and_the_gain_from_training(command, no_wo
     cube = open_cube(tmp_path / "out" / "discrimination.zarr")
     assert cube.confusion.dims == ("encoder", "variation", "decision", "color", "retrieved")
     page = browse(tmp_path / "out", "discrimination").inner_text("body")
-    for told in ("<b>navy</b>", "Lower is not always better", "no person was tested", "Control: right"):
+    for told in ("<b>navy</b>", "Lower is not always better", "no person was tested", "gain over the model's control"):
         assert told in page

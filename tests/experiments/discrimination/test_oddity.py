@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from encoder_probe.experiments.discrimination import oddity
+from encoder_probe.experiments.discrimination.scoring import Curves
 
 LEVELS = np.geomspace(0.01, 160, 113)[40:96]
 STEPS = np.array([0, 160.0])
@@ -76,3 +77,22 @@ def test_the_interval_of_top_1_covers(spread):
         _, low, high = oddity.top1_interval(oddity.retrieval(colors + noise, np.arange(12), 0)[1], 6)
         covered.append(low <= truth <= high)
     assert np.mean(covered) >= 0.93
+
+
+@pytest.mark.parametrize("ratio", [1, 2])
+@pytest.mark.parametrize("noise", ["along the colour too", "in many dimensions"])
+def test_the_difference_of_two_thresholds_is_covered_and_equal_ones_seldom_differ(noise, ratio):
+    """Two models share most of what the views do to them. The first's noise is `ratio` times the second's."""
+    random = np.random.default_rng(2)
+    shared, *apart = (NOISES[noise](random, (400, 12)) for _ in range(3))
+    views = np.concatenate([scale * (0.8 * shared + 0.6 * own) for scale, own in zip((ratio, 1), apart, strict=True)])
+    trials = [oddity.tally(np.stack([each, moved(each, STEPS[1])]), STEPS, LEVELS, np.arange(12), 0) for each in views]
+    ends = np.transpose([oddity.threshold_interval(LEVELS, each.accuracy, each.without) for each in trials])
+    curves = Curves(
+        LEVELS, np.stack([each.accuracy for each in trials]), np.stack([each.without for each in trials]), ends
+    )
+    test = curves.compare(np.arange(400), np.arange(400, 800))
+    truth = (ratio - 1) * true_threshold(NOISES[noise])
+    assert np.mean((test["low"] <= truth) & (truth <= test["high"])) >= 0.93
+    assert np.array_equal(test["p"] < 0.05, (test["low"] > 0) | (test["high"] < 0))
+    assert np.mean(test["p"] < 0.05) <= 0.07 if ratio == 1 else np.mean(test["p"] < 0.05) > 0.5

@@ -6,7 +6,7 @@ from scipy.stats import spearmanr
 
 from encoder_probe import ProbeError
 from encoder_probe.color.difference import ciede2000
-from encoder_probe.stats import spearman, stress
+from encoder_probe.scores.stats import spearman, stress
 from encoder_probe.stimuli import pairs
 from encoder_probe.store.cubes import open_cube
 
@@ -84,8 +84,7 @@ def test_the_stage_scores_encoders_beside_the_formulas(command, tmp_path, browse
     assert (combvd.stress_low < combvd.stress).sel(encoder=alike).all()
     assert (combvd.spearman < combvd.spearman_high).sel(encoder=alike).all()
     assert own.stress_low.isnull().all()  # two centres
-    tests = pd.read_csv(tmp_path / "report" / "tables" / "human_comparisons.csv")
-    tests = tests.query("dataset == 'combvd' and score == 'stress' and second == 'formula: ciede2000'")
+    tests = pd.read_csv(tmp_path / "report" / "tables" / "human_against_ciede2000.csv").query("dataset == 'combvd'")
     assert tests.difference.values == pytest.approx([44.75 - 27.82] * 2, abs=0.1)
     assert tests.differs.all()
     assert "3 of 3 already done" in command(*settings).text

@@ -64,7 +64,7 @@ def test_baselines_stand_beside_layers_in_the_cube_and_the_report(command, tmp_p
     cube = open_cube(tmp_path / "layers.zarr")
     assert cube.miou.notnull().values.tolist() == [[True, False, False], [True] * 3]
     page = browse(tmp_path)
-    assert page.locator("#layer_scores tbody tr").count() == 4
+    assert page.locator("#layers_by_depth tbody tr").count() == 4
     assert "layers.count=2" in page.inner_text("#methods")
     shutil.rmtree(tmp_path / "parts")
     assert "layers=2 blocks, not 3 blocks" in command(*settings, "layers.count=3").text

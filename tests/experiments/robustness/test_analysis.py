@@ -4,6 +4,7 @@ import xarray as xr
 from scipy import stats
 
 from encoder_probe.experiments.robustness import analysis
+from encoder_probe.experiments.robustness.cube import with_short_names
 
 
 def cube_of(miou, noise=0.01):
@@ -23,7 +24,7 @@ def cube_of(miou, noise=0.01):
     coords |= {key: ("encoder", [value] * encoders) for key, value in (("paradigm", "supervised"), ("weights", ""))}
     coords |= {"metric": ("encoder", ["cosine"] * encoders)}
     cube = xr.Dataset({"iou": (("encoder", "variant", "chroma", "hue"), iou)}, coords)
-    return analysis.with_short_names(cube.assign(miou=(("encoder", "variant"), miou)))
+    return with_short_names(cube.assign(miou=(("encoder", "variant"), miou), chance=1 / 3, ceiling=1))
 
 
 def test_claims_hold_vanish_or_reverse_and_say_where():

@@ -65,7 +65,7 @@ def test_the_report_opens_with_the_claim_that_reverses_and_can_be_reproduced(com
     answer = " ".join(page.inner_text("#robustness-answer").split())
     assert "in every variant: 0 of 1" in answer
     assert f"{CORNER} beats {STRETCHED} in flat. It reverses in disc." in answer
-    for line in page.text_content("pre.commands").splitlines():  # one for each solver that ran
+    for line in page.locator("pre.commands").all_text_contents():  # one for each solver that ran
         assert command(*shlex.split(line)[3:], "device=cpu", f"out={tmp_path / 'again'}").code == 0
     first, again = (open_cube(out / "robustness.zarr").iou for out in (tmp_path, tmp_path / "again"))
     xr.testing.assert_equal(first, again.sel(encoder=first.encoder))

@@ -138,10 +138,8 @@ def test_the_command_adds_raw_pixels_and_the_report_compares_with_thresholds(com
     cube = open_cube(tmp_path / "spatial.zarr")
     assert cube.pixel_score.item() == cube.score.sel(encoder="baseline:pixels").item()
     page = browse(tmp_path, "spatial")
-    assert [page.locator(f"#{name} tbody tr").count() for name in ("spatial_published", "spatial_training_gain")] == [
-        45,
-        1,
-    ]
+    assert page.locator("#spatial_published tbody tr").count() == 45
+    assert page.locator("#spatial .card .gain").count() == 1
     assert "a field of another size" in page.inner_text("#spatial")
 
 

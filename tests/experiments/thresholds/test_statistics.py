@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from encoder_probe.report import leaderboard, paired_comparisons, rank_stability
-from encoder_probe.stats import holm
+from encoder_probe.scores.stats import holm
 
 
 def by_hue(cube, label):

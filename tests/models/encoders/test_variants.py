@@ -181,9 +181,10 @@ def test_variants_stand_beside_the_default_and_the_report_gives_the_gain(command
     assert cube.encoder.values.tolist() == [f"{name}+mean", f"{name}+flatten+euclidean", f"{name}@untrained:1+mean"]
     assert cube.readout.values.tolist() == ["mean", "flatten", "mean"]
     assert cube.metric.values.tolist() == ["cosine", "euclidean", "cosine"]
-    (gain,) = pd.read_csv(tmp_path / "report" / "tables" / "thresholds_training_gain.csv").itertuples()
+    (gain,) = pd.read_csv(tmp_path / "report/tables/scores.csv").dropna(subset="control").itertuples()
     expected = stats.ttest_rel(*cube.iou.mean("chroma").values[[0, 2]])
-    assert (gain.low, gain.high, gain.p) == pytest.approx((*expected.confidence_interval(), expected.pvalue), abs=1e-5)
+    test = (gain.gain_low, gain.gain_high, gain.p)
+    assert test == pytest.approx((*expected.confidence_interval(), expected.pvalue), abs=1e-5)
 
 
 @pytest.mark.parametrize("setting", ["weights=random", "weights=untrained:x", "readout=max", "metric=l1"])

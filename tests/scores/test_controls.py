@@ -3,7 +3,7 @@ from torch import nn
 from toy_encoders import layered
 
 from encoder_probe import probe
-from encoder_probe.stages.controls import control_pairs
+from encoder_probe.scores.controls import control_pairs
 
 CELLS = {"hues": [0], "chromas": [20], "samples": 20, "input_size": 4, "device": "cpu"}
 

@@ -2,8 +2,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
-from encoder_probe.stats import accuracy_interval, change_interval, mean_interval, rank_correlation, skewed_interval
+from encoder_probe.scores.stats import (
+    accuracy_interval,
+    change_interval,
+    holm,
+    mean_interval,
+    rank_correlation,
+    skewed_interval,
+)
 
 
 def test_independent_questions_give_the_exact_binomial_interval():
@@ -59,3 +67,10 @@ def test_a_rank_correlation_is_scipys_and_its_interval_covers(size, pearson):
     truth = 6 / np.pi * np.arcsin(pearson / 2)
     assert rho[0] == pytest.approx(stats.spearmanr(samples[0]).statistic)
     assert np.mean((low <= truth) & (truth <= high)) >= 0.93
+
+
+def test_holms_adjustment_is_that_of_statsmodels_and_passes_over_nan():
+    p = np.random.default_rng(0).random(30) ** 4
+    adjusted = holm(np.insert(p, 3, np.nan))
+    assert np.isnan(adjusted[3])
+    assert np.delete(adjusted, 3) == pytest.approx(multipletests(p, method="holm")[1])

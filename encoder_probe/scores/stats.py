@@ -1,6 +1,6 @@
 """Intervals and tests. Cells, pairs and questions come in related groups, which count as the units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,6 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 from scipy import special, stats
 from scipy.stats import rankdata
-from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
 from encoder_probe.color.spaces import Floats
@@ -18,22 +17,22 @@ ALPHA = 0.05
 MIN_UNITS = 3
 MIN_RANKED = 4  # for a rank correlation's interval
 
-_FOR_POWER = (1.96 + 0.84) / 1.96  # from half an interval to the effect that is found 80% of the time
 _MOST_UNITS = 200  # more centres than this are left out several at a time
 
 
 def holm(p: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Apply Holm's adjustment; NaN is no test."""
+    """Apply Holm's adjustment; NaN is no test. statsmodels' collects garbage in every call, which takes far longer."""
+    tests = np.isfinite(p).sum()
+    in_order = np.argsort(p)[:tests]
     adjusted = p.copy()
-    if (tested := np.isfinite(p)).any():
-        adjusted[tested] = multipletests(p[tested], method="holm")[1]
+    adjusted[in_order] = np.maximum.accumulate(p[in_order] * np.arange(tests, 0, -1)).clip(max=1)
     return adjusted
 
 
 def t_test(difference: NDArray[np.float64], error: NDArray[np.float64], units: int) -> dict[str, NDArray[np.float64]]:
     """Give each difference with its 95% interval and its two-sided p, from its standard error."""
-    margin = error * stats.t.ppf(1 - ALPHA / 2, units - 1)
-    p = 2 * stats.t.sf(np.abs(difference) / np.maximum(error, 1e-12), units - 1)
+    margin = error * special.stdtrit(units - 1, 1 - ALPHA / 2)
+    p = 2 * special.stdtr(units - 1, -np.abs(difference) / np.maximum(error, 1e-12))
     return {"difference": difference, "low": difference - margin, "high": difference + margin, "p": p}
 
 
@@ -76,8 +75,16 @@ def as_units(values: ArrayLike, groups: ArrayLike) -> NDArray[np.float64]:
     """Give each group along the last axis one value, so that their mean and its error are those of all the values."""
     values = np.asarray(values, float)
     mean = values.mean(axis=-1, keepdims=True)
-    residuals = pd.DataFrame((values - mean).reshape(-1, values.shape[-1]).T).groupby(np.asarray(groups)).sum()
-    return mean + residuals.to_numpy().T.reshape(*values.shape[:-1], -1) * len(residuals) / values.shape[-1]
+    names, unit = np.unique(np.asarray(groups), return_inverse=True)
+    sums = np.zeros((len(names), *values.shape[:-1]))
+    np.add.at(sums, unit, np.moveaxis(values - mean, -1, 0))
+    return mean + np.moveaxis(sums, 0, -1) * len(names) / values.shape[-1]
+
+
+def stacked_tests(tests: Iterable[Mapping[str, ArrayLike]]) -> dict[str, Floats]:
+    """Join the tests of single pairs."""
+    tests = list(tests)
+    return {key: np.array([each[key] for each in tests], float) for key in ("difference", "low", "high", "p")}
 
 
 def comparison_table(first: ArrayLike, second: ArrayLike, test: dict[str, NDArray[np.float64]]) -> pd.DataFrame:
@@ -85,21 +92,6 @@ def comparison_table(first: ArrayLike, second: ArrayLike, test: dict[str, NDArra
     table = pd.DataFrame({"first": first, "second": second, **test}).rename(columns={"p": "p_holm"})
     p = holm(test["p"])
     return table.assign(p_holm=p, differs=p < ALPHA)
-
-
-def tied_with(best: int, low: ArrayLike, high: ArrayLike) -> int:
-    """Count the intervals that overlap the one at `best`, with itself. One that is unknown does."""
-    low, high = np.asarray(low, float), np.asarray(high, float)
-    return int((~((low > high[best]) | (high < low[best]))).sum())
-
-
-def detectable(low: ArrayLike, high: ArrayLike, what: str, *, are_differences: bool = True, scale: float = 1) -> str:
-    """Word the difference that a test finds four times in five, from the 95% intervals of differences or of scores."""
-    widths = np.ravel(np.asarray(high, float) - np.asarray(low, float))
-    if not len(widths := widths[np.isfinite(widths) & (widths > 1e-9)]):
-        return ""
-    size = scale * _FOR_POWER * np.median(widths) / 2 * (1 if are_differences else np.sqrt(2))
-    return f"The smallest difference that this study would usually find is about {float(f'{size:.2g}'):g} {what}."
 
 
 def share_interval(share: float, size: float) -> tuple[float, float]:
@@ -117,16 +109,23 @@ def accuracy_interval(correct: pd.Series, groups: pd.Series) -> tuple[float, flo
     return share_interval(correct.mean(), sizes.sum() ** 2 / (sizes**2).sum())
 
 
-def change_interval(changes: pd.Series, groups: pd.Series) -> tuple[float, float]:
-    """Return a 95% t-interval over groups for the mean of changes that are -1, 0 or 1. One group gives NaN.
+def change_test(changes: ArrayLike, groups: ArrayLike) -> dict[str, float]:
+    """Test the mean of changes that are -1, 0 or 1, by a t-test over groups. Under two groups give NaN.
 
     A few groups often show no spread. So, as Bonett and Price (2012) do, it adds one that gains and one that loses.
     """
-    if len(units := as_units(changes, groups)) < 2:
-        return np.nan, np.nan
-    padded = np.append(units, [-1, 1])
-    margin = stats.t.ppf(1 - ALPHA / 2, len(units)) * stats.sem(padded)
-    return max(float(padded.mean() - margin), -1), min(float(padded.mean() + margin), 1)
+    changes = np.asarray(changes, float)
+    if len(np.unique(np.asarray(groups))) < 2:
+        return {"difference": changes.mean() if changes.size else np.nan, "low": np.nan, "high": np.nan, "p": np.nan}
+    padded = np.append(as_units(changes, groups), [-1, 1])
+    test = t_test(padded.mean(), padded.std(ddof=1) / np.sqrt(len(padded)), len(padded) - 1)
+    low, high = np.clip([test["low"], test["high"]], -1, 1)
+    return {"difference": changes.mean(), "low": low, "high": high, "p": float(test["p"])}
+
+
+def change_interval(changes: pd.Series, groups: pd.Series) -> tuple[float, float]:
+    test = change_test(changes, groups)
+    return test["low"], test["high"]
 
 
 def accuracy_table(answers: pd.DataFrame, by: list[str], score: str = "correct", **means: str) -> pd.DataFrame:
@@ -189,6 +188,15 @@ _SCALES: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]
 _ALPHAS = {"stress": ALPHA / 2, "spearman": ALPHA}
 
 
+def _jackknife_error(without: Floats) -> Floats:
+    return np.sqrt((without.shape[-1] - 1) * without.var(axis=-1))
+
+
+def jackknife_margin(without: Floats) -> Floats:
+    """Give half the width of the 95% t-interval, from the … × unit values without each unit."""
+    return special.stdtrit(without.shape[-1] - 1, 1 - ALPHA / 2) * _jackknife_error(without)
+
+
 @dataclass(frozen=True)
 class Jackknife:
     """The pairs of one centre share their colours and their observers, so they are left out together."""
@@ -206,8 +214,12 @@ class Jackknife:
         return cls(score, np.stack([SCORES[name](predicted[:, unit != x], judged[unit != x]) for x in units], axis=1))
 
     def test(self) -> dict[str, Floats]:
-        units = self.without.shape[1]
-        return t_test(self.score, np.sqrt((units - 1) * self.without.var(axis=1)), units)
+        return t_test(self.score, _jackknife_error(self.without), self.without.shape[1])
+
+    def as_units(self) -> Floats:
+        """Give row × unit pseudovalues whose mean is the score. A paired t-test on them is the jackknife's test."""
+        deviations = self.without.mean(axis=1, keepdims=True) - self.without
+        return self.score[:, None] + (self.without.shape[1] - 1) * deviations
 
     def interval(self, name: str) -> tuple[Floats, Floats]:
         """Give the 95% interval, for the score of this name."""

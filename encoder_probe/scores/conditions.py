@@ -1,9 +1,8 @@
 """Rows that share a `group` are runs of one condition. Any other row is a condition by itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,15 +11,10 @@ import xarray as xr
 from encoder_probe.color.spaces import Floats
 from encoder_probe.model_spec import size_mark
 from encoder_probe.models.weights.checkpoint_paths import read_name, split
-from encoder_probe.runs import Runs, run_variance, two_source_test, widened
-from encoder_probe.stages.controls import control_pairs, gain_row, named_controls, text_of
-from encoder_probe.stats import comparison_table
+from encoder_probe.scores.controls import control_pairs, named_controls, text_of
+from encoder_probe.scores.runs import Runs
 from encoder_probe.store.schema import column
-from encoder_probe.wording import count, some_of, with_interval
-
-_MANY_UNITS = 30
-_T_OF_MANY = 2.045
-_MOST_TOLD = 3
+from encoder_probe.wording import some_of
 
 
 def _run_parts(rows: pd.DataFrame) -> list[list[str]]:
@@ -124,12 +118,6 @@ def condition_pairs(cube: xr.Dataset) -> list[tuple[str, str]]:
     return list(dict.fromkeys(pair for pair in pairs if pair[0] != pair[1]))
 
 
-def gain_of(runs: Runs) -> dict[str, float]:
-    """Make a row of the table of gains, from a condition and its control."""
-    trained, control = runs.means.mean(axis=1)
-    return gain_row(trained, control, runs.test(0, 1))
-
-
 def condition_warnings(cube: xr.Dataset) -> list[str]:
     sizes = conditions_of(cube)[text_of(cube, "group") != ""].value_counts()
     few = {1: "One run only, so the interval says nothing of other runs", 2: "Two runs only, which widens the interval"}
@@ -140,65 +128,3 @@ def condition_warnings(cube: xr.Dataset) -> list[str]:
         why = "has another image size than its pretrained control, so they are not compared"
         warnings.append(f"{some_of(unmatched)} {why}. Measure both with the same input_size.")
     return warnings
-
-
-def _mean_of_runs(ends: Floats) -> dict[str, Any]:
-    """Pool 3 × run scores with their intervals."""
-    variance = run_variance(ends[0])
-    mean, low, high = widened(over_stimuli := ends.mean(axis=1), variance, ends.shape[1])
-    of_units = np.square((over_stimuli[2] - over_stimuli[1]) / 2 / _T_OF_MANY)
-    return {"runs": ends.shape[1], "score": mean, "low": low, "high": high, "of_runs": variance, "of_units": of_units}
-
-
-def pooled_points(points: pd.DataFrame, cube: xr.Dataset) -> pd.DataFrame:
-    """Join the training curves of a group's runs into one."""
-    groups = groups_of(cube)
-    of_series = points.dropna(subset="at").groupby("series").encoder.first().map(groups)
-    points = points.assign(series=points.series.map(of_series).replace("", None).fillna(points.series))
-    rows = []
-    for _, own in points.drop_duplicates().groupby(["measure", "series", "unit", "at"], sort=False, dropna=False):
-        if own["at"].isna().all() or len(own) == 1:  # controls stay apart
-            rows += own.to_dict("records")
-        else:
-            mean = _mean_of_runs(own[["score", "low", "high"]].to_numpy().T)
-            rows.append(own.iloc[0].to_dict() | {"encoder": count(len(own), "run")} | mean)
-    return pd.DataFrame(rows, columns=points.columns)
-
-
-def condition_tables(cube: xr.Dataset, scores: Mapping[str, Floats]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Pool and compare the groups of any stage, from its rows' 3 × row scores and intervals.
-
-    The stimuli are not paired here, so the tests are cautious.
-    """
-    is_grouped = text_of(cube, "group").to_numpy() != ""
-    rows = {name: own for name, own in rows_of(cube).items() if is_grouped[own[0]]}
-    means = pd.DataFrame(
-        {"measure": measure, "condition": name, **_mean_of_runs(ends[:, own])}
-        for measure, ends in scores.items()
-        for name, own in rows.items()
-    )
-    tests = {}
-    for measure, own in means.groupby("measure", sort=False):
-        pairs = np.column_stack(np.triu_indices(len(own), 1))
-        score, of_units, of_runs, runs = (
-            own[key].to_numpy(float)[pairs] for key in ("score", "of_units", "of_runs", "runs")
-        )
-        test = two_source_test(score @ [1, -1], of_units.sum(axis=1), _MANY_UNITS, of_runs, runs)
-        first, second = own.condition.to_numpy()[pairs].T
-        tests[measure] = comparison_table(first, second, test)
-    compared = pd.concat(tests, names=["measure"]).reset_index("measure")
-    return means.drop(columns=["of_runs", "of_units"]), compared
-
-
-def conditions_finding(means: pd.DataFrame, compared: pd.DataFrame) -> str:
-    """Sum up the first measure."""
-    own = means[means.measure == (measure := means.measure.iloc[0])]
-    scores = [
-        f"{row.condition} has {with_interval(row.score, row.low, row.high)} over {count(row.runs, 'run')}"
-        for row in own.itertuples()
-        if pd.notna(row.score)
-    ]
-    told = f"For {measure}, {some_of(scores, _MOST_TOLD) or 'no condition has a value in every run'}."
-    if (tests := compared[compared.measure == measure].dropna(subset="p_holm")).empty:
-        return told
-    return f"{told} Pairs of conditions that differ, over runs and stimuli: {tests.differs.sum()} of {len(tests)}."

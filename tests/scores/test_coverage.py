@@ -8,13 +8,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from encoder_probe.experiments.spatial.cube import alignment_jackknife
-from encoder_probe.stats import (
+from encoder_probe.experiments.spatial.scoring import alignment_interval, alignment_jackknife
+from encoder_probe.scores.stats import (
     SCORES,
     Jackknife,
     accuracy_interval,
     as_units,
     change_interval,
+    change_test,
     mean_interval,
     paired_t,
     skewed_interval,
@@ -109,7 +110,7 @@ def test_a_score_against_people_and_a_difference_of_two(units, score, random, as
 
 @pytest.mark.parametrize("conditions", [6, 13])
 def test_a_spatial_score_over_its_range_of_conditions(conditions, random, assert_covers):
-    """Neighbours are alike, but the conditions span a fixed range evenly, so that does not narrow the interval."""
+    """The truth is the score over the whole of that range."""
 
     def jackknife(count, waves):
         places = (np.arange(count) + 0.5) / count
@@ -120,6 +121,27 @@ def test_a_spatial_score_over_its_range_of_conditions(conditions, random, assert
     ends, truths = [], []
     for _ in range(200):
         waves = np.column_stack([random.normal(0, [0.6, 0.3, 0.15]), random.uniform(0, 2 * np.pi, 3)])
-        ends.append(np.ravel(jackknife(conditions, waves).interval("spearman")))
+        ends.append(np.ravel(alignment_interval(jackknife(conditions, waves))))
         truths.append(jackknife(50, waves).score[0])
     assert_covers(*np.transpose(ends), np.array(truths))
+
+
+@pytest.mark.parametrize("conditions", [6, 8, 20])
+def test_spatial_scores_whose_neighbouring_conditions_err_alike(conditions, random, assert_covers):
+    def jackknife(rows, count):
+        log_gain = random.normal(0, 0.5, (rows, count))
+        for place in range(1, count):
+            log_gain[:, place] = 0.5 * log_gain[:, place - 1] + 0.75**0.5 * log_gain[:, place]
+        return alignment_jackknife(np.exp(log_gain)[..., None] * FACTORS)
+
+    models = jackknife(2000, conditions)
+    assert_covers(*alignment_interval(models), jackknife(1, 20_000).score[0])
+    by_unit = models.as_units()
+    assert np.mean(paired_t(by_unit[::2] - by_unit[1::2])["p"] < 0.05) <= 0.07
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_vlms_of_equal_accuracy_are_seldom_separated(units, share, random):
+    groups = np.arange(units).repeat(4)
+    answers = (random.random((1000, 2, units)) < share).astype(float)[..., groups]
+    assert np.mean([change_test(first - second, groups)["p"] < 0.05 for first, second in answers]) <= 0.07

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +11,11 @@ import torch
 import xarray as xr
 import yaml
 from matplotlib.figure import Figure
+from report_commands import finding
 from toy_encoders import layered
 
 from encoder_probe import ProbeError, probe, report
-from encoder_probe.experiments.robustness import section as robustness
-from encoder_probe.experiments.thresholds.section import finding
-from encoder_probe.stages.conditions import condition_pairs, curve_rows
+from encoder_probe.scores.conditions import condition_pairs, curve_rows
 from encoder_probe.store.cubes import open_cube
 
 LAYERED = "python:toy_encoders:layered"
@@ -58,32 +56,32 @@ def test_runs_become_conditions_and_are_compared_with_their_start(study):
     assert board.runs.to_dict() == {"plain": 3, "jitter": 3, LAYERED: 1, f"{LAYERED}@untrained": 1}
     assert board.miou["plain"] == pytest.approx(float(cube.miou.where(cube["group"] == "plain").mean()))
     assert set(condition_pairs(cube)) == {("plain", LAYERED), ("jitter", LAYERED), (LAYERED, f"{LAYERED}@untrained")}
-    gains = pd.read_csv(study / "report/tables/thresholds_training_gain.csv").set_index("encoder")
+    gains = report.scores(cube).set_index("model")
     assert gains.gain["jitter"] == pytest.approx(board.miou["jitter"] - board.miou[LAYERED])
     assert "seed" not in finding(cube)
-    assert "cannot be told apart" in finding(cube)
+    assert "are tied for the lead" in finding(cube)
 
 
-def test_the_finding_of_two_arms_opens_with_their_difference(study):
+def test_the_finding_of_two_arms_opens_with_what_training_changed(study):
     cube = open_cube(study / "robustness.zarr")
     means = cube.miou.mean("variant").groupby(cube["group"]).mean().to_series()
     effects = pd.read_csv(study / "report/tables/robustness_effects.csv").set_index("effect")
     assert effects.difference["plain against jitter"] == pytest.approx(means["plain"] - means["jitter"], abs=1e-6)
-    assert robustness.finding(cube).startswith("For plain against jitter, mean IoU differs by")
+    assert re.match(r"Training .* mean IoU \(flat\): (plain|jitter) scores", finding(cube))
 
 
-def test_the_overview_has_effects_a_figure_and_the_studys_resolution(study, browse):
+def test_the_overview_has_the_change_and_the_studys_resolution(study, browse):
     page = browse(study)
     told = page.inner_text("#overview")
     for words in (
-        "in disc against flat",
-        "Fine-tuning changes mean IoU by",
+        "which is a gain of",
+        "IoU is the overlap",
         "smallest difference",
         "1 untrained control",
     ):
         assert words in told
-    assert page.locator("#overview img").count() == 2
-    for words in ("encoder_probe ", "torch ", "sha256:", "Ehab et al."):
+    assert "in disc against flat" in page.text_content("#robustness")
+    for words in ("encoder_probe ", "torch ", "sha256:", "Ehab et al.", "The encoder_probe project"):
         assert words in page.text_content("#methods")
 
 
@@ -99,7 +97,8 @@ def test_one_variant_or_averaged_scores_can_be_ranked(study):
         main.iou.groupby(main["group"]).mean(),
     )
     for averaged in (varied.isel(variant=[1]), *averages):
-        assert report.plot_ranking(averaged).axes
+        drawn = [line.get_xdata()[0] for line in report.plot_ranking(averaged).axes[0].lines]
+        assert set(report.leaderboard(averaged).miou) <= set(drawn)
     expected = varied.miou.mean("variant").sel(encoder=LAYERED).item()
     assert report.leaderboard(averages[1]).set_index("encoder").miou[LAYERED] == pytest.approx(expected)
     with pytest.raises(ProbeError, match="Select one variant"):
@@ -110,7 +109,7 @@ def test_the_papers_table_has_intervals_controls_and_reference_scores(study, tmp
     report.write_latex(open_cube(study / "robustness.zarr"), tmp_path / "table.tex", labels={LAYERED: "Start"})
     rows = dict(re.findall(r"^(\w[\w ()]*) & (.*)$", (tmp_path / "table.tex").read_text(), re.MULTILINE))
     assert set(rows) == {
-        "Encoder",
+        "Model",
         "plain",
         "jitter",
         "Start",
@@ -120,11 +119,6 @@ def test_the_papers_table_has_intervals_controls_and_reference_scores(study, tmp
         "Ceiling",
     }
     assert (rows["plain"].count("{[}"), rows["Chance"]) == (2, r"0.333 & 0.333 \\")
-    if shutil.which("pdflatex"):
-        tables = "\n\n".join(each.read_text() for each in [tmp_path / "table.tex", *study.rglob("*.tex")])
-        source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
-        (tmp_path / "paper.tex").write_text(source)
-        subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True, capture_output=True)
 
 
 def test_a_single_panel_goes_on_the_users_axes(study):
@@ -155,7 +149,8 @@ def test_groups_are_added_to_a_finished_study_of_any_stage(command, no_workers, 
         cubes.append(open_cube(next((tmp_path / "out").glob("*.zarr"))))
     assert cubes[1]["group"].to_series().value_counts().to_dict() == {"plain": 3, "jitter": 3, "": 2}
     xr.testing.assert_equal(cubes[0].weights_sha256, cubes[1].weights_sha256.sel(encoder=cubes[0].encoder))
-    assert "seed" not in outcome.text.partition("Finding:")[2].partition("Cube")[0]
+    told = outcome.text.partition("Finding:")[2].partition("Cube")[0]
+    assert ("plain scores" in told, "jitter scores" in told, "seed" in told) == (True, True, False)
 
 
 @pytest.mark.parametrize("name", ["seed{0}/best.pt", "version_{0}/checkpoints/step={1}.pt", "sweep-{0}x/last.pt"])

@@ -1,6 +1,5 @@
 """Trained encoders against their untrained controls."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,6 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from encoder_probe.model_spec import ModelSpec, size_mark
-from encoder_probe.stats import paired_t
 from encoder_probe.store.cubes import provenance_by_encoder
 from encoder_probe.store.results import Provenance
 from encoder_probe.wording import some_of
@@ -18,11 +16,6 @@ from encoder_probe.wording import some_of
 
 def is_trained(cube: xr.Dataset) -> NDArray[np.bool_]:
     return ~np.isin(cube.paradigm.values, ("baseline", "untrained"))
-
-
-def trained_or_all(cube: xr.Dataset) -> xr.Dataset:
-    """Select the rows that a finding is about."""
-    return cube.isel(encoder=trained) if (trained := is_trained(cube)).any() else cube
 
 
 def text_of(cube: xr.Dataset, name: str) -> "pd.Series[str]":
@@ -83,17 +76,6 @@ def control_pairs(cube: xr.Dataset) -> list[tuple[str, str]]:
         *((label, each) for label, each in named.items() if each),
         *(each for each in untrained if each[0] not in named),
     ]
-
-
-def gain_row(trained: float, untrained: float, test: Mapping[str, Any]) -> dict[str, float]:
-    """Make a row of the table of gains, from the two scores and a test of their difference."""
-    found = {key: np.asarray(value).item() for key, value in test.items()}
-    return {"trained": trained, "untrained": untrained, "gain": found.pop("difference"), **found}
-
-
-def paired_gain(trained: NDArray[Any], untrained: NDArray[Any]) -> dict[str, float]:
-    """Make that row from two scores by unit."""
-    return gain_row(trained.mean(), untrained.mean(), paired_t(trained - untrained))
 
 
 def missing_controls(cube: xr.Dataset) -> list[str]:

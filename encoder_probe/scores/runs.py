@@ -1,7 +1,7 @@
 """Intervals and tests for conditions, each of which is one or more training runs scored on the same stimuli.
 
 A mean then has two sources of error: the units of the stimuli, such as hues, and the runs. Each gets its own t, and
-their margins add as squares (Banerjee 1961).
+their margins add as squares.
 """
 
 from collections.abc import Iterable
@@ -12,9 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
 from encoder_probe.color.spaces import Floats
-from encoder_probe.stats import ALPHA, MIN_UNITS, mean_interval, paired_t
-
-Test = dict[str, Floats]
+from encoder_probe.scores.score import SHARE, Test
+from encoder_probe.scores.stats import ALPHA, MIN_UNITS, mean_interval, paired_t, skewed_interval
 
 _HALVINGS = 30
 _LEAST_LOG_P = -30.0
@@ -30,12 +29,6 @@ def widened(ends: Floats, variance: ArrayLike, runs: ArrayLike) -> Floats:
     mean, low, high = ends
     margin = stdtrit(np.maximum(np.subtract(runs, 1), 1), 1 - ALPHA / 2) * np.sqrt(variance)
     return np.array([mean, mean - np.hypot(mean - low, margin), mean + np.hypot(high - mean, margin)])
-
-
-def with_solver_error(ends: Floats, error: ArrayLike) -> Floats:
-    """Widen 3 × … scores from 0 to 1, with their intervals, by how far interpolation may have moved them."""
-    mean, low, high = ends
-    return np.array([mean, (low - error).clip(0), (high + error).clip(max=1)])
 
 
 def two_source_test(difference: Floats, of_units: Floats, units: int, of_runs: Floats, runs: Floats) -> Test:
@@ -79,11 +72,14 @@ class Runs:
         means, counts, between, residuals = map(np.array, zip(*rows, strict=True))
         return cls(means, counts, between, residuals, np.broadcast_to(solver_error, len(rows)))
 
-    def interval(self) -> Floats:
-        """Give 3 × condition: the mean of scores from 0 to 1, and its 95% interval."""
-        over_units = mean_interval(self.means)
-        ends = np.where(self.counts > 1, widened(over_units, self.between, self.counts), over_units)
-        return with_solver_error(ends, self.solver_error)
+    def interval(self, bounds: tuple[float, float] = SHARE) -> Floats:
+        """Give 3 × condition: the mean of scores within these bounds, and its 95% interval."""
+        if tuple(bounds) == SHARE:
+            over_units = mean_interval(self.means)
+        else:
+            over_units = np.array([self.means.mean(axis=1), *skewed_interval(self.means)])
+        mean, low, high = np.where(self.counts > 1, widened(over_units, self.between, self.counts), over_units)
+        return np.array([mean, (low - self.solver_error).clip(*bounds), (high + self.solver_error).clip(*bounds)])
 
     def contrast(self, rows: NDArray[np.intp], weights: ArrayLike) -> Test:
         """Test weighted sums of the conditions. `rows` is … × term, and has no condition twice."""

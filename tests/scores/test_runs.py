@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from encoder_probe.runs import Runs
+from encoder_probe.scores.runs import Runs
 
 STUDIES = 1500
 # The deviations of each condition's runs, of a condition from hue to hue, and of one run at one hue.
