@@ -113,7 +113,8 @@ def plot_card(source: Source, *, labels: Labels = None, fig: Figure | None = Non
 
 
 def card_latex(cards: list[Card], labels: Labels = None) -> str:
-    return "\n".join(page for card in cards for part in card.parts() for page in to_latex(for_paper(part, labels)))
+    pages = [page for card in cards for part in card.parts() for page in to_latex(for_paper(part, labels))]
+    return "\n".join(f"{{\\setlength{{\\tabcolsep}}{{3pt}}%\n{page}}}\n" for page in pages)  # so that five scores fit
 
 
 def write_latex(cube: Source, path: str | Path, *, labels: Labels = None) -> None:

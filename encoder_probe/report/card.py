@@ -57,7 +57,10 @@ class Card:
         """Split it into cards that fit across a page."""
         column = self.table.groupby(["stage", "score"], sort=False).ngroup()
         count = math.ceil(column.nunique() / _MOST_SIDE_BY_SIDE)
-        return [Card(rows) for _, rows in self.table.groupby(column * count // column.nunique())]
+        table = self.table
+        is_ambiguous = table.groupby("score").stage.transform("nunique") > 1  # in print there is no stage's title
+        table = table.assign(score=table.score.mask(is_ambiguous, table.title + ": " + table.score))
+        return [Card(rows) for _, rows in table.groupby(column * count // column.nunique())]
 
 
 def cards_of(table: pd.DataFrame) -> list[Card]:
@@ -85,8 +88,14 @@ def for_page(card: Card, *, with_yardsticks: bool) -> dict[str, Any]:
     """Lay the card out for the macro `card`. Chance is always there."""
     scores = card.scores
     cells = [{row.Index: _cell(row) for row in rows.itertuples()} for rows in scores]
+    controls = card.table[card.table.control != ""].groupby("model").control.unique()
     rows = [
-        {"model": model, "kind": kind, "cells": [each.get(model) for each in cells]}
+        {
+            "model": model,
+            "kind": kind,
+            "controls": list(controls.get(model, ())),
+            "cells": [each.get(model) for each in cells],
+        }
         for model, kind in card.kinds.items()
         if with_yardsticks or kind != YARDSTICK or model == "chance"
     ]
@@ -118,7 +127,7 @@ def for_paper(card: Card, labels: Labels = None) -> Table:
 
 def _draw_score(axes: Axes, rows: pd.DataFrame, models: pd.Index) -> None:
     chance = rows.chance.iloc[0]
-    title = textwrap.fill(f"{text(rows.score.iloc[0], longest=70)} {_ARROWS[rows.better.iloc[0]]}", 18)
+    title = f"{textwrap.fill(text(rows.score.iloc[0], longest=70), 17)} {_ARROWS[rows.better.iloc[0]]}"
     rows = rows[rows.kind != YARDSTICK]
     rows = rows.assign(place=models.get_indexer(rows.index))
     reached = rows[np.isfinite(rows.value)]

@@ -57,7 +57,7 @@ def lead(verdict: Verdict) -> str:
     return f"{opening} {best.name} leads: it {scores}, and {ahead}."
 
 
-def outdone(verdict: Verdict) -> str:
+def outdone(verdict: Verdict, *, only_reliably: bool = False) -> str:
     """Tell of the controls and the baselines that have a better value than every model."""
     best = verdict.contenders.iloc[0]
     ahead = verdict.rows[verdict.score.sign * verdict.rows.value > verdict.score.sign * best.value]
@@ -66,6 +66,8 @@ def outdone(verdict: Verdict) -> str:
         tests = pd.DataFrame([verdict.between(name, str(best.name)) for name in rows.index], rows.index)
         if tests.differs.any():
             rows, verb = rows[tests.differs], "beaten by"
+        elif only_reliably:
+            continue
         else:
             verb = "behind" if tests.p_holm.isna().all() else "behind, though not reliably,"
         who = _CONTROL_OR_BASELINE[str(kind)] + "s" * (len(rows) > 1)
@@ -92,17 +94,20 @@ def _one_change(verdict: Verdict, name: str) -> str:
     row = verdict.rows.loc[name]
     control = verdict.rows.loc[row.control]
     direction = directions(verdict.rows)[name]
+    size = ""
+    if math.isfinite(row.gain):
+        ends = (-row.gain, -row.gain_high, -row.gain_low) if direction < 0 else (row.gain, row.gain_low, row.gain_high)
+        size = with_interval(*ends, digits=verdict.digits)
+    by = f" by {size}" if size and direction else ""
     if name in verdict.design.from_checkpoints or control.kind == UNTRAINED:
         verb = {1: "improved", -1: "worsened", 0: "did not reliably change"}[direction]
-        opening = f"Training {verb} {_named(verdict)}: {name}"
+        opening = f"Training {verb} {_named(verdict)}{by}: {name}"
     else:
         verb = {1: "is better than", -1: "is worse than", 0: "cannot be told apart from"}[direction]
-        opening = f"In {_named(verdict)}, {name} {verb} its control: it"
-    told = f"{opening} {_scores(verdict, row, with_ends=False)}"
-    told += f", and the control {row.control} {_scores(verdict, control, with_ends=False)}"
-    if math.isfinite(row.gain):
-        told += f", which is a gain of {with_interval(row.gain, row.gain_low, row.gain_high, verdict.digits)}"
-    return f"{told}."
+        opening = f"In {_named(verdict)}, {name} {verb} its control{by}: it"
+    of_model, of_control = (_scores(verdict, each, with_ends=False) for each in (row, control))
+    gain = f", a gain of {size}" if size and not direction else ""
+    return f"{opening} {of_model}, and the control {row.control} {of_control}{gain}."
 
 
 def change(verdict: Verdict) -> str:
@@ -124,18 +129,19 @@ def yardsticks(verdict: Verdict) -> str:
     return f"For scale: {', '.join(parts)}." if parts else ""
 
 
-def _of_one_score(verdict: Verdict) -> list[str]:
+def _of_one_score(verdict: Verdict, *, is_brief: bool = False) -> list[str]:
+    others_ahead = outdone(verdict, only_reliably=is_brief)
     if not verdict.design.is_about_change or (changed := _changed(verdict)).empty:
-        return [lead(verdict), outdone(verdict), change(verdict)]
+        return [lead(verdict), others_ahead, change(verdict)]
     others = verdict.contenders.index.difference([*verdict.design.passed, *changed.control])
-    return [change(verdict), lead(verdict) if len(others) > 1 else "", outdone(verdict)]
+    return [change(verdict), lead(verdict) if len(others) > 1 else "", others_ahead]
 
 
 def headline(verdicts: Sequence[Verdict]) -> str:
     """Sum a stage up by its first main score. A loss in another main score is not left out."""
     first, *others = (each for each in verdicts if each.score.main)
     with_losses = [each for each in others if each.design.is_about_change and (directions(_changed(each)) < 0).any()]
-    return " ".join(filter(None, [*_of_one_score(first), *map(change, with_losses)]))
+    return " ".join(filter(None, [*_of_one_score(first, is_brief=True), *map(change, with_losses)]))
 
 
 def finding(verdicts: Sequence[Verdict]) -> list[str]:

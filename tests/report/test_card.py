@@ -47,15 +47,15 @@ def test_the_first_screen_says_what_training_changed(trained, browse):
     page = browse(trained)
     page.set_viewport_size({"width": 1280, "height": 720})
     sentence = page.locator(".headlines li").first
-    assert "Training worsened mean IoU: mine@step=120.pt" in sentence.inner_text()
-    assert f"a gain of −{-last.gain:.3f}" in sentence.inner_text()
+    assert f"Training worsened mean IoU by {-last.gain:.3f}" in sentence.inner_text()
+    assert f"mine@step=120.pt scores {last.value:.3f}" in sentence.inner_text()
     assert sentence.bounding_box()["y"] < 600
     assert page.locator(".headlines li").count() == page.locator("#overview .card thead .stage").count() == 5
-    names = page.locator("#overview .card tbody th").all_inner_texts()
+    names = page.locator("#overview .card tbody .name").all_inner_texts()
     assert names[:3] == [f"mine@step={step}.pt" for step in (20, 40, 120)]
     for _ in range(2):
         page.click("#overview .card th:has-text('Model')")
-    assert page.locator("#overview .card tbody th").all_inner_texts()[-3:] == names[2::-1]  # as numbers
+    assert page.locator("#overview .card tbody .name").all_inner_texts()[-3:] == names[2::-1]  # as numbers
 
 
 def test_a_phone_shows_a_number_without_scrolling(trained, browse):

@@ -62,8 +62,8 @@ def check_sentences(told, table):
         assert re.split(", | and ", tied) == leaders
     for name in re.findall(r"([\w:]+) leads:", told):
         assert [name] == leaders
-    for name, value in re.findall(rf"([\w:]+)(?: leads: it| its control: it)? scores ({NUMBER})", told):
-        assert name not in table.index or is_rounded(value, table.value[name])
+    for name, value in re.findall(rf"([\w:]*(?:row[a-e]|arm))(?: leads: it)? scores ({NUMBER})", told):
+        assert is_rounded(value, table.value[name])
     for name, way in re.findall(r"([\w:]+) (is better than|is worse than|cannot be told apart from) its control", told):
         row = table.loc[name]
         assert (row.p < 0.05) == ("than" in way)
@@ -126,7 +126,7 @@ def test_every_view_of_a_stage_agrees_with_its_table(name, stage_cubes, tmp_path
 
     if name in FIGURES:
         plot, pattern = FIGURES[name]
-        single = cube.drop_vars("group", errors="ignore")
+        single = cube.drop_vars("group") if "encoder" in cube.dims else cube
         rows = report.scores(single)
         rows = rows[rows.score.str.startswith(pattern) & (rows.leads | (name != "robustness"))]
         check_figure(plot(single), rows)

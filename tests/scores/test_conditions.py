@@ -67,14 +67,14 @@ def test_the_finding_of_two_arms_opens_with_what_training_changed(study):
     means = cube.miou.mean("variant").groupby(cube["group"]).mean().to_series()
     effects = pd.read_csv(study / "report/tables/robustness_effects.csv").set_index("effect")
     assert effects.difference["plain against jitter"] == pytest.approx(means["plain"] - means["jitter"], abs=1e-6)
-    assert re.match(r"Training .* mean IoU \(flat\): (plain|jitter) scores", finding(cube))
+    assert re.match(r"Training [a-z ]+ mean IoU \(flat\)[^:]*: (plain|jitter) scores", finding(cube))
 
 
 def test_the_overview_has_the_change_and_the_studys_resolution(study, browse):
     page = browse(study)
     told = page.inner_text("#overview")
     for words in (
-        "which is a gain of",
+        "and the control",
         "IoU is the overlap",
         "smallest difference",
         "1 untrained control",

@@ -67,9 +67,8 @@ def test_a_positive_gain_is_always_better(better, sign, word):
 def test_a_control_or_a_baseline_never_leads_and_the_finding_says_that_it_wins():
     verdict = verdict_of({"x": 0.5, "y": 0.3, "u": 0.8, "b": 0.501})
     assert leaders(verdict) == ["x"]
-    told = findings.headline([verdict])
-    assert "The best model is beaten by the untrained control u (0.800)." in told
-    assert "behind, though not reliably, the baseline b (0.501)." in told
+    assert "The best model is beaten by the untrained control u (0.800)." in findings.headline([verdict])
+    assert "behind, though not reliably, the baseline b (0.501)." in findings.finding([verdict])[0]
 
 
 def test_nobody_leads_without_a_test_or_without_a_threshold():
