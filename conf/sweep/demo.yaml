@@ -9,4 +9,5 @@ discrimination:
   variations: [place]
   hues: [0]
   directions: 4
+  views: 6
 out: outputs/demo

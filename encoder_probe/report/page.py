@@ -144,7 +144,7 @@ def _who(cube: xr.Dataset, row: str) -> str:
 
 def _build(stage: Stage, store: Store, folder: Path, key: str) -> View:
     cube = open_cube(store.cube)
-    cube.attrs["protocol"] = store.defaults | cube.attrs["protocol"]
+    cube.attrs["protocol"] = store.completed(cube.attrs["protocol"])
     verdicts = verdicts_of(stage, cube)
     table = stage_table(stage, verdicts)
     section = with_score_parts(_section(stage, store, cube), verdicts, table)

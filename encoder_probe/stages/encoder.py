@@ -23,7 +23,7 @@ from encoder_probe.stages.section import Section, Table
 from encoder_probe.stages.settings import EncoderSettings
 from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.stimuli.scenes import hashed_layers
-from encoder_probe.store import rows
+from encoder_probe.store import rows, upgrade
 from encoder_probe.store.records import Record, Status, recorded_labels
 from encoder_probe.store.results import Arrays, Provenance, Result, array_hash, facts_of
 from encoder_probe.store.schema import Schema, stacked
@@ -92,6 +92,7 @@ class EncoderStage(Generic[S]):
     title: str = ""
     purpose: str = ""  # one line, for --help
     cube: "Callable[[Store, Mapping[str, Result]], xr.Dataset] | None" = None  # from finished results, by label
+    scored: Callable[[Arrays, Shared], Arrays] | None = None  # in place of `cube`: adds to a result as it is collected
     scores: "Callable[[xr.Dataset], Iterable[Score]] | None" = None
     remarks: "Callable[[xr.Dataset], str] | None" = None  # what the finding says besides the scores
     across: "Callable[[Path, xr.Dataset], dict[str, Table]] | None" = None  # tables that need other stages' cubes
@@ -133,10 +134,14 @@ class EncoderStage(Generic[S]):
         shared = settings.shared() | ({} if self.stimuli else {"stage_sha256": self._trial_hash(settings)})
         if self.source and (digest := source_hash([self.measure], package_of(self.source))):
             shared["stage_source_sha256"] = digest
+        if "method" in shared and upgrade.why_closed(stored := self.store(settings.out).settings()):
+            shared["method"] = stored["method"]  # its finished rows stay done, and `check` refuses any other
         return shared
 
     def stimuli_hash(self, store: Store) -> str:
         shared = store.settings()
+        if upgrade.why_closed(shared):  # whose stimuli we no longer draw
+            return store.stimuli_hash() or ""
         return array_hash(*(self.stimuli(shared) if self.stimuli else hashed_layers(SceneSettings.parse(shared))))
 
     def _jobs(self, settings: S, model: ModelSpec) -> list[Job]:
@@ -148,6 +153,12 @@ class EncoderStage(Generic[S]):
         if not models:
             raise ProbeError("Name what to measure: +sweep=quick, +sweep=all, or encoder=timm:resnet18.a1_in1k.")
         settings.check()
+        if upgrade.why_closed((store := self.store(settings.out)).settings()):
+            from encoder_probe.store.cubes import stored_rows
+
+            done = {*(stored_rows(store) or ()), *(each.label for each in models if rows.has_result(store, each.label))}
+            if settings.redo or any(each.label not in done for each in models):
+                store.check_open()
         for name in self.shared_files:
             self.store(settings.out).check_free(name)
         for job in self._jobs(settings, models[0]) if self.variants else ():
@@ -277,7 +288,12 @@ class EncoderStage(Generic[S]):
         return self.schema.cube(values, facts_of(results), shared)
 
     def _build(self, store: Store, results: Mapping[str, Result]) -> "xr.Dataset":
-        return self.cube(store, results) if self.cube else self._stack(results, store.settings())
+        if self.cube:
+            return self.cube(store, results)
+        shared = store.settings()
+        if scored := self.scored:
+            results = {label: replace(each, arrays=scored(each.arrays, shared)) for label, each in results.items()}
+        return self._stack(results, shared)
 
     def _restore_all(self, store: Store) -> list[str]:
         from encoder_probe.stages.restoring import restore_results

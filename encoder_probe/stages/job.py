@@ -138,6 +138,7 @@ class Job:
         if decided.step is Step.SKIP and row.result:
             self._keep(row.result, measurement.provenance)
         else:
+            self.store.check_open()
             if self.settings.redo:
                 self.mark(loaded=measurement.provenance)
             if decided.step is Step.RESUME and row.checkpoint:

@@ -46,7 +46,7 @@ def _is_whole(store: Store, build: Build, row: xr.Dataset, result: Result) -> bo
 def restore_results(store: Store, build: Build, also: Iterable[str]) -> list[str]:
     """Restore the results that are whole in the cube, and return all its labels."""
     cube = previous_cube(store.cube)
-    if cube is None or store.defaults | cube.attrs["protocol"] != store.settings():
+    if cube is None or store.completed(cube.attrs["protocol"]) != store.settings():
         return []
     for label, provenance in provenance_by_encoder(cube).items():
         if Result.read(store, label) is None:

@@ -28,6 +28,8 @@ def _not_two_labels(path: Path) -> ProbeError:
 
 
 def _has_grey_area(weights: Image.Image) -> bool:
+    if not any(weights.histogram()[1:-1]):  # which spares two slow filters
+        return False
     shrink = max(max(weights.size) // _JUDGED_SIDE, 1)
     small = weights.resize([max(side // shrink, 1) for side in weights.size], Image.Resampling.NEAREST)
     least, most = (np.asarray(small.filter(kind(_AREA))) for kind in (ImageFilter.MinFilter, ImageFilter.MaxFilter))

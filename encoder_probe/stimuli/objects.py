@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,6 @@ from encoder_probe.settings import as_path
 from encoder_probe.stimuli.masks import read_mask
 from encoder_probe.stimuli.picture_folders import OWN_MASK, picture_files, read_folder
 from encoder_probe.stimuli.pictures import (
-    MAX_PICTURES,
     Picture,
     Size,
     aspect_of,
@@ -142,7 +140,6 @@ def _around_the_object(own: OwnObject, size: Size, read: Callable[[Size], Planes
     return framed
 
 
-@lru_cache(maxsize=MAX_PICTURES)
 def layers_of(own: OwnObject, size: Size, surround: tuple[float, ...]) -> Planes:
     """Give 7×H×W: the object's own sRGB, the weight of its region, and the sRGB around and behind it."""
     backdrop = np.array(surround, dtype=np.float32)[:, None, None]

@@ -1,59 +1,36 @@
-"""Outlines of objects that differ in shape. Each fills the square from −1 to 1 one way, and covers its centre."""
-
-from collections.abc import Callable
+"""Outlines of objects, as corner × 2 with y upwards. Each fills the square from −1 to 1 one way."""
 
 import numpy as np
 
 from encoder_probe.color.spaces import Floats
+from encoder_probe.stimuli.draws import stream, uniform
+
+_KEY = 5  # of the random stream
+_CORNERS = (3, 4, 5, 6, 8, 10, 12, 72, 72, 72, 72, 72)
+_LOBES = np.arange(2, 8)
+_DEEPEST = 0.6  # of the radius
 
 
-def _round(radius: Callable[[Floats], Floats | float], corners: int = 72) -> Floats:
-    angle = np.linspace(0, 2 * np.pi, corners, endpoint=False)
-    return np.stack([np.sin(angle), np.cos(angle)], axis=1) * np.reshape(radius(angle), (-1, 1))
+def _circle(angles: Floats) -> Floats:
+    return np.stack([np.sin(angles), np.cos(angles)], axis=1)
 
 
-def _polygon(corners: int) -> Floats:
-    return _round(lambda _: 1, corners)
+def _fitted(corners: Floats) -> Floats:
+    low, high = corners.min(axis=0), corners.max(axis=0)
+    return (corners - (low + high) / 2) * 2 / (high - low).max()
 
 
-def _star(points: int, inner: float) -> Floats:
-    return _round(lambda angle: np.where(np.arange(len(angle)) % 2, inner, 1), 2 * points)
+DISC = _fitted(_circle(np.linspace(0, 2 * np.pi, 180, endpoint=False)))
 
 
-def _mirrored(*right_half: tuple[float, float]) -> Floats:
-    return np.array([*right_half, *((-x, y) for x, y in reversed(right_half))])
-
-
-def _fitted(outline: Floats) -> Floats:
-    low, high = outline.min(axis=0), outline.max(axis=0)
-    return (outline - (low + high) / 2) * 2 / (high - low).max()
-
-
-DISC = _polygon(180)
-_OUTLINES = {
-    "disc": DISC,
-    "oval": DISC * (0.55, 1),
-    "dome": np.maximum(DISC, (-1, 0)),
-    "triangle": _polygon(3),
-    "square": _mirrored((1, 1), (1, -1)),
-    "diamond": _polygon(4),
-    "pentagon": _polygon(5),
-    "bar": _mirrored((1, 0.35), (1, -0.35)),
-    "sparkle": _star(4, 0.4),
-    "star": _star(5, 0.5),
-    "sun": _star(12, 0.7),
-    "flower": _round(lambda angle: 0.75 + 0.25 * np.cos(6 * angle)),
-    "clover": _round(lambda angle: 0.7 + 0.3 * np.cos(3 * angle)),
-    "cross": _mirrored((0.35, 1), (0.35, 0.35), (1, 0.35), (1, -0.35), (0.35, -0.35), (0.35, -1)),
-    "arrow": _mirrored((0, 1), (0.9, 0), (0.4, 0), (0.4, -1)),
-    "heart": _mirrored((0, 0.5), (0.3, 0.9), (0.7, 0.9), (1, 0.55), (0.95, 0.1), (0, -0.95)),
-    "hourglass": _mirrored((0.8, 1), (0.2, 0), (0.8, -1)),
-    "house": _mirrored((0, 1), (1, 0.1), (0.7, 0.1), (0.7, -1)),
-    "shirt": _mirrored((0, 0.7), (0.25, 0.9), (0.6, 0.85), (1, 0.35), (0.75, 0.15), (0.55, 0.35), (0.55, -0.9)),
-    "trousers": _mirrored((0.5, 1), (0.7, -1), (0.2, -1), (0, -0.25)),
-    "bottle": _mirrored((0.15, 1), (0.15, 0.55), (0.45, 0.2), (0.45, -1)),
-    "goblet": _mirrored((0.7, 1), (0.6, 0.2), (0.12, -0.25), (0.12, -0.8), (0.5, -1)),
-    "tree": _mirrored((0, 1), (0.5, 0.3), (0.25, 0.3), (0.85, -0.6), (0.15, -0.6), (0.15, -1)),
-    "boot": np.array([(-0.8, 1), (0.2, 1), (0.2, -0.2), (1, -0.55), (1, -1), (-0.8, -1)]),
-}
-SHAPES = {name: _fitted(outline) for name, outline in _OUTLINES.items()}  # corner × 2, with y upwards
+def outline(seed: int, number: int) -> Floats:
+    """Generate one of an endless series: a polygon or a smooth blob, with lobes, squashed and turned at random."""
+    bits = stream(seed, _KEY, number)
+    kind, depth, squash, turn = uniform(bits, 4)
+    strengths, phases = uniform(bits, 2, len(_LOBES))
+    angles = np.linspace(0, 2 * np.pi, _CORNERS[int(kind * len(_CORNERS))], endpoint=False)
+    strengths = strengths**4 / (strengths**4).sum()  # so that one or two kinds of lobe stand out
+    waves = np.cos(angles[:, None] * _LOBES + 2 * np.pi * phases) @ strengths
+    corners = _circle(angles) * (1 + _DEEPEST * depth * waves)[:, None] * (1, 1 - squash / 2)
+    sine, cosine = np.sin(2 * np.pi * turn), np.cos(2 * np.pi * turn)
+    return _fitted(corners @ [[cosine, sine], [-sine, cosine]])

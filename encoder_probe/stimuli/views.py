@@ -1,11 +1,9 @@
-"""Views: an object at one place and size. Every colour is drawn in the same views.
+"""Views: an object at one place and size. Every image has its own, from one seeded sequence."""
 
-A view scene takes rows of a colour and the number of its view.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +14,11 @@ from encoder_probe.color.spaces import Floats, lab_to_srgb, srgb_to_lab
 from encoder_probe.stimuli.draws import stream, uniform
 from encoder_probe.stimuli.objects import OwnObject, layers_of
 from encoder_probe.stimuli.protocol import SceneSettings
-from encoder_probe.stimuli.scenes import EXAMPLE_SIZE, Scene, Size, surround_srgb
-from encoder_probe.stimuli.shapes import DISC, SHAPES
+from encoder_probe.stimuli.scenes import EXAMPLE_SIZE, Size, surround_srgb
+from encoder_probe.stimuli.shapes import DISC, outline
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
 VARIATIONS = ("place", "shape", "pictures")
@@ -34,59 +33,70 @@ def placements(seed: int, count: int) -> Floats:
     return 2 * uniform(stream(seed, _KEY), count, 3) - 1
 
 
-def order_of(seed: int, items: int) -> NDArray[np.intp]:
-    return np.argsort(uniform(stream(seed, _KEY, items), items))
+@dataclass(frozen=True)
+class Shots:
+    """What to draw in each of N images."""
+
+    lab: Floats  # N × 3; the object's colour
+    objects: NDArray[np.intp]  # N; the number of its outline or picture
+    placements: Floats  # N × 3
+    backdrops: Floats  # N × 3 sRGB, or NaN for the usual one
+
+    def __getitem__(self, rows: Any) -> "Shots":
+        return Shots(self.lab[rows], self.objects[rows], self.placements[rows], self.backdrops[rows])
 
 
-class ObjectViews(Scene):
-    """A disc, or a shape for each view, in a flat colour on the surround. Its colours are sRGB."""
+def _planes(values: Floats, device: "torch.device") -> "Tensor":
+    """Make N×C values a tensor of N×C×1×1."""
+    import torch
 
-    def __init__(self, settings: SceneSettings, count: int, *, has_shapes: bool) -> None:
-        super().__init__()
-        self.is_flat = False
-        self.columns = 4
-        self._diameter = settings.size
+    return torch.tensor(values, dtype=torch.float32, device=device)[..., None, None]
+
+
+class ObjectViews:
+    """A disc, or an outline for each object, in a flat colour on the surround."""
+
+    def __init__(self, settings: SceneSettings, *, has_shapes: bool) -> None:
+        self._settings = settings
+        self._has_shapes = has_shapes
         self._surround = surround_srgb(settings)
-        self._placements = placements(settings.seed, count)
-        shapes = list(SHAPES.values())
-        order = np.resize(order_of(settings.seed, len(shapes)), count)
-        self._outlines = [shapes[place] if has_shapes else DISC for place in order]
 
-    def codes(self, lab: Floats) -> Floats:
-        return lab_to_srgb(lab).clip(0, 1)
+    def shown(self, lab: Floats, objects: NDArray[np.intp]) -> Floats:
+        """Give the … × 3 CIELAB that these objects have on average, in these colours. The two broadcast."""
+        return lab + np.zeros((*objects.shape, 1))
 
-    def shown(self, lab: Floats) -> Floats:
-        """Give the … × view × 3 CIELAB that the objects have on average, where one view may stand for all."""
-        return lab[..., None, :]
-
-    def masks(self, size: Size) -> NDArray[np.bool_]:
-        """Draw view × H × W, true on the object."""
+    def masks(self, shots: Shots, size: Size) -> NDArray[np.bool_]:
+        """Draw N × H × W, true on the object."""
         masks = []
-        for outline, (across, down, growth) in zip(self._outlines, self._placements, strict=True):
-            radius = min(size) * self._diameter / 2 * (1 + _GROWTH * growth)
+        for number, (across, down, growth) in zip(shots.objects, shots.placements, strict=True):
+            corners = outline(self._settings.seed, int(number)) if self._has_shapes else DISC
+            radius = min(size) * self._settings.size / 2 * (1 + _GROWTH * growth)
             centre = np.array([size[1] * (0.5 + _MOVE * across), size[0] * (0.5 + _MOVE * down)]) - 0.5
             image = Image.new("1", size[::-1])
-            ImageDraw.Draw(image).polygon(np.round(centre + radius * outline * (1, -1)).ravel().tolist(), fill=1)
+            ImageDraw.Draw(image).polygon(np.round(centre + radius * corners * (1, -1)).ravel().tolist(), fill=1)
             masks.append(np.asarray(image))
         return np.stack(masks)
 
-    def __call__(self, colors: "Tensor", size: Size) -> "Tensor":
-        if (key := (size, colors.device)) not in self._on_device:
-            masks = colors.new_tensor(self.masks(size)[:, None].astype(np.float32))
-            self._on_device[key] = masks, colors.new_tensor(self._surround[:, None, None])
-        masks, surround = self._on_device[key]
-        return surround.lerp(colors[:, :3, None, None], masks[colors[:, 3].long()])
+    def draw(self, shots: Shots, size: Size, device: "torch.device") -> "Tensor":
+        """Draw N×3×H×W sRGB in [0, 1]."""
+        import torch
+
+        masks = torch.from_numpy(self.masks(shots, size)).to(device)[:, None]
+        colors = _planes(lab_to_srgb(shots.lab).clip(0, 1), device)
+        backdrops = _planes(np.where(np.isnan(shots.backdrops), self._surround, shots.backdrops), device)
+        return backdrops.lerp(colors, masks.float())
 
 
-def _cropped(layers: NDArray[np.float32], placement: Floats) -> NDArray[np.float32]:
-    """Enlarge by up to a fifth, about a place of the view's own."""
-    size = np.array(layers.shape[:0:-1])
-    kept = size / (1 + _GROWTH * (1 + placement[2]) / 2)
-    corner = (size - kept) * (1 + placement[:2]) / 2
-    box = (*corner, *np.minimum(corner + kept, size))
-    return np.stack(
-        [np.asarray(Image.fromarray(each).resize(size.tolist(), Image.Resampling.BILINEAR, box)) for each in layers]
-    )
+def _placed(layers: "Tensor", placements: Floats) -> "Tensor":
+    """Shrink N×C×H×W by up to a fifth, about a place of each view's own. Nothing is cut off, and edges are mirrored."""
+    from torch.nn.functional import affine_grid, grid_sample
+
+    scale = 1 + _GROWTH * (1 + placements[:, 2]) / 2
+    maps = np.zeros((len(scale), 2, 3))
+    maps[:, 0, 0] = maps[:, 1, 1] = scale
+    maps[:, :, 2] = (scale - 1)[:, None] * placements[:, :2]
+    grid = affine_grid(layers.new_tensor(maps), list(layers.shape), align_corners=False)
+    return grid_sample(layers, grid, padding_mode="reflection", align_corners=False)
 
 
 def _to_srgb(lab: "Tensor") -> "Tensor":
@@ -102,54 +112,61 @@ def _to_srgb(lab: "Tensor") -> "Tensor":
     return (1.055 * linear.pow(1 / 2.4) - 0.055).where(linear > spaces.SRGB_KNEE, 12.92 * linear)
 
 
-class PictureViews(Scene):
-    """The user's objects, shifted in CIELAB so that a region's mean is the colour asked for. Its colours are CIELAB.
+class PictureViews:
+    """The user's objects, shifted in CIELAB so that a region's mean is the colour asked for."""
 
-    A picture that has to serve again is enlarged and moved a little.
-    """
-
-    def __init__(self, settings: SceneSettings, count: int, objects: Sequence[OwnObject]) -> None:
-        super().__init__()
-        self.is_flat = False
-        self.columns = 4
+    def __init__(self, settings: SceneSettings, objects: Sequence[OwnObject]) -> None:
         self._surround = tuple(surround_srgb(settings).tolist())
-        self._objects = [objects[place] for place in order_of(settings.seed, len(objects))]
-        self._placements = placements(settings.seed, count)
+        order = np.argsort(uniform(stream(settings.seed, _KEY, len(objects)), len(objects)))
+        self._objects = [objects[place] for place in order]
+        self._kept: dict[tuple[int, Size], NDArray[np.float16]] = {}
 
-    def codes(self, lab: Floats) -> Floats:
-        return lab
+    def _layers(self, number: int, size: Size) -> NDArray[np.float32]:
+        """Give 7×H×W: the picture's CIELAB less its region's mean, the region's weight, and the sRGB behind it."""
+        color, region, behind = np.split(layers_of(self._objects[number], size, self._surround), [3, 4])
+        lab = np.moveaxis(srgb_to_lab(np.moveaxis(color, 0, 2)), 2, 0)
+        departures = lab - (lab * region).sum(axis=(1, 2), keepdims=True) / region.sum()
+        return np.concatenate([departures, region, behind], dtype=np.float32)
 
-    def _views(self, size: Size) -> Iterator[tuple[Floats, NDArray[np.float32], NDArray[np.float32]]]:
-        """Yield each view's 3×H×W CIELAB less its region's mean, the region's 1×H×W weight, and the sRGB behind it."""
-        for view, placement in enumerate(self._placements):
-            layers = layers_of(self._objects[view % len(self._objects)], size, self._surround)
-            if view >= len(self._objects) and (moved := _cropped(layers, placement))[3].max() >= 0.5:
-                layers = moved
-            color, region, behind = np.split(layers, [3, 4])
-            lab = np.moveaxis(srgb_to_lab(np.moveaxis(color, 0, 2)), 2, 0)
-            yield lab - (lab * region).sum(axis=(1, 2), keepdims=True) / region.sum(), region, behind
+    def _kept_layers(self, number: int, size: Size) -> NDArray[np.float16]:
+        """Read each picture once. In half precision, a thousand take 0.7 GB at 224 px."""
+        if (number, size) not in self._kept:
+            self._kept[number, size] = self._layers(number, size).astype(np.float16)
+        return self._kept[number, size]
 
     @cached_property
-    def samples(self) -> Floats:
-        """Give view × pixel × 3 departures from the region's mean, evenly spread over it."""
-        found = []
-        for departures, region, _ in self._views(EXAMPLE_SIZE):
-            weights = region.ravel().astype(float).cumsum()
+    def _samples(self) -> Floats:
+        """Give picture × pixel × 3 departures from the region's mean, evenly spread over it."""
+        samples = []
+        for number in range(len(self._objects)):
+            layers = self._kept_layers(number, EXAMPLE_SIZE).reshape(7, -1).astype(float)
+            weights = layers[3].cumsum()
             pixels = np.searchsorted(weights, weights[-1] * (np.arange(_SAMPLED_PIXELS) + 0.5) / _SAMPLED_PIXELS)
-            found.append(departures.reshape(3, -1).T[pixels])
-        return np.stack(found) - np.mean(found, axis=1, keepdims=True)
+            samples.append(layers[:3, pixels].T)
+        return np.stack(samples) - np.mean(samples, axis=1, keepdims=True)
 
-    def shown(self, lab: Floats) -> Floats:
-        """Give the … × view × 3 CIELAB that the regions have on average, after clipping to sRGB."""
-        return srgb_to_lab(lab_to_srgb(lab[..., None, None, :] + self.samples).clip(0, 1)).mean(axis=-2)
+    def shown(self, lab: Floats, objects: NDArray[np.intp]) -> Floats:
+        """Give the … × 3 CIELAB that these regions have on average, in these colours, after clipping to sRGB."""
+        return srgb_to_lab(lab_to_srgb(lab[..., None, :] + self._samples[objects]).clip(0, 1)).mean(axis=-2)
 
-    def __call__(self, colors: "Tensor", size: Size) -> "Tensor":
-        if (key := (size, colors.device)) not in self._on_device:
-            self._on_device[key] = tuple(
-                colors.new_tensor(np.stack(each)) for each in zip(*self._views(size), strict=True)
-            )
-        departures, region, behind = (each[colors[:, 3].long()] for each in self._on_device[key])
-        return behind.lerp(_to_srgb(departures + colors[:, :3, None, None]), region)
+    def draw(self, shots: Shots, size: Size, device: "torch.device") -> "Tensor":
+        """Draw N×3×H×W sRGB in [0, 1]."""
+        import torch
+
+        step = 1 if device.type == "cpu" else len(shots.lab)  # one image's layers stay in a CPU's cache
+        parts = [shots[start : start + step] for start in range(0, len(shots.lab), step)]
+        return torch.cat([self._drawn(part, size, device) for part in parts])
+
+    def _drawn(self, shots: Shots, size: Size, device: "torch.device") -> "Tensor":
+        import torch
+
+        layers = torch.from_numpy(np.stack([self._kept_layers(int(number), size) for number in shots.objects]))
+        departures, region, behind = _placed(layers.to(device).float(), shots.placements).split([3, 1, 3], dim=1)
+        mean = (departures * region).sum(dim=(2, 3), keepdim=True) / region.sum(dim=(2, 3), keepdim=True)
+        if np.isfinite(shots.backdrops).any():
+            backdrops = _planes(shots.backdrops, device)
+            behind = behind.where(backdrops.isnan(), backdrops)
+        return behind.lerp(_to_srgb(departures + (_planes(shots.lab, device) - mean)), region)
 
 
 Views = ObjectViews | PictureViews

@@ -19,6 +19,7 @@ from typing import Any
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.hashing import sha256
+from encoder_probe.store import upgrade
 from encoder_probe.store.files import holds_something, read_json, write_json
 from encoder_probe.store.upgrade import FORMAT_VERSION, check_format
 from encoder_probe.wording import some_of
@@ -188,10 +189,19 @@ class Store:
         if stored is None:
             return {}
         check_format(stored.get("format_version"), path)
-        return self.defaults | stored["protocol"]
+        return self.completed(stored["protocol"])
+
+    def completed(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """Add the shared settings that are newer than these."""
+        return self.defaults | upgrade.settings(self.stage, stored)
 
     def stimuli_hash(self) -> str | None:
         return read_json(self.parts / "stimuli.json") or self.cube_attributes().get("stimuli_sha256")
+
+    def check_open(self) -> None:
+        """Refuse to measure a row into a study whose method has been replaced."""
+        if why := upgrade.why_closed(self.settings()):
+            raise ProbeError(f"{self.out} takes no new rows of stage={self.stage}: {why}. Choose another out.")
 
     def check(self, settings: dict[str, Any]) -> None:
         if self.out.exists() and not self.out.is_dir():

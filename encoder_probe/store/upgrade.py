@@ -4,6 +4,7 @@ Nothing here writes, so a read-only study opens too. A study can hold rows of se
 """
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,7 @@ _TELLING_VARIABLES = {
     "tuned_from": "finetune",
     "palette": "plates",
 }
+_SHARED_VIEWS = "shared views"
 _OTHER_DECODING = "are from 0.2, whose decoding a model's generation_config or the library's top_k could change"
 
 
@@ -39,6 +41,21 @@ def check_format(found: object, where: Path) -> None:
         raise ProbeError(f"{where} was not written by encoder_probe. Choose another out.")
     if found > FORMAT_VERSION:
         raise ProbeError(f"{where} has format {found}, from a newer encoder_probe. Upgrade to use it.")
+
+
+def settings(stage: str, stored: Json) -> Json:
+    """Name the method of a study of discrimination from 0.7, which had only one."""
+    return {"method": _SHARED_VIEWS} | stored if stage == "discrimination" else stored
+
+
+def why_closed(shared: Mapping[str, Any]) -> str:
+    """Say why a study can take no more rows, if its method has been replaced."""
+    if shared.get("method") != _SHARED_VIEWS:
+        return ""
+    return (
+        "it drew every colour in the same few views, and every image now has a view of its own. "
+        "The thresholds and searches of the two methods cannot be compared"
+    )
 
 
 def _precision_facts(precision: str, guard: str) -> Json:

@@ -21,6 +21,7 @@ from jobs.speed.targets import Target
 
 _STEPS_BETWEEN_SAMPLES = 8
 _PROMPTS = 32
+_ONE_VARIATION = {"discrimination": {"variations": ["place"]}}
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,8 @@ def _patterns(arrays: Arrays) -> int:
     return int(np.isfinite(arrays["chord"]).sum()) + len(arrays["probes"])
 
 
-def _views(arrays: Arrays) -> int:
-    levels = np.isfinite(arrays["level"]).sum() + np.isfinite(arrays["lightness_level"]).sum()
-    return int(levels + arrays["reference_lab"].size // 3) * int(arrays["overall_accuracy_without"].shape[-1])
+def _views(_: Arrays) -> int:
+    return int(discrimination.DiscriminationSettings.parse(_ONE_VARIATION).passes())
 
 
 def _trips(arrays: Arrays) -> int:
@@ -48,7 +48,7 @@ def _trips(arrays: Arrays) -> int:
 
 STAGES = {
     "spatial": Timed(spatial.STAGE, _patterns, 0.85),
-    "discrimination": Timed(discrimination.STAGE, _views, 0.9, 3000, {"discrimination": {"variations": ["place"]}}),
+    "discrimination": Timed(discrimination.STAGE, _views, 0.9, 3000, _ONE_VARIATION),
     "words": Timed(
         words.STAGE,
         lambda arrays: len(arrays["srgb"]),

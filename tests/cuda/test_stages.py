@@ -24,7 +24,7 @@ ON_ENCODERS = {
     "human": ({"datasets": ["witt"]}, "stress", 0.01),
     "confusions": ({"steps": 4}, "delta_e", 1e-4),
     "spatial": ({"tests": ["gabor_yv", "masking_incoherent", "matching"]}, "score", 0.01),
-    "discrimination": ({"hues": [0], "directions": 2, "variations": ["place"]}, "accuracy", 0.02),
+    "discrimination": ({"hues": [0], "directions": 2, "variations": ["place"]}, "overall_accuracy", 0.05),
     "roundtrip": ({"steps": 3}, "delta_e", 1e-3),
     "words": ({}, "similarity", 1e-4),
 }

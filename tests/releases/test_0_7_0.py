@@ -63,8 +63,20 @@ def test_a_program_with_the_new_names_gets_what_it_got(study, capsys):
     runpy.run_path(str(HERE / "program_0_7_0.py"))
     now, then = (json.loads(text) for text in (capsys.readouterr().out, Path("printed.json").read_text()))
     assert set(now.pop("names")) >= set(then.pop("names"))
+    del then["probe"]["discrimination"]["scores"]  # which are of another method
     now, then = leaves(now), leaves(then)
     assert {name: now.get(name) for name in then} == pytest.approx(then, abs=1e-3)
+
+
+def test_its_discrimination_takes_no_new_rows_and_stays_whole(command, no_workers, study):
+    stored = cubes_of(study)
+    (settings,) = (each for each in commands() if "stage=discrimination" in each)
+    others = [each for each in settings if not each.startswith("encoder=")]
+    for change in (["encoder=baseline:oklab"], ["encoder=baseline:cielab", "redo=true"]):
+        outcome = command(*others, *change)
+        assert outcome.code != 0
+        assert "every image now has a view of its own" in " ".join(outcome.text.split())
+    assert_holds(study, stored)
 
 
 def test_every_setting_is_still_there_with_its_default(command, study):

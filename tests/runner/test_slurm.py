@@ -112,7 +112,7 @@ def test_a_requeued_array_gives_the_cube_of_a_local_run(route, command, tmp_path
 def test_a_requeued_task_of_any_stage_gives_the_cube_of_a_local_run(stage, toy, own, command, tmp_path, monkeypatch):
     gate, out = tmp_path / "gate", tmp_path / "cluster"
     monkeypatch.setenv("TOY_GATE", str(gate))
-    monkeypatch.setenv("TOY_GATE_AFTER", "300" if stage != "discrimination" else "1500")
+    monkeypatch.setenv("TOY_GATE_AFTER", "300")
     settings = (f"stage={stage}", f"encoder=python:toy_encoders:{toy}", *own, "input_size=16", "device=cpu")
     settings += ("checkpoint_seconds=0", "report=false")
     assert command(*settings, f"out={tmp_path / 'local'}").code == 0

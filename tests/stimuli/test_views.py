@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import colour
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from PIL import Image
 from encoder_probe import ProbeError, probe
 from encoder_probe.stimuli.objects import find_objects
 from encoder_probe.stimuli.protocol import SceneSettings
-from encoder_probe.stimuli.views import ObjectViews, PictureViews
+from encoder_probe.stimuli.views import ObjectViews, PictureViews, Shots, placements
 
 SIZE = (224, 224)
 ASKED = np.array([50.0, 10, -20])
@@ -19,9 +21,13 @@ def lab_of(images):
     return colour.XYZ_to_Lab(colour.sRGB_to_XYZ(np.moveaxis(np.asarray(images, float), 1, -1)))
 
 
+def shots(lab, objects):
+    count = len(objects)
+    return Shots(np.tile(lab, (count, 1)), np.array(objects), placements(0, count), np.full((count, 3), np.nan))
+
+
 def drawn(views, lab, count=1, device="cpu"):
-    codes = np.column_stack([np.tile(views.codes(lab), (count, 1)), np.arange(count)])
-    return views(torch.tensor(codes, dtype=torch.float32, device=device), SIZE).cpu().numpy()
+    return views.draw(shots(lab, [0] * count), SIZE, torch.device(device)).cpu().numpy()
 
 
 @pytest.fixture
@@ -39,7 +45,7 @@ def mask():
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_disc_moves_by_a_tenth_and_grows_by_a_fifth(device):
     settings = SceneSettings()
-    images = lab_of(drawn(ObjectViews(settings, 100, has_shapes=False), ASKED, 100, device))
+    images = lab_of(drawn(ObjectViews(settings, has_shapes=False), ASKED, 100, device))
     masks = np.abs(images - ASKED).max(axis=-1) < 0.05
     assert (masks | (np.abs(images - settings.surround).max(axis=-1) < 0.05)).all()
     centres = np.array([np.argwhere(each).mean(axis=0) for each in masks]) / 223 - 0.5
@@ -48,13 +54,15 @@ def test_a_disc_moves_by_a_tenth_and_grows_by_a_fifth(device):
     assert [diameters.min(), diameters.max()] == pytest.approx([0.8, 1.2], abs=0.025)
 
 
-def test_there_are_over_twenty_shapes_and_none_repeats_before_it_must():
+def test_there_are_hundreds_of_distinct_shapes():
     crops = []
-    for each in ObjectViews(SceneSettings(), 24, has_shapes=True).masks(SIZE):
+    for each in ObjectViews(SceneSettings(), has_shapes=True).masks(shots(ASKED, range(400)), SIZE):
         image = Image.fromarray(each)
-        crops.append(np.asarray(image.crop(image.getbbox()).resize((64, 64))))
-    overlaps = np.array([[(a & b).sum() / (a | b).sum() for a in crops] for b in crops])
-    assert (~np.tril(overlaps > 0.93, -1).any(axis=1)).sum() > 20
+        crops.append(np.ravel(image.crop(image.getbbox()).resize((64, 64))))
+    crops = np.array(crops, np.float32)
+    common = crops @ crops.T
+    overlaps = common / (common.diagonal()[:, None] + common.diagonal() - common)
+    assert (~np.tril(overlaps > 0.93, -1).any(axis=1)).sum() > 300
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -64,8 +72,9 @@ def test_a_region_takes_the_mean_asked_for_and_keeps_its_texture(tmp_path, cloth
     masks = {"white on black": mask, "ink on nothing": np.dstack([0 * cloth, mask])}
     if marked_by in masks:
         Image.fromarray(masks[marked_by]).save(tmp_path / "shirt.MASK.png")
-    views = PictureViews(SceneSettings(), 6, find_objects(tmp_path))
-    (shown,) = lab_of(drawn(views, ASKED, device=device))
+    views = PictureViews(SceneSettings(), find_objects(tmp_path))
+    unmoved = replace(shots(ASKED, [0]), placements=np.array([(0, 0, -1.0)]))
+    (shown,) = lab_of(views.draw(unmoved, SIZE, torch.device(device)).cpu())
     original = colour.XYZ_to_Lab(colour.sRGB_to_XYZ(cloth / 255))
     region = np.s_[:, :] if marked_by == "nothing" else INSIDE
     expected = original[region] - original[region].mean(axis=(0, 1)) + ASKED
@@ -80,10 +89,10 @@ def test_a_level_is_the_difference_that_is_left_after_clipping(tmp_path):
     model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(2), torch.nn.Flatten())
     settings = {"references": [["grey", 50, 0, 0]], "directions": 1, "views": 6, "input_size": 16}
     cube = probe(model, stage="discrimination", variations=["pictures"], pictures=tmp_path, **settings)
-    views = PictureViews(SceneSettings(), 6, find_objects(tmp_path))
+    views = PictureViews(SceneSettings(), find_objects(tmp_path))
     means = [lab_of(drawn(views, np.array([each, 0.0, 0]), 6)).mean(axis=(1, 2)) for each in (50, 100)]
     level = cube.lightness_max_level.sel(sense="lighter").item()
-    assert level == pytest.approx(colour.delta_E(*means).mean(), rel=0.01)
+    assert level == pytest.approx(colour.delta_E(*means).mean(), rel=0.03)  # a view mirrors some of the ramp
     assert level < 0.9 * colour.delta_E([50, 0, 0], [100, 0, 0])
 
 

@@ -1,10 +1,10 @@
 """`stage=discrimination`: the colour difference that an encoder needs, in ΔE00, when the objects differ too."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import AfterValidator, Field, PlainSerializer
+from pydantic import AfterValidator, Field, PlainSerializer, StrictBool
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.thresholds import CELL, CELL_VARIABLES
@@ -18,20 +18,49 @@ from encoder_probe.stimuli.views import VARIATIONS, ObjectViews, PictureViews, V
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.discrimination import measure, scoring, section, tracks
+    from encoder_probe.experiments.discrimination import cube, measure, scoring, section, tracks
 else:
-    measure, scoring, section, tracks = deferred(__name__, "measure", "scoring", "section", "tracks")
+    cube, measure, scoring, section, tracks = deferred(__name__, "cube", "measure", "scoring", "section", "tracks")
 
 DECISIONS = ("distance", "linear")
 SENSES = ("lighter", "darker")
-RUNGS = 6  # levels that are measured along a direction, at most
+METHOD = "own views"
+ROUNDS = 3  # along a direction; each is placed by those before it
 LEAST_LEVEL = 0.01  # in ΔE00; a smaller threshold is stored as this
 _MOST_THRESHOLDS = 2000
+_MOST_SEARCHED = 30_000  # images
+_MOST_OF_A_REFERENCE = 256  # images
 _GRID = ("hues", "chromas", "lightness")
 _OF_THE_PROTOCOL = ("size", "surround", "seed", "references")
 _Objects = Annotated[
     Any, AfterValidator(find_objects), PlainSerializer(lambda found: [each.to_json() for each in found])
 ]
+
+
+class Counts(NamedTuple):
+    """How many images a variation has of each kind."""
+
+    pictures: int  # 0 where the objects are generated
+    of_reference: int
+    in_round: int  # along one direction
+    objects: int  # in the search, each in every colour
+    colors: int
+    gamut: int
+    total: int
+
+
+def counts_of(shared: Mapping[str, Any], variation: str) -> Counts:
+    views = shared["views"]
+    pictures = len(shared["pictures"]) if variation == "pictures" else 0
+    palette = len(shared["references"] or ())
+    colors = palette if palette > 1 else 0
+    objects = (pictures or 2 * views) if colors else 0
+    in_round = views if shared["thresholds"] or not colors else 0
+    of_reference = min(8 * in_round, _MOST_OF_A_REFERENCE)
+    references = palette or len(shared["hues"]) * len(shared["chromas"])
+    others = references * (of_reference + ROUNDS * in_round * (shared["directions"] + len(SENSES))) + objects * colors
+    gamut = max(40 * views, pictures - others)  # so that every picture is used
+    return Counts(pictures, of_reference, in_round, objects, colors, gamut, others + gamut)
 
 
 class DiscriminationOptions(Settings):
@@ -42,7 +71,8 @@ class DiscriminationOptions(Settings):
     chromas: Annotated[Many[Annotated[float, number(0, 200)]], AfterValidator(distinct)] = (20,)
     lightness: Annotated[float, number(0, 100)] = 50
     directions: Annotated[int, whole(1, 72), "in a*b*, evenly spaced from +a*; lighter and darker are added"] = 8
-    views: Annotated[int, whole(6, 200), "of each colour"] = 12
+    views: Annotated[int, whole(6, 200), "along each direction in each round; all the other counts grow with it"] = 12
+    thresholds: Annotated[StrictBool, "with a palette, measure each colour's thresholds besides the search"] = False
     pictures: Annotated[_Objects | None, "a folder of your own objects"] = None
     unmarked: Annotated[
         str, choice(("refuse", "whole")), "or whole: shift a picture with no mask as a whole, though others have one"
@@ -66,18 +96,26 @@ class DiscriminationSettings(EncoderSettings):
             return f"{key} cannot go with protocol.references, which give the colours."
         if key == "discrimination.unmarked" and not self.discrimination.pictures:
             return "discrimination.unmarked needs discrimination.pictures."
+        if key == "discrimination.thresholds" and not self._has_palette:
+            return "discrimination.thresholds is for a palette of two colours or more. Other runs always have them."
         if key == "protocol.size" and self.discrimination.chosen == ["pictures"]:
             return "protocol.size is for the variations place and shape."
         return "" if key.startswith("protocol.") else super().why_no_effect(key)
 
     def shared(self) -> dict[str, Any]:
-        own = self.discrimination.to_json() | {"variations": self.discrimination.chosen}
-        return own | self.protocol.model_dump(mode="json", include=set(_OF_THE_PROTOCOL))
+        options = self.discrimination
+        resolved = {"variations": options.chosen, "thresholds": options.thresholds and self._has_palette}
+        return (
+            options.to_json()
+            | resolved
+            | {"method": METHOD}
+            | self.protocol.model_dump(mode="json", include=set(_OF_THE_PROTOCOL))
+        )
 
     @classmethod
     def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         defaults = cls().shared()
-        changed = {key: value for key, value in shared.items() if value != defaults[key]}
+        changed = {key: value for key, value in shared.items() if value != defaults[key] and key != "method"}
         if "pictures" in changed:
             changed["pictures"] = "YOUR_PICTURES"
         return {
@@ -86,22 +124,16 @@ class DiscriminationSettings(EncoderSettings):
         }
 
     def passes(self) -> float:
-        own = self.discrimination
-        colors = self._references * (1 + RUNGS * (own.directions + len(SENSES)))
-        return len(own.chosen) * own.views * colors
-
-    def work(self) -> str:
-        return f"at most {self.passes():,} forward passes each"
+        return sum(counts_of(self.shared(), variation).total for variation in self.discrimination.chosen)
 
     @property
-    def _references(self) -> int:
-        return len(self.protocol.references or ()) or len(self.discrimination.hues) * len(self.discrimination.chromas)
+    def _has_palette(self) -> bool:
+        return len(self.protocol.references or ()) > 1
 
     def views_of(self, variation: str) -> Views:
-        own = self.discrimination
         if variation == "pictures":
-            return PictureViews(self.protocol, own.views, own.pictures or ())
-        return ObjectViews(self.protocol, own.views, has_shapes=variation == "shape")
+            return PictureViews(self.protocol, self.discrimination.pictures or ())
+        return ObjectViews(self.protocol, has_shapes=variation == "shape")
 
     def check(self) -> None:
         super().check()
@@ -112,13 +144,22 @@ class DiscriminationSettings(EncoderSettings):
             )
         if own.unmarked == "refuse":
             refuse_partly_marked(own.pictures or ())
-        if self._references * (own.directions + len(SENSES)) > _MOST_THRESHOLDS:
-            raise ProbeError(f"These references and discrimination.directions make over {_MOST_THRESHOLDS} thresholds.")
-        for variation in own.chosen:  # refuses a surround or a picture that cannot be used
-            self.views_of(variation).shown(tracks.references_of(self.shared())[0])
+        shared = self.shared()
+        references = tracks.references_of(shared)
+        for variation in own.chosen:
+            counts = counts_of(shared, variation)
+            if counts.in_round and len(references) * (own.directions + len(SENSES)) > _MOST_THRESHOLDS:
+                raise ProbeError(
+                    f"These references and discrimination.directions make over {_MOST_THRESHOLDS} thresholds."
+                )
+            if counts.objects * counts.colors > _MOST_SEARCHED:
+                sizes = f"{counts.objects} objects in {counts.colors} colours"
+                raise ProbeError(f"A search among {sizes} is past the limit of {_MOST_SEARCHED:,} images.")
+            self.views_of(variation).shown(references[0], np.arange(1))  # refuses a surround or a picture of no use
 
 
-_BY_DECISION = ("encoder", "variation", "decision")
+_BY_VARIATION = ("encoder", "variation")
+_BY_DECISION = (*_BY_VARIATION, "decision")
 
 
 def _of_tracks(prefix: str, dim: str) -> dict[str, Variable]:
@@ -130,7 +171,7 @@ def _of_tracks(prefix: str, dim: str) -> dict[str, Variable]:
             f"{prefix}threshold", Variable(found, "difference at which 2/3 of the trials are right", "ΔE00")
         ),
         f"{prefix}reached": Variable(found, "whether there is a threshold inside sRGB", is_flag=True),
-        f"{prefix}best_accuracy": Variable(found, "highest accuracy at a measured level"),
+        f"{prefix}best_accuracy": Variable(found, "highest accuracy within the levels shown"),
         f"{prefix}accuracy": Variable((*found, "rung"), "accuracy at the level"),
         f"{prefix}level": Variable((*shown, "rung"), "difference that was shown", "ΔE00"),
         f"{prefix}max_level": Variable(shown, "difference that was shown at the edge of sRGB", "ΔE00"),
@@ -139,16 +180,27 @@ def _of_tracks(prefix: str, dim: str) -> dict[str, Variable]:
 
 SCHEMA = Schema(
     "discrimination",
+    lab_bias=Variable((*_BY_VARIATION, "channel"), "bias of the readout of CIELAB", "CIELAB unit"),
     **_of_tracks("", "direction"),
     **_of_tracks("lightness_", "sense"),
     **with_interval_ends("overall_threshold", Variable(_BY_DECISION, "threshold of all the trials together", "ΔE00")),
     overall_accuracy=Variable((*_BY_DECISION, "delta_e"), "accuracy over all references and directions"),
-    overall_accuracy_without=Variable((*_BY_DECISION, "delta_e", "view"), "the same without one view"),
+    overall_accuracy_without=Variable((*_BY_DECISION, "delta_e", "view"), "the same without one unit of the views"),
     shuffled_accuracy=Variable(("encoder", "variation"), "accuracy of the linear decision with shuffled colours"),
     lab_weights=Variable(("encoder", "variation", "feature", "channel"), "weights of the readout of CIELAB"),
-    lab_bias=Variable(("encoder", "variation", "channel"), "bias of the readout of CIELAB", "CIELAB unit"),
+    readout_error=Variable(_BY_VARIATION, "mean error of that readout, on objects that it has not seen", "ΔE00"),
     confusion=Variable((*_BY_DECISION, "color", "retrieved"), "share of the searches for a colour that find this one"),
     **with_interval_ends("top1", Variable(_BY_DECISION, "share of the searches that find the same colour")),
+    top1_by_object=Variable((*_BY_DECISION, "object"), "the same for each object's searches"),
+    # What was measured, from which all the above is scored.
+    test_level=Variable((*_BY_VARIATION, "test"), "difference that a test image showed", "ΔE00"),
+    test_chord=Variable((*_BY_VARIATION, "test", "partner"), "chord from a test image to one of the reference"),
+    reference_chord=Variable((*_BY_VARIATION, "origin", "first", "second"), "chord between two images of a reference"),
+    read_lab=Variable((*_BY_VARIATION, "image", "channel"), "colour that was read from an image", "CIELAB unit"),
+    shuffled_lab=Variable((*_BY_VARIATION, "image", "channel"), "the same with shuffled images", "CIELAB unit"),
+    edge_level=Variable((*_BY_VARIATION, "track"), "difference at the edge of sRGB", "ΔE00"),
+    nearest=Variable((*_BY_DECISION, "object", "color", "retrieved"), "length to the nearest image of a colour"),
+    tie=Variable(_BY_VARIATION, "difference within which two chords count as equal"),
     reference_lab=Variable((*CELL, "channel"), "reference", "CIELAB unit"),
     color_lab=Variable(("color", "channel"), "colour of the palette", "CIELAB unit"),
     shown_lab=Variable(("variation", "color", "channel"), "mean colour that was shown for it", "CIELAB unit"),
@@ -173,6 +225,7 @@ STAGE = EncoderStage(
     purpose="how large a colour difference does it need, when the objects differ too?",
     measure=measure.measure,
     stimuli=tracks.stimulus_arrays,
+    scored=cube.with_scores,
     scores=scoring.scores,
     remarks=section.remarks,
     section=section.section,

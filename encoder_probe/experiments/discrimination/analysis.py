@@ -69,6 +69,7 @@ def save_readout(cube: xr.Dataset, path: str | Path) -> None:
     """Save one encoder's linear readout of CIELAB, for one variation, as a state dict for `torch.nn.Linear(D, 3)`.
 
     It is a safetensors file. It takes embeddings of unit length, or with `metric=euclidean` as they are.
+    Its metadata has the `input_size` that it is for, and its mean error on unseen objects as `held_out_delta_e`.
 
     Examples
     --------
@@ -89,5 +90,7 @@ def save_readout(cube: xr.Dataset, path: str | Path) -> None:
         "weight": np.ascontiguousarray(weights, np.float32),
         "bias": cube.lab_bias.values[0, 0].astype(np.float32),
     }
-    about = {name: str(cube[name].item()) for name in ("encoder", "variation", "metric")}
+    names = {name: name for name in ("encoder", "variation", "metric", "input_size")}
+    names |= {"held_out_delta_e": "readout_error"}
+    about = {key: str(cube[name].item()) for key, name in names.items() if name in cube}
     Path(path).write_bytes(save(tensors, about))

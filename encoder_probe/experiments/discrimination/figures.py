@@ -14,6 +14,7 @@ from encoder_probe.color.spaces import lab_to_srgb, to_polar
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.discrimination import SCHEMA
 from encoder_probe.experiments.discrimination.oddity import CHANCE, CRITERION
+from encoder_probe.experiments.discrimination.scoring import without_each_unit
 from encoder_probe.plotting import (
     GREY,
     Labels,
@@ -45,10 +46,12 @@ def _panels(cube: xr.Dataset, height: float, fig: Figure | None) -> Iterator[tup
         yield axes, cube.sel(variation=variation, decision=decision)
 
 
-def _best_first(cube: xr.Dataset) -> xr.Dataset:
-    """Order the rows by their overall accuracy, with the trained encoders before the others."""
-    area = cube.overall_accuracy.mean(("variation", "decision", "delta_e")).values
-    return cube.isel(encoder=np.lexsort((-area, ~is_trained(cube))))
+def _best_first(cube: xr.Dataset, name: str = "overall_accuracy") -> xr.Dataset:
+    """Order the rows by the mean of this accuracy, with the trained encoders before the others."""
+    if name not in cube:
+        raise ProbeError("This cube has a palette's search, and no thresholds. Add discrimination.thresholds=true.")
+    mean = cube[name].mean(set(cube[name].dims) - {"encoder"}).values
+    return cube.isel(encoder=np.lexsort((-mean, ~is_trained(cube))))
 
 
 @styled
@@ -94,9 +97,9 @@ def plot_discrimination_curves(cube: xr.Dataset, *, labels: Labels = None, fig: 
     looks = series_looks(cube.encoder.values, range(_NAMED_LINES), labels)
     most = max(float(cube.max_level.max()), float(cube.lightness_max_level.max()), 1)
     for axes, own in _panels(cube, 2, fig):
-        wide = jackknife_margin(own.overall_accuracy_without.values)
+        wide = jackknife_margin(without_each_unit(own))
         for accuracy, half, look in zip(own.overall_accuracy.values, wide, looks, strict=True):
-            axes.plot(own.delta_e, accuracy, markevery=8, **look)
+            axes.plot(own.delta_e, accuracy, markevery=0.1, **look)
             if "marker" in look:
                 axes.fill_between(
                     own.delta_e, accuracy - half, accuracy + half, color=look["color"], alpha=0.15, linewidth=0
@@ -151,13 +154,13 @@ def plot_retrieval(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | Non
     --------
     >>> from encoder_probe import probe, report
     >>> palette = [["navy", 15, 20, -40], ["black", 0, 0, 0]]
-    >>> cube = probe("baseline:oklab", stage="discrimination", references=palette, directions=2)
+    >>> cube = probe("baseline:oklab", stage="discrimination", references=palette)
     >>> report.plot_retrieval(cube).axes[0].get_ylabel()
     'searched for'
     """
     if "confusion" not in (cube := SCHEMA.restore(cube)):
         raise ProbeError("This cube has no palette. Run with protocol.references.")
-    cube = _best_first(cube).isel(variation=0, decision=0, encoder=slice(_NAMED_LINES))
+    cube = _best_first(cube, "top1").isel(variation=0, decision=0, encoder=slice(_NAMED_LINES))
     srgb = dict(zip(cube.color.values, lab_to_srgb(cube.color_lab.values).clip(0, 1), strict=True))
     for place, axes in enumerate(new_panels(cube.encoder.size, 3, 2.6, fig, 0.1)):
         own = cube.isel(encoder=place)

@@ -1,7 +1,6 @@
-"""Embeds each colour in every view, places the next levels where the thresholds seem to be, and scores the trials."""
+"""Shows the images, places each round's levels by the rounds before it, and keeps the lengths and the readings."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import compress
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,242 +8,190 @@ import torch
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from encoder_probe.color.spaces import Floats, lab_to_srgb
-from encoder_probe.experiments.discrimination import (
-    DECISIONS,
-    LEAST_LEVEL,
-    RUNGS,
-    SCHEMA,
-    SENSES,
-    DiscriminationSettings,
-)
-from encoder_probe.experiments.discrimination.oddity import (
-    CHANCE,
-    CRITERION,
-    Tally,
-    crossing,
-    retrieval,
-    tally,
-    threshold_interval,
-    top1_interval,
-)
-from encoder_probe.experiments.discrimination.readout import PENALTIES, USUAL_PENALTY, fit_readout
-from encoder_probe.experiments.discrimination.tracks import Levels, Tracks, cell_labels, directions_of, references_of
+from encoder_probe.color.difference import ciede2000
+from encoder_probe.color.spaces import Floats, lab_to_srgb, srgb_to_lab
+from encoder_probe.errors import NonFinite
+from encoder_probe.experiments.discrimination import LEAST_LEVEL, ROUNDS, DiscriminationSettings, oddity, placing
+from encoder_probe.experiments.discrimination.images import Images
+from encoder_probe.experiments.discrimination.readout import fit_readout, read_unseen
+from encoder_probe.experiments.discrimination.search import nearest_by_color
+from encoder_probe.experiments.discrimination.tracks import Levels, references_of
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.stimuli.draws import stream, uniform
 from encoder_probe.stimuli.scenes import EXAMPLE_SIZE
-from encoder_probe.stimuli.views import Views
+from encoder_probe.stimuli.views import Shots, placements
 from encoder_probe.store.results import Arrays
+from encoder_probe.store.schema import stacked
 
-LEVELS = np.geomspace(LEAST_LEVEL, 160, 113)  # in ΔE00, at which the trials are counted
-_PLANNING = LEVELS[::4]
-_FIRST_LEVEL = 4.0  # in ΔE00, after the track's end
-_NEAR = 1.1  # a level this close to a measured one, as a ratio, tells nothing new
-_LEAST_ROOM = 1.0  # in ΔE00; a track with less is left out of the overall threshold, for every encoder
 _ROUNDING = 1e-5  # of an embedding's length
-_LAB_ROUNDING = 1e-3
 _EXAMPLES = 6
 _EXAMPLE_SIZE = (72, 72)
+_TYPICAL_OBJECTS = 8  # by which a level is turned into a step
+_GAMUT_KEY, _SHUFFLING_KEY = 6, 7  # of random streams
 
-Case = tuple[Floats, NDArray[np.intp], float]  # colour × view × D points, the views that are tested, and a tie's width
+
+def _gamut(seed: int, count: int) -> tuple[Floats, Floats]:
+    """Draw count × 3 CIELAB from all of sRGB, and sRGB backdrops: half greys, and a quarter each tinted and usual."""
+    colors, tints, greys = uniform(stream(seed, _GAMUT_KEY), count, 3, 3).swapaxes(0, 1)
+    backdrops = (1.3 * greys[:, :1] - 0.1).clip(0, 1).repeat(3, axis=1)  # some are pure white or black
+    backdrops[2::4] = (backdrops[2::4] + tints[2::4]) / 2
+    backdrops[3::4] = np.nan
+    return srgb_to_lab(colors), backdrops
 
 
 class _Run:
-    """One variation. Its colours are the references, and then the `planned` rows of a track and a step."""
+    """One variation. `arrays` holds the embeddings so far, and the steps of the rounds that are planned."""
 
-    def __init__(self, embedder: Embedder, tracks: Tracks, views: Views, count: int, arrays: Arrays) -> None:
+    def __init__(self, embedder: Embedder, settings: DiscriminationSettings, variation: str, arrays: Arrays) -> None:
+        shared = settings.shared()
         self._embedder = embedder
-        self._tracks = tracks
-        self._views = views
-        self._count = count
+        self._seed = shared["seed"]
+        self._palette = references_of(shared)
+        self._images = Images.of(shared, variation)
+        self._views = settings.views_of(variation)
         self._arrays = arrays
-        self._levels = Levels(tracks, (lambda lab: lab[..., None, :]) if embedder.scene.is_flat else views.shown)
         self._embeddings = arrays["embeddings"] = list(arrays.get("embeddings", ()))
-        # Each row is a round, a track and a step. They are one array, so that a checkpoint never has half a round.
-        arrays.setdefault("planned", np.array([(1, track, end) for track, end in enumerate(tracks.length) if end > 0]))
+        if self._images.tests.size:
+            typical = self._images.objects[:_TYPICAL_OBJECTS]
+            self._levels = Levels(self._images.tracks, lambda lab: self._shown(lab[:, None], typical))
 
-    @property
-    def _planned(self) -> Floats:
-        return np.reshape(self._arrays["planned"], (-1, 3))
+    def _shown(self, lab: Floats, objects: NDArray[np.intp]) -> Floats:
+        """Give the mean CIELAB that the encoder gets. A baseline gets the colour itself."""
+        if self._embedder.encoder.is_baseline:
+            return lab + np.zeros((*objects.shape, 1))
+        return self._views.shown(lab, objects)
 
-    def _lab(self) -> Floats:
-        _, track, step = self._planned.T
-        return np.vstack([self._tracks.references, self._tracks.lab(track.astype(int), step)])
+    def _shots(self) -> Shots:
+        """List all the images. The colour of one whose round is not yet planned is NaN."""
+        images = self._images
+        count = len(images.objects)
+        lab = np.full((count, 3), np.nan)
+        backdrops = np.full((count, 3), np.nan)
+        lab[images.references] = images.tracks.references[:, None]
+        for tests, steps in zip(images.tests, self._arrays.get("steps", ()), strict=False):
+            lab[tests] = images.tracks.lab(np.arange(len(steps))[:, None], steps)
+        if images.searched.size:
+            lab[images.searched] = self._palette
+        lab[images.gamut], backdrops[images.gamut] = _gamut(self._seed, len(images.gamut))
+        return Shots(lab, images.objects, placements(self._seed, count), backdrops)
 
-    def _embed(self) -> Iterator[float]:
-        lab = self._lab()
-        colors = lab_to_srgb(lab).clip(0, 1) if self._embedder.scene.is_flat else self._views.codes(lab)
-        codes = np.column_stack([colors.repeat(self._count, axis=0), np.tile(np.arange(self._count), len(lab))])
-        most = self._count * (len(self._tracks.references) + RUNGS * len(self._tracks.length))
-        while len(batch := codes[len(self._embeddings) :][: self._embedder.step]):
-            self._embeddings.extend(self._embedder.embed_finite(batch))
-            yield len(self._embeddings) / most
+    def _embedded(self, shots: Shots) -> NDArray[np.floating]:
+        embedder = self._embedder
+        if embedder.encoder.is_baseline:
+            return embedder.embed_finite(lab_to_srgb(shots.lab).clip(0, 1))
+        embeddings = embedder.embed_images(self._views.draw(shots, embedder.encoder.size, embedder.device)).cpu()
+        if not embedder.points(embeddings).isfinite().all():
+            raise NonFinite
+        return embeddings.numpy()
 
-    def _points(self) -> Floats:
-        """Give colour × view × D."""
+    def _embed_up_to(self, end: int) -> Iterator[float]:
+        shots = self._shots()
+        while (done := len(self._embeddings)) < end:
+            self._embeddings.extend(self._embedded(shots[done : min(done + self._embedder.batch_size, end)]))
+            yield len(self._embeddings) / len(shots.lab)
+
+    def _so_far(self) -> tuple[Floats, Floats]:
+        """Give the image × D points, and the image × 3 CIELAB that was really shown."""
+        shots = self._shots()[: len(self._embeddings)]
         points = self._embedder.points(torch.from_numpy(np.array(self._embeddings))).numpy()
-        return points.reshape(-1, self._count, points.shape[1])
+        return points, self._shown(shots.lab, shots.objects)
 
-    def _cases(self, points: Floats, *, is_final: bool) -> dict[str, list[Case]]:
-        """List each decision's points. The linear one reads half of the views by a readout fitted to the others."""
-        every = np.arange(self._count)
-        splits = [every % 2 == 0, every < self._count // 2] if is_final else [every % 2 == 0]
-        linear: list[Case] = []
-        for is_tested in (half for split in splits for half in (split, ~split)):
-            readout = fit_readout(points[:, ~is_tested], self._lab(), PENALTIES if is_final else USUAL_PENALTY)
-            linear.append((readout(points), every[is_tested], _LAB_ROUNDING))
-        tie = _ROUNDING * float(np.linalg.norm(points[: len(self._tracks.references)], axis=-1).max())
-        return {"distance": [(points, every, tie)], "linear": linear}
+    def _tie(self, points: Floats) -> float:
+        return _ROUNDING * float(np.linalg.norm(points[0]))
 
-    def _measured(self, track: int) -> tuple[NDArray[np.intp], Floats]:
-        """Give a track's colours and their steps, from its reference outwards."""
-        (rows,) = np.nonzero(self._planned[:, 1] == track)
-        rows = rows[np.argsort(self._planned[rows, 2])]
-        return np.append(self._tracks.origin[track], len(self._tracks.references) + rows), np.append(
-            0, self._planned[rows, 2]
-        )
+    def _test_levels(self, shown_lab: Floats, rounds: int) -> Floats:
+        """Give round × track × view: the ΔE00 between an image and its own object in the reference colour."""
+        images = self._images
+        tests = images.tests[:rounds]
+        starts = images.tracks.references[images.tracks.origin][:, None]
+        return ciede2000(self._shown(starts, images.objects[tests]), shown_lab[tests])
 
-    def _tally(self, cases: Sequence[Case], track: int, at: Floats) -> Tally:
-        colors, steps = self._measured(track)
-        if len(steps) == 1:  # it has no room, so every level shows the reference
-            colors, steps = colors.repeat(2), np.array([0.0, 1])
-        first, *others = (tally(points[colors], steps, at, views, tie) for points, views, tie in cases)
-        return sum(others, first)
+    def _next_levels(self, rounds: int) -> Floats:
+        """Give track × view levels for the round after these."""
+        images = self._images
+        if rounds == 0:
+            return placing.survey(self._levels.most, images.tests.shape[2])
+        points, shown_lab = self._so_far()
+        read_lab = read_unseen(points, shown_lab, images.folds[: len(points)], None)
+        by_distance = oddity.by_distance(images, *oddity.chords(images, points, rounds), self._tie(points), rounds)
+        by_readout = oddity.by_readout(images, read_lab, rounds)
+        levels = self._test_levels(shown_lab, rounds)
+        return placing.near_thresholds(levels, [by_distance[..., 0], by_readout[..., 0]], self._levels.most)
 
-    def _next_step(self, cases: Mapping[str, Sequence[Case]], track: int, number: int) -> float | None:
-        """Choose a level at one decision's threshold, in turns, unless both are measured already or out of reach."""
-        known = self._levels.level(track, self._measured(track)[1][1:])
-        levels = np.minimum(_PLANNING, self._levels.most[track])
-        for decision in DECISIONS[:: 1 if number % 2 else -1] if len(known) else ():
-            wanted = crossing(levels, self._tally(cases[decision], track, self._levels.step(track, levels)).accuracy)
-            if LEVELS[0] < wanted < np.inf and np.abs(np.log(wanted / known.clip(1e-9))).min() > np.log(_NEAR):
-                return float(self._levels.step(track, wanted))
-        return None
-
-    def _plan(self, number: int) -> None:
-        steps: dict[int, float | None] = {}
-        if number == 2:
-            for track, most in enumerate(self._levels.most):
-                steps[track] = float(self._levels.step(track, min(_FIRST_LEVEL, most / 3)))
-        else:
-            cases = self._cases(self._points(), is_final=False)
-            steps = {track: self._next_step(cases, track, number) for track in range(len(self._tracks.length))}
-        new = [(number, track, step) for track, step in steps.items() if step]
-        self._arrays["planned"] = np.vstack([self._planned, np.reshape(new, (-1, 3))])
+    def _plan(self, rounds: int) -> None:
+        levels = placing.shuffled(self._next_levels(rounds).clip(LEAST_LEVEL), self._seed, rounds)
+        steps = np.array([self._levels.step(track, each) for track, each in enumerate(levels)])
+        self._arrays["steps"] = np.array([*self._arrays.get("steps", ()), steps])
 
     def steps(self) -> Iterator[float]:
-        yield from self._embed()
-        for number in range(int(self._planned[:, 0].max(initial=1)) + 1, RUNGS + 1):
-            with threadpool_limits(1, "blas"):  # more would spin on, and slow the model
-                self._plan(number)
-            yield from self._embed()
+        for place, tests in enumerate(self._images.tests if self._images.tests.size else ()):
+            if len(self._arrays.get("steps", ())) == place:
+                with threadpool_limits(1, "blas"):  # more would spin on, and slow the model
+                    self._plan(place)
+            yield from self._embed_up_to(tests.max() + 1)
+        yield from self._embed_up_to(len(self._images.objects))
 
-    def _of_track(self, cases: Sequence[Case], track: int) -> tuple[dict[str, Any], Tally]:
-        """Give one decision's values on a track, and its trials at all of LEVELS."""
-        levels = np.minimum(LEVELS, self._levels.most[track])
-        curve = self._tally(cases, track, self._levels.step(track, levels))
-        steps = self._measured(track)[1][1:]
-        accuracy = self._tally(cases, track, steps).accuracy
-        best = accuracy.max(initial=CHANCE if len(steps) == 0 else 0)
-        # Only a level that was shown can make a threshold reached.
-        found = threshold_interval(levels, curve.accuracy, curve.without) if best >= CRITERION else np.full(3, np.nan)
-        values = dict(zip(("threshold", "threshold_low", "threshold_high"), found, strict=True))
-        return values | {"reached": np.isfinite(found[0]), "best_accuracy": best, "accuracy": _padded(accuracy)}, curve
-
-    def _of_decision(self, cases: Sequence[Case], has_palette: bool) -> dict[str, Any]:
-        values, curves = zip(*(self._of_track(cases, track) for track in range(len(self._tracks.length))), strict=True)
-        found = {name: self._tracks.by_cell(np.array([each[name] for each in values])) for name in values[0]}
-        first, *others = list(compress(curves, self._levels.most >= _LEAST_ROOM)) or curves
-        overall = sum(others, first)
-        found |= {"overall_accuracy": overall.accuracy, "overall_accuracy_without": overall.without}
-        found |= _with_ends("overall_threshold", threshold_interval(LEVELS, overall.accuracy, overall.without))
-        if has_palette:
-            palette = self._tracks.of_cell
-            counts, searches = zip(*(retrieval(each[palette], views, tie) for each, views, tie in cases), strict=True)
-            found["confusion"] = np.sum(counts, axis=0) / np.sum(counts, axis=(0, 2))[:, None]
-            found |= _with_ends("top1", top1_interval(sum(searches[1:], searches[0]), len(palette)))
-        return found
-
-    def _shuffled_accuracy(self, points: Floats) -> float:
-        """Run the linear decision again, with each view's images given to other colours at random."""
-        order = np.argsort(uniform(stream(0), *points.shape[:2]), axis=0)
-        cases = self._cases(np.take_along_axis(points, order[..., None], axis=0), is_final=False)["linear"]
-        tracks = range(len(self._tracks.length))
-        return float(
-            np.concatenate([self._tally(cases, each, self._measured(each)[1][1:]).accuracy for each in tracks]).mean()
-        )
-
-    def result(self, *, has_palette: bool) -> dict[str, Any]:
-        """Give the variation's arrays. Those of a track are … × cell × direction, with lighter and darker last."""
-        points = self._points()
-        by_decision = [self._of_decision(cases, has_palette) for cases in self._cases(points, is_final=True).values()]
-        levels = [self._levels.level(track, self._measured(track)[1][1:]) for track in range(len(self._tracks.length))]
-        readout = fit_readout(points, self._lab())
-        return {name: np.array([each[name] for each in by_decision]) for name in by_decision[0]} | {
-            "level": self._tracks.by_cell(np.array(list(map(_padded, levels)))),
-            "max_level": self._tracks.by_cell(self._levels.most),
-            "shuffled_accuracy": self._shuffled_accuracy(points),
-            "lab_weights": readout.weights,
-            "lab_bias": readout.bias,
+    def _of_trials(self, points: Floats, shown_lab: Floats) -> dict[str, Any]:
+        images = self._images
+        used = slice(images.in_trials)
+        to_odd, between = oddity.chords(images, points)
+        # The control gives the images to other colours at random. Only a leak could take it above chance.
+        order = np.argsort(uniform(stream(self._seed, _SHUFFLING_KEY), images.in_trials))
+        return {
+            "test_level": self._test_levels(shown_lab, ROUNDS).ravel(),
+            "test_chord": to_odd.astype(np.float32),
+            "reference_chord": between.astype(np.float32),
+            "read_lab": read_unseen(points[used], shown_lab[used], images.folds[used], images.objects[used]),
+            "shuffled_lab": read_unseen(points[order], shown_lab[used], images.folds[used], None),
+            "edge_level": self._levels.most,
         }
 
+    def _of_saved_readout(self, points: Floats, shown_lab: Floats) -> dict[str, Any]:
+        """Fit the readout to the whole gamut and to the palette, and search with it."""
+        images = self._images
+        used = slice(images.in_trials, None)
+        readout = fit_readout(points[used], shown_lab[used], images.objects[used])
+        read_lab = np.full_like(shown_lab, np.nan)
+        read_lab[used] = read_unseen(points[used], shown_lab[used], images.folds[used], images.objects[used])
+        error = ciede2000(shown_lab[images.gamut], read_lab[images.gamut]).mean()
+        measured = {"lab_weights": readout.weights.astype(np.float32), "lab_bias": readout.bias, "readout_error": error}
+        if images.searched.size:
+            nearest = [nearest_by_color(each[images.searched]) for each in (points, read_lab)]
+            measured["nearest"] = np.array(nearest, np.float32)
+            as_drawn = self._views.shown(self._palette, images.objects[images.searched])
+            measured["shown_lab"] = as_drawn.mean(axis=0)
+        return measured
 
-def _padded(by_rung: Floats) -> Floats:
-    return np.pad(by_rung, (0, RUNGS - len(by_rung)), constant_values=np.nan)
+    def _examples(self) -> NDArray[np.uint8]:
+        """Draw the first views, in the references' colours in turn."""
+        first = self._shots()[:_EXAMPLES]
+        objects = np.arange(_EXAMPLES) % (self._images.pictures or _EXAMPLES)
+        shots = Shots(np.resize(self._palette, (_EXAMPLES, 3)), objects, first.placements, first.backdrops * np.nan)
+        images = self._views.draw(shots, EXAMPLE_SIZE, torch.device("cpu"))
+        small = torch.nn.functional.interpolate(images, _EXAMPLE_SIZE, mode="area")
+        return (255 * small).round().byte().permute(0, 2, 3, 1).numpy()
 
-
-def _with_ends(name: str, values: Floats) -> dict[str, Any]:
-    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
-
-
-def _examples(views: Views, references: Floats) -> NDArray[np.uint8]:
-    """Draw the first views, in the references' colours in turn."""
-    codes = np.column_stack([views.codes(np.resize(references, (_EXAMPLES, 3))), np.arange(_EXAMPLES)])
-    images = views(torch.from_numpy(codes).float(), EXAMPLE_SIZE)
-    small = torch.nn.functional.interpolate(images, _EXAMPLE_SIZE, mode="area")
-    return (255 * small).round().byte().permute(0, 2, 3, 1).numpy()
-
-
-def _as_in_the_cube(name: str, values: NDArray[Any], cells: Sequence[int]) -> Arrays:
-    """Unfold the cells of a track's variable, and set lighter and darker apart."""
-    if f"lightness_{name}" not in SCHEMA.own:
-        return {name: values}
-    axis = SCHEMA.own[name].dims.index("chroma") - 1
-    parts = np.split(values, [-len(SENSES)], axis + 1)
-    shaped = (each.reshape(*each.shape[:axis], *cells, *each.shape[axis + 1 :]) for each in parts)
-    return dict(zip((name, f"lightness_{name}"), shaped, strict=True))
+    def result(self) -> dict[str, Any]:
+        points, shown_lab = self._so_far()
+        measured = {"tie": self._tie(points), "example": self._examples()}
+        measured |= self._of_saved_readout(points, shown_lab)
+        return measured | (self._of_trials(points, shown_lab) if self._images.tests.size else {})
 
 
 def measure(embedder: Embedder, settings: DiscriminationSettings, arrays: Arrays) -> Iterator[float]:
-    shared = settings.shared()
-    tracks = Tracks.of(shared)
-    references = references_of(shared)
-    variations = shared["variations"]
-    has_palette = len(shared["references"] or ()) > 1
+    variations = settings.discrimination.chosen
     for place, variation in enumerate(variations):
-        if f"{variation}/threshold" in arrays:
+        if f"{variation}/tie" in arrays:
             continue
-        views = settings.views_of(variation)
-        own = embedder if embedder.encoder.is_baseline else embedder.changed(scene=views)
-        run = _Run(own, tracks, views, shared["views"], arrays)
+        run = _Run(embedder, settings, variation, arrays)
         for share in run.steps():
             yield (place + share) / len(variations)
         with threadpool_limits(1, "blas"):
-            found = run.result(has_palette=has_palette) | {"example": _examples(views, references)}
-        if has_palette:
-            found["shown_lab"] = views.shown(references).mean(axis=1)
-        arrays |= {"embeddings": [], **{f"{variation}/{name}": each for name, each in found.items()}}
-        del arrays["planned"]
+            measured = {f"{variation}/{name}": values for name, values in run.result().items()}
+        arrays |= {"embeddings": [], "steps": [], **measured}
         yield (place + 1) / len(variations)
 
-    labels = cell_labels(shared)
-    cells = [len(each) for each in labels.values()]
-    labels |= {"variation": variations, "decision": list(DECISIONS), "sense": list(SENSES)}
-    final = {"direction": directions_of(shared), "delta_e": LEVELS, "reference_lab": references.reshape(*cells, 3)}
-    if has_palette:
-        labels |= dict.fromkeys(("color", "retrieved"), labels["reference"])
-        final["color_lab"] = references
-    for name in (key.partition("/")[2] for key in arrays if key.startswith(f"{variations[0]}/")):
-        final |= _as_in_the_cube(name, np.array([arrays[f"{each}/{name}"] for each in variations]), cells)
+    names = [key.partition("/")[2] for key in arrays if key.startswith(f"{variations[0]}/")]
+    joined = {name: stacked([np.asarray(arrays[f"{each}/{name}"]) for each in variations]) for name in names}
     arrays.clear()
-    arrays |= final | {name: np.array(each) for name, each in labels.items()}
+    arrays |= joined

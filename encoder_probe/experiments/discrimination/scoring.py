@@ -61,22 +61,35 @@ class Curves:
         return {"difference": difference, "low": low, "high": high, "p": np.where(np.isnan(difference), np.nan, p)}
 
 
-def _of_one_way(cube: xr.Dataset, across: str, *, main: bool) -> list[Score]:
-    """Declare the scores of one variation and decision. With a palette, the search is the main one."""
-    declared = []
-    if "top1" in cube:
-        name = f"palette search accuracy {across}"
-        chance = 1 / cube.sizes["retrieved"]
-        declared.append(Score(name, "higher", SHARE, ends=_ends(cube, "top1"), chance=chance, main=main))
-        main = False
+def without_each_unit(cube: xr.Dataset) -> Floats:
+    """Give one variation's row × level × unit accuracies. It may have fewer units than another, or none."""
+    without = cube.overall_accuracy_without
+    known = without.dropna("view", how="all")
+    return (known if known.size else without).values
+
+
+def _search_score(cube: xr.Dataset, across: str, *, main: bool) -> Score:
+    name = f"palette search accuracy {across}"
+    ends = _ends(cube, "top1")
+    colors = cube.sizes["retrieved"]
+    if "top1_by_object" not in cube:  # the earlier method searched among one object's colours
+        return Score(name, "higher", SHARE, ends=ends, chance=1 / colors, main=main)
+    by_object = cube.top1_by_object.dropna("object", how="all").values
+    objects = by_object.shape[1]
+    chance = (objects - 1) / (objects * colors - 1)
+    return Score(name, "higher", SHARE, ends=ends, by_unit=by_object, chance=chance, main=main)
+
+
+def _threshold_scores(cube: xr.Dataset, across: str, *, main: bool) -> list[Score]:
     ends = _ends(cube, "overall_threshold")
     ends[0] = np.nan_to_num(ends[0], nan=np.inf)
-    curves = Curves(cube.delta_e.values, cube.overall_accuracy.values, cube.overall_accuracy_without.values, ends)
-    declared.append(Score(f"ΔE00 threshold {across}", "lower", POSITIVE, ends=ends, compare=curves.compare, main=main))
+    curves = Curves(cube.delta_e.values, cube.overall_accuracy.values, without_each_unit(cube), ends)
+    declared = [Score(f"ΔE00 threshold {across}", "lower", POSITIVE, ends=ends, compare=curves.compare, main=main)]
     if np.isinf(ends[0]).any():  # so that those rows can still be compared
-        by_view = Jackknife(curves.accuracy[:, -1], curves.without[:, -1]).as_units()
+        by_unit = Jackknife(curves.accuracy[:, -1], curves.without[:, -1]).as_units()
+        by_unit = by_unit if np.isfinite(by_unit).any() else curves.accuracy[:, -1:]
         name = f"accuracy at the edge of sRGB {across}"
-        declared.append(Score(name, "higher", SHARE, by_unit=by_view, chance=CHANCE, main=False))
+        declared.append(Score(name, "higher", SHARE, by_unit=by_unit, chance=CHANCE, main=False))
     return declared
 
 
@@ -87,5 +100,10 @@ def scores(cube: xr.Dataset) -> list[Score]:
         across = f"across {_WHAT_VARIES.get(variation, variation)}"
         across += " with a linear readout" if decision == "linear" else ""
         one = cube.sel(variation=variation, decision=decision)
-        declared += _of_one_way(one, across, main=decision == cube.decision.values[0])
+        main = decision == cube.decision.values[0]
+        has_search = "top1" in one and bool(one.top1.notnull().any())
+        if has_search:
+            declared.append(_search_score(one, across, main=main))
+        if "overall_threshold" in one:
+            declared += _threshold_scores(one, across, main=main and not has_search)
     return declared

@@ -11,12 +11,13 @@ from numpy.typing import ArrayLike, NDArray
 from encoder_probe.color.difference import ciede2000
 from encoder_probe.color.spaces import Floats, from_polar, in_gamut, lab_to_srgb
 from encoder_probe.errors import ProbeError
-from encoder_probe.stimuli.shapes import SHAPES
-from encoder_probe.stimuli.views import order_of, placements
+from encoder_probe.stimuli.shapes import outline
+from encoder_probe.stimuli.views import placements
 
 Shared = Mapping[str, Any]
 
 _IN_GAMUT = 1e-3  # CIELAB's white is 2e-4 off sRGB's
+_LEAST_ROOM = 1.0  # in ΔE00
 _FARTHEST = 256.0  # in CIELAB units
 _KNOTS = np.append(0, np.geomspace(1e-3, 1, 31))  # shares of a track's length, at which its ΔE00 is worked out
 
@@ -84,7 +85,7 @@ class Tracks:
 
 
 class Levels:
-    """Converts between a step along a track, in CIELAB units, and the ΔE00 that some views really show for it."""
+    """Finds the step along a track, in CIELAB units, for which some objects show a level in ΔE00 on average."""
 
     def __init__(self, tracks: Tracks, shown: Callable[[Floats], Floats]) -> None:
         self._steps = np.outer(tracks.length, _KNOTS)
@@ -92,15 +93,18 @@ class Levels:
         self._levels = np.maximum.accumulate([ciede2000(each[0], each).mean(axis=1) for each in colors], axis=1)
         self.most = self._levels[:, -1]
 
-    def level(self, track: int, step: Floats) -> Floats:
-        return np.interp(step, self._steps[track], self._levels[track])
-
     def step(self, track: int, level: Floats | float) -> Floats:
         """Give the track's end for a level that it cannot show."""
         return np.asarray(np.interp(level, self._levels[track], self._steps[track]))
 
 
+def in_pool(edges: Floats) -> NDArray[np.bool_]:
+    """Mark the tracks of the overall threshold: those with some room before the edge of sRGB, if any has."""
+    has_room = edges >= _LEAST_ROOM
+    return has_room | ~has_room.any()
+
+
 def stimulus_arrays(shared: Shared) -> list[ArrayLike]:
     """List what decides the images, besides the user's pictures, whose hashes are among the settings."""
-    order = order_of(shared["seed"], len(SHAPES))
-    return [references_of(shared), placements(shared["seed"], shared["views"]), order, *SHAPES.values()]
+    outlines = (outline(shared["seed"], number).round(4) for number in range(3))
+    return [references_of(shared), placements(shared["seed"], shared["views"]), *outlines]
