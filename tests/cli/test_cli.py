@@ -36,7 +36,7 @@ def contents(folder):
         ([SRGB, "protocol.samples=20000", f"protocol.hues={list(range(100))}"], "past the limit"),
         ([SRGB, "protocol.threshold=0"], "protocol.threshold must be"),
         ([SRGB, "protocol.bits=16"], "not one of float, 8"),
-        ([SRGB, "protocol=unifrom"], "choose from balanced, uniform"),
+        ([SRGB, "protocol=unifrom"], "choose from balanced, published, uniform"),
         ([SRGB, "protocol=null"], "each take a name"),
         ([SRGB, "samples=10"], "Did you mean protocol.samples"),
         ([SRGB, "+solvr=exact"], "Did you mean solver"),
@@ -122,7 +122,7 @@ def test_a_failing_or_crashing_encoder_does_not_stop_the_others(command, tmp_pat
     for shown in (
         "chance",
         "ceiling",
-        "baseline:cielab",
+        "CIELAB distance",
         str(tmp_path / "thresholds.zarr"),
         "report/index.html",
     ):

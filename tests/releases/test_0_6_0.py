@@ -109,7 +109,9 @@ def test_a_program_with_every_documented_name_gets_what_it_got(study, capsys):
     assert set(now.pop("names")) >= set(then.pop("names"))
     now, then = leaves(now), leaves(then)
     assert now.keys() >= then.keys()
-    then = {name: value for name, value in then.items() if not is_interval(name)}
+    adjusted = [name for name in then if name.endswith("p_holm")]  # now for fewer tests, as the changelog says
+    assert all(now[name] <= then[name] for name in adjusted)
+    then = {name: value for name, value in then.items() if not is_interval(name) and name not in adjusted}
     assert {name: now[name] for name in then} == pytest.approx(then, abs=1e-5)
 
 

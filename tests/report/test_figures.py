@@ -98,8 +98,8 @@ def test_a_selection_draws_what_the_same_rows_do_in_a_whole_cube(stage_cubes, st
 def test_a_reversed_cube_keeps_each_score_with_its_label():
     cube = probe(["baseline:srgb", "baseline:oklab"], **SMALL).isel(encoder=[1, 0], hue=[2, 0, 1])
     (axes,) = report.plot_ranking(cube).axes
-    dots = next(line for line in axes.lines if line.get_label() == "baseline")
-    drawn = {axes.get_yticklabels()[int(row)].get_text(): score for score, row in dots.get_xydata()}
+    dots = [line.get_xydata()[0] for line in axes.lines if len(line.get_xydata()) == 1]
+    drawn = {axes.get_yticklabels()[int(row)].get_text(): score for score, row in dots}
     assert {label: drawn[label] for label in cube.encoder.values} == pytest.approx(cube.miou.to_series().to_dict())
 
 
@@ -122,7 +122,7 @@ def test_a_figure_takes_any_selection_labels_and_a_place_to_draw(stage_cubes, st
     assert not any(
         label in words(figure).replace("baseline:oklab", "") for label in labels if label != "baseline:cielab"
     )
-    assert ("Renamed" in words(figure)) == (name not in ("plot_by_group", *WITHOUT_MODELS))
+    assert ("Renamed" in words(figure)) == (name not in WITHOUT_MODELS)
     assert plot(cube).get_figwidth() in (3.4, 7)
 
 
@@ -173,7 +173,8 @@ def test_roster_rows_are_drawn_against_their_published_scores(cube):
     ranked = cube.sel(encoder=cube.published_miou.notnull())
     axes = report.plot_published(cube).axes[0]
     drawn = np.concatenate([line.get_xydata() for line in axes.lines[:-1]])
-    assert sorted(map(tuple, drawn)) == pytest.approx(sorted(zip(ranked.published_miou, ranked.miou, strict=True)))
+    expected = zip(ranked.published_miou.values, ranked.miou.values, strict=True)
+    np.testing.assert_allclose(sorted(map(tuple, drawn)), sorted(expected))
     rho = f"{spearmanr(ranked.miou, ranked.published_miou).statistic:.2f}".replace("-", "−")
     assert axes.get_title().startswith(f"Over 52 encoders, Spearman's ρ is {rho} (95% interval")
     with pytest.raises(ProbeError, match="No row of this cube has a published score"):

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from encoder_probe import report
@@ -58,13 +58,15 @@ def is_rounded(text, value):
 def check_sentences(told, table):
     """Check what a paragraph says against that score's rows."""
     leaders = table.index[table.leads].tolist()
-    for tied in re.findall(r", ([\w:, ]+) are tied for the lead", told):
+    for tied in re.findall(r", ([\w:+, ]+) are tied for the lead", told):
         assert re.split(", | and ", tied) == leaders
-    for name in re.findall(r"([\w:]+) leads:", told):
+    for name in re.findall(r"([\w:+]+) leads:", told):
         assert [name] == leaders
-    for name, value in re.findall(rf"([\w:]*(?:row[a-e]|arm))(?: leads: it)? scores ({NUMBER})", told):
+    for name, value in re.findall(rf"([\w:+]*(?:row[a-e]|arm))(?: leads: it)? scores ({NUMBER})", told):
         assert is_rounded(value, table.value[name])
-    for name, way in re.findall(r"([\w:]+) (is better than|is worse than|cannot be told apart from) its control", told):
+    for name, way in re.findall(
+        r"([\w:+]+) (is better than|is worse than|cannot be told apart from) its control", told
+    ):
         row = table.loc[name]
         assert (row.p < 0.05) == ("than" in way)
         assert "than" not in way or np.isnan(row.gain) or (row.gain > 0) == ("better" in way)
@@ -87,7 +89,7 @@ def check_figure(figure, rows):
 
 
 @pytest.mark.parametrize("name", STAGES)
-@settings(max_examples=6, suppress_health_check=list(HealthCheck))
+@settings(max_examples=6, suppress_health_check=list(HealthCheck), phases=[Phase.generate])  # shrinking takes minutes
 @given(data=st.data())
 def test_every_view_of_a_stage_agrees_with_its_table(name, stage_cubes, tmp_path, data):
     stage = STAGES[name]

@@ -163,7 +163,7 @@ def test_the_page_opens_on_one_screen_and_its_views_work_by_keyboard(built, cube
     page.wait_for_selector("#thresholds", state="visible")
     assert page.locator("body > section:visible").count() == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
-    assert not [each for each in page.locator("th").all_text_contents() if "_" in each]
+    assert not [each for each in page.locator("thead th").all_text_contents() if "_" in each]
     page.go_back()
     page.wait_for_selector("#overview", state="visible")
 

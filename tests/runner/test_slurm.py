@@ -114,7 +114,7 @@ def test_a_requeued_task_of_any_stage_gives_the_cube_of_a_local_run(stage, toy, 
     monkeypatch.setenv("TOY_GATE", str(gate))
     monkeypatch.setenv("TOY_GATE_AFTER", "300")
     settings = (f"stage={stage}", f"encoder=python:toy_encoders:{toy}", *own, "input_size=16", "device=cpu")
-    settings += ("checkpoint_seconds=0", "report=false")
+    settings += ("batch_size=32", "checkpoint_seconds=0", "report=false")
     assert command(*settings, f"out={tmp_path / 'local'}").code == 0
     gate.touch()
     start = [sys.executable, "-m", "encoder_probe", "+cluster=slurm", *settings, f"out={out}"]

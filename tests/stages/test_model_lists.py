@@ -16,7 +16,9 @@ from report_commands import commands_of, stored_commands
 from toy_encoders import SMALL, Toy
 
 from encoder_probe import probe
-from encoder_probe.stages.encoder_section import curve_table
+from encoder_probe.experiments.thresholds import STAGE
+from encoder_probe.scores.table import curve_points
+from encoder_probe.stages.judging import verdicts_of
 from encoder_probe.store.cubes import open_cube
 
 ROOT = Path(__file__).parents[2]
@@ -42,8 +44,7 @@ def cube():
 
 
 def curves(cube):
-    scores = {"mIoU": np.tile(cube.miou.values, (3, 1))}
-    return curve_table(cube, scores)
+    return curve_points(verdicts_of(STAGE, cube)[:1])
 
 
 def test_a_pattern_gives_a_row_each_in_step_order_and_a_second_run_adds_the_new(run):
@@ -57,7 +58,7 @@ def test_a_pattern_gives_a_row_each_in_step_order_and_a_second_run_adds_the_new(
     save("run/epoch=2-step=1000.ckpt", 3)
     assert "4 of 5 already done" in run(f"encoder={LAYERED}", "weights=run/*").text
     np.testing.assert_equal(curves(cube())["at"].values, [np.nan, 90, 95, 100, 1000])
-    np.testing.assert_equal(curves(cube()).score.values, cube().miou.values)
+    np.testing.assert_allclose(curves(cube()).value.values, cube().miou.values)
     assert run(f"encoder={LAYERED}", "weights=run/epoch=0-step=90.ckpt").code == 0  # with an = that Hydra would refuse
 
 

@@ -66,7 +66,7 @@ def plot_ranking(cube: Cube, *, labels: Labels = None, ax: Axes | None = None) -
     table = pd.concat([table, extra]).sort_values("miou", ascending=False, kind="stable", ignore_index=True)
 
     names = [text(label, labels) for label in table.encoder]
-    axes = new_axes(1.3 * COLUMN if max(map(len, names)) <= 20 else PAGE, 1.1 + 0.12 * len(table), ax)
+    axes = new_axes(COLUMN if max(map(len, names)) <= 20 else PAGE, 1.1 + 0.12 * len(table), ax)
     model_rows(axes, table.encoder, (table.miou, table.low, table.high))
     chance_and_ceiling(axes, scores.cube, vertical=True)
     name_rows(axes, names)

@@ -214,7 +214,7 @@ def test_one_study_takes_several_sizes_and_exports_the_tables(command, no_worker
     assert {"baseline:identity+8px", "baseline:jpeg+8px"} <= set(cube.encoder.values)
     assert len(list((tmp_path / "out/report").rglob("*.cube"))) == 5
     page = browse(tmp_path / "out", "roundtrip").inner_text("body")
-    for told in ("moves a typical colour by", "belongs to its image size", "darker", "your pictures"):
+    for told in ("moves its worst colour", "belongs to its image size", "darker", "your pictures"):
         assert told in page
 
 

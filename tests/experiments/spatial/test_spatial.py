@@ -139,7 +139,7 @@ def test_the_command_adds_raw_pixels_and_the_report_compares_with_thresholds(com
     assert cube.pixel_score.item() == cube.score.sel(encoder="baseline:pixels").item()
     page = browse(tmp_path, "spatial")
     assert page.locator("#spatial_published tbody tr").count() == 45
-    assert page.locator("#spatial .card .gain").count() == 1
+    assert page.locator("#spatial .card td .gain").count() == 1
     assert "a field of another size" in page.inner_text("#spatial")
 
 

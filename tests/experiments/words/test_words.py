@@ -137,7 +137,13 @@ def test_the_report_has_the_yardsticks_and_the_vlms_beside_the_text_towers(comma
     assert cube.similarity.dims == ("encoder", "template", "color", "term")
     assert cube.accuracy.sel(encoder="baseline:cielab").min() > 0.6
     page = browse(tmp_path / "out", "words").inner_text("body")
-    for told in ("nearest prototype", "Gain from training", "Beside the VLMs", "baseline:oracle", "From a word to a"):
+    for told in (
+        "nearest prototype",
+        "gain over the model's control",
+        "Beside the VLMs",
+        "baseline:oracle",
+        "From a word to a",
+    ):
         assert told in page
 
 
