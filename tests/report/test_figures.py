@@ -159,7 +159,7 @@ def test_a_figure_is_fit_for_print_unless_the_users_style_says_otherwise():
         "savefig.dpi": 50,
     }
     with matplotlib.rc_context(style):
-        (axes, _), png = report.plot_by_hue(cube).axes, io.BytesIO()
+        (axes, _), png = report.plot_by_hue(cube.assign_coords(encoder=["mine"])).axes, io.BytesIO()
         axes.figure.savefig(png, format="png")
     assert (axes.xaxis.label.get_size(), axes.xaxis.label.get_family(), axes.lines[0].get_color()) == (
         14,
@@ -176,6 +176,6 @@ def test_roster_rows_are_drawn_against_their_published_scores(cube):
     expected = zip(ranked.published_miou.values, ranked.miou.values, strict=True)
     np.testing.assert_allclose(sorted(map(tuple, drawn)), sorted(expected))
     rho = f"{spearmanr(ranked.miou, ranked.published_miou).statistic:.2f}".replace("-", "−")
-    assert axes.get_title().startswith(f"Over 52 encoders, Spearman's ρ is {rho} (95% interval")
+    assert axes.get_title().startswith(f"Over {ranked.encoder.size} encoders, Spearman's ρ is {rho} (95% interval")
     with pytest.raises(ProbeError, match="No row of this cube has a published score"):
         report.plot_published(cube.sel(encoder=cube.published_miou.isnull()))
