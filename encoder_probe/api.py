@@ -88,11 +88,12 @@ def _parse(kind: "type[EncoderSettings]", models: Any, settings: Mapping[str, An
 def _measure(stage: "EncoderStage[Any]", settings: "EncoderSettings", *, stores: bool) -> "xarray.Dataset":
     """Run the sweep in this process. A study that is stored gets all that can be measured, before the first error."""
     from encoder_probe.models.devices import choose_device
-    from encoder_probe.runner import collecting
+    from encoder_probe.runner import collecting, gate
     from encoder_probe.runner.driver import Sweep
 
     choose_device(settings.device)
     sweep = Sweep([settings])
+    gate.check_in_advance(sweep.tasks)
     store = stage.store(settings.out)
     models = [task.model for task in sweep.tasks]
     errors = []
@@ -110,9 +111,9 @@ def _measure(stage: "EncoderStage[Any]", settings: "EncoderSettings", *, stores:
 
     def finish() -> None:
         nonlocal cube
-        if stores:
+        if stores or settings.gate:  # the gate reads the stored cube
             cube = collecting.add_to_cube(stage, store, [model.label for model in models])
-            if settings.report and cube is not None:
+            if stores and settings.report and cube is not None:
                 collecting.write_report(settings.out)
         elif (cube := stage.collect(store)) is not None:
             cube = collecting.labelled_cube(stage, store, cube)
@@ -120,6 +121,7 @@ def _measure(stage: "EncoderStage[Any]", settings: "EncoderSettings", *, stores:
     sweep.run(execute, finish)
     if errors or cube is None:
         raise errors[0] if errors else ProbeError("None of these models has an untrained form.")
+    gate.check_tasks(sweep.tasks)
     named = (model for model in models if not (model.is_baseline and model.is_optional))
     labels = [model.label for model in named if model.label in cube.indexes["encoder"]]
     if any(model.series for model in models):  # the cube has a run's checkpoints in step order
@@ -158,7 +160,8 @@ def probe(
     Raises
     ------
     ProbeError
-        For a bad setting, or a model that cannot be loaded or gives no usable embedding.
+        For a bad setting, or a model that cannot be loaded or gives no usable embedding. With `gate=True`, also
+        for a row that does not pass.
 
     Examples
     --------

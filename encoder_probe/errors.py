@@ -60,6 +60,22 @@ class NoUntrained(ProbeError):
     """The model has no initialisation to go back to."""
 
 
+class NoTextTower(ProbeError):
+    def __init__(self) -> None:
+        super().__init__(
+            "It has no text tower with a known tokenizer. Name a model like CLIP, as hf: or open_clip:, "
+            "or give your own module a method encode_text, from a list of prompts to N×D."
+        )
+
+
+class LacksPart(ProbeError):
+    """One stage of a card needs a text tower or a decoder, and the model does not load with one."""
+
+
+class GateFailed(ProbeError):
+    """A row has a fault, or is worse than its control."""
+
+
 class NonFinite(ProbeError):
     """An embedding held NaN or infinity, or had no direction."""
 

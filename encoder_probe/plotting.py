@@ -18,6 +18,7 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import NullFormatter
 
 from encoder_probe.errors import ProbeError
+from encoder_probe.model_spec import SHIPPED_MARK
 from encoder_probe.wording import count
 
 P = ParamSpec("P")
@@ -188,6 +189,8 @@ def series_style(index: int) -> dict[str, Any]:
 def model_style(name: object) -> dict[str, Any]:
     """Give a model's look, within a `styled` function. A baseline is grey, and a control is its model's, but hollow."""
     name = str(name)
+    if name.endswith(SHIPPED_MARK):
+        return {"color": GREY, "marker": "."}
     numbers = _model_numbers.get()
     assert numbers is not None
     style = series_style(_number(name, numbers))
@@ -250,6 +253,8 @@ def image_rows(rows: Mapping[str, Any], fig: Figure | None) -> Figure:
 
 def given_name(name: str, labels: Labels) -> str | None:
     """Find the user's text for a name, or for the model whose untrained control it is."""
+    if labels and name.endswith(SHIPPED_MARK) and (own := labels.get(name.removesuffix(SHIPPED_MARK))):
+        return own + SHIPPED_MARK
     base, is_control, seed = name.rpartition("@untrained")
     if labels and name not in labels and is_control and base in labels:
         return f"{labels[base]} (untrained{seed.replace(':', ', seed ')})"

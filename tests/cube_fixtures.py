@@ -50,6 +50,12 @@ def whole_study(tmp_path_factory, published, tiny_vlm):
     for settings in (
         (*both, *cells, f"weights={out}/step-*.pt", "label=run"),
         ("stage=robustness", *both, *cells, "robustness.scenes=[flat,disc]"),
+        (
+            "stage=compare",
+            "encoder=python:pipelines:good,python:pipelines:bgr",
+            "control=python:pipelines:good",
+            both[1],
+        ),
         ("stage=human", *both),
         ("stage=layers", *both, *cells),
         ("stage=confusions", *both, "confusions.steps=4"),

@@ -17,7 +17,7 @@ from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.models.vlm.options import BASELINE_NAMES
-from encoder_probe.runner import collecting
+from encoder_probe.runner import collecting, gate
 from encoder_probe.settings import Many, UserPath
 from encoder_probe.stages.settings import StageSettings, Vlms, VlmSettings, labelled
 from encoder_probe.store.changes import complete_change
@@ -60,18 +60,25 @@ def _existing(out: Path) -> list[Stage]:
     return stages
 
 
+def _through_gate(settings: CommandSettings) -> int:
+    if settings.gate:
+        gate.check_study(settings.out, settings.gate_margin)
+    return 0
+
+
 def _collect(settings: CommandSettings, _: "Launcher | None") -> int:
     studies = [(stage.source or stage.name, settings.out) for stage in _existing(settings.out)]
     if not collecting.finish(studies, settings.report):
         raise ProbeError(f"Nothing in {settings.out} is finished yet.")
-    return 0
+    return _through_gate(settings)
 
 
 def _report(settings: CommandSettings, _: "Launcher | None") -> int:
     if not any(stage.store(settings.out).cube.exists() for stage in _existing(settings.out)):
         raise ProbeError(f"{settings.out} has no cube yet. stage=collect builds it from what is finished.")
     say(f"Report: {collecting.write_report(settings.out)}")
-    return 0
+    collecting.show_card(settings.out)
+    return _through_gate(settings)
 
 
 def _status(settings: CommandSettings, _: "Launcher | None") -> int:
@@ -168,6 +175,7 @@ def _update_report(settings: RowSettings) -> int:
         say(f"Report: {collecting.write_report(settings.out)}")
     else:  # an old page would still show the rows as they were
         remove_report(settings.out)
+    collecting.show_card(settings.out)
     return 0
 
 

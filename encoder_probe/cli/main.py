@@ -15,8 +15,8 @@ from pydantic.fields import FieldInfo
 
 from encoder_probe.cli.commands import COMMANDS, RowSettings
 from encoder_probe.console import plain_notices, say
-from encoder_probe.errors import ProbeError, describe, one_of
-from encoder_probe.experiments import STAGES, Stage, find_stage, refuse_unused
+from encoder_probe.errors import GateFailed, ProbeError, describe, one_of
+from encoder_probe.experiments import STAGES, Stage, battery, find_stage, refuse_unused
 from encoder_probe.imports import is_own_code
 from encoder_probe.runner.task import Executor
 from encoder_probe.stages.settings import StageSettings
@@ -27,6 +27,7 @@ _ENVIRONMENT = {"USE_HUB_KERNELS": "NO"} | {
 _VERSIONS = ("encoder_probe", "torch", "timm", "transformers", "open_clip_torch", "diffusers")
 _EXAMPLES = """examples:
   python -m encoder_probe +sweep=demo
+  python -m encoder_probe +sweep=card encoder=timm:resnet18.a1_in1k
   python -m encoder_probe +sweep=quick protocol.scene=disc
   python -m encoder_probe +sweep=all +cluster=slurm hydra.launcher.partition=gpu
   python -m encoder_probe encoder=timm:resnet18.a1_in1k,baseline:srgb 'protocol.chromas=[5,20]' out=outputs/mine
@@ -50,19 +51,28 @@ def _settings_help(fields: Mapping[str, FieldInfo]) -> str:
     return "\n".join(lines)
 
 
+def _described(typed: str) -> tuple[str, type[StageSettings], str]:
+    """Give the name, the settings and the purpose of what `stage` names."""
+    name = typed if is_own_code(typed) else one_of("stage", typed, [*STAGES, battery.NAME, *COMMANDS])
+    if name == battery.NAME:
+        return name, battery.CardSettings, battery.PURPOSE
+    stage = COMMANDS.get(name) or find_stage(name)
+    return name, stage.settings, stage.purpose
+
+
 def _help(overrides: Sequence[str]) -> str:
     """Describe the stages, or the settings of the one that is named."""
     if not (typed := _typed_stages(overrides)):
         lines = ["experiments, as stage=NAME:", *(f"  {name:16} {each.purpose}" for name, each in STAGES.items())]
+        lines.append(f"  {battery.NAME:16} {battery.PURPOSE}")
         lines += ["  python:MODULE:STAGE is your own", "\ncommands, as stage=NAME:"]
         lines += (f"  {name:16} {each.purpose}" for name, each in COMMANDS.items())
         lines += ["\nstage=NAME --help lists only that stage's settings.\n"]
         return "\n".join([_EXAMPLES, *lines, _settings_help(all_fields())])
-    name = typed[-1] if is_own_code(typed[-1]) else one_of("stage", typed[-1], [*STAGES, *COMMANDS])
-    stage = COMMANDS.get(name) or find_stage(name)
-    used = set(stage.settings.used_keys()) - {"stage"}
-    fields = {key: each for key, each in stage.settings.dotted_fields().items() if key in used}
-    return f"stage={name}: {stage.purpose}\n\n{_settings_help(fields)}"
+    name, kind, purpose = _described(typed[-1])
+    used = set(kind.used_keys()) - {"stage"}
+    fields = {key: each for key, each in kind.dotted_fields().items() if key in used}
+    return f"stage={name}: {purpose}\n\n{_settings_help(fields)}"
 
 
 def _typed_stages(overrides: Sequence[str]) -> list[str]:
@@ -86,9 +96,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _parsed(values: dict[str, Any]) -> StageSettings:
-    name = values.get("stage", "thresholds")
-    name = name if is_own_code(name) else one_of("stage", name, [*STAGES, *COMMANDS])
-    kind = COMMANDS[name].settings if name in COMMANDS else find_stage(name).settings
+    name, kind, _ = _described(values.get("stage", "thresholds"))
     return kind.parse({key: values[key] for key in kind.model_fields if key in values} | {"stage": name})
 
 
@@ -116,7 +124,7 @@ def _run(arguments: argparse.Namespace, here: Executor | None) -> int:
 
 
 def main(argv: list[str], here: Executor | None = None) -> int:
-    """Return 0, 1 where a model failed, 2 for bad input, or 130 when interrupted.
+    """Return 0, 1 where a model failed, 2 for bad input, 3 where the gate fails, or 130 when interrupted.
 
     `here` runs the tasks that stay on this machine, in place of a pool of workers.
     """
@@ -137,6 +145,9 @@ def main(argv: list[str], here: Executor | None = None) -> int:
             return 0
         with plain_notices():
             return _run(arguments, here)
+    except GateFailed as error:
+        say(str(error), error=True)
+        return 3
     except (ProbeError, OSError) as error:
         say(f"Error: {describe(error)}", error=True)
         return 2

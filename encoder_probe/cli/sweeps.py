@@ -8,7 +8,9 @@ from importlib import import_module
 from typing import Any
 
 from encoder_probe.console import notice, print_frame, say
-from encoder_probe.runner import collecting
+from encoder_probe.experiments.battery import CardSettings
+from encoder_probe.runner import collecting, gate
+from encoder_probe.runner.chain import chained
 from encoder_probe.runner.cluster import Launcher
 from encoder_probe.runner.driver import Numbering, Sweep
 from encoder_probe.runner.local import LocalPool
@@ -21,7 +23,8 @@ from encoder_probe.wording import count, some_of
 def _import_for_collecting(tasks: Sequence[Task]) -> None:
     from encoder_probe.color.spaces import srgb_to_cam16ucs
 
-    own = {f"encoder_probe.experiments.{task.stage.name}.section" for task in tasks if not task.stage.source}
+    parts = (part for task in tasks for part in task.parts)
+    own = {f"encoder_probe.experiments.{task.stage.name}.section" for task in parts if not task.stage.source}
     for name in (*own, "zarr", "matplotlib.backends.backend_pdf"):
         import_module(name)
     srgb_to_cam16ucs([0.5, 0.5, 0.5])  # which imports colour-science
@@ -82,6 +85,10 @@ def _exit_code(left: Sequence[Task]) -> int:
     return 0 if is_well else 1
 
 
+def _stages_of(settings: StageSettings) -> Sequence[StageSettings]:
+    return settings.stages() if isinstance(settings, CardSettings) else [settings]
+
+
 def run_sweep(
     variants: Sequence[StageSettings],
     launcher: Launcher | None,
@@ -91,12 +98,20 @@ def run_sweep(
     baselines_here: bool,
 ) -> int:
     """Return the exit code. `here` runs tasks on this machine."""
+    is_card = any(isinstance(each, CardSettings) for each in variants)
+    variants = [each for given in variants for each in _stages_of(given.among(variants))]
     sweep = Sweep(variants)
-    numbering = Numbering(variants, sweep.tasks)
+    gate.check_in_advance(sweep.tasks)
+
+    def for_executor(tasks: Sequence[Task]) -> list[Task]:
+        return chained(tasks, sweep.tasks) if is_card else list(tasks)
+
+    numbering = Numbering(variants, for_executor(sweep.tasks))
     if (number := variants[0].array_task) is not None:
         task = numbering.task(number)
-        task.stage.pin(task.settings, [task.model])
-        task.plan()  # a refusal is bad input, and no failure of the task
+        for part in task.parts:
+            part.stage.pin(part.settings, [part.model])
+            part.plan()  # a refusal is bad input, and no failure of the task
         return 0 if task.run_in_array() else 1
 
     if launcher:
@@ -112,16 +127,18 @@ def run_sweep(
         sweep.conclude(left)
         say(str(variants[0].out / "logs"))
         numbering.save()
-        for task in queued:
+        for task in for_executor(queued):
             say(f"{numbering.number(task)} {task.model.label}")
         return 0
 
     def execute(tasks: Sequence[Task], finish: Callable[[], object]) -> None:
         _announce(tasks, say)
         if not launcher:
-            here(tasks, finish)
+            here(for_executor(tasks), finish)
         elif queued := _after_baselines(tasks, here):
-            launcher.run(queued, finish)
+            launcher.run(for_executor(queued), finish)
 
     studies = [(settings.stage, settings.out) for settings in sweep.studies.values()]
-    return _exit_code(sweep.run(execute, partial(collecting.finish, studies, variants[0].report)))
+    code = _exit_code(sweep.run(execute, partial(collecting.finish, studies, variants[0].report)))
+    gate.check_tasks(sweep.tasks, is_whole=code == 0)
+    return code

@@ -35,6 +35,7 @@ _LMS_TO_OKLAB = np.array(
 )
 SRGB_KNEE = 0.0031308
 LAB_KNEE = 6 / 29
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # the mean and the deviation of its sRGB values
 
 
 def channels(array: ArrayLike) -> Floats:

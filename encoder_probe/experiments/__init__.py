@@ -10,7 +10,9 @@ from typing import Any
 from encoder_probe.console import notice
 from encoder_probe.errors import ProbeError, one_of
 from encoder_probe.experiments import (
+    battery,
     colorbench,
+    compare,
     confusions,
     discrimination,
     finetune,
@@ -36,6 +38,7 @@ Stage = EncoderStage[Any] | VlmStage[Any]
 _BUILT_IN: tuple[Stage, ...] = (
     thresholds.STAGE,
     discrimination.STAGE,
+    compare.STAGE,
     robustness.STAGE,
     human.STAGE,
     layers.STAGE,
@@ -102,6 +105,8 @@ def stages_in(out: Path, *, needs_all: bool = False) -> list[Stage]:
 def _why_unused(key: str, settings: StageSettings) -> str:
     if key in settings.used_keys():
         return settings.why_no_effect(key)
+    if settings.stage == battery.NAME:
+        return f"The card is a fixed battery, so that all cards can be compared. It takes no {key}."
     users = [name for name, stage in STAGES.items() if key in stage.settings.used_keys()] or ["merge"]
     name = key.rpartition(".")[2]
     forms = (name, f"{name}s", name.removesuffix("s"), name.removesuffix("es"))

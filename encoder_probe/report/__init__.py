@@ -1,6 +1,7 @@
 """Figures, tables and the HTML page, built from the stores alone. docs/report.md lists the functions."""
 
 from encoder_probe.experiments.colorbench.section import plot_colorbench, plot_cost, plot_separation
+from encoder_probe.experiments.compare.section import plot_faults
 from encoder_probe.experiments.confusions.section import plot_confusions
 from encoder_probe.experiments.discrimination.analysis import save_readout
 from encoder_probe.experiments.discrimination.figures import (
@@ -62,6 +63,7 @@ __all__ = [
     "plot_drift_arrows",
     "plot_drift_swatches",
     "plot_ellipses",
+    "plot_faults",
     "plot_fields",
     "plot_heatmap",
     "plot_layers",

@@ -29,7 +29,7 @@ from encoder_probe.stages.section import Format, Table
 from encoder_probe.wording import number
 
 _KINDS = (MODEL, UNTRAINED, BASELINE, YARDSTICK)
-_ARROWS = {"higher": "↑", "lower": "↓"}
+ARROWS = {"higher": "↑", "lower": "↓"}
 _PAPER_NAMES = {"baseline:cielab": "CIELAB distance", "chance": "Chance", "ceiling": "Ceiling"}
 _MOST_SIDE_BY_SIDE = 5  # scores, on a printed page
 
@@ -43,8 +43,11 @@ class Card:
     @property
     def kinds(self) -> "pd.Series[str]":
         """Give each row's kind, in the card's order: the models, their controls, the baselines, the yardsticks."""
-        column = self.table.groupby(["stage", "score"], sort=False).ngroup()
-        in_order = self.table.iloc[np.lexsort((self.table.place, column, self.table.kind.map(_KINDS.index)))]
+        table = self.table
+        column = table.groupby(["stage", "score"], sort=False).ngroup()
+        in_order = table.iloc[
+            np.lexsort((table.place, column, table.shipped.astype(bool), table.kind.map(_KINDS.index)))
+        ]
         return in_order.drop_duplicates("model").set_index("model").kind
 
     @property
@@ -89,10 +92,12 @@ def for_page(card: Card, *, with_yardsticks: bool) -> dict[str, Any]:
     scores = card.scores
     cells = [{row.Index: _cell(row) for row in rows.itertuples()} for rows in scores]
     controls = card.table[card.table.control != ""].groupby("model").control.unique()
+    shipped = set(card.table.model[card.table.shipped.astype(bool)])
     rows = [
         {
             "model": model,
             "kind": kind,
+            "is_shipped": model in shipped,
             "controls": list(controls.get(model, ())),
             "cells": [each.get(model) for each in cells],
         }
@@ -100,7 +105,8 @@ def for_page(card: Card, *, with_yardsticks: bool) -> dict[str, Any]:
         if with_yardsticks or kind != YARDSTICK or model == "chance"
     ]
     columns = [each.iloc[0][["stage", "title", "score", "better"]].to_dict() for each in scores]
-    return {"columns": columns, "rows": rows, "has_gains": bool((card.table.control != "").any())}
+    has_gains = bool((card.table.control != "").any())
+    return {"columns": columns, "rows": rows, "has_gains": has_gains, "has_shipped": bool(shipped)}
 
 
 def for_paper(card: Card, labels: Labels = None) -> Table:
@@ -116,7 +122,7 @@ def for_paper(card: Card, labels: Labels = None) -> Table:
         finite = rows[np.isfinite(rows.gain.astype(float))]
         gains |= {key + end: finite[f"gain{end}"] for end in ("", "_low", "_high")}
         first = rows.iloc[0]
-        formats[key] = Format(f"{first.score} {_ARROWS[first.better]}", int(first.digits), infinite="not reached")
+        formats[key] = Format(f"{first.score} {ARROWS[first.better]}", int(first.digits), infinite="not reached")
     names = [given_name(model, labels) or _PAPER_NAMES.get(model, model) for model in models]
     of_models = pd.DataFrame({"model": names, **scores}, models)
     of_gains = pd.DataFrame(gains).assign(model="(gain over its control)")
@@ -127,7 +133,7 @@ def for_paper(card: Card, labels: Labels = None) -> Table:
 
 def _draw_score(axes: Axes, rows: pd.DataFrame, models: pd.Index) -> None:
     chance = rows.chance.iloc[0]
-    title = f"{textwrap.fill(text(rows.score.iloc[0], longest=70), 17)} {_ARROWS[rows.better.iloc[0]]}"
+    title = f"{textwrap.fill(text(rows.score.iloc[0], longest=70), 17)} {ARROWS[rows.better.iloc[0]]}"
     rows = rows[rows.kind != YARDSTICK]
     rows = rows.assign(place=models.get_indexer(rows.index))
     reached = rows[np.isfinite(rows.value)]

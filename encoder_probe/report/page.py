@@ -33,7 +33,7 @@ from encoder_probe.scores import findings
 from encoder_probe.scores.design import Design
 from encoder_probe.scores.table import for_users
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.judging import finding_of, verdicts_of
+from encoder_probe.stages.judging import fault_sentences, finding_of, verdicts_of
 from encoder_probe.stages.section import Section
 from encoder_probe.store.cubes import open_cube, open_rows
 from encoder_probe.store.files import clear_scratch, locked, read_json, remove
@@ -99,7 +99,9 @@ def _key(stage: Stage, store: Store, looks: Mapping[str, int]) -> str:
     digest = hashlib.sha256(json.dumps([store.cube_attributes(), style, looks], sort_keys=True, default=repr).encode())
     paths = [*store.cube.glob("*/**/*"), *store.parts.glob(f"*{WANTED}"), *store.folder("replies").glob("*.jsonl")]
     paths += [store.out / name for name in store.layout.shared]
-    paths += (path for path in Path(str(_FILES)).rglob("*.*") if path.suffix in (".py", ".html", ".js", ".yaml"))
+    paths += (
+        path for path in Path(str(_FILES)).rglob("*.*") if path.suffix in (".py", ".html", ".js", ".yaml", ".npz")
+    )
     for path in sorted(paths):
         digest.update(path.read_bytes() if path.is_file() else b"")
     return "" if stage.source else digest.hexdigest()  # nothing tells whether the user's own section has changed
@@ -174,7 +176,9 @@ def _build(stage: Stage, store: Store, folder: Path, key: str) -> View:
         rows=rows,
         scope=", ".join(filter(None, [_who(cube, store.layout.row), section.scope])),
         about=section.about,
-        headline=findings.headline(verdicts) if has_main else " ".join(finding),
+        headline=f"{fault_sentences(stage, cube)} {findings.headline(verdicts)}".strip()
+        if has_main
+        else " ".join(finding),
         finding=finding,
         resolution=findings.resolution(verdicts[0]) if has_main else "",
         scores={column: values.tolist() for column, values in table.items()},

@@ -25,7 +25,7 @@ def _draw_conditions(table: pd.DataFrame) -> Figure:
 
 
 def _every_score(table: pd.DataFrame) -> Table:
-    rows = for_users(table[table.kind != YARDSTICK])
+    rows = for_users(table).assign(model=table.model[table.kind != YARDSTICK].to_numpy())  # with "(shipped)"
     gains = ["control", "gain", "gain_low", "gain_high", "p"] if (rows.control != "").any() else []
     frame = rows[["score", "model", "value", "low", "high", "leads", *gains]]
     printed = frame.drop(columns=["control", "p"], errors="ignore")

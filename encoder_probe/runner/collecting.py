@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from encoder_probe.console import notice, print_frame, say
-from encoder_probe.experiments import Stage, find_stage
+from encoder_probe.experiments import Stage, battery, find_stage
 from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.store import rows
 from encoder_probe.store.files import locked
@@ -132,10 +132,26 @@ def write_report(out: Path) -> Path:
     return build_report(out)
 
 
+def show_card(out: Path) -> None:
+    """Print the study's colour card and write it as Markdown, if it has one."""
+    if not (out / battery.FILE).exists() and not any(part.is_in(out) for part in battery.PARTS):
+        return  # before the report's slow imports
+    from encoder_probe.report.card_text import TextCard
+
+    card = TextCard(out)
+    path = card.write()
+    if card:
+        table, key = card.for_terminal()
+        print_frame(table)
+        say(f"{key}\nCard: {path}")
+
+
 def finish(studies: Iterable[tuple[str, Path]], with_report: bool) -> bool:
     """Collect each named stage in its `out`, and build the reports. Return False where there was nothing to collect."""
     stages = [(find_stage(name), out) for name, out in studies]
     collected = [out for stage, out in stages if collect(stage, stage.store(out))]
-    for out in dict.fromkeys(collected) if with_report else ():
-        say(f"Report: {write_report(out)}")
+    for out in dict.fromkeys(collected):
+        if with_report:
+            say(f"Report: {write_report(out)}")
+        show_card(out)
     return bool(collected)

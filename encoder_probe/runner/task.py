@@ -7,10 +7,11 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from encoder_probe.console import notice, say
 from encoder_probe.errors import (
+    LacksPart,
     ModelChanged,
     NoUntrained,
     ProbeError,
@@ -31,6 +32,9 @@ from encoder_probe.store import rows
 from encoder_probe.store.files import clear_scratch, locked
 from encoder_probe.store.records import Record, Status
 from encoder_probe.store.study import Store, slug
+
+if TYPE_CHECKING:
+    from encoder_probe.models.encoders.kept import KeptModel
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,10 @@ class Task:
     def record(self) -> Record:
         return Record(self.store, self.model.label)
 
+    @property
+    def parts(self) -> "Sequence[Task]":
+        return (self,)
+
     def plan(self) -> Plan:
         return self.stage.plan(self.settings, self.model).checked()
 
@@ -82,14 +90,15 @@ class Task:
         timer = Timer(self.settings.checkpoint_seconds)
         return Monitor(note, progress or Estimates(note), lambda share: self.record.update(saved=share), timer)
 
-    def _run(self, monitor: Monitor) -> None:
+    def _run(self, monitor: Monitor, kept: "KeptModel | None") -> None:
         stage = self.stage
         if isinstance(stage, VlmStage):
             return stage.run(self.settings, self.model, monitor)
         stages = stages_in(self.settings.out) if self.model.checkpoint else []
-        stage.run(self.settings, self.model, monitor, [each for each in stages if isinstance(each, EncoderStage)])
+        on_encoders = [each for each in stages if isinstance(each, EncoderStage)]
+        stage.run(self.settings, self.model, monitor, on_encoders, kept)
 
-    def attempt(self, monitor: Monitor) -> None:
+    def attempt(self, monitor: Monitor, kept: "KeptModel | None" = None) -> None:
         """Do what is left, and raise what went wrong once it is recorded."""
         store = self.store
         label = self.model.label
@@ -98,16 +107,21 @@ class Task:
                 clear_scratch(store.parts, slug(label))
                 if self.plan().step is not Step.SKIP:
                     with self.record.running():
-                        self._run(monitor)
+                        self._run(monitor, kept)
                 self.record.update(state="ended", saved=0, outdated=False)
         except Exception as error:
-            if isinstance(error, NoUntrained) and self.model.is_optional:
+            if self._may_be_left_out(error):
                 monitor.note(f"left out. {error}")
                 self.record.update(state="ended", hidden="left out")
                 return
             with suppress(OSError):  # the disk may be full
                 self._record_fault(error)
             raise
+
+    def _may_be_left_out(self, error: Exception) -> bool:
+        if isinstance(error, LacksPart):
+            return not rows.has_work(self.store, self.model.label)
+        return isinstance(error, NoUntrained) and self.model.is_optional
 
     def _record_fault(self, error: Exception) -> None:
         fault = Fault.of(error)
@@ -120,10 +134,10 @@ class Task:
         outdated = isinstance(error, ModelChanged) or self.record.read().outdated
         self.record.update(state="failed", cause=cause, outdated=outdated, hidden="unknown" if is_unknown else "")
 
-    def run(self, monitor: Monitor) -> Fault | None:
+    def run(self, monitor: Monitor, kept: "KeptModel | None" = None) -> Fault | None:
         os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
         try:
-            self.attempt(monitor)
+            self.attempt(monitor, kept)
         except Exception as error:
             return Fault.of(error)
         return None

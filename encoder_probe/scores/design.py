@@ -1,6 +1,7 @@
 """A study's design, as far as a cube shows it: its conditions, who competes, and each one's control."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import pandas as pd
 import xarray as xr
@@ -40,6 +41,7 @@ class Design:
     named: set[str]  # those whose control the user chose
     from_checkpoints: set[str]
     curves: pd.DataFrame  # series, model, unit and at, in the order of training
+    shipped: frozenset[str] = frozenset()  # those that come with the package
 
     @classmethod
     def of(cls, cube: xr.Dataset) -> "Design":
@@ -68,6 +70,12 @@ class Design:
         named = {names[label] for label, control in named_controls(cube).items() if control}
         from_checkpoints = {name for name in names[text_of(cube, "weights") != ""] if kinds[name] == MODEL}
         return cls(rows, kinds, controls, named, from_checkpoints, curves)
+
+    def with_shipped(self, kinds: Mapping[str, str]) -> "Design":
+        """Add these rows after the cube's own. They compete, and are nobody's control."""
+        first = sum(map(len, self.rows.values()))
+        rows = {name: [place] for place, name in enumerate(kinds, first)}
+        return replace(self, rows=self.rows | rows, kinds={**self.kinds, **kinds}, shipped=frozenset(kinds))
 
     @property
     def is_about_change(self) -> bool:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from encoder_probe.scores.design import BASELINE, UNTRAINED
+from encoder_probe.scores.design import BASELINE, UNTRAINED, competing
 from encoder_probe.scores.stats import ALPHA
 from encoder_probe.scores.verdict import Verdict
 from encoder_probe.wording import count, number, some_of, with_interval
 
 _MOST_TIED_NAMED = 10
 _MOST_CHANGES_TOLD = 2
+_MOST_PLACED = 2
 _FOR_POWER = (1.96 + 0.84) / 1.96  # from half an interval to the effect that is found 80% of the time
 _CONTROL_OR_BASELINE = {UNTRAINED: "untrained control", BASELINE: "baseline"}
 
@@ -90,7 +91,7 @@ def _changed(verdict: Verdict) -> pd.DataFrame:
     return chosen if len(chosen) else rows
 
 
-def _one_change(verdict: Verdict, name: str) -> str:
+def one_change(verdict: Verdict, name: str) -> str:
     row = verdict.rows.loc[name]
     control = verdict.rows.loc[row.control]
     direction = directions(verdict.rows)[name]
@@ -113,7 +114,7 @@ def _one_change(verdict: Verdict, name: str) -> str:
 def change(verdict: Verdict) -> str:
     rows = _changed(verdict)
     if len(rows) <= _MOST_CHANGES_TOLD:
-        return " ".join(_one_change(verdict, name) for name in rows.index)
+        return " ".join(one_change(verdict, name) for name in rows.index)
     ways = directions(rows)
     parts = [
         f"{(ways == way).sum()} {words} ({some_of(rows.index[ways == way].tolist())})"
@@ -123,6 +124,22 @@ def change(verdict: Verdict) -> str:
     return f"In {_named(verdict)}, {count(len(rows), 'model')} are compared with their controls: {some_of(parts)}."
 
 
+def placing(verdict: Verdict) -> str:
+    """Tell how the best few of the study's own models stand among the shipped ones."""
+    rows = verdict.rows
+    is_shipped = rows.index.isin(verdict.design.shipped)
+    others = rows.index[is_shipped & rows.competes]
+    own = rows[~is_shipped]
+    tests = verdict.both_ways
+    sentences = []
+    for name, row in own[competing(own.kind)].head(_MOST_PLACED).iterrows():
+        differences = tests.difference[(tests["first"] == name) & tests.second.isin(others) & tests.differs]
+        standing = f"{(differences > 0).sum()} of the {count(len(others), 'shipped model')}"
+        standing += f", and worse than {(differences < 0).sum()}"
+        sentences.append(f"In {_named(verdict)}, {name} {_scores(verdict, row)}: reliably better than {standing}.")
+    return " ".join(sentences)
+
+
 def yardsticks(verdict: Verdict) -> str:
     levels = {"chance": verdict.score.chance, **verdict.score.yardsticks}
     parts = [f"{name} {number(level, verdict.digits)}" for name, level in levels.items() if not math.isnan(level)]
@@ -130,6 +147,9 @@ def yardsticks(verdict: Verdict) -> str:
 
 
 def _of_one_score(verdict: Verdict, *, is_brief: bool = False) -> list[str]:
+    if verdict.design.shipped:
+        own = [change(verdict), placing(verdict)]
+        return own if is_brief else [*own, lead(verdict), outdone(verdict)]
     others_ahead = outdone(verdict, only_reliably=is_brief)
     if not verdict.design.is_about_change or (changed := _changed(verdict)).empty:
         return [lead(verdict), others_ahead, change(verdict)]

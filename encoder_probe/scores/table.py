@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from encoder_probe.model_spec import SHIPPED_MARK
 from encoder_probe.scores.findings import directions
 from encoder_probe.scores.verdict import Verdict
 
@@ -27,7 +28,8 @@ def _rows(verdict: Verdict) -> pd.DataFrame:
     rows = pd.concat([models, yardsticks]) if len(yardsticks) else models
     # A run's checkpoints are shown in their order, and other models best first.
     in_order = [*verdict.design.curves.model, *rows.model]
-    return rows.assign(**facts, shipped=False, digits=verdict.digits, place=rows.model.map(in_order.index))
+    shipped = rows.model.isin(verdict.design.shipped)
+    return rows.assign(**facts, shipped=shipped, digits=verdict.digits, place=rows.model.map(in_order.index))
 
 
 def long_table(stage: str, verdicts: Sequence[Verdict]) -> pd.DataFrame:
@@ -40,6 +42,8 @@ def long_table(stage: str, verdicts: Sequence[Verdict]) -> pd.DataFrame:
 def for_users(table: pd.DataFrame) -> pd.DataFrame:
     """Keep the models' rows and the documented columns. What was not reached is NaN, as in the cubes."""
     rows = table.loc[table.kind != YARDSTICK, COLUMNS].reset_index(drop=True)
+    shipped = rows.shipped.astype(bool)
+    rows.loc[shipped, "model"] = [name.removesuffix(SHIPPED_MARK) for name in rows.model[shipped]]
     for name, ends in (("value", ["low", "high"]), ("gain", ["gain_low", "gain_high"])):
         rows.loc[np.isinf(rows[name].astype(float)), [name, *ends]] = np.nan
     return rows
@@ -66,8 +70,9 @@ def curve_points(verdicts: Sequence[Verdict]) -> pd.DataFrame:
 
 
 def for_terminal(verdicts: Sequence[Verdict]) -> pd.DataFrame:
-    """Give every score if they are few, and otherwise the main ones."""
+    """Give every score if they are few, and otherwise the main ones. Shipped rows are left to the card."""
     table = long_table("", verdicts)
+    table = table[~table.shipped.astype(bool)]
     table = table[(table.kind != YARDSTICK) | table.main]
     if len(table) > _MOST_PRINTED:
         table = table[table.main]

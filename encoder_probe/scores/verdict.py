@@ -11,6 +11,7 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.scores import estimates
 from encoder_probe.scores.design import Design, competing
 from encoder_probe.scores.score import Score
+from encoder_probe.scores.shipped import shipped_kinds
 from encoder_probe.scores.stats import ALPHA, holm
 
 
@@ -109,8 +110,8 @@ def judge(score: Score, design: Design) -> Verdict | None:
 
 
 def judge_all(scores: Iterable[Score], cube: xr.Dataset) -> list[Verdict]:
-    """Judge a stage's scores, with the main ones first."""
-    design = Design.of(cube)
+    """Judge a stage's scores, with the main ones first. They are of the cube's rows, and then of any shipped ones."""
+    design = Design.of(cube).with_shipped(shipped_kinds(cube))
     verdicts = [verdict for score in scores if (verdict := judge(score, design))]
     if len({each.score.name for each in verdicts}) < len(verdicts):
         raise ProbeError("Two scores of this stage have the same name.")

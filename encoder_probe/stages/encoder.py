@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from encoder_probe.models.encoders.embedder import Embedder
+    from encoder_probe.models.encoders.kept import KeptModel
 
 S = TypeVar("S", bound=EncoderSettings)
 Shared = Mapping[str, Any]  # a study's shared settings
@@ -98,6 +99,7 @@ class EncoderStage(Generic[S]):
     across: "Callable[[Path, xr.Dataset], dict[str, Table]] | None" = None  # tables that need other stages' cubes
     shared_files: tuple[str, ...] = ()  # in `out`, that the cube is built from
     variants: Variants[S] | None = None
+    faults: "Callable[[xr.Dataset], dict[str, str]] | None" = None  # of each row that it checks; empty for a sound one
     source: str = ""  # python:MODULE:STAGE, for the user's own
 
     model_key: ClassVar[str] = "encoder"  # the setting that names the models
@@ -220,7 +222,14 @@ class EncoderStage(Generic[S]):
                 stage.restore(store)
         follow(job, now, stores, monitor)
 
-    def run(self, settings: S, model: ModelSpec, monitor: Monitor, stages: "Sequence[EncoderStage[Any]]") -> None:
+    def run(
+        self,
+        settings: S,
+        model: ModelSpec,
+        monitor: Monitor,
+        stages: "Sequence[EncoderStage[Any]]",
+        kept: "KeptModel | None" = None,
+    ) -> None:
         """Load the model once, and do what is left of its jobs. `stages` are all those on encoders in the study.
 
         A variant that fails, such as a readout that the model lacks, leaves the others to run.
@@ -245,7 +254,8 @@ class EncoderStage(Generic[S]):
         identified: dict[str, Identified] = {}
         faults = []
         measure = partial(saved_at_yields, self.measure) if self.source else self.measure
-        with opened(model, settings, {job.model.readout for job in jobs}) as encoder_with:
+        open_model = kept.opened if kept else opened
+        with open_model(model, settings, {job.model.readout for job in jobs}) as encoder_with:
             for place, job in enumerate(jobs):
                 readout = job.model.readout
                 try:

@@ -8,7 +8,11 @@ import xarray as xr
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.scores import findings
 from encoder_probe.scores.score import Score
+from encoder_probe.scores.shipped import with_shipped
 from encoder_probe.scores.verdict import Verdict, judge_all
+from encoder_probe.wording import count
+
+_MOST_FAULTS_TOLD = 4
 
 
 class Judged(Protocol):
@@ -21,12 +25,15 @@ class Judged(Protocol):
     @property
     def remarks(self) -> Callable[[xr.Dataset], str] | None: ...
 
+    @property
+    def faults(self) -> Callable[[xr.Dataset], dict[str, str]] | None: ...
+
 
 def verdicts_of(stage: Judged, cube: xr.Dataset) -> list[Verdict]:
     if stage.scores is None:
         return []
     if not stage.source:
-        return judge_all(stage.scores(cube), cube)
+        return judge_all(stage.scores(with_shipped(cube)), cube)
     try:
         scores = stage.scores(cube)
         return judge_all([scores] if isinstance(scores, Score) else scores, cube)
@@ -34,6 +41,14 @@ def verdicts_of(stage: Judged, cube: xr.Dataset) -> list[Verdict]:
         raise ProbeError(f"The scores of stage={stage.source} fail ({describe(error)}). Its cube is saved.") from error
 
 
+def fault_sentences(stage: Judged, cube: xr.Dataset) -> str:
+    sentences = list(filter(None, stage.faults(cube).values())) if stage.faults else []
+    if (untold := len(sentences) - _MOST_FAULTS_TOLD) > 0:
+        sentences[_MOST_FAULTS_TOLD:] = [f"There is a fault in {count(untold, 'more row')}."]
+    return " ".join(sentences)
+
+
 def finding_of(stage: Judged, cube: xr.Dataset, verdicts: Sequence[Verdict]) -> list[str]:
-    """Give a paragraph for each main score, and then what only this stage can say."""
-    return list(filter(None, [*findings.finding(verdicts), stage.remarks(cube) if stage.remarks else ""]))
+    """Give any faults, a paragraph for each main score, and then what only this stage can say."""
+    remarks = stage.remarks(cube) if stage.remarks else ""
+    return list(filter(None, [fault_sentences(stage, cube), *findings.finding(verdicts), remarks]))

@@ -48,7 +48,10 @@ def restore_results(store: Store, build: Build, also: Iterable[str]) -> list[str
     cube = previous_cube(store.cube)
     if cube is None or store.completed(cube.attrs["protocol"]) != store.settings():
         return []
-    for label, provenance in provenance_by_encoder(cube).items():
+    rows = provenance_by_encoder(cube)
+    controls = {each.more.get("control") for each in rows.values()}
+    for label in sorted(rows, key=lambda each: each not in controls):  # a row's scores may need its control's result
+        provenance = rows[label]
         if Result.read(store, label) is None:
             row = cube.sel(encoder=[label])
             result = _as_result(row, provenance, also)

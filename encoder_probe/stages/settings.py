@@ -50,6 +50,8 @@ class StageSettings(ModelOptions):
     label: Annotated[Label | None, "the row's name, for one model"] = None
     redo: Annotated[StrictBool, "measure the named encoders again, though `out` has them"] = False
     report: Annotated[StrictBool, "false skips the page after a run"] = True
+    gate: Annotated[StrictBool, "exit 3 if a row has a fault, or is worse than its control"] = False
+    gate_margin: Annotated[float, number(0, 1), "by which a score may be worse, as a share of the control's"] = 0.1
     checkpoint_seconds: Annotated[float, number(0, 3600)] = 20
     array_task: Annotated[int | None, whole(0, 10**6), "run only this task of the sweep, as numbered by --plan"] = None
 
@@ -112,7 +114,9 @@ class EncoderSettings(EncoderOptions, StageSettings):
     protocol: SceneSettings = Field(default_factory=SceneSettings)
     sizes: tuple[int, ...] = ()  # where the command has several, which then go into the labels
 
-    derived = ("sizes",)
+    rows: Any = None  # where a card has chosen them: the ModelSpecs, in place of those that the settings name
+
+    derived = ("sizes", "rows")
 
     @model_validator(mode="before")
     @classmethod
@@ -158,6 +162,8 @@ class EncoderSettings(EncoderOptions, StageSettings):
 
     def named(self) -> tuple[ModelSpec, ...]:
         """List each encoder with its variants, and one for each checkpoint and size."""
+        if self.rows:
+            return tuple(self.rows)
         found: dict[str, ModelSpec] = {}
         for model in self._at_every_size():
             if (first := found.setdefault(model.label, model)) != model and not model.is_optional:
@@ -167,6 +173,8 @@ class EncoderSettings(EncoderOptions, StageSettings):
 
     def as_given(self) -> list[ModelSpec]:
         """List the encoders with their patterns of checkpoints. An entry's settings come before the command's."""
+        if self.rows:
+            return list(self.rows)
         models = [variant for model in self.encoder or () for variant in self.variants_of(model)]
         models = [replace(model, series=self.series or "") if model.checkpoint else model for model in models]
         models = self._with_design(models)
@@ -254,7 +262,10 @@ class EncoderSettings(EncoderOptions, StageSettings):
 
 
 class EmbedSettings(EncoderSettings):
-    passed_over = ("out", "redo", "report", "checkpoint_seconds", "precision", "metric", "series", "group", "control")
+    passed_over = (
+        *("out", "redo", "report", "gate", "checkpoint_seconds"),
+        *("precision", "metric", "series", "group", "control"),
+    )
 
     stage: str = "embed"
 

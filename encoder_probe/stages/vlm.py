@@ -105,6 +105,7 @@ class VlmStage(Generic[V]):
     scores: "Callable[[xr.Dataset], Iterable[Score]]"
     remarks: "Callable[[xr.Dataset], str]"  # what the finding says besides the scores
     section: "Callable[[Store, xr.Dataset], Section]"
+    faults: "Callable[[xr.Dataset], dict[str, str]] | None" = None  # of each row that it checks; empty for a sound one
     # For what a command does besides asking: refuse it, take in the user's files, and write others at its end.
     check_more: Callable[[Store, V], None] | None = None
     take_in: Callable[[Store, V], None] | None = None

@@ -27,6 +27,7 @@ COMBVD = {
     "rit_dupont": ("rit-dupont",),
     "witt": ("witt",),
 }
+TENTH = "combvd_tenth"  # every tenth of its pairs inside sRGB, for a short run; only where it is asked for
 _ILLUMINANT_C = (0.98074, 1.0, 1.18232)  # the surround in MacAdam's apparatus
 _D65_10_DEGREES = (0.9481, 1.0, 1.0733)
 _MACADAM_LUMINANCE = ((50 + 16) / 116) ** 3  # L* = 50
@@ -106,6 +107,9 @@ def all_pairs(own: list[list[float]] | None, chosen: Collection[str] | None = No
     rows = np.array(own or [])
     sets = _published() | ({"own": Pairs(rows[:, :6].reshape(-1, 2, 3), rows[:, 6])} if own else {})
     sets |= {"luo_rigg": _luo_rigg()}  # last, since the order is part of a study's hash
+    if TENTH in (chosen or ()):
+        whole = shown_pairs({name: sets[name] for name in COMBVD})
+        sets[TENTH] = Pairs(whole.srgb[::10], whole.judged[::10])
     return {name: pairs for name, pairs in sets.items() if name in (chosen or sets)}
 
 

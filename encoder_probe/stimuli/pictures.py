@@ -55,7 +55,9 @@ class Picture:
         return self.path
 
 
-def find_pictures(items: Iterable[object], key: str = "protocol.image") -> tuple[Picture, ...]:
+def find_pictures(
+    items: Iterable[object], key: str = "protocol.image", most: int = MAX_PICTURES
+) -> tuple[Picture, ...]:
     """Find the pictures. Each item is a file, a folder, or a picture as a study stores it."""
     found: list[Picture] = []
     for item in items:
@@ -64,8 +66,8 @@ def find_pictures(items: Iterable[object], key: str = "protocol.image") -> tuple
         else:
             if not as_path(item).exists():
                 raise ProbeError(f"{key}: there is no file or folder {as_path(item)}.")
-            if len(found) + len(files := picture_files(as_path(item))) > MAX_PICTURES:
-                raise ProbeError(f"{item} makes {len(found) + len(files)} pictures; {key} takes 1 to {MAX_PICTURES}.")
+            if len(found) + len(files := picture_files(as_path(item))) > most:
+                raise ProbeError(f"{item} makes {len(found) + len(files)} pictures; {key} takes 1 to {most}.")
             found += [Picture(_identity(path), path.absolute()) for path in files]
     return tuple(found)
 

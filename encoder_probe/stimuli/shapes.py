@@ -1,5 +1,7 @@
 """Outlines of objects, as corner × 2 with y upwards. Each fills the square from −1 to 1 one way."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from encoder_probe.color.spaces import Floats
@@ -23,6 +25,7 @@ def _fitted(corners: Floats) -> Floats:
 DISC = _fitted(_circle(np.linspace(0, 2 * np.pi, 180, endpoint=False)))
 
 
+@lru_cache(maxsize=256)
 def outline(seed: int, number: int) -> Floats:
     """Generate one of an endless series: a polygon or a smooth blob, with lobes, squashed and turned at random."""
     bits = stream(seed, _KEY, number)

@@ -25,6 +25,7 @@ ON_ENCODERS = {
     "confusions": ({"steps": 4}, "delta_e", 1e-4),
     "spatial": ({"tests": ["gabor_yv", "masking_incoherent", "matching"]}, "score", 0.01),
     "discrimination": ({"hues": [0], "directions": 2, "variations": ["place"]}, "overall_accuracy", 0.05),
+    "compare": ({}, "color_weight", 1e-3),
     "roundtrip": ({"steps": 3}, "delta_e", 1e-3),
     "words": ({}, "similarity", 1e-4),
 }

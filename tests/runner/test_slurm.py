@@ -105,6 +105,7 @@ def test_a_requeued_array_gives_the_cube_of_a_local_run(route, command, tmp_path
         ("discrimination", "gated", ("discrimination.hues=[0,180]", "discrimination.directions=3")),
         ("spatial", "gated", ("spatial.tests=[gabor_yv,matching]",)),
         ("words", "gated", ()),
+        ("card", "gated", ()),
         ("roundtrip", "gated_tinting", ("roundtrip.steps=7",)),
     ],
 )
@@ -129,8 +130,11 @@ def test_a_requeued_task_of_any_stage_gives_the_cube_of_a_local_run(stage, toy, 
 
     assert process.returncode == 0, output
     assert "resuming" in "".join(path.read_text() for path in (out / "logs").rglob("*.out"))
-    on_cluster, local = (open_cube(each / f"{stage}.zarr") for each in (out, tmp_path / "local"))
-    xr.testing.assert_identical(on_cluster, local)
+    assert "Submitted 1 tasks" in output
+    cubes = list((tmp_path / "local").glob("*.zarr"))
+    assert len(cubes) == (5 if stage == "card" else 1)
+    for local in cubes:
+        xr.testing.assert_identical(open_cube(out / local.name), open_cube(local))
 
 
 @pytest.mark.usefixtures("own_code")

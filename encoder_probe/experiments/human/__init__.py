@@ -21,7 +21,7 @@ else:
     cube, measure, scoring, section = deferred(__name__, "cube", "measure", "scoring", "section")
 
 DATASETS = {"combvd": "COMBVD", "bfd_p": "BFD-P", "leeds": "Leeds", "rit_dupont": "RIT-DuPont", "witt": "Witt"}
-DATASETS |= {"macadam": "MacAdam", "luo_rigg": "Luo–Rigg", "own": "Your pairs"}
+DATASETS |= {"macadam": "MacAdam", "luo_rigg": "Luo–Rigg", "combvd_tenth": "COMBVD/10", "own": "Your pairs"}
 _POOLED = ("bfd_p", "leeds", "rit_dupont", "witt")  # as combvd
 FORMULAS = {f"formula: {name.lower().replace('-', '')}": name for name in ("CIEDE2000", "CIELAB", "OKLab", "CAM16-UCS")}
 OWN_PAIRS_FILE = "human-own-pairs.json"  # in `out`

@@ -147,6 +147,7 @@ STAGE = VlmStage(
     scores=scoring.scores,
     remarks=section.remarks,
     section=section.section,
+    faults=section.faults,
     check_more=questions.check,
     more_warnings=section.symptom_warnings,
 )

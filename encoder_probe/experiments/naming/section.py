@@ -10,7 +10,7 @@ import xarray as xr
 
 from encoder_probe.experiments.naming import analysis, figures, questions, typed
 from encoder_probe.experiments.naming.analysis import Naming
-from encoder_probe.experiments.naming.symptoms import symptom
+from encoder_probe.experiments.naming.symptoms import LEAST_ANSWERS, symptom
 from encoder_probe.stages.section import Format, Section, Table, percentages
 from encoder_probe.stages.vlm_section import browser_data, reply_commands, strictness_remark
 from encoder_probe.store.study import Store
@@ -41,6 +41,13 @@ def symptom_warnings(cube: xr.Dataset) -> list[str]:
     for each in rows:
         labels[symptom(each)].append(each.label)
     return [f"{some_of(names)}: {pattern}." for pattern, names in labels.items() if pattern]
+
+
+def faults(cube: xr.Dataset) -> dict[str, str]:
+    """Word the symptom of each model that has answered enough to show one."""
+    rows = [each for each in analysis.namings(cube) if not each.label.startswith("baseline:")]
+    patterns = {each.label: symptom(each) for each in rows if len(each.srgb) >= LEAST_ANSWERS}
+    return {label: pattern and f"{label} shows a symptom: {pattern}." for label, pattern in patterns.items()}
 
 
 def answers_remark(cube: xr.Dataset) -> str:

@@ -11,7 +11,7 @@ from encoder_probe.color.spaces import Floats, srgb_to_lab
 from encoder_probe.experiments.naming.analysis import NO_TERM, Naming
 from encoder_probe.stimuli.color_names import NamedColors, nearest_prototype
 
-_LEAST_ANSWERS = 8
+LEAST_ANSWERS = 8
 _NEARLY_ALL = 0.9
 _MIXED = 0.6  # no one answer is right for more of the colours than this
 _GREY = 10  # chroma of a term's prototype
@@ -75,7 +75,7 @@ def symptom(row: Naming) -> str:
         expected = nearest_prototype(row.srgb, row.prototypes)
     kept = (row.usual != NO_TERM) & (expected != NO_TERM)
     named, expected = row.usual[kept], expected[kept]
-    if len(named) < _LEAST_ANSWERS or _commonest(expected)[1] > _MIXED:
+    if len(named) < LEAST_ANSWERS or _commonest(expected)[1] > _MIXED:
         return ""
     term, share = _commonest(named)
     if share >= _NEARLY_ALL:

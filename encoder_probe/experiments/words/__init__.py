@@ -20,7 +20,7 @@ else:
     measure, scoring, section = deferred(__name__, "measure", "scoring", "section")
 
 TEMPLATES = ("{}", "the color {}", "something {}", "a photo of a {} surface")
-_WITH_TEXT = ("hf", "open_clip", "module", "python", "baseline")
+WITH_TEXT = ("hf", "open_clip", "module", "python", "baseline")
 
 
 class WordsSettings(EncoderSettings):
@@ -48,7 +48,7 @@ class WordsSettings(EncoderSettings):
         super().check()
         colors = self.naming.named_colors()
         for model in self.as_given():
-            if model.backend not in _WITH_TEXT:
+            if model.backend not in WITH_TEXT:
                 raise ProbeError(f"{model.source} has no text tower. Name a model like CLIP, as hf: or open_clip:.")
             if model.readout or model.metric:
                 raise ProbeError("stage=words compares a model's own two embeddings. Leave out readout and metric.")

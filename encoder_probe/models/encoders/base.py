@@ -109,6 +109,8 @@ class Encoder:
     leftovers: list[Leftovers] = field(default_factory=list)  # of its weights and adapters, until they are judged
     facts: dict[str, Any] = field(default_factory=dict)  # of its checkpoint, for the provenance
     text: TextTower | None = None  # only where the stage asks for it
+    # For one that was loaded with its text tower or decoder: makes the plain encoder, and may take the rest away.
+    image_part: "Callable[[], Encoder] | None" = None
     convert: Callable[[Checkpoint], Checkpoint] | None = None  # from the other forms that its weights come in
     is_baseline: bool = False
     takes_colors_only: bool = False  # as a colour space does, whose images have one pixel

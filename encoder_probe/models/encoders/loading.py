@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from encoder_probe.errors import ProbeError, UnknownModel, WeightsUnavailable, describe, did_you_mean
+from encoder_probe.errors import NoTextTower, ProbeError, UnknownModel, WeightsUnavailable, describe, did_you_mean
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.caller import restoring, set_mode
 from encoder_probe.models.encoders import registry
@@ -154,11 +154,6 @@ def _load_model(spec: ModelSpec, options: EncoderOptions) -> tuple[Encoder, Stat
             raise WeightsUnavailable(str(error)) from error
         hint = did_you_mean(spec.source, registry.described()) if spec.backend in ("hf", "diffusers") else ""
         raise type(error)(f"{error}{hint}") from error
-    if options.keeps == "text" and not (encoder.text or encoder.is_baseline):
-        raise ProbeError(
-            "It has no text tower with a known tokenizer. Name a model like CLIP, as hf: or open_clip:, "
-            "or give your own module a method encode_text, from a list of prompts to N×D."
-        )
     return _with_stated_input(_from_images_to_images(encoder) if options.keeps == "decoder" else encoder, stated, side)
 
 
@@ -177,7 +172,13 @@ def _finished(encoder: Encoder, stated: Stated | None, spec: ModelSpec) -> Encod
     return replace(encoder, leftovers=[], facts=facts, euclidean=encoder.euclidean or bool(spec.metric))
 
 
+def _check_text_tower(encoder: Encoder, options: EncoderOptions) -> None:
+    if options.keeps == "text" and not (encoder.text or encoder.is_baseline):
+        raise NoTextTower
+
+
 def load(spec: ModelSpec, options: EncoderOptions) -> Encoder:
+    """Load it with what `options` keeps, as far as it has that."""
     return _finished(*_load_model(spec, options), spec)
 
 
@@ -185,6 +186,7 @@ def load(spec: ModelSpec, options: EncoderOptions) -> Encoder:
 def opened(spec: ModelSpec, options: EncoderOptions, readouts: Iterable[str]) -> Iterator[Callable[[str], Encoder]]:
     """Load a model once for several readouts. Asking for one that it lacks raises. A caller's module is restored."""
     model, stated = _load_model(spec, options)
+    _check_text_tower(model, options)
     encoders: dict[str, Encoder | ProbeError] = {}
     for readout in sorted(readouts):  # all now, while the model is on the host
         try:

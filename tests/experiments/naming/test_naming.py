@@ -145,7 +145,7 @@ def test_a_quick_check_of_a_served_model(command, no_workers, api, tmp_path, ord
     settings = ("stage=naming", "vlm=openai:test", f"api.base_url={api.url}", f"out={tmp_path}")
     outcome = command(*settings, "limit=33")
     assert (outcome.code, len(api.requests), "red and blue exchanged" in outcome.text) == (0, 33, told)
-    assert command(*settings, "limit=40").code == 0
+    assert command(*settings, "limit=40", "gate=true").code == (3 if told else 0)
     assert len(api.requests) == 40
     cube = open_cube(tmp_path / "naming.zarr")
     assert cube.named.values[0].tolist() == TERMS[person(cube.srgb.values[:, order])].tolist()

@@ -15,6 +15,7 @@ import diffusers
 import torch
 from torch import Tensor
 
+from encoder_probe.color.spaces import IMAGENET
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.encoders.stated import Stated
@@ -32,15 +33,14 @@ from encoder_probe.models.weights.tensor_loading import after_from_pretrained
 _CONFIGS = ("vae/config.json", "config.json")
 _WEIGHTS = [place + name for place in ("vae/", "") for name in files.DIFFUSERS_WEIGHTS]
 _FROM_0_TO_1, _FROM_MINUS_1_TO_1 = ((0,) * 3, (1,) * 3), ((0.5,) * 3, (0.5,) * 3)
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # The mean and deviation of the classes that do not take pixels from -1 to 1.
 _INPUTS = {
     "AutoencoderRAE": _FROM_0_TO_1,
     "PaellaVQModel": _FROM_0_TO_1,
-    "AutoencoderKLMiniMaxH3": _IMAGENET,
-    "AutoencoderKLMiniMaxH3Image": _IMAGENET,
-    "AutoencoderKLPH3Image": _IMAGENET,
-    "AutoencoderKLPImageOSS": _IMAGENET,
+    "AutoencoderKLMiniMaxH3": IMAGENET,
+    "AutoencoderKLMiniMaxH3Image": IMAGENET,
+    "AutoencoderKLPH3Image": IMAGENET,
+    "AutoencoderKLPImageOSS": IMAGENET,
 }
 _USUAL_SIDE = 224
 _DECODER = re.compile(r"(^|\.)decoder\.")
@@ -121,7 +121,9 @@ def adapt(model: Any, options: EncoderOptions) -> Encoder:
     normalise = Normalisation.of((size, size) if isinstance(size, int) else size, *_mean_and_std(model))
     convert = partial(_converted, model, options.keeps == "decoder")
     if options.keeps == "decoder":
-        return Encoder(model, normalise, ROUND_TRIP_READOUT, _round_trip(normalise, is_video=is_video), convert=convert)
+        trip = _round_trip(normalise, is_video=is_video)
+        image_part = partial(adapt, model, EncoderOptions(input_size=options.input_size))
+        return Encoder(model, normalise, ROUND_TRIP_READOUT, trip, image_part=image_part, convert=convert)
     latent = _of_one_frame if is_video else _latent_mean
     model.decoder = torch.nn.Identity()
     return Encoder(model, normalise, VAE_READOUT, lambda m, x: latent(m, x).flatten(1), latent, convert=convert)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -91,4 +92,7 @@ def adapt(model: Any, processor: Any, side: int | None = None, text: TextTower |
     def last_layer(model: Any, images: Tensor) -> Tensor:
         return _last_layer(model, inputs(images))
 
-    return Encoder(model, normalise, TEXT_READOUT if text else name, readout, last_layer, text=text)
+    if text:
+        image_part = partial(adapt, model, processor, side)
+        return Encoder(model, normalise, TEXT_READOUT, readout, last_layer, text=text, image_part=image_part)
+    return Encoder(model, normalise, name, readout, last_layer)

@@ -6,6 +6,7 @@ from typing import Any
 import torchvision
 from torch import Tensor, nn
 
+from encoder_probe.color.spaces import IMAGENET
 from encoder_probe.console import notice
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.encoders.base import Encoder, Normalisation
@@ -13,7 +14,6 @@ from encoder_probe.models.options import EncoderOptions
 from encoder_probe.models.private import without_compiling
 
 _HEADS = ("fc", "classifier", "heads", "head")
-_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _CLASSES = 1000
 
 _LIBRARIES = ("timm", "torchvision", "transformers", "open_clip", "diffusers")
@@ -69,7 +69,7 @@ def _published_transform(model: nn.Module) -> Any:
 
 def adapt(model: nn.Module, side: int | None) -> Encoder:
     transform = _published_transform(model)
-    mean, std = (transform.mean, transform.std) if transform else _IMAGENET
+    mean, std = (transform.mean, transform.std) if transform else IMAGENET
     usual = transform.crop_size[0] if transform else 299 if type(model).__name__ == "Inception3" else 224
     side = getattr(model, "image_size", None) or side or usual
     normalise = Normalisation.of((side, side), mean, std)

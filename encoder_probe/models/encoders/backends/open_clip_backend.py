@@ -91,7 +91,7 @@ def _for_stage(model: Any, source: str, options: EncoderOptions) -> Encoder:
     if options.keeps != "text":
         return encoder
     text = text_towers.of_open_clip(source)
-    return Encoder(model, encoder.normalise, TEXT_READOUT, _encode_image, text=text)
+    return Encoder(model, encoder.normalise, TEXT_READOUT, _encode_image, text=text, image_part=lambda: encoder)
 
 
 def fetch_tokenizer(name: str) -> None:
