@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from encoder_probe.errors import ProbeError, check_keys, one_of
 from encoder_probe.imports import is_own_code
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from encoder_probe.runner.task import Task
     from encoder_probe.stages.encoder import EncoderStage
     from encoder_probe.stages.settings import EncoderSettings
+
+S = TypeVar("S", bound="EncoderSettings")
 
 
 def _entries(models: Any) -> list[Any]:
@@ -67,7 +69,7 @@ def _by_dotted_key(kind: "type[EncoderSettings]", settings: Mapping[str, Any]) -
     return {keys[key]: value for key, value in given}
 
 
-def _parse(kind: "type[EncoderSettings]", models: Any, settings: Mapping[str, Any]) -> "EncoderSettings":
+def _parse(kind: type[S], models: Any, settings: Mapping[str, Any]) -> S:
     from encoder_probe.experiments import refuse_unused
 
     given = _by_dotted_key(kind, settings)
@@ -202,7 +204,8 @@ def embed(model: Any, images_or_srgb: Any, **settings: Any) -> "xarray.DataArray
         is cropped about its centre and resized.
     **settings
         `weights`, `readout`, `input_size`, `label`, `device`, `batch_size`, `trust_remote_code`, and for colours
-        the `scene` with its settings.
+        the `scene` with its settings. `color_head` names a file of `report.save_color_head`: each image is then
+        shown whole, and its vector has the colour part appended and is of unit length.
 
     Returns
     -------

@@ -6,8 +6,8 @@ from typing import Any
 
 PIXELS = "baseline:pixels"
 ROUND_TRIP_BASELINES = ("baseline:identity", "baseline:jpeg")
-# The baselines that see whole images, each with the one stage that takes it.
-IMAGE_BASELINES = {PIXELS: "spatial"} | dict.fromkeys(ROUND_TRIP_BASELINES, "roundtrip")
+# The baselines that see whole images, each with the stages that take it.
+IMAGE_BASELINES = {PIXELS: ("spatial", "search")} | dict.fromkeys(ROUND_TRIP_BASELINES, ("roundtrip",))
 SHIPPED_MARK = " (shipped)"  # after the label of a row whose scores come with the package
 READOUTS = ("default", "cls", "mean", "flatten")
 UNTRAINED = re.compile(r"untrained(?::([0-9]{1,9}))?")

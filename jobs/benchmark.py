@@ -25,6 +25,7 @@ from jobs.speed import (
     precision,
     projection,
     scenes,
+    search,
     stages,
     studies,
     vlm,
@@ -38,6 +39,9 @@ PARTS = (
     "passes",
     "comparison",
     "command",
+    "card",
+    "search",
+    "catalogue",
     "interfaces",
     "vlm",
     "studies",
@@ -104,6 +108,12 @@ def _measure(args: argparse.Namespace) -> list[Target]:
         targets += comparison.run(timer, specs, Protocol(), args.slow_cells, args.exact_cells)
     if "command" in parts:
         targets += whole_command.run(timer, specs[args.encoders[0]], args.slow_cells)
+    if "card" in parts:
+        targets += whole_command.run_card(timer, specs[args.encoders[0]])
+    if "search" in parts:
+        targets += search.run_rates(device, specs)
+    if "catalogue" in parts:
+        targets += search.run_memory()
     if "scenes" in parts:
         targets += scenes.run(timer, specs, scenes.UNTUNED, args.slow_cells)
     if "half" in parts:

@@ -9,6 +9,7 @@ from encoder_probe.cli import main
 from encoder_probe.experiments import STAGES
 from encoder_probe.models.encoders import registry
 from encoder_probe.runner.collecting import collect
+from encoder_probe.search_example import write_catalogue
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import open_cube
 from jobs.synthetic_study import write_study
@@ -43,6 +44,7 @@ def whole_study(tmp_path_factory, published, tiny_vlm):
         state = {key: value * step for key, value in layered().state_dict().items()}
         torch.save({"state_dict": state, "global_step": step}, out / f"step-{step}.pt")
     save_tiny_clip(clip := tmp_path_factory.mktemp("clip"))
+    write_catalogue(shop := tmp_path_factory.mktemp("shop"), each=2)
     toy, vlm = "encoder=python:toy_encoders:layered", f"vlm=hf:{tiny_vlm}"
     both = (f"{toy},baseline:oklab", "input_size=16")
     cells = ("protocol.hues=[0,120,240]", "protocol.chromas=[5,20]", "protocol.samples=40")
@@ -56,6 +58,7 @@ def whole_study(tmp_path_factory, published, tiny_vlm):
             "control=python:pipelines:good",
             both[1],
         ),
+        ("stage=search", toy, both[1], f"search.pictures={shop}/photos", f"search.labels={shop}/labels.csv"),
         ("stage=human", *both),
         ("stage=layers", *both, *cells),
         ("stage=confusions", *both, "confusions.steps=4"),

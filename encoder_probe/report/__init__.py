@@ -30,6 +30,8 @@ from encoder_probe.experiments.psychometric.figures import (
 from encoder_probe.experiments.robustness.section import plot_robustness, plot_variants
 from encoder_probe.experiments.roundtrip.correction import save_correction
 from encoder_probe.experiments.roundtrip.figures import plot_drift, plot_drift_arrows, plot_drift_swatches
+from encoder_probe.experiments.search.figures import plot_confused_colors, plot_neighbours, plot_search
+from encoder_probe.experiments.search.saving import save_color_head
 from encoder_probe.experiments.spatial.figures import (
     plot_masking,
     plot_matching,
@@ -54,6 +56,7 @@ __all__ = [
     "plot_by_hue",
     "plot_card",
     "plot_colorbench",
+    "plot_confused_colors",
     "plot_confusions",
     "plot_cost",
     "plot_discrimination",
@@ -72,6 +75,7 @@ __all__ = [
     "plot_matching",
     "plot_naming",
     "plot_naming_map",
+    "plot_neighbours",
     "plot_patterns",
     "plot_plate_contrast",
     "plot_plate_examples",
@@ -83,6 +87,7 @@ __all__ = [
     "plot_retrieval",
     "plot_robustness",
     "plot_scenes",
+    "plot_search",
     "plot_sensitivity",
     "plot_separation",
     "plot_spatial_scores",
@@ -95,6 +100,7 @@ __all__ = [
     "plot_views",
     "plot_word_colors",
     "rank_stability",
+    "save_color_head",
     "save_correction",
     "save_readout",
     "scores",

@@ -33,7 +33,7 @@ from encoder_probe.scores import findings
 from encoder_probe.scores.design import Design
 from encoder_probe.scores.table import for_users
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.judging import fault_sentences, finding_of, verdicts_of
+from encoder_probe.stages.judging import finding_of, opening_of, verdicts_of
 from encoder_probe.stages.section import Section
 from encoder_probe.store.cubes import open_cube, open_rows
 from encoder_probe.store.files import clear_scratch, locked, read_json, remove
@@ -48,6 +48,7 @@ _FILES = resources.files("encoder_probe")
 _PLACEHOLDERS = {
     "YOUR_PICTURES": "the picture or the folder that you gave",
     "YOUR_PAIRS.csv": "your table of judged pairs",
+    "YOUR_LABELS.csv": "your table of labels",
     "YOUR_KEY_VARIABLE": "the variable that holds your key",
 }
 
@@ -176,7 +177,7 @@ def _build(stage: Stage, store: Store, folder: Path, key: str) -> View:
         rows=rows,
         scope=", ".join(filter(None, [_who(cube, store.layout.row), section.scope])),
         about=section.about,
-        headline=f"{fault_sentences(stage, cube)} {findings.headline(verdicts)}".strip()
+        headline=f"{opening_of(stage, cube, verdicts)} {findings.headline(verdicts)}".strip()
         if has_main
         else " ".join(finding),
         finding=finding,

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
     from encoder_probe.models.encoders.embedder import Embedder
     from encoder_probe.models.encoders.kept import KeptModel
+    from encoder_probe.scores.verdict import Verdict
 
 S = TypeVar("S", bound=EncoderSettings)
 Shared = Mapping[str, Any]  # a study's shared settings
@@ -95,6 +96,7 @@ class EncoderStage(Generic[S]):
     cube: "Callable[[Store, Mapping[str, Result]], xr.Dataset] | None" = None  # from finished results, by label
     scored: Callable[[Arrays, Shared], Arrays] | None = None  # in place of `cube`: adds to a result as it is collected
     scores: "Callable[[xr.Dataset], Iterable[Score]] | None" = None
+    opening: "Callable[[xr.Dataset, Sequence[Verdict]], str] | None" = None  # advice, with which the finding begins
     remarks: "Callable[[xr.Dataset], str] | None" = None  # what the finding says besides the scores
     across: "Callable[[Path, xr.Dataset], dict[str, Table]] | None" = None  # tables that need other stages' cubes
     shared_files: tuple[str, ...] = ()  # in `out`, that the cube is built from

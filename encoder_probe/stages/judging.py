@@ -26,6 +26,9 @@ class Judged(Protocol):
     def remarks(self) -> Callable[[xr.Dataset], str] | None: ...
 
     @property
+    def opening(self) -> Callable[[xr.Dataset, Sequence[Verdict]], str] | None: ...
+
+    @property
     def faults(self) -> Callable[[xr.Dataset], dict[str, str]] | None: ...
 
 
@@ -41,14 +44,17 @@ def verdicts_of(stage: Judged, cube: xr.Dataset) -> list[Verdict]:
         raise ProbeError(f"The scores of stage={stage.source} fail ({describe(error)}). Its cube is saved.") from error
 
 
-def fault_sentences(stage: Judged, cube: xr.Dataset) -> str:
+def opening_of(stage: Judged, cube: xr.Dataset, verdicts: Sequence[Verdict]) -> str:
+    """Give what must be read before any score: the rows' faults, and the stage's advice."""
     sentences = list(filter(None, stage.faults(cube).values())) if stage.faults else []
     if (untold := len(sentences) - _MOST_FAULTS_TOLD) > 0:
         sentences[_MOST_FAULTS_TOLD:] = [f"There is a fault in {count(untold, 'more row')}."]
+    if stage.opening and verdicts:
+        sentences.append(stage.opening(cube, verdicts))
     return " ".join(sentences)
 
 
 def finding_of(stage: Judged, cube: xr.Dataset, verdicts: Sequence[Verdict]) -> list[str]:
-    """Give any faults, a paragraph for each main score, and then what only this stage can say."""
+    """Give the opening, a paragraph for each main score, and then what only this stage can say."""
     remarks = stage.remarks(cube) if stage.remarks else ""
-    return list(filter(None, [fault_sentences(stage, cube), *findings.finding(verdicts), remarks]))
+    return list(filter(None, [opening_of(stage, cube, verdicts), *findings.finding(verdicts), remarks]))

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.model_spec import IMAGE_BASELINES, UNTRAINED, ModelSpec, size_mark
+from encoder_probe.model_spec import IMAGE_BASELINES, PIXELS, UNTRAINED, ModelSpec, size_mark
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import PLAIN, EncoderOptions, ModelOptions
 from encoder_probe.models.vlm.options import BASELINE_NAMES, AskOptions, parse_vlm
@@ -254,11 +254,28 @@ class EncoderSettings(EncoderOptions, StageSettings):
         for weights in self.weights or ():  # refuses a wrong one even where only baselines are named
             list(checkpoint_paths.expand(ModelSpec("", "", "", weights)))
         for model in self.as_given():
-            if (stage := IMAGE_BASELINES.get(model.source, self.stage)) != self.stage:
-                raise ProbeError(f"{model.source} is for stage={stage}. For colours, use baseline:srgb.")
+            if self.stage not in (stages := IMAGE_BASELINES.get(model.source, [self.stage])):
+                raise ProbeError(f"{model.source} is for stage={' or '.join(stages)}. For colours, use baseline:srgb.")
         hashed_layers(self.protocol)  # refuses a scene that cannot be drawn
         if self.protocol.scene == "image":
             Scene(self.protocol).examples()
+
+
+class WholeImageSettings(EncoderSettings):
+    """For a stage whose images have no one colour. Raw pixels join every run, in place of the colour spaces."""
+
+    def _chosen(self) -> tuple[ModelSpec, ...]:
+        return tuple(model for model in super().named() if not model.is_baseline or model.source == PIXELS)
+
+    def named(self) -> tuple[ModelSpec, ...]:
+        chosen = self._chosen()
+        if not super().named() or any(model.source == PIXELS for model in chosen):
+            return chosen
+        return (*chosen, replace(ModelSpec.parse(PIXELS), is_optional=bool(chosen)))
+
+    def check(self) -> None:
+        if not self._chosen():
+            raise ProbeError(f"The colour spaces see one colour, and no pattern. Use encoder={PIXELS}.")
 
 
 class EmbedSettings(EncoderSettings):
@@ -268,6 +285,7 @@ class EmbedSettings(EncoderSettings):
     )
 
     stage: str = "embed"
+    color_head: UserPath | None = None
 
 
 def _vlms(value: object) -> list[ModelSpec]:

@@ -112,6 +112,7 @@ class VlmStage(Generic[V]):
     conclude: Callable[[Store, V, bool], None] | None = None  # and whether every model is done
     more_warnings: "Callable[[xr.Dataset], list[str]] | None" = None
 
+    opening: ClassVar[None] = None  # only stages on encoders give advice
     model_key: ClassVar[str] = "vlm"
     source: ClassVar[str] = ""
 

@@ -77,6 +77,20 @@ def read_folder(folder: Path) -> PictureFolder:
     return PictureFolder(masks, [path for path in masks if _MASK_WORD.search(path.stem.lower()) and not masks[path]])
 
 
+def pictures_below(folder: Path) -> list[Path]:
+    """List the pictures in a folder and all its subfolders, masks included. Hidden ones are left out."""
+    pictures = _files_in(folder)
+    above = {each.resolve() for each in (folder, *folder.parents)}  # to which a link may lead back
+    for inner in sorted(folder.iterdir()):
+        if inner.is_dir() and not inner.name.startswith(".") and inner.resolve() not in above:
+            pictures += pictures_below(inner)
+    return pictures
+
+
+def is_named_as_mask(path: Path) -> bool:
+    return bool(_MASK_WORD.search(path.stem.lower()) or _MASK_WORD.fullmatch(path.parent.name.lower()))
+
+
 def picture_files(path: Path) -> list[Path]:
     """List the file itself, or the pictures directly in a folder, without their masks."""
     if path.is_file():

@@ -2,8 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -50,7 +50,7 @@ class Picture:
     def checked_path(self) -> Path:
         if self.path is None:
             raise ProbeError("protocol.image must name the pictures' files.")
-        if _identity(self.path) != self.sha256:
+        if identity(self.path) != self.sha256:
             raise ProbeError(f"{self.path} has changed since this run began.")
         return self.path
 
@@ -68,15 +68,26 @@ def find_pictures(
                 raise ProbeError(f"{key}: there is no file or folder {as_path(item)}.")
             if len(found) + len(files := picture_files(as_path(item))) > most:
                 raise ProbeError(f"{item} makes {len(found) + len(files)} pictures; {key} takes 1 to {most}.")
-            found += [Picture(_identity(path), path.absolute()) for path in files]
+            found += [Picture(identity(path), path.absolute()) for path in files]
     return tuple(found)
+
+
+@contextmanager
+def without_pillows_limit() -> Iterator[None]:
+    """Leave the limit on pixels to us. It is global, so threads need this around them all."""
+    pillows_limit = Image.MAX_IMAGE_PIXELS
+    Image.MAX_IMAGE_PIXELS = None
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = pillows_limit
 
 
 @contextmanager
 def opened(source: Path | Image.Image) -> Iterator[tuple[Image.Image, Reading]]:
     """Open a picture without decoding it. Whatever goes wrong with it inside is put down to the picture."""
-    pillows_limit = Image.MAX_IMAGE_PIXELS
-    Image.MAX_IMAGE_PIXELS = None
+    stack = ExitStack()
+    stack.enter_context(without_pillows_limit())
     image = None
     try:
         image = Image.open(source) if isinstance(source, Path) else source
@@ -94,12 +105,12 @@ def opened(source: Path | Image.Image) -> Iterator[tuple[Image.Image, Reading]]:
         why = why.removeprefix("ValueError: ")
         raise ProbeError(f"{source} cannot be read as a picture: {why}. Save it as an sRGB PNG or JPEG.") from error
     finally:
-        Image.MAX_IMAGE_PIXELS = pillows_limit
+        stack.close()
         if image is not None and image is not source:
             image.close()
 
 
-def _identity(path: Path) -> str:
+def identity(path: Path) -> str:
     """Hash the file, with any reading of it that its profile does not give. One study never mixes two readings."""
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -199,7 +210,21 @@ class Colors:
 @dataclass(frozen=True)
 class Images:
     labels: list[Any]
-    draw: Callable[[int, Size], NDArray[np.float32]]  # one of them, as 3×H×W; a folder need not fit the memory
+    items: Any  # files, PIL images or arrays; a folder need not fit the memory
+
+    def draw(self, place: int, size: Size) -> NDArray[np.float32]:
+        """Give one as 3×H×W, cropped about its centre."""
+        item = self.items[place]
+        if isinstance(item, Path | Image.Image):
+            return read_picture(item, size, _WHITE)
+        return fitted(_channels_first(_unit_range(item)), size)
+
+    def as_picture(self, place: int) -> Path | Image.Image:
+        item = self.items[place]
+        if isinstance(item, Path | Image.Image):
+            return item
+        pixels = np.moveaxis(_channels_first(_unit_range(item)), 0, 2)
+        return Image.fromarray(np.round(255 * pixels).astype(np.uint8))
 
 
 def _unit_range(values: Any) -> NDArray[np.float32]:
@@ -226,12 +251,6 @@ def _channels_first(image: NDArray[np.float32]) -> NDArray[np.float32]:
     return image if image.shape[0] == 3 else np.moveaxis(image, 2, 0)
 
 
-def _draw(item: Any, size: Size) -> NDArray[np.float32]:
-    if isinstance(item, Path | Image.Image):
-        return read_picture(item, size, _WHITE)
-    return fitted(_channels_first(_unit_range(item)), size)
-
-
 def colors_or_images(given: Any) -> Colors | Images:
     from matplotlib.colors import to_rgb  # slow to import
 
@@ -248,7 +267,7 @@ def colors_or_images(given: Any) -> Colors | Images:
                 for each in (picture_files(Path(item).expanduser()) if isinstance(item, str | Path) else [item])
             ]
             labels = [str(each) if isinstance(each, Path) else place for place, each in enumerate(found)]
-            return Images(labels, lambda place, size: _draw(found[place], size))
+            return Images(labels, found)
     array = _unit_range(items)
     if array.ndim in (1, 2) and array.shape[-1] == 3:
         return Colors(array.reshape(-1, 3))
@@ -257,4 +276,4 @@ def colors_or_images(given: Any) -> Colors | Images:
             f"Colours must be N×3, and images N×3×H×W or N×H×W×3; this is {'×'.join(map(str, array.shape))}."
         )
     images = array if array.ndim == 4 else array[None]
-    return Images(list(range(len(images))), lambda place, size: fitted(_channels_first(images[place]), size))
+    return Images(list(range(len(images))), images)

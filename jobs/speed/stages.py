@@ -66,7 +66,7 @@ STAGES = {
 }
 
 
-def _rates(own: Timed, spec: str, device: torch.device) -> tuple[int, float, float, float]:
+def rates_of(own: Timed, spec: str, device: torch.device) -> tuple[int, float, float, float]:
     """Give the stage's images, and the images a second of all three.
 
     The others run between its steps, against drift.
@@ -102,7 +102,7 @@ def run(stage: str, device: torch.device, specs: Mapping[str, str]) -> list[Targ
     rows = []
     targets = []
     for name, spec in ({own.encoder: own.encoder} if own.encoder else specs).items():
-        images, *rates = _rates(own, spec, device)
+        images, *rates = rates_of(own, spec, device)
         rows.append({"encoder": name, "images": images} | dict(zip(titles, map("{:.1f}".format, rates), strict=True)))
         targets.append(Target(f"{name}: {stage}'s share of the bare rate", rates[0] / rates[1], "≥", own.least_share))
         if own.most_images:

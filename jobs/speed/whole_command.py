@@ -28,3 +28,9 @@ def run(timer: Timer, spec: str, slow_cells: int) -> list[Target]:
         whole = _seconds(timer, f"encoder={spec}", f"device={timer.device}", f"out={out}")
     print_rows([{"encoder": spec, "plain loop s": f"{plain:.0f}", "whole command s": f"{whole:.1f}"}])
     return [Target("the whole command's speed-up", plain / whole, "≥", 32)]
+
+
+def run_card(timer: Timer, spec: str) -> list[Target]:
+    with tempfile.TemporaryDirectory() as out:
+        whole = _seconds(timer, "+sweep=card", f"encoder={spec}", f"device={timer.device}", f"out={out}")
+    return [Target(f"{spec}: the card's seconds", whole, "<", 120)]

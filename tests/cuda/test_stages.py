@@ -11,6 +11,7 @@ from toy_encoders import tinting
 
 from encoder_probe import probe
 from encoder_probe.experiments import STAGES
+from encoder_probe.search_example import write_catalogue
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.replies import read_replies
 
@@ -26,6 +27,7 @@ ON_ENCODERS = {
     "spatial": ({"tests": ["gabor_yv", "masking_incoherent", "matching"]}, "score", 0.01),
     "discrimination": ({"hues": [0], "directions": 2, "variations": ["place"]}, "overall_accuracy", 0.05),
     "compare": ({}, "color_weight", 1e-3),
+    "search": ({}, "precision_at_k", 0.02),
     "roundtrip": ({"steps": 3}, "delta_e", 1e-3),
     "words": ({}, "similarity", 1e-4),
 }
@@ -54,6 +56,9 @@ def test_a_stage_on_encoders_agrees_with_the_cpu(stage, tmp_path):
     if stage == "words":
         save_tiny_clip(tmp_path)
         model = f"hf:{tmp_path}"
+    if stage == "search":
+        write_catalogue(tmp_path, each=2)
+        settings = {"pictures": tmp_path / "photos", "labels": tmp_path / "labels.csv"}
     on_gpu, on_cpu = (probe(model, stage, device=device, input_size=32, **settings) for device in ("cuda", "cpu"))
     assert all(each.startswith("cuda") for each in on_gpu.device.values.ravel())
     assert on_gpu[variable].notnull().any()

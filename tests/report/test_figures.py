@@ -23,6 +23,8 @@ TAKE = {
     "confusions": "confusions",
     "spatial": "sensitivity masking matching spatial_scores patterns",
     "discrimination": "discrimination discrimination_curves discrimination_ellipses views",
+    "compare": "faults",
+    "search": "search neighbours confused_colors",
     "roundtrip": "drift drift_arrows drift_swatches",
     "words": "naming naming_map word_colors",
     "naming": "naming naming_map",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.imports import deferred, require
+from encoder_probe.imports import deferred
 from encoder_probe.settings import Settings, whole
 from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.stages.settings import EncoderSettings, changed_settings
@@ -57,7 +57,6 @@ class ConfusionSettings(EncoderSettings):
             raise ProbeError("stage=confusions compares all colours with each other, so it takes one picture. Name it.")
         if self.confusions.neighbours >= (colors := self.confusions.steps**3):
             raise ProbeError(f"confusions.neighbours must be below {colors}, the number of colours on the lattice.")
-        require("faiss", "confusions")
 
 
 STAGE = EncoderStage(

@@ -1,6 +1,5 @@
 """Embeds the lattice, and finds each colour's neighbours through faiss."""
 
-import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,30 +9,18 @@ from numpy.typing import NDArray
 from encoder_probe.color.spaces import Floats, lattice
 from encoder_probe.experiments.confusions import ConfusionSettings
 from encoder_probe.models.encoders.embedder import Embedder
+from encoder_probe.stages.nearest import nearest
 from encoder_probe.store.results import Arrays
 
 # faiss compares in fp32 through dot products, which can misorder close neighbours; so ask it for more.
 _CANDIDATES_PER_NEIGHBOUR, _MIN_CANDIDATES = 4, 64
 
 
-def _candidates(points: NDArray[np.float32], count: int, *, on_gpu: bool) -> NDArray[np.int64]:
-    if sys.platform == "darwin":  # faiss and torch each bring an OpenMP there, and the two crash one process
-        table = torch.from_numpy(points)
-        return torch.cat([torch.cdist(rows, table).topk(count, largest=False)[1] for rows in table.split(1024)]).numpy()
-    import faiss
-
-    index: faiss.Index = faiss.IndexFlatL2(points.shape[1])
-    if on_gpu and hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus():
-        index = faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), 0, index)
-    index.add(points)
-    return np.asarray(index.search(points, count)[1])
-
-
 def nearest_by_embedding(points: Floats, count: int, *, on_gpu: bool) -> tuple[NDArray[np.int32], Floats]:
     """Find each point's `count` nearest others, nearest first, and their float64 lengths."""
     centred = (points - points.mean(axis=0)).astype(np.float32)  # which spares the dot products a large common part
     wanted = min(len(points), max(_MIN_CANDIDATES, _CANDIDATES_PER_NEIGHBOUR * count))
-    candidates = _candidates(centred, wanted, on_gpu=on_gpu)
+    _, candidates = nearest(centred, centred, wanted, on_gpu=on_gpu)
     neighbours = np.empty((len(points), count), dtype=np.int32)
     lengths = np.empty((len(points), count))
     for row, found in enumerate(candidates):

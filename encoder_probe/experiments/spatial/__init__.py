@@ -1,17 +1,14 @@
 """`stage=spatial`: contrast sensitivity, masking and matching, against people's."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field, StrictBool
 
-from encoder_probe.errors import ProbeError
 from encoder_probe.imports import deferred
-from encoder_probe.model_spec import PIXELS, ModelSpec
 from encoder_probe.settings import Many, Settings, choice
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import EncoderSettings
+from encoder_probe.stages.settings import WholeImageSettings
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
 
 if TYPE_CHECKING:
@@ -59,7 +56,7 @@ class SpatialOptions(Settings):
     normalise: Annotated[StrictBool, "false leaves out the encoder's input normalisation, as published"] = True
 
 
-class SpatialSettings(EncoderSettings):
+class SpatialSettings(WholeImageSettings):
     passed_over = ("protocol.",)  # it draws its own patterns
 
     spatial: SpatialOptions = Field(default_factory=SpatialOptions)
@@ -73,20 +70,6 @@ class SpatialSettings(EncoderSettings):
     @classmethod
     def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         return {f"spatial.{key}": value for key, value in shared.items()}
-
-    def named(self) -> tuple[ModelSpec, ...]:
-        """Add raw pixels to every run. They replace the colour spaces, which see no pattern."""
-        models = super().named()
-        if not models:
-            return models
-        kept = tuple(model for model in models if not model.is_baseline or model.source == PIXELS)
-        if any(model.source == PIXELS for model in kept):
-            return kept
-        return (*kept, replace(ModelSpec.parse(PIXELS), is_optional=bool(kept)))
-
-    def check(self) -> None:
-        if not any(not model.is_baseline or model.source == PIXELS for model in super().named()):
-            raise ProbeError(f"The colour spaces see one colour, and no pattern. Use encoder={PIXELS}.")
 
 
 STAGE = EncoderStage(

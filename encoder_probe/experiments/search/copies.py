@@ -1,0 +1,37 @@
+"""Finds the photographs that are copies of others, though resized or compressed again."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from encoder_probe.stages.nearest import nearest
+
+ORIGINAL = -1
+# Between thumbnails of 16 px, in 8-bit levels. The second keeps a small product apart from itself in another colour.
+_LARGEST_RMS = 2.5
+_LARGEST_STEP = 20
+_CANDIDATES = 8
+
+
+def halved(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Average N×H×W×3 sRGB over 2×2 pixels, as N × value from −127.5 to 127.5."""
+    count, height, width, _ = thumbnails.shape
+    blocks = thumbnails.reshape(count, height // 2, 2, width // 2, 2, 3)
+    return blocks.mean(axis=(2, 4), dtype=np.float32).reshape(count, -1) - np.float32(127.5)
+
+
+def copy_of(thumbnails: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """Give for each photograph the number of an earlier one that it is a copy of, or ORIGINAL."""
+    points = halved(thumbnails)
+    points -= points.mean(axis=0)
+    originals = np.full(len(points), ORIGINAL)
+    while True:  # a photograph with many copies takes several rounds
+        kept = np.flatnonzero(originals == ORIGINAL)
+        gallery = points[kept]
+        lengths, places = nearest(gallery, gallery, min(_CANDIDATES, len(kept)))
+        is_near = lengths <= _LARGEST_RMS**2 * points.shape[1]
+        for later, rank in np.argwhere(is_near & (places < np.arange(len(kept))[:, None])):
+            earlier = places[later, rank]
+            if np.abs(gallery[later] - gallery[earlier]).max() <= _LARGEST_STEP:
+                originals[kept[later]] = kept[earlier]
+        if (originals[kept] == ORIGINAL).all():
+            return originals
