@@ -160,7 +160,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("labels", type=Path)
     parser.add_argument("--encoders", nargs="+", default=ENCODERS)
-    parser.add_argument("--seed", type=int, default=2, help="of the images, the strengths and the noise (2)")
+    parser.add_argument("--seed", type=int, default=3, help="of the images, the strengths and the noise (3)")
     arguments = parser.parse_args()
     table = pd.read_csv(arguments.labels)
     for name in arguments.encoders:

@@ -11,8 +11,15 @@ from encoder_probe.scores.stats import paired_t
 
 # Shares of the squared difference.
 PLAIN_SHARE = 0.6
-SHARE_BESIDE_DRIFT = 0.08
-CAST_SHARE_BESIDE_DRIFT = 0.2  # small errors in a first layer act much like a cast
+# Each lies above what noise on the weights imitates. Errors in a first layer act much like the last two faults.
+SHARES_BESIDE_DRIFT = {
+    "channels": 0.06,
+    "saturation": 0.06,
+    "range": 0.06,
+    "gamma": 0.04,
+    "normalisation": 0.1,
+    "cast": 0.2,
+}
 _ROUNDING = 1e-4  # of the length between images
 _STIFFNESS = 1e3  # holds the sum of the weights at 1
 
@@ -35,8 +42,8 @@ def _nearest_blend(steps: Floats, difference: Floats) -> Floats:
     return weights / weights.sum()
 
 
-def _nearest_fault(difference: Floats, steps: Floats) -> Fit:
-    """Take the row's image × feature difference from the control, and the control's own step in each variant."""
+def _fits(difference: Floats, steps: Floats) -> list[Fit]:
+    """Fit the control's step in each variant to the row's image × feature difference. The best fit comes first."""
     length = np.linalg.norm(difference)
     difference = difference / length
     steps = np.nan_to_num(steps) / length  # a variant with no embedding explains nothing
@@ -48,7 +55,7 @@ def _nearest_fault(difference: Floats, steps: Floats) -> Fit:
             left = difference - np.tensordot(weights, family_steps[cell], 1)
             taken_off = (difference**2 - left**2).sum(axis=1)
             fits.append(Fit(family, weights @ family.amounts[cell], taken_off))
-    return max(fits, key=lambda fit: fit.explained)
+    return sorted(fits, key=lambda fit: -fit.explained)
 
 
 def _lengths(points: Floats) -> Floats:
@@ -63,8 +70,12 @@ def _beside_drift(differences: Floats, start: Floats) -> Floats:
     return centred - (centred * outwards).sum(axis=-1, keepdims=True) * outwards
 
 
+def _is_clear_beside_drift(fit: Fit) -> bool:
+    return fit.explained >= SHARES_BESIDE_DRIFT[fit.family.fault] and float(paired_t(fit.taken_off)["low"]) > 0
+
+
 def diagnose(row: Floats, control: Floats) -> tuple[Fit | None, float]:
-    """Give the fault if one is clear, and the share that the nearest takes off.
+    """Give the fault if one is clear, and the share that it or the nearest takes off.
 
     `row` is image × feature points, and `control` is variant × image × feature.
     """
@@ -73,12 +84,12 @@ def diagnose(row: Floats, control: Floats) -> tuple[Fit | None, float]:
     steps = control - start
     if np.linalg.norm(difference) <= _ROUNDING * np.linalg.norm(start - start.mean(axis=0)):
         return None, 0.0
-    fit = _nearest_fault(difference, steps)
-    is_clear = fit.explained >= PLAIN_SHARE
-    if not is_clear and (difference := _beside_drift(difference, start)).any():
+    fits = _fits(difference, steps)
+    clear = [fit for fit in fits if fit.explained >= PLAIN_SHARE]
+    if not clear and (difference := _beside_drift(difference, start)).any():
         lengths = _lengths(difference)  # so that every image counts alike
-        fit = _nearest_fault(difference / lengths, _beside_drift(steps, start) / lengths)
-        least = CAST_SHARE_BESIDE_DRIFT if fit.family.fault == "cast" else SHARE_BESIDE_DRIFT
-        is_clear = fit.explained >= least and float(paired_t(fit.taken_off)["low"]) > 0
-    is_named = is_clear and not fit.family.is_slight(fit.amount)
-    return fit if is_named else None, fit.explained
+        fits = _fits(difference / lengths, _beside_drift(steps, start) / lengths)
+        clear = list(filter(_is_clear_beside_drift, fits))
+    best = (clear or fits)[0]
+    is_named = clear and not best.family.is_slight(best.amount)
+    return best if is_named else None, best.explained
