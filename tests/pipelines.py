@@ -54,3 +54,7 @@ def washed_out():
 
 def blind_student():
     return before(lambda images: functional.adjust_saturation(images, 0.1), width=48, seed=1)
+
+
+def constant():
+    return Pipeline(torch.zeros_like)

@@ -105,8 +105,9 @@ class CardSettings(EncoderSettings):
         """Give the settings of each stage that has a row."""
         if not (models := list(map(_at_card_size, self.named()))):
             raise ProbeError("Name the model for the card: +sweep=card encoder=timm:resnet18.a1_in1k.")
-        if unfit := [model.source for model in models if not any(part.fits(model) for part in PARTS)]:
-            raise ProbeError(f"The card has no stage for {unfit[0]}.")
+        for model in models:
+            if not any(part.fits(model) for part in PARTS):
+                raise ProbeError(f"The card has no stage for {model.source}.")
         common = self.model_dump(include=_FOR_EVERY_STAGE) | {"precision": "fp32"}
         return [
             part.stage.settings.parse(common | part.settings | {"stage": part.stage.name, "rows": tuple(rows)})

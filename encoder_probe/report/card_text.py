@@ -40,7 +40,7 @@ class TextCard:
             cube = open_cube(stage.store(out).cube)
             if shipped_kinds(cube) and (verdicts := verdicts_of(stage, cube)):
                 tables.append(stage_table(stage, verdicts))
-                self._sentences += filter(None, [opening_of(stage, cube, verdicts), headline(verdicts)])
+                self._sentences += [f"{opening_of(stage, cube, verdicts)} {headline(verdicts)}".strip()]
         self._card = for_page(cards_of(pd.concat(tables))[0], with_yardsticks=False) if tables else {}
 
     def __bool__(self) -> bool:

@@ -8,8 +8,12 @@ from encoder_probe.scores.verdict import Verdict
 
 def loss_beyond(verdict: Verdict, name: str, margin: float) -> str | None:
     """Word the loss, if its whole interval lies beyond this share of the control's score. None means no test."""
-    if name not in verdict.rows.index or not (row := verdict.rows.loc[name]).control:
+    controls = [control for model, control in verdict.design.controls if model == name and control in verdict.rows.index]
+    if not controls:
         return None
+    if name not in verdict.rows.index:  # as where all its embeddings are the same
+        return f"{name} has no {verdict.score.name}, though its control {controls[0]} has."
+    row = verdict.rows.loc[name]
     control = verdict.rows.loc[row.control]
     allowed = margin * abs(control.value)
     if math.isinf(control.value):  # a threshold that the control does not reach either

@@ -41,12 +41,12 @@ def _stamp(path: Path) -> str:
 
 
 def _key(text: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(text.split())).casefold()
+    return unicodedata.normalize("NFKC", " ".join(text.split())).casefold()
 
 
 def _in_one_spelling(labels: "pd.Series[str]") -> "pd.Series[str]":
-    """Write labels that differ only in case or spacing as the commonest of them is. A blank one becomes empty."""
-    keys = labels.map(_key)
+    """Write labels that differ only in case, spacing or a full stop as the commonest of them is. A blank one becomes empty."""
+    keys = labels.map(_key).str.rstrip(".")
     spelling = labels.groupby(keys).agg(lambda alike: alike.mode()[0])
     return keys.map(spelling).mask(keys.isin(BLANKS), "")
 

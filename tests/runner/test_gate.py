@@ -44,6 +44,11 @@ def test_a_student_that_lost_colour_fails_by_its_score(against_good):
     assert against_good("blind_student", "gate=true", "gate_margin=0.99").code == 0
 
 
+def test_a_model_that_gives_one_embedding_for_everything_fails(against_good):
+    failed = against_good("constant", "gate=true")
+    assert (failed.code, "python:pipelines:constant has no colour weight" in failed.text) == (3, True)
+
+
 def test_any_stage_can_be_gated_and_only_a_loss_fails(command, tmp_path):
     seeing, blind = "python:toy_encoders:cielab", "python:toy_encoders:red_green_blind"
     settings = (f"encoder={seeing},{blind}", *CELLS, "input_size=4", "gate=true")

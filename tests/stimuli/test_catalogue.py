@@ -38,7 +38,7 @@ def read(tmp_path):
     ],
 )
 def test_a_file_may_be_named_in_any_usual_way(read, name):
-    catalogue = read(f"My shop\n\nFile;Colour\na/1.jpg;Navy Blue\n{name};navy  blue\n3.jpg;red\n3.jpg;red\n")
+    catalogue = read(f"My shop\n\nFile;Colour\na/1.jpg;Navy Blue\n{name};navy  blue.\n3.jpg;red\n3.jpg;red\n")
     colors = catalogue.photos.set_index("file").color
     assert colors.sort_index().to_dict() == {"a/1.jpg": "Navy Blue", "a/deep/2.png": "Navy Blue", "b/3.JPG": "red"}
     assert (catalogue.unlabelled, catalogue.absent) == (["b/1.jpg"], [])

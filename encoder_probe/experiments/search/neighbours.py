@@ -72,13 +72,14 @@ class Search:
     def _parts(self, rows: Places, readout: Tensors) -> list[Rows]:
         return [readout_part(self._points[rows], readout), self._histograms[rows]]
 
-    def _keep_nearest(self, setting: tuple[int, int], queries: Places, lengths: Rows, found: Places) -> None:
+    def _keep_nearest(self, setting: tuple[int, int], queries: Places, lengths: Rows, photos: Places) -> None:
         """Merge query × candidate lengths and photographs into the best so far."""
-        lengths = np.hstack([self._lengths[setting][queries], np.where(found == queries[:, None], np.inf, lengths)])
-        found = np.hstack([self.neighbours[setting][queries], found])
+        lengths = np.where(photos == queries[:, None], np.inf, lengths)  # a query must not find itself
+        lengths = np.hstack([self._lengths[setting][queries], lengths])
+        photos = np.hstack([self.neighbours[setting][queries], photos])
         best = np.argsort(lengths, axis=1, kind="stable")[:, : self._k]
         self._lengths[setting][queries] = np.take_along_axis(lengths, best, axis=1)
-        self.neighbours[setting][queries] = np.take_along_axis(found, best, axis=1)
+        self.neighbours[setting][queries] = np.take_along_axis(photos, best, axis=1)
 
     def _look_among(self, queries: Places, gallery: Places, readout: Tensors) -> None:
         embeddings = [self._points[rows] - self._middle for rows in (queries, gallery)]
@@ -87,7 +88,7 @@ class Search:
             if source and not weight:  # the same search as the first source's
                 continue
             scale = float(self.scales[source] * np.sqrt(WEIGHTS[weight]))
-            vectors = [np.hstack([own, scale * part[source]]) for own, part in zip(embeddings, parts, strict=True)]
+            vectors = [np.hstack([rows, scale * part[source]]) for rows, part in zip(embeddings, parts, strict=True)]
             lengths, places = nearest(vectors[0], vectors[1], min(self._k + 1, len(gallery)))
             self._keep_nearest((source, weight), queries, lengths, gallery[places])
 
