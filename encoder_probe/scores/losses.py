@@ -8,7 +8,9 @@ from encoder_probe.scores.verdict import Verdict
 
 def loss_beyond(verdict: Verdict, name: str, margin: float) -> str | None:
     """Word the loss, if its whole interval lies beyond this share of the control's score. None means no test."""
-    controls = [control for model, control in verdict.design.controls if model == name and control in verdict.rows.index]
+    controls = [
+        control for model, control in verdict.design.controls if model == name and control in verdict.rows.index
+    ]
     if not controls:
         return None
     if name not in verdict.rows.index:  # as where all its embeddings are the same

@@ -10,6 +10,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import solve
+from threadpoolctl import ThreadpoolController
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.search import SOURCES, WEIGHTS
@@ -19,6 +20,7 @@ from encoder_probe.stages.nearest import nearest
 Places = NDArray[np.intp]
 
 _MOST_FOLDS = 10
+_LEAST_FOR_THREADS = 5000  # photographs; on fewer, the libraries' thread pools only wait for each other
 _PENALTY = 0.5  # of the ridge, as a share of the embeddings' total variance
 
 
@@ -97,10 +99,13 @@ class Search:
         folds = folds_of(len(self._points))
         members = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
         pairs = list(combinations_with_replacement(members, 2))
+        thread_pools = ThreadpoolController()
+        threads = 1 if len(folds) < _LEAST_FOR_THREADS else None
         for done, (one, other) in enumerate(pairs, 1):
-            readout = self._ridge.fit(without=np.union1d(one, other))
-            self._look_among(one, other, readout)
-            if one is not other:
-                self._look_among(other, one, readout)
+            with thread_pools.limit(limits=threads):
+                readout = self._ridge.fit(without=np.union1d(one, other))
+                self._look_among(one, other, readout)
+                if one is not other:
+                    self._look_among(other, one, readout)
             yield done / len(pairs)
         self.neighbours[1:, 0] = self.neighbours[0, 0]
