@@ -9,7 +9,6 @@ from encoder_probe.console import say
 from encoder_probe.errors import GateFailed, ProbeError
 from encoder_probe.experiments import Stage, stages_in
 from encoder_probe.runner.collecting import statuses
-from encoder_probe.runner.housekeeping import labels_in
 from encoder_probe.runner.task import Task
 from encoder_probe.stages.vlm import VlmStage
 from encoder_probe.store import rows
@@ -122,6 +121,8 @@ def check_tasks(tasks: Sequence[Task], *, is_whole: bool = True) -> None:
 
 
 def check_study(out: Path, margin: float) -> None:
+    from encoder_probe.runner.housekeeping import labels_in
+
     scope = []
     for stage in stages_in(out, needs_all=True):
         store = stage.store(out)

@@ -45,7 +45,7 @@ def _key(text: str) -> str:
 
 
 def _in_one_spelling(labels: "pd.Series[str]") -> "pd.Series[str]":
-    """Write labels that differ only in case, spacing or a full stop as the commonest of them is. A blank one becomes empty."""
+    """Write labels that differ only in case, spacing or a full stop in one way. A blank one becomes empty."""
     keys = labels.map(_key).str.rstrip(".")
     spelling = labels.groupby(keys).agg(lambda alike: alike.mode()[0])
     return keys.map(spelling).mask(keys.isin(BLANKS), "")
