@@ -42,11 +42,11 @@ def pixel_part(thumbnails: NDArray[np.uint8], tensors: Tensors) -> Rows:
     """Give the square root of a soft colour histogram of each of N×H×W×3 sRGB. It has unit length."""
     mixing, anchors, window = (torch.from_numpy(tensors[name]) for name in ("mixing", "anchors", "window"))
     offsets = -anchors.square().sum(dim=1)
-    histograms = []
-    for pixels in torch.from_numpy(thumbnails).flatten(1, 2):  # one at a time stays in the cache
+    histograms = torch.empty(len(thumbnails), len(anchors))  # in advance, or each row would pin a freed block
+    for pixels, histogram in zip(torch.from_numpy(thumbnails).flatten(1, 2), histograms, strict=True):
         closeness = torch.addmm(offsets, pixels / 255 @ mixing, anchors.T, alpha=2)
-        histograms.append(window @ _softmax(closeness))
-    return torch.stack(histograms).sqrt().numpy()
+        histogram.copy_(window @ _softmax(closeness))
+    return histograms.sqrt_().numpy()
 
 
 def _softmax(closeness: torch.Tensor) -> torch.Tensor:

@@ -16,3 +16,5 @@
 "Ye et al. (2025), “Assessing Color Vision Test in Large Vision-language Models”, arXiv 2507.11153": [plates, finetune]
 "Machado, Oliveira and Fernandes (2009), “A physiologically-based model for simulation of color vision deficiency”": [plates, finetune]
 "Paramei (2012), “Color discrimination across four life decades assessed by the Cambridge Colour Test”": [psychometric]
+"ITU-R, “Recommendation BT.601”, for luma and video range": [compare]
+"Douze et al. (2024), “The Faiss library”, arXiv 2401.08281": [search]
