@@ -39,8 +39,6 @@ Stage = EncoderStage[Any] | VlmStage[Any]
 _BUILT_IN: tuple[Stage, ...] = (
     thresholds.STAGE,
     discrimination.STAGE,
-    compare.STAGE,
-    search.STAGE,
     robustness.STAGE,
     human.STAGE,
     layers.STAGE,
@@ -48,6 +46,8 @@ _BUILT_IN: tuple[Stage, ...] = (
     spatial.STAGE,
     roundtrip.STAGE,
     words.STAGE,
+    compare.STAGE,
+    search.STAGE,
     colorbench.STAGE,
     plates.STAGE,
     finetune.STAGE,
