@@ -13,7 +13,9 @@ class Sleepy(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         time.sleep(0.004 * len(images))
-        return torch.sin(8 * images[:, :, 0, 0] @ self.weight)
+        # No matrix product, since on some CPUs its rounding depends on the batch, which a resume changes.
+        red, green, blue = (8 * images[:, :, 0, :1] * self.weight).unbind(dim=1)
+        return torch.sin(red + green + blue)
 
 
 def first() -> nn.Module:
