@@ -64,7 +64,7 @@ def plot_faults(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None =
     cube = SCHEMA.restore(cube)
     images = {"as sent": cube.sent.values[0]}
     for row in _compared(cube).query("fault_detail != ''").head(_MOST_DRAWN).itertuples():
-        name = f"{text(row.encoder, labels, 18)}\n({row.fault})"
+        name = f"{text(row.encoder, labels, 14)}\n({row.fault})"
         images[name + " " * len(images)] = cube.seen_as.sel(encoder=row.encoder).values  # cut names may be alike
     return image_rows(images, fig)
 
