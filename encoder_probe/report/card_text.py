@@ -10,9 +10,8 @@ import pandas as pd
 from encoder_probe.experiments import battery
 from encoder_probe.report.any_scores import stage_table
 from encoder_probe.report.card import ARROWS, cards_of, for_page
-from encoder_probe.scores.findings import headline
 from encoder_probe.scores.shipped import shipped_kinds
-from encoder_probe.stages.judging import opening_of, verdicts_of
+from encoder_probe.stages.judging import headline_of, verdicts_of
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.files import replacing
 from encoder_probe.store.study import not_ours
@@ -40,7 +39,7 @@ class TextCard:
             cube = open_cube(stage.store(out).cube)
             if shipped_kinds(cube) and (verdicts := verdicts_of(stage, cube)):
                 tables.append(stage_table(stage, verdicts))
-                self._sentences += [f"{opening_of(stage, cube, verdicts)} {headline(verdicts)}".strip()]
+                self._sentences.append(headline_of(stage, cube, verdicts))
         self._card = for_page(cards_of(pd.concat(tables))[0], with_yardsticks=False) if tables else {}
 
     def __bool__(self) -> bool:

@@ -33,7 +33,7 @@ from encoder_probe.scores import findings
 from encoder_probe.scores.design import Design
 from encoder_probe.scores.table import for_users
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.judging import finding_of, opening_of, verdicts_of
+from encoder_probe.stages.judging import finding_of, headline_of, verdicts_of
 from encoder_probe.stages.section import Section
 from encoder_probe.store.cubes import open_cube, open_rows
 from encoder_probe.store.files import clear_scratch, locked, read_json, remove
@@ -177,9 +177,7 @@ def _build(stage: Stage, store: Store, folder: Path, key: str) -> View:
         rows=rows,
         scope=", ".join(filter(None, [_who(cube, store.layout.row), section.scope])),
         about=section.about,
-        headline=f"{opening_of(stage, cube, verdicts)} {findings.headline(verdicts)}".strip()
-        if has_main
-        else " ".join(finding),
+        headline=headline_of(stage, cube, verdicts) if has_main else " ".join(finding),
         finding=finding,
         resolution=findings.resolution(verdicts[0]) if has_main else "",
         scores={column: values.tolist() for column, values in table.items()},

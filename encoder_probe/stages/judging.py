@@ -44,7 +44,7 @@ def verdicts_of(stage: Judged, cube: xr.Dataset) -> list[Verdict]:
         raise ProbeError(f"The scores of stage={stage.source} fail ({describe(error)}). Its cube is saved.") from error
 
 
-def opening_of(stage: Judged, cube: xr.Dataset, verdicts: Sequence[Verdict]) -> str:
+def _opening(stage: Judged, cube: xr.Dataset, verdicts: Sequence[Verdict]) -> str:
     """Give what must be read before any score: the rows' faults, and the stage's advice."""
     sentences = list(filter(None, stage.faults(cube).values())) if stage.faults else []
     if (untold := len(sentences) - _MOST_FAULTS_TOLD) > 0:
@@ -54,7 +54,12 @@ def opening_of(stage: Judged, cube: xr.Dataset, verdicts: Sequence[Verdict]) -> 
     return " ".join(sentences)
 
 
+def headline_of(stage: Judged, cube: xr.Dataset, verdicts: Sequence[Verdict]) -> str:
+    """Sum up a stage that has a main score."""
+    return f"{_opening(stage, cube, verdicts)} {findings.headline(verdicts)}".strip()
+
+
 def finding_of(stage: Judged, cube: xr.Dataset, verdicts: Sequence[Verdict]) -> list[str]:
     """Give the opening, a paragraph for each main score, and then what only this stage can say."""
     remarks = stage.remarks(cube) if stage.remarks else ""
-    return list(filter(None, [opening_of(stage, cube, verdicts), *findings.finding(verdicts), remarks]))
+    return list(filter(None, [_opening(stage, cube, verdicts), *findings.finding(verdicts), remarks]))

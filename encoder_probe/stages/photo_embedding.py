@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from encoder_probe.errors import NonFinite
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.stages.color_head import Rows
 from encoder_probe.stimuli.photos import photo_batches
@@ -24,7 +23,5 @@ def embedded_photos(
     threads = torch.get_num_threads()
     for photos in photo_batches(sources, embedder.encoder.size, step, threads, reads_ahead=embedder.on_gpu):
         images = torch.from_numpy(photos.images).to(embedder.device).permute(0, 3, 1, 2).contiguous() / 255
-        embeddings = embedder.embed_images(images).cpu()
-        if not embedder.points(embeddings).isfinite().all():
-            raise NonFinite
-        yield embeddings.float().numpy(), photos.thumbnails
+        embeddings = embedder.finite_on_host(embedder.embed_images(images))
+        yield embeddings.astype(np.float32), photos.thumbnails

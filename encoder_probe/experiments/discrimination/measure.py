@@ -10,7 +10,6 @@ from threadpoolctl import threadpool_limits
 
 from encoder_probe.color.difference import ciede2000
 from encoder_probe.color.spaces import Floats, lab_to_srgb, srgb_to_lab
-from encoder_probe.errors import NonFinite
 from encoder_probe.experiments.discrimination import LEAST_LEVEL, ROUNDS, DiscriminationSettings, oddity, placing
 from encoder_probe.experiments.discrimination.images import Images
 from encoder_probe.experiments.discrimination.readout import fit_readout, read_unseen
@@ -79,10 +78,8 @@ class _Run:
         embedder = self._embedder
         if embedder.encoder.is_baseline:
             return embedder.embed_finite(lab_to_srgb(shots.lab).clip(0, 1))
-        embeddings = embedder.embed_images(self._views.draw(shots, embedder.encoder.size, embedder.device)).cpu()
-        if not embedder.points(embeddings).isfinite().all():
-            raise NonFinite
-        return embeddings.numpy()
+        images = self._views.draw(shots, embedder.encoder.size, embedder.device)
+        return embedder.finite_on_host(embedder.embed_images(images))
 
     def _embed_up_to(self, end: int) -> Iterator[float]:
         shots = self._shots()

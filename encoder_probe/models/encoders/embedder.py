@@ -148,7 +148,11 @@ class Embedder:
         colors = torch.from_numpy(np.array(srgb, dtype=np.float32)[:, : self.scene.columns])
         if colors.shape[1] < self.scene.columns:
             raise ProbeError("This stage compares colours on one picture. Name a single file in protocol.image.")
-        embeddings = self.embed(colors.to(self.device)).cpu()
+        return self.finite_on_host(self.embed(colors.to(self.device)))
+
+    def finite_on_host(self, embeddings: Tensor) -> NDArray[np.floating]:
+        """Bring N×D embeddings to the host, and refuse one that has no distances."""
+        embeddings = embeddings.cpu()
         if not self.points(embeddings).isfinite().all():
             raise NonFinite
         return embeddings.numpy()
