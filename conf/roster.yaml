@@ -1,5 +1,5 @@
 # The encoders of Ehab et al., "Do Vision Encoders Exhibit Human-like Color Thresholds?" (arXiv 2607.16540).
-# published_miou is theirs and comes from a different protocol: see docs/audit.md.
+# published_miou is theirs and comes from a different protocol: see docs/experiments/audit.md.
 # architecture and training_data are model-labelled.
 roster:
   "timm:aimv2_1b_patch14_224.apple_pt":

@@ -1,4 +1,4 @@
-"""Measures how vision models see colour. docs/python.md lists the public names."""
+"""Measures how vision models see colour. docs/guides/python.md lists the public names."""
 
 from encoder_probe.api import embed, probe
 from encoder_probe.errors import ProbeError

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     import xarray
 
     from encoder_probe.runner.task import Task
+    from encoder_probe.stage_settings.encoder import EncoderSettings
     from encoder_probe.stages.encoder import EncoderStage
-    from encoder_probe.stages.settings import EncoderSettings
 
 S = TypeVar("S", bound="EncoderSettings")
 
@@ -157,7 +157,7 @@ def probe(
     Returns
     -------
     xarray.Dataset
-        The stage's cube, with a row along `encoder` for each model named. docs/cubes.md lists its variables.
+        The stage's cube, with a row along `encoder` for each model named. docs/reference/cubes.md lists its variables.
 
     Raises
     ------
@@ -224,9 +224,9 @@ def embed(model: Any, images_or_srgb: Any, **settings: Any) -> "xarray.DataArray
     >>> embed("baseline:cielab", ["#ffffff", "#777777"]).sel(color="#777777").round().values.tolist()[0]
     50.0
     """
+    from encoder_probe.embedding.embed import embed_labelled
     from encoder_probe.models import caller
-    from encoder_probe.stages.embedding import embed_labelled
-    from encoder_probe.stages.settings import EmbedSettings
+    from encoder_probe.stage_settings.encoder import EmbedSettings
 
     with caller.as_guest():
         return embed_labelled(_parse(EmbedSettings, model, settings), images_or_srgb)

@@ -1,4 +1,4 @@
-"""Fine-tunes ResNet-18 for a few steps, with and without colour jitter, for the walk-through in docs/own-models.md.
+"""Fine-tunes ResNet-18 for a few steps, with and without colour jitter, for docs/guides/own-models.md.
 
 The task is to tell six shapes apart. Each has a hue of its own, a shortcut that the jitter takes away.
 """

@@ -24,9 +24,9 @@ from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.tabular.table import Table
 from jobs import region_sizes
-from jobs.cached_embedder import DOWNLOADABLE, CachedEmbedder
-from jobs.markdown import print_table
-from jobs.solving import solve
+from jobs.support.cached_embedder import DOWNLOADABLE, CachedEmbedder
+from jobs.support.markdown import print_table
+from jobs.support.solving import solve
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},

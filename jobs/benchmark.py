@@ -1,4 +1,4 @@
-"""Times our solvers beside a plain loop and the bare forward pass. docs/speed.md has the method.
+"""Times our solvers beside a plain loop and the bare forward pass. docs/reference/speed.md has the method.
 
 It exits 1 where a target is missed. Run it on a machine that does nothing else.
 """
@@ -15,8 +15,6 @@ from encoder_probe.models.devices import choose_device, device_name
 from encoder_probe.models.encoders import registry
 from encoder_probe.stimuli.protocol import Protocol
 from jobs import check_roster
-from jobs.cached_embedder import DOWNLOADABLE
-from jobs.random_weights import saved_with_random_weights
 from jobs.speed import (
     comparison,
     interfaces,
@@ -33,6 +31,8 @@ from jobs.speed import (
 )
 from jobs.speed.targets import Target, print_targets
 from jobs.speed.timings import Timer
+from jobs.support.cached_embedder import DOWNLOADABLE
+from jobs.support.random_weights import saved_with_random_weights
 
 PARTS = (
     "linear",

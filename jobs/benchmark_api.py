@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 
-from jobs.loopback_api import Request, Response, completion, serving
+from jobs.support.loopback_api import Request, Response, completion, serving
 
 
 def requests_per_second(concurrency: int, questions: int, latency: float) -> float:

@@ -10,9 +10,9 @@ from encoder_probe.experiments.thresholds.field import Palette, iou
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.stimuli.scenes import Scene
-from jobs.cached_embedder import DOWNLOADABLE, CachedEmbedder
-from jobs.solving import solve
 from jobs.speed.targets import CELL_TOLERANCE, MEAN_TOLERANCE
+from jobs.support.cached_embedder import DOWNLOADABLE, CachedEmbedder
+from jobs.support.solving import solve
 
 
 def main() -> int:

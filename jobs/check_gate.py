@@ -30,7 +30,7 @@ from encoder_probe.scores.losses import loss_beyond
 from encoder_probe.stages.judging import verdicts_of
 from encoder_probe.stimuli.pictures import read_picture
 from encoder_probe.store.results import Arrays, Result
-from jobs.markdown import print_rows
+from jobs.support.markdown import print_rows
 
 Change = Callable[[Tensor], Tensor]
 ENCODERS = ("timm:resnet18.a1_in1k", "hf:facebook/dinov2-small")

@@ -23,10 +23,10 @@ from encoder_probe.models.options import EncoderOptions
 from encoder_probe.models.weights import hub
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
-from jobs.published_files import own_embedding, published_model, write_published
-from jobs.random_weights import with_random_weights
 from jobs.speed.precision import accuracy
 from jobs.speed.targets import Target
+from jobs.support.published_files import own_embedding, published_model, write_published
+from jobs.support.random_weights import with_random_weights
 
 
 def check(spec: str, device: torch.device) -> str:

@@ -8,8 +8,8 @@ import yaml
 
 from encoder_probe.models.encoders import counting, registry
 from encoder_probe.models.encoders.counting import Demand
-from jobs.published_files import published_model
-from jobs.random_weights import with_random_weights
+from jobs.support.published_files import published_model
+from jobs.support.random_weights import with_random_weights
 
 _HEADER = "# Written by `python -m jobs.count_roster`. models/encoders/counting.py says what each figure is.\n"
 

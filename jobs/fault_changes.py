@@ -11,7 +11,7 @@ from pathlib import Path
 import xarray as xr
 
 from jobs.fault_sweeps import EncoderSweep, VlmSweep, end, kill_after, require, start, without_timings
-from jobs.loopback_api import Api
+from jobs.support.loopback_api import Api
 
 State = dict[str, xr.Dataset]  # by the cube's name
 

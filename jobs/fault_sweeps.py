@@ -22,7 +22,7 @@ from encoder_probe.store.replies import all_replies
 from encoder_probe.store.results import CHECKPOINT, RESULT
 from encoder_probe.store.rows import has_result
 from encoder_probe.store.study import Store
-from jobs.loopback_api import Api, Request, Response, completion
+from jobs.support.loopback_api import Api, Request, Response, completion
 
 PATIENCE_SECONDS = 600
 _WITHOUT_FLOCK = f"""import fcntl
@@ -120,7 +120,7 @@ class Sweep(ABC):
 
 
 class EncoderSweep(Sweep):
-    LABELS = tuple(f"python:jobs.fault_encoders:{name}" for name in ("first", "second", "third"))
+    LABELS = tuple(f"python:jobs.support.fault_encoders:{name}" for name in ("first", "second", "third"))
 
     def __init__(self, solver: str, environment: Mapping[str, str], out: Path) -> None:
         cells = ["protocol.hues=[0,120,240]", "protocol.chromas=[5,80]", "protocol.samples=60", "input_size=8"]

@@ -30,7 +30,7 @@ from jobs.fault_sweeps import (
     slow_and_repeatable,
     without_locks,
 )
-from jobs.loopback_api import serving
+from jobs.support.loopback_api import serving
 
 KILLS_PER_STUDY = 10
 CAP = 40  # which stops a sweep before its last question

@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.special import ndtr
 
-from jobs.loopback_api import Request, Response, completion, serving
+from jobs.support.loopback_api import Request, Response, completion, serving
 
 # The share correct at a multiple of the threshold. The second is not of the family that the staircase fits.
 CURVES = {

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from encoder_probe import probe
 from encoder_probe.stimuli.cells import Stimuli, build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
-from jobs.markdown import print_rows
 from jobs.speed.targets import CELL_TOLERANCE
+from jobs.support.markdown import print_rows
 
 _CHROMAS, _HUES = (20,), tuple(range(0, 360, 20))  # inside sRGB, and far enough apart to have a flaw each
 

@@ -12,7 +12,7 @@ import pandas as pd
 from encoder_probe import report
 from encoder_probe.scores.stats import rank_correlation
 from encoder_probe.wording import with_interval
-from jobs.markdown import print_rows, print_table
+from jobs.support.markdown import print_rows, print_table
 
 
 def _by_model(study: Path) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import pytest
 
 from encoder_probe.models.vlm import openai_backend
 from encoder_probe.store.replies import read_replies
-from jobs.loopback_api import serving
+from jobs.support.loopback_api import serving
 
 KEY = "sk-test-0123456789abcdef"
 

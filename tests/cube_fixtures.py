@@ -12,7 +12,7 @@ from encoder_probe.runner.collecting import collect
 from encoder_probe.search_example import write_catalogue
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import open_cube
-from jobs.synthetic_study import write_study
+from jobs.support.synthetic_study import write_study
 
 ODD_NAMES = ["python:a:</script><img src=x onerror=alert(1)>", r"python:b:$\nosuchsymbol$ 'x' ${y} %&"]
 

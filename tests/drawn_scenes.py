@@ -1,4 +1,4 @@
-"""The scenes as docs/scenes.md describes them, drawn pixel by pixel with nothing of the product's own drawing."""
+"""The scenes as docs/guides/scenes.md describes them, drawn pixel by pixel with none of the product's drawing."""
 
 import colour
 import numpy as np

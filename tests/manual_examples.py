@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[1] / "docs/extending.md").read_text()
+PAGE = (Path(__file__).parents[1] / "docs/guides/extending.md").read_text()
 MODULES = dict(re.findall(r"```python\n# (\w+)\.py\n(.*?)```", PAGE, re.S))
 COMMANDS = [shlex.split(line) for line in re.findall(r"^python -m encoder_probe (.*)", PAGE, re.M)]
 

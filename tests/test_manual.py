@@ -17,7 +17,7 @@ from encoder_probe.experiments import STAGES
 from encoder_probe.store.schema import with_plain_text
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
 
 
 def rows(text):
@@ -27,7 +27,7 @@ def rows(text):
 
 
 def test_every_setting_is_listed_with_its_default():
-    listed = rows((ROOT / "docs/settings.md").read_text())
+    listed = rows((ROOT / "docs/reference/settings.md").read_text())
     defaults = {key: json.loads(json.dumps(field.default, default=str)) for key, field in all_fields().items()}
     assert {key: yaml.safe_load(default.strip("`")) for key, default in listed.items()} == defaults
 
@@ -35,7 +35,9 @@ def test_every_setting_is_listed_with_its_default():
 @pytest.mark.slow
 @pytest.mark.parametrize("stage", STAGES)
 def test_every_variable_of_a_cube_is_listed_with_its_dimensions(stage_cubes, stage):
-    parts = dict(re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / "docs/cubes.md").read_text(), re.M | re.S))
+    parts = dict(
+        re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / "docs/reference/cubes.md").read_text(), re.M | re.S)
+    )
     cube, own = stage_cubes[stage], rows(next(text for title, text in parts.items() if stage in title))
     common = (
         "Every cube of encoders" if "encoder" in cube.dims else "Every cube of questions" * ("question" in cube.dims)
@@ -73,9 +75,9 @@ def test_no_version_of_ours_stands_outside_the_changelog_and_the_upgrades():
 
 def test_every_public_name_is_in_the_manual():
     text = (
-        (ROOT / "docs/python.md").read_text()
-        + (ROOT / "docs/report.md").read_text()
-        + (ROOT / "docs/extending.md").read_text()
+        (ROOT / "docs/guides/python.md").read_text()
+        + (ROOT / "docs/guides/report.md").read_text()
+        + (ROOT / "docs/guides/extending.md").read_text()
     )
     assert [
         name
@@ -100,7 +102,7 @@ def test_links_lead_somewhere_and_commands_have_known_settings(page, command, ow
 @pytest.mark.slow
 def test_the_tutorial_ends_in_a_figure(command, no_workers, tmp_path, monkeypatch):
     """With colour spaces in place of its encoders, and fewer samples."""
-    text = (ROOT / "docs/tutorial.md").read_text().replace(" weights=untrained", "")
+    text = (ROOT / "docs/guides/tutorial.md").read_text().replace(" weights=untrained", "")
     text = text.replace("timm:resnet18.a1_in1k", "baseline:srgb").replace("hf:facebook/dinov2-small", "baseline:oklab")
     monkeypatch.chdir(tmp_path)
     for line in re.findall(r"^python -m encoder_probe (.*)", text, re.M):

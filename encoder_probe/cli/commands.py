@@ -19,7 +19,8 @@ from encoder_probe.models.options import EncoderOptions
 from encoder_probe.models.vlm.options import BASELINE_NAMES
 from encoder_probe.runner import collecting, gate
 from encoder_probe.settings import Many, UserPath
-from encoder_probe.stages.settings import StageSettings, Vlms, VlmSettings, labelled
+from encoder_probe.stage_settings.common import StageSettings, labelled
+from encoder_probe.stage_settings.vlm import Vlms, VlmSettings
 from encoder_probe.store.changes import complete_change
 from encoder_probe.wording import command_line
 

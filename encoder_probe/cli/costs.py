@@ -12,7 +12,8 @@ from encoder_probe.models.encoders.demands import demand_of
 from encoder_probe.models.options import CENTRED
 from encoder_probe.models.vlm import hf_files
 from encoder_probe.models.weights import files, hub
-from encoder_probe.stages.settings import EncoderSettings, StageSettings
+from encoder_probe.stage_settings.common import StageSettings
+from encoder_probe.stage_settings.encoder import EncoderSettings
 
 _PYTHON_GB, _CUDA_CONTEXT_GB = 2.5, 0.6
 _START_SECONDS = 20

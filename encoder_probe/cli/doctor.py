@@ -18,7 +18,7 @@ from encoder_probe.models.devices import choose_device, device_name
 from encoder_probe.models.weights import hub
 from encoder_probe.runner.cluster import Launcher
 from encoder_probe.runner.driver import Sweep
-from encoder_probe.stages.settings import StageSettings
+from encoder_probe.stage_settings.common import StageSettings
 from encoder_probe.wording import count
 
 Models = Sequence[tuple[ModelSpec, StageSettings]]

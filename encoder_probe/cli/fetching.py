@@ -13,7 +13,8 @@ from encoder_probe.models.encoders import loading, registry
 from encoder_probe.models.vlm import hf_files, hf_model
 from encoder_probe.models.vlm.options import AskOptions
 from encoder_probe.runner.collecting import status_line
-from encoder_probe.stages.settings import EncoderSettings, StageSettings
+from encoder_probe.stage_settings.common import StageSettings
+from encoder_probe.stage_settings.encoder import EncoderSettings
 from encoder_probe.store.records import Status
 
 

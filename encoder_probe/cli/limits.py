@@ -15,7 +15,7 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models import cuda
 from encoder_probe.runner.cluster import Launcher
-from encoder_probe.stages.settings import StageSettings
+from encoder_probe.stage_settings.common import StageSettings
 from encoder_probe.wording import count, some_of
 
 _SMALLEST_A100_GB = 42.9  # 40 GiB

@@ -19,7 +19,7 @@ from encoder_probe.errors import GateFailed, ProbeError, describe, one_of
 from encoder_probe.experiments import STAGES, Stage, battery, find_stage, refuse_unused
 from encoder_probe.imports import is_own_code
 from encoder_probe.runner.task import Executor
-from encoder_probe.stages.settings import StageSettings
+from encoder_probe.stage_settings.common import StageSettings
 
 _ENVIRONMENT = {"USE_HUB_KERNELS": "NO"} | {
     f"{name}_VERBOSITY": "error" for name in ("HF_HUB", "TRANSFORMERS", "DIFFUSERS")

@@ -15,8 +15,8 @@ from encoder_probe.runner.cluster import Launcher
 from encoder_probe.runner.driver import Numbering, Sweep
 from encoder_probe.runner.local import LocalPool
 from encoder_probe.runner.task import Executor, Task
+from encoder_probe.stage_settings.common import StageSettings
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import StageSettings
 from encoder_probe.wording import count, some_of
 
 

@@ -29,8 +29,9 @@ from encoder_probe.experiments import (
     words,
 )
 from encoder_probe.imports import import_named, is_own_code
+from encoder_probe.stage_settings.common import StageSettings
+from encoder_probe.stage_settings.encoder import EncoderSettings
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import EncoderSettings, StageSettings
 from encoder_probe.stages.vlm import VlmStage
 from encoder_probe.store.study import Store, own_stages_in
 

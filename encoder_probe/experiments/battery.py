@@ -12,8 +12,8 @@ from typing import Any
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments import compare, discrimination, human, roundtrip, thresholds, words
 from encoder_probe.model_spec import IMAGE_BASELINES, ROUND_TRIP_BASELINES, ModelSpec
+from encoder_probe.stage_settings.encoder import EncoderSettings
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import EncoderSettings
 from encoder_probe.store.records import recorded_labels
 
 NAME = "card"
@@ -91,12 +91,12 @@ def _at_card_size(model: ModelSpec) -> ModelSpec:
 
 
 class CardSettings(EncoderSettings):
-    passed_over = ("protocol.", "precision")
+    unused_settings = ("protocol.", "precision")
 
     def _rows_of(self, part: Part, models: Sequence[ModelSpec]) -> list[ModelSpec]:
         """Choose the models that fit. In a stage that few models have, a row may have to do without its control."""
         rows = list(filter(part.fits, models))
-        if not part.stage.settings.keeps:
+        if not part.stage.settings.needed_part:
             return rows
         there = {*(each.label for each in rows), *recorded_labels(part.stage.store(self.out))}
         return [each if each.compared_with in there else replace(each, compared_with="") for each in rows]

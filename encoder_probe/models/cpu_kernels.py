@@ -1,6 +1,6 @@
 """Runs a model's layers through the fastest fp32 kernels that torch has for this CPU. The model is not changed.
 
-All of it follows fixed rules, and no timing. docs/speed.md has what each gains.
+All of it follows fixed rules, and no timing. docs/reference/speed.md has what each gains.
 """
 
 import math

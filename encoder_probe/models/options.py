@@ -39,7 +39,7 @@ class ModelOptions(Settings):
 
 
 class EncoderOptions(ModelOptions):
-    keeps: ClassVar[Literal["", "text", "decoder"]] = ""  # what the stage needs besides the image encoder
+    needed_part: ClassVar[Literal["", "text", "decoder"]] = ""  # what the stage needs besides the image encoder
 
     input_size: Annotated[int | None, whole(1, 4096), _AUTO, "the side of the images; auto is the model's own"] = "auto"  # type: ignore[assignment]
     readout: Annotated[str, choice(READOUTS), "or cls, mean, flatten"] = "default"

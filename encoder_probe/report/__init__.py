@@ -1,4 +1,4 @@
-"""Figures, tables and the HTML page, built from the stores alone. docs/report.md lists the functions."""
+"""Figures, tables and the HTML page, built from the stores alone. docs/guides/report.md lists the functions."""
 
 from encoder_probe.experiments.colorbench.section import plot_colorbench, plot_cost, plot_separation
 from encoder_probe.experiments.compare.section import plot_faults

@@ -85,8 +85,8 @@ def scores(source: Source) -> pd.DataFrame:
     Returns
     -------
     pandas.DataFrame
-        A row for each stage, score, and model or condition, with the best first. docs/report.md lists the columns.
-        A positive `gain` is always better.
+        A row for each stage, score, and model or condition, with the best first.
+        docs/guides/report.md lists the columns. A positive `gain` is always better.
 
     Examples
     --------

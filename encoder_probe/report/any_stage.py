@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.thresholds.cube import protocol_of, restored
 from encoder_probe.plotting import Labels, styled
-from encoder_probe.stages.encoder_section import draw_scenes
-from encoder_probe.stages.examples import is_kept
+from encoder_probe.sections.encoder import draw_scenes
+from encoder_probe.sections.examples import is_kept
 from encoder_probe.stimuli.scenes import with_picture
 from encoder_probe.store.schema import with_plain_text
 

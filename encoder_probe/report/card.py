@@ -25,7 +25,7 @@ from encoder_probe.plotting import (
 )
 from encoder_probe.scores.design import BASELINE, MODEL, UNTRAINED
 from encoder_probe.scores.table import YARDSTICK
-from encoder_probe.stages.section import Format, Table
+from encoder_probe.sections.section import Format, Table
 from encoder_probe.wording import number
 
 _KINDS = (MODEL, UNTRAINED, BASELINE, YARDSTICK)

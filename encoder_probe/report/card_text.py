@@ -32,7 +32,7 @@ class TextCard:
         self._out = out
         self._sentences: list[str] = []
         tables = []
-        for part in sorted(battery.PARTS, key=lambda each: bool(each.stage.settings.keeps)):
+        for part in sorted(battery.PARTS, key=lambda each: bool(each.stage.settings.needed_part)):
             stage = part.stage
             if not part.is_in(out):
                 continue

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from encoder_probe.console import show
-from encoder_probe.stages.section import Format, Table
+from encoder_probe.sections.section import Format, Table
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from PIL import Image
 from encoder_probe.plotting import data_uri, fix_layout
 from encoder_probe.report.columns import for_people
 from encoder_probe.report.latex import to_latex
-from encoder_probe.stages.section import Table
+from encoder_probe.sections.section import Table
 from encoder_probe.store.files import replacing
 from encoder_probe.tabular.writing import to_csv
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from encoder_probe.report.columns import Column, for_people
-from encoder_probe.stages.section import Table
+from encoder_probe.sections.section import Table
 
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}

@@ -32,9 +32,9 @@ from encoder_probe.report.score_parts import with_score_parts
 from encoder_probe.scores import findings
 from encoder_probe.scores.design import Design
 from encoder_probe.scores.table import for_users
+from encoder_probe.sections.section import Section
 from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.stages.judging import finding_of, headline_of, verdicts_of
-from encoder_probe.stages.section import Section
 from encoder_probe.store.cubes import open_cube, open_rows
 from encoder_probe.store.files import clear_scratch, locked, read_json, remove
 from encoder_probe.store.records import recorded_labels

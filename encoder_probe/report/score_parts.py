@@ -10,7 +10,7 @@ from encoder_probe.report.card import cards_of, draw_cards
 from encoder_probe.report.curves import draw_curves
 from encoder_probe.scores.table import YARDSTICK, comparisons, curve_points, for_users
 from encoder_probe.scores.verdict import Verdict
-from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
+from encoder_probe.sections.section import TEST_FORMATS, Format, Section, Table
 
 _FORMATS = TEST_FORMATS | {
     "at": Format("Step or epoch", 0),

@@ -100,7 +100,7 @@ def add_to_cube(stage: EncoderStage[Any], store: Store, labels: Sequence[str]) -
 
 def _print_scores(stage: Stage, cube: "xr.Dataset") -> None:
     from encoder_probe.scores.table import for_terminal
-    from encoder_probe.stages.encoder_section import means
+    from encoder_probe.sections.encoder import means
     from encoder_probe.stages.judging import finding_of, verdicts_of
 
     if verdicts := verdicts_of(stage, cube):

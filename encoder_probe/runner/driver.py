@@ -10,8 +10,8 @@ from encoder_probe.experiments import find_stage
 from encoder_probe.hashing import sha256
 from encoder_probe.models.weights.checkpoint_paths import tell_of_skipped
 from encoder_probe.runner.task import Executor, Task
+from encoder_probe.stage_settings.common import StageSettings
 from encoder_probe.stages.plan import Plan, Step
-from encoder_probe.stages.settings import StageSettings
 from encoder_probe.stages.vlm import VlmStage
 from encoder_probe.store.changes import complete_change
 from encoder_probe.store.files import read_json, write_json

@@ -24,9 +24,9 @@ from encoder_probe.errors import (
 from encoder_probe.experiments import Stage, find_stage, stages_in
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.monitor import Estimates, Monitor, Timer
+from encoder_probe.stage_settings.common import StageSettings
 from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.stages.plan import Plan, Step
-from encoder_probe.stages.settings import StageSettings
 from encoder_probe.stages.vlm import VlmStage
 from encoder_probe.store import rows
 from encoder_probe.store.files import clear_scratch, locked

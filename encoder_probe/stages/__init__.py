@@ -1,1 +1,1 @@
-"""The two kinds of stage, which load, resume, store and report what an experiment measures."""
+"""The life cycle of a row: two kinds of stage plan, load, resume, store and collect what an experiment measures."""

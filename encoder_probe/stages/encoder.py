@@ -15,12 +15,12 @@ from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.options import PLAIN
 from encoder_probe.monitor import Monitor
 from encoder_probe.scores.score import Score
+from encoder_probe.sections import examples
+from encoder_probe.sections.section import Section, Table
 from encoder_probe.source_hash import package_of, source_hash
-from encoder_probe.stages import examples
+from encoder_probe.stage_settings.encoder import EncoderSettings
 from encoder_probe.stages.job import Job, mark_for_redo, saved_at_yields
 from encoder_probe.stages.plan import Plan, Step, joint_plan
-from encoder_probe.stages.section import Section, Table
-from encoder_probe.stages.settings import EncoderSettings
 from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.stimuli.scenes import hashed_layers
 from encoder_probe.store import rows, upgrade
@@ -215,7 +215,7 @@ class EncoderStage(Generic[S]):
     def _follow_training(
         self, job: Job, now: Provenance, stages: "Sequence[EncoderStage[Any]]", monitor: Monitor
     ) -> None:
-        from encoder_probe.stages.moving_on import follow
+        from encoder_probe.stages.overwritten_checkpoints import follow
 
         stores = [stage.store(job.store.out) for stage in stages]
         for stage, store in zip(stages, stores, strict=True):
@@ -347,7 +347,7 @@ class EncoderStage(Generic[S]):
         return settings.work()
 
     def section_of(self, store: Store, cube: "xr.Dataset") -> Section:
-        from encoder_probe.stages.encoder_section import means, with_shared_parts
+        from encoder_probe.sections.encoder import means, with_shared_parts
 
         if self.section:
             section = self.section(cube)

@@ -10,8 +10,8 @@ from encoder_probe.hashing import sha256
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders import registry
 from encoder_probe.monitor import Monitor
+from encoder_probe.stage_settings.encoder import EncoderSettings
 from encoder_probe.stages.plan import Plan, Step, StoredRow, is_same_model, plan, request_text
-from encoder_probe.stages.settings import EncoderSettings
 from encoder_probe.store.records import Record
 from encoder_probe.store.results import CHECKPOINT, REDO, Arrays, Provenance, RedoMark, Result, is_missing
 from encoder_probe.store.study import Store

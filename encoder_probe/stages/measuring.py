@@ -20,7 +20,7 @@ from encoder_probe.models.encoders.embedder import TRIAL_COLORS, Embedder
 from encoder_probe.models.encoders.usage import usage
 from encoder_probe.models.encoders.vetting import vetted_fingerprint
 from encoder_probe.models.options import CENTRED, PLAIN, EncoderOptions
-from encoder_probe.stages.settings import EncoderSettings
+from encoder_probe.stage_settings.encoder import EncoderSettings
 from encoder_probe.stimuli.scenes import FLAT, Scene
 from encoder_probe.store import fingerprint
 from encoder_probe.store.results import Arrays, Facts, Provenance, Result
@@ -77,7 +77,7 @@ class Identified:
     """A loaded encoder on its device, which has been hashed and vetted. Several measurements may share it."""
 
     def __init__(self, model: ModelSpec, encoder: Encoder, options: EncoderOptions) -> None:
-        metric = "" if options.keeps == "decoder" else "euclidean" if encoder.euclidean else "cosine"
+        metric = "" if options.needed_part == "decoder" else "euclidean" if encoder.euclidean else "cosine"
         if model.is_baseline:  # it costs little, so it runs alike everywhere
             options = EncoderOptions(device="cpu")
         device = choose_device(options.device)

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
-from typing import Any
 
 from encoder_probe.errors import ModelChanged, ProbeError
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders import registry
 from encoder_probe.models.options import OWN_MODULE_READOUT, OWN_MODULE_SIZE, PLAIN
-from encoder_probe.stages.settings import EncoderSettings
+from encoder_probe.stage_settings.encoder import EncoderSettings
 from encoder_probe.store import fingerprint
-from encoder_probe.store.results import Provenance, RedoMark, Result, is_missing
+from encoder_probe.store.results import Provenance, RedoMark, Result
 
 _WAYS_OUT = "Add redo=true to measure it again, or choose another out."
 _WEIGHTS_ONLY = "already measured, with the same weights. If its code has changed since, add redo=true."
@@ -70,12 +69,6 @@ def request_text(model: ModelSpec, settings: EncoderSettings) -> str:
     return repr((named, settings.per_row(), settings.precision))
 
 
-def row_settings(kind: type[EncoderSettings], provenance: Provenance) -> dict[str, Any]:
-    """Give a stored row's `per_row` settings. One that it lacks takes its default."""
-    stored = {key: value for key, value in provenance.more.items() if not is_missing(value)}
-    return {key: stored.get(key, default) for key, default in kind().per_row().items()}
-
-
 def _serves(stored: Provenance, precision: str) -> bool:
     """Tell whether a stored row does for this setting. `auto` takes any that is fp32 or guarded to be near it."""
     is_guarded = precision == "auto" and stored.precision not in PLAIN
@@ -90,7 +83,7 @@ def _conflict(stored: Provenance, model: ModelSpec, settings: EncoderSettings) -
             return f"{name}={getattr(then, key) or 'default'}, not {getattr(model, key) or 'default'}"
     if model.is_baseline:
         return ""
-    before = stored.to_json() | row_settings(type(settings), stored)
+    before = stored.to_json() | settings.stored_per_row(stored)
     wanted = {key: value for key, value in settings.per_row().items() if value != "auto"}
     default_size = OWN_MODULE_SIZE if stored.readout == OWN_MODULE_READOUT else stored.input_size
     wanted["input_size"] = registry.input_size(model) or default_size

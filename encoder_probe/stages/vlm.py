@@ -12,9 +12,9 @@ from encoder_probe.models.vlm.asker import Asker, Baselines
 from encoder_probe.models.vlm.reading import mode_of_row
 from encoder_probe.monitor import Monitor
 from encoder_probe.scores.score import Score
+from encoder_probe.sections.section import Section
+from encoder_probe.stage_settings.vlm import VlmSettings
 from encoder_probe.stages.plan import Plan, Step
-from encoder_probe.stages.section import Section
-from encoder_probe.stages.settings import VlmSettings
 from encoder_probe.store.records import Record, Status
 from encoder_probe.store.replies import Reply, Wanted, replies_file, replies_of, served_facts
 from encoder_probe.store.schema import Schema, coordinate
@@ -205,7 +205,7 @@ class VlmStage(Generic[V]):
 
     def warnings(self, cube: "xr.Dataset") -> list[str]:
         """List what the scores leave out, for the terminal and the report."""
-        from encoder_probe.stages.vlm_section import serving_warnings, unscored_warnings
+        from encoder_probe.sections.vlm import serving_warnings, unscored_warnings
 
         return [
             *unscored_warnings(cube),

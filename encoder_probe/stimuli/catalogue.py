@@ -1,4 +1,4 @@
-"""A catalogue: a folder of photographs, and a table of their colours and kinds. docs/search.md has the rules."""
+"""A catalogue: a folder of photographs, and a table of their colours and kinds. docs/guides/search.md has the rules."""
 
 import unicodedata
 from collections import defaultdict

@@ -1,4 +1,7 @@
-"""Which files of a folder are pictures, and which are their masks. docs/discrimination.md states the rule."""
+"""Which files of a folder are pictures, and which are their masks.
+
+docs/experiments/discrimination.md states the rule.
+"""
 
 import re
 from dataclasses import dataclass

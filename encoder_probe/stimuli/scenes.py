@@ -1,4 +1,4 @@
-"""Scenes turn colours into images. docs/scenes.md describes each.
+"""Scenes turn colours into images. docs/guides/scenes.md describes each.
 
 A scene's function gives a gain (H×W) and backgrounds (picture × 3 × H × W, sRGB in [0, 1]). An image is
 gain × colour + background, so a batch takes one operation on the device.

@@ -1,4 +1,4 @@
-"""The one reader of users' tables. docs/tables.md says what it takes."""
+"""The one reader of users' tables. docs/reference/tables.md says what it takes."""
 
 import csv
 import io

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from encoder_probe.stimuli.protocol import Protocol
-from jobs.markdown import print_rows
 from jobs.speed.targets import CELL_TOLERANCE, MEAN_TOLERANCE, Target
 from jobs.speed.timings import Timer, Timing
+from jobs.support.markdown import print_rows
 
 Contender = tuple[str, str]  # kind, precision
 BASELINE, EXACT, ADAPTIVE = ("plain loop", "fp32"), ("exact", "fp32"), ("adaptive", "fp32")

@@ -15,8 +15,8 @@ from PIL import Image
 from encoder_probe import embed, probe
 from encoder_probe.models.devices import timed
 from encoder_probe.models.encoders.base import Encoder
-from jobs.markdown import print_rows
 from jobs.speed.apart import apart
+from jobs.support.markdown import print_rows
 
 _FOLDERS = ((16, (640, 480)), (200, (1728, 1152)))  # how many JPEGs, and of what size
 _STAGES: dict[str, dict[str, Any]] = {

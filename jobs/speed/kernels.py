@@ -21,7 +21,7 @@ from encoder_probe.models.devices import computing_in
 from encoder_probe.models.encoders.backends import timm_backend
 from encoder_probe.models.encoders.centring import Centring
 from encoder_probe.models.encoders.counting import traffic_of
-from jobs.markdown import print_rows
+from jobs.support.markdown import print_rows
 
 Forward = Callable[[Tensor], Tensor]
 

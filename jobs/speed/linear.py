@@ -10,9 +10,9 @@ from torch.nn import functional as F
 from encoder_probe.models.cpu_kernels import ONE_BY_ONE, CpuKernels
 from encoder_probe.models.devices import computing_in, keep_freed_memory
 from encoder_probe.models.private import packed_convolution, packed_weights
-from jobs.markdown import print_rows
 from jobs.speed.apart import apart
 from jobs.speed.targets import Target
+from jobs.support.markdown import print_rows
 
 _ROWS = 8 * 197  # the tokens of a batch
 _LAYERS = ((768, 2304), (768, 768), (768, 3072), (3072, 768))  # inputs and outputs, in one block

@@ -10,10 +10,10 @@ from encoder_probe.models.devices import computing_in, timed
 from encoder_probe.models.encoders.embedder import Embedder, relative_error
 from encoder_probe.models.encoders.usage import usage
 from encoder_probe.stimuli.scenes import fill
-from jobs.markdown import print_rows
-from jobs.random_weights import with_random_weights
 from jobs.speed.apart import apart
 from jobs.speed.targets import Target
+from jobs.support.markdown import print_rows
+from jobs.support.random_weights import with_random_weights
 
 _PLAIN_BATCH = 8  # in a larger one, the plain model loses more time to fresh memory
 _MOST_IMAGES = 1024

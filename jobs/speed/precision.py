@@ -14,11 +14,11 @@ from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.options import CENTRED, EncoderOptions
 from encoder_probe.stimuli.cells import Stimuli, build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
-from jobs.half_kernels import HalfKernels
-from jobs.markdown import print_rows
 from jobs.speed.comparison import iou_error
 from jobs.speed.targets import Target
 from jobs.speed.timings import Timer, spread_cells
+from jobs.support.half_kernels import HalfKernels
+from jobs.support.markdown import print_rows
 
 _ERROR_CELLS, _ERROR_SAMPLES = 4, 8
 _GPU_TARGET = "hf:google/vit-base-patch16-224"

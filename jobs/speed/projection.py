@@ -14,9 +14,9 @@ from encoder_probe.models.encoders import registry
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.stimuli.cells import Stimuli, build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
-from jobs.markdown import print_rows
-from jobs.random_weights import with_random_weights
 from jobs.speed.targets import Target
+from jobs.support.markdown import print_rows
+from jobs.support.random_weights import with_random_weights
 
 
 def _seconds_per_cell(embedder: Embedder, stimuli: Stimuli) -> dict[str, float]:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from encoder_probe.stimuli.protocol import Protocol
-from jobs.markdown import print_rows
 from jobs.speed.comparison import iou_error
 from jobs.speed.targets import CELL_TOLERANCE, Target
 from jobs.speed.timings import Timer
+from jobs.support.markdown import print_rows
 
 # The solver's constants were tuned on the flat patch, at another lightness, seed, hues and chromas.
 UNTUNED = Protocol(lightness=58, seed=11, hues=(35, 155, 275), chromas=(10, 40))

@@ -12,11 +12,11 @@ from torch import nn
 
 from encoder_probe import probe
 from encoder_probe.experiments.search import STAGE
-from jobs.markdown import print_rows
 from jobs.speed.apart import apart
 from jobs.speed.interfaces import write_photographs
 from jobs.speed.stages import Timed, rates_of
 from jobs.speed.targets import Target
+from jobs.support.markdown import print_rows
 
 _LARGE_JPEGS = 400
 _JPEG_SIZE = (1728, 1152)

@@ -16,8 +16,8 @@ from encoder_probe.models.encoders import loading
 from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.stages.measuring import Identified
 from encoder_probe.store.results import Arrays
-from jobs.markdown import print_rows
 from jobs.speed.targets import Target
+from jobs.support.markdown import print_rows
 
 _STEPS_BETWEEN_SAMPLES = 8
 _PROMPTS = 32

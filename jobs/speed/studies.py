@@ -10,9 +10,9 @@ from pathlib import Path
 from time import perf_counter
 
 from encoder_probe.stimuli.protocol import Protocol
-from jobs.markdown import print_rows
 from jobs.speed.timings import DidNotRun
-from jobs.synthetic_study import write_copies, write_study
+from jobs.support.markdown import print_rows
+from jobs.support.synthetic_study import write_copies, write_study
 
 WRITERS: dict[str, Callable[[Path, list[str]], None]] = {
     "thresholds": partial(write_study, protocol=Protocol()),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from jobs.markdown import print_rows
+from jobs.support.markdown import print_rows
 
 CELL_TOLERANCE, MEAN_TOLERANCE = 0.01, 0.002  # of IoU, adaptive against exact
 _KEEPS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}

@@ -15,9 +15,9 @@ from encoder_probe.models.vlm.options import AskOptions
 from encoder_probe.stimuli.colorbench.families import BLOCK
 from encoder_probe.stimuli.colorbench.generate import write_question_set
 from encoder_probe.stimuli.question import Question, select_evenly
-from jobs.markdown import print_rows
 from jobs.speed.apart import apart
 from jobs.speed.targets import Target
+from jobs.support.markdown import print_rows
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _INPUTS = {"one tile": (False, 12), "17 tiles, the default": (True, 4)}  # whether it is split, and how many questions

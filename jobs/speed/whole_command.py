@@ -7,9 +7,9 @@ import tempfile
 import time
 
 from encoder_probe.stimuli.protocol import Protocol
-from jobs.markdown import print_rows
 from jobs.speed.targets import Target
 from jobs.speed.timings import DidNotRun, Timer
+from jobs.support.markdown import print_rows
 
 
 def _seconds(timer: Timer, *settings: str) -> float:

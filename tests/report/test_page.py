@@ -17,8 +17,8 @@ from encoder_probe.report.exports import export_table
 from encoder_probe.report.latex import to_latex
 from encoder_probe.report.page import build_report
 from encoder_probe.report.sources import to_cite
-from encoder_probe.stages.section import Format, Table
-from encoder_probe.stages.vlm_section import reply_commands
+from encoder_probe.sections.section import Format, Table
+from encoder_probe.sections.vlm import reply_commands
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.wording import command_line
 

@@ -222,7 +222,7 @@ def test_a_label_belongs_to_one_model(run):
 @pytest.mark.slow
 @pytest.mark.hub
 def test_the_manuals_walk_through(command, no_workers, tmp_path, monkeypatch):
-    page = (ROOT / "docs/own-models.md").read_text().replace("step=60", "step=1")
+    page = (ROOT / "docs/guides/own-models.md").read_text().replace("step=60", "step=1")
     train, models, measure, figure = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)[:4]
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(ROOT))

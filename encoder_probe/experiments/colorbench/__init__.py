@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 from encoder_probe.errors import ProbeError
 from encoder_probe.imports import deferred
 from encoder_probe.settings import Many, Seed, Settings, UserPath, choice, whole
+from encoder_probe.stage_settings.vlm import VlmSettings
 from encoder_probe.stages.questions import BY_QUESTION, QUESTION_VARIABLES, QuestionSet
-from encoder_probe.stages.settings import VlmSettings
 from encoder_probe.stages.vlm import VlmStage, vlm_layout
 from encoder_probe.stimuli.colorbench.families import BLOCK, CHOICES, FAMILIES
 from encoder_probe.store.schema import Schema, Variable, coordinate

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from encoder_probe.experiments.colorbench import BANDS, SCHEMA, analysis, questions
 from encoder_probe.plotting import Labels, styled
 from encoder_probe.scores.stats import answered
-from encoder_probe.stages.section import Format, Section, Table, percentages
-from encoder_probe.stages.vlm_section import (
+from encoder_probe.sections.section import Format, Section, Table, percentages
+from encoder_probe.sections.vlm import (
     ACCURACY_FORMATS,
     browser_data,
     draw_against,

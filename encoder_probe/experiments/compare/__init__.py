@@ -9,8 +9,8 @@ from pydantic import AfterValidator, Field, PlainSerializer
 from encoder_probe.experiments.compare.faults import VARIANTS
 from encoder_probe.imports import deferred
 from encoder_probe.settings import Settings, as_list
+from encoder_probe.stage_settings.encoder import EncoderSettings
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import EncoderSettings
 from encoder_probe.stimuli.pictures import Picture, find_pictures
 from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.store.schema import Schema, Variable
@@ -50,7 +50,7 @@ class CompareOptions(Settings):
 
 
 class CompareSettings(EncoderSettings):
-    passed_over = tuple(f"protocol.{name}" for name in SceneSettings.model_fields if name != "seed")
+    unused_settings = tuple(f"protocol.{name}" for name in SceneSettings.model_fields if name != "seed")
 
     compare: CompareOptions = Field(default_factory=CompareOptions)
 
@@ -63,7 +63,7 @@ class CompareSettings(EncoderSettings):
         return self.compare.to_json() | {"seed": self.protocol.seed}
 
     @classmethod
-    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+    def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         if shared["pictures"]:
             return {"compare.pictures": "YOUR_PICTURES"}
         return {"protocol.seed": shared["seed"]} if shared["seed"] else {}

@@ -1,4 +1,4 @@
-"""Finds the fault of the control's input that explains a row's embeddings. docs/compare.md has the method."""
+"""Finds the fault of the control's input that explains a row's embeddings. docs/guides/compare.md has the method."""
 
 from dataclasses import dataclass
 

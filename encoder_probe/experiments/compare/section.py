@@ -8,7 +8,7 @@ from encoder_probe.experiments.compare import SCHEMA, diagnosis
 from encoder_probe.experiments.compare.cube import NO_FAULT
 from encoder_probe.plotting import Labels, image_rows, styled, text
 from encoder_probe.scores.controls import text_of
-from encoder_probe.stages.section import Format, Section, Table, percentages
+from encoder_probe.sections.section import Format, Section, Table, percentages
 from encoder_probe.wording import count, some_of
 
 _MOST_DRAWN = 6  # rows with a fault

@@ -8,8 +8,8 @@ from pydantic import Field
 from encoder_probe.errors import ProbeError
 from encoder_probe.imports import deferred
 from encoder_probe.settings import Settings, whole
+from encoder_probe.stage_settings.encoder import EncoderSettings, changed_settings
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import EncoderSettings, changed_settings
 from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.store.schema import Schema, Variable
 
@@ -47,7 +47,7 @@ class ConfusionSettings(EncoderSettings):
         return self.confusions.to_json() | self.protocol.in_effect().to_json()
 
     @classmethod
-    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+    def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         own = {f"confusions.{key}": shared[key] for key in ConfusionOptions.model_fields}
         return own | changed_settings(SceneSettings.parse(shared))
 

@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 
 from encoder_probe.color.spaces import Floats, lattice
+from encoder_probe.embedding.nearest import nearest
 from encoder_probe.experiments.confusions import ConfusionSettings
 from encoder_probe.models.encoders.embedder import Embedder
-from encoder_probe.stages.nearest import nearest
 from encoder_probe.store.results import Arrays
 
 # faiss compares in fp32 through dot products, which can misorder close neighbours; so ask it for more.

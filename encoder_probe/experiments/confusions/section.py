@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from encoder_probe.color.spaces import lattice
 from encoder_probe.experiments.confusions import SCHEMA
 from encoder_probe.plotting import PAGE, Labels, finish_figure, name_rows, new_axes, styled, text
-from encoder_probe.stages.section import Format, Section, Table
+from encoder_probe.sections.section import Format, Section, Table
 from encoder_probe.wording import count
 
 _FORMATS = {

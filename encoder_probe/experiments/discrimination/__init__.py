@@ -10,8 +10,8 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.thresholds import CELL, CELL_VARIABLES
 from encoder_probe.imports import deferred
 from encoder_probe.settings import Many, Settings, choice, number, whole
+from encoder_probe.stage_settings.encoder import EncoderSettings
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import EncoderSettings
 from encoder_probe.stimuli.objects import find_objects, refuse_partly_marked
 from encoder_probe.stimuli.protocol import Protocol, distinct
 from encoder_probe.stimuli.views import VARIATIONS, ObjectViews, PictureViews, Views
@@ -86,7 +86,7 @@ class DiscriminationOptions(Settings):
 
 
 class DiscriminationSettings(EncoderSettings):
-    passed_over = tuple(f"protocol.{name}" for name in Protocol.model_fields if name not in _OF_THE_PROTOCOL)
+    unused_settings = tuple(f"protocol.{name}" for name in Protocol.model_fields if name not in _OF_THE_PROTOCOL)
 
     protocol: Protocol = Field(default_factory=Protocol)
     discrimination: DiscriminationOptions = Field(default_factory=DiscriminationOptions)
@@ -113,7 +113,7 @@ class DiscriminationSettings(EncoderSettings):
         )
 
     @classmethod
-    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+    def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         defaults = cls().shared()
         changed = {key: value for key, value in shared.items() if value != defaults[key] and key != "method"}
         if "pictures" in changed:

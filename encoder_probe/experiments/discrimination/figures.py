@@ -30,7 +30,7 @@ from encoder_probe.plotting import (
 )
 from encoder_probe.scores.controls import is_trained
 from encoder_probe.scores.stats import jackknife_margin
-from encoder_probe.stages.contours import draw_threshold_contours
+from encoder_probe.sections.contours import draw_threshold_contours
 
 _NAMED_LINES = 6
 _MOST_PANELS = 12

@@ -7,7 +7,7 @@ import xarray as xr
 
 from encoder_probe.experiments.discrimination import LEAST_LEVEL, analysis, figures
 from encoder_probe.experiments.discrimination.images import LEAST_PICTURES
-from encoder_probe.stages.section import Format, Section, Table, percentages
+from encoder_probe.sections.section import Format, Section, Table, percentages
 from encoder_probe.store import upgrade
 from encoder_probe.wording import count
 

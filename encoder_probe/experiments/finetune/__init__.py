@@ -23,7 +23,7 @@ TUNED = " + LoRA"  # follows the base model's label in the cube
 
 
 class FinetuneSettings(PlateQuestionSettings):
-    passed_over = ("plates.sheet", "plates.ratings", "plates.benchmarks", "api.")
+    unused_settings = ("plates.sheet", "plates.ratings", "plates.benchmarks", "api.")
 
     finetune: Recipe = Field(default_factory=Recipe)
 

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from encoder_probe.experiments.plates import section as plates
 from encoder_probe.plotting import COLUMN, Labels, finish_figure, model_style, new_axes, styled, text
-from encoder_probe.stages.section import Section
-from encoder_probe.stages.vlm_section import reply_commands
+from encoder_probe.sections.section import Section
+from encoder_probe.sections.vlm import reply_commands
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.files import read_json
 from encoder_probe.store.study import Store

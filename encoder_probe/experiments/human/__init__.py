@@ -10,8 +10,8 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.hashing import sha256
 from encoder_probe.imports import deferred
 from encoder_probe.settings import Many, Settings, as_path, choice
+from encoder_probe.stage_settings.encoder import EncoderSettings, changed_settings
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import EncoderSettings, changed_settings
 from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
 
@@ -85,7 +85,7 @@ class HumanSettings(EncoderSettings):
         return len(np.unique(pairs.srgb.reshape(-1, 3), axis=0))
 
     @classmethod
-    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+    def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         own: dict[str, Any] = {"human.pairs": "YOUR_PAIRS.csv"} if shared["own_pairs"] else {}
         own |= {"human.datasets": shared["datasets"]} if shared.get("datasets") else {}
         return own | changed_settings(SceneSettings.parse(shared))

@@ -18,7 +18,7 @@ from encoder_probe.plotting import (
     text,
 )
 from encoder_probe.scores.stats import SCORES, comparison_table
-from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
+from encoder_probe.sections.section import TEST_FORMATS, Format, Section, Table
 from encoder_probe.stimuli.pairs import for_scene
 from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.wording import count

@@ -53,7 +53,7 @@ class LayerSettings(ThresholdSettings):
         return super().per_row() | {"layers": names or f"{self.layers.count} blocks"}
 
     @classmethod
-    def typed_row(cls, per_row: dict[str, Any]) -> dict[str, Any]:
+    def row_as_overrides(cls, per_row: dict[str, Any]) -> dict[str, Any]:
         blocks = re.fullmatch(r"(\d+) blocks", per_row["layers"])
         own = {"layers.count": blocks[1]} if blocks else {"layers.names": per_row["layers"].split()}
         return {"solver": per_row["solver"], **own}

@@ -33,7 +33,7 @@ from encoder_probe.scores.conditions import pooled, rows_of
 from encoder_probe.scores.design import contenders
 from encoder_probe.scores.runs import Runs
 from encoder_probe.scores.stats import comparison_table, stacked_tests
-from encoder_probe.stages.section import Format, Section, Table
+from encoder_probe.sections.section import Format, Section, Table
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.results import Result, facts_of

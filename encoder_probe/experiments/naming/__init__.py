@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from encoder_probe.hashing import sha256
 from encoder_probe.imports import deferred
 from encoder_probe.settings import Settings, as_list
+from encoder_probe.stage_settings.vlm import VlmSettings
 from encoder_probe.stages.questions import BY_QUESTION, QUESTION_VARIABLES, QuestionSet
-from encoder_probe.stages.settings import VlmSettings
 from encoder_probe.stages.vlm import VlmStage, vlm_layout
 from encoder_probe.store.schema import Schema, Variable, coordinate
 
@@ -84,7 +84,7 @@ class NamingOptions(Settings):
         return "" if is_plain else f"pooled by {table.counts}, with the shares {list(shares)}"
 
 
-def typed(shared: Mapping[str, Any]) -> dict[str, Any]:
+def as_overrides(shared: Mapping[str, Any]) -> dict[str, Any]:
     """Give the `naming` keys of a command that would have these shared settings."""
     given = {key: shared[key] for key in NamingOptions.model_fields if shared.get(key)}
     return {f"naming.{key}": "YOUR_COLORS" if key == "colors" else value for key, value in given.items()}

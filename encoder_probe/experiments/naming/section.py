@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from encoder_probe.experiments.naming import analysis, figures, questions, typed
+from encoder_probe.experiments.naming import analysis, as_overrides, figures, questions
 from encoder_probe.experiments.naming.analysis import Naming
 from encoder_probe.experiments.naming.symptoms import LEAST_ANSWERS, symptom
-from encoder_probe.stages.section import Format, Section, Table, percentages
-from encoder_probe.stages.vlm_section import browser_data, reply_commands, strictness_remark
+from encoder_probe.sections.section import Format, Section, Table, percentages
+from encoder_probe.sections.vlm import browser_data, reply_commands, strictness_remark
 from encoder_probe.store.study import Store
 from encoder_probe.wording import count, some_of
 
@@ -86,7 +86,7 @@ def _verdict(row: Any) -> str:
 
 
 def section(store: Store, cube: xr.Dataset) -> Section:
-    commands = reply_commands(store, typed(cube.attrs["protocol"]))
+    commands = reply_commands(store, as_overrides(cube.attrs["protocol"]))
     if not cube.valid.notnull().any():
         return Section(commands=commands)
     own = color_to_word(cube)

@@ -20,8 +20,8 @@ from encoder_probe.models.vlm.options import (
     usual_key,
 )
 from encoder_probe.settings import Many, Seed, Settings, UserPath, choice, whole
+from encoder_probe.stage_settings.vlm import VlmSettings
 from encoder_probe.stages.questions import BY_QUESTION, QUESTION_VARIABLES, FollowUp, QuestionSet
-from encoder_probe.stages.settings import VlmSettings
 from encoder_probe.stages.vlm import VlmStage, vlm_layout
 from encoder_probe.stimuli.plates.vocabulary import COUNTS, DEFAULT_SIZE
 from encoder_probe.store.schema import Schema, Variable, coordinate

@@ -16,8 +16,8 @@ from encoder_probe.color.spaces import linear_to_srgb, srgb_to_xyz
 from encoder_probe.experiments.plates import BENCHMARKS_FILE, ERRORS, PLATES_FOLDER, SCHEMA, analysis, extras, questions
 from encoder_probe.plotting import PAGE, Labels, new_figure, styled, text
 from encoder_probe.scores.stats import answered
-from encoder_probe.stages.section import Format, Section, Table, percentages
-from encoder_probe.stages.vlm_section import (
+from encoder_probe.sections.section import Format, Section, Table, percentages
+from encoder_probe.sections.vlm import (
     ACCURACY_FORMATS,
     NOTHING_SCORED,
     account_settings,

@@ -11,7 +11,7 @@ from encoder_probe.experiments.thresholds import CELL_VARIABLES
 from encoder_probe.imports import deferred
 from encoder_probe.models.vlm.reading import UNSCORED
 from encoder_probe.settings import Many, Seed, Settings, choice, number, whole
-from encoder_probe.stages.settings import VlmSettings
+from encoder_probe.stage_settings.vlm import VlmSettings
 from encoder_probe.stages.vlm import VLM_VARIABLES, VlmStage, vlm_layout
 from encoder_probe.stimuli.protocol import distinct
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends

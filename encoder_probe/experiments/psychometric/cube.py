@@ -1,4 +1,4 @@
-"""The cube of thresholds. docs/cubes.md describes its variables."""
+"""The cube of thresholds. docs/reference/cubes.md describes its variables."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass

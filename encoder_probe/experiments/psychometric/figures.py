@@ -25,7 +25,7 @@ from encoder_probe.plotting import (
     styled,
     text,
 )
-from encoder_probe.stages.contours import draw_threshold_contours
+from encoder_probe.sections.contours import draw_threshold_contours
 from encoder_probe.stimuli.discs import UV_UNIT
 
 MOST_PANELS = 16

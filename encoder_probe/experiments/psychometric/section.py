@@ -3,8 +3,8 @@
 import xarray as xr
 
 from encoder_probe.experiments.psychometric import analysis, figures
-from encoder_probe.stages.section import Format, Section, Table, percentages
-from encoder_probe.stages.vlm_section import ACCURACY_FORMATS, reply_commands
+from encoder_probe.sections.section import Format, Section, Table, percentages
+from encoder_probe.sections.vlm import ACCURACY_FORMATS, reply_commands
 from encoder_probe.store.study import Store
 from encoder_probe.wording import some_of
 

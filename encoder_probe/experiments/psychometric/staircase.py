@@ -1,4 +1,4 @@
-"""A Bayesian staircase for a choice between two. docs/psychometric.md has the method.
+"""A Bayesian staircase for a choice between two. docs/experiments/psychometric.md has the method.
 
 The observer sees a level x with probability S = (1 − 2 lapse)(1 − exp(−k (x / threshold)^slope)), and otherwise
 guesses; k puts 75% correct at the threshold. An invalid reply may come at any level, or in place of a guess.

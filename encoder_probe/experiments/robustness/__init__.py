@@ -71,7 +71,7 @@ class RobustnessOptions(Settings):
 
 
 class RobustnessSettings(ThresholdSettings):
-    passed_over = ("protocol.scene",)
+    unused_settings = ("protocol.scene",)
 
     robustness: RobustnessOptions = Field(default_factory=RobustnessOptions)
 

@@ -1,4 +1,4 @@
-"""The robustness cube: each encoder's IoU in each variant. docs/cubes.md describes its variables."""
+"""The robustness cube: each encoder's IoU in each variant. docs/reference/cubes.md describes its variables."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

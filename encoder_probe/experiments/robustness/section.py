@@ -32,8 +32,8 @@ from encoder_probe.plotting import (
 )
 from encoder_probe.scores.conditions import condition_pairs
 from encoder_probe.scores.stats import MIN_UNITS
-from encoder_probe.stages.encoder_section import commands
-from encoder_probe.stages.section import Section, Table, percentages
+from encoder_probe.sections.encoder import commands
+from encoder_probe.sections.section import Section, Table, percentages
 from encoder_probe.store.results import Provenance
 from encoder_probe.wording import count, with_interval
 
@@ -193,6 +193,6 @@ def section(stored: xr.Dataset) -> Section:
         scope=count(cube.variant.size, "variant"),
         about=ABOUT_IOU,
         warnings=[] if facts["tested"] else [f"Too few {unit_name(cube)}s for intervals or tests."],
-        commands=commands(stored, ThresholdSettings.typed(stored.attrs["protocol"]), partial(_runs, stored)),
+        commands=commands(stored, ThresholdSettings.as_overrides(stored.attrs["protocol"]), partial(_runs, stored)),
         colors=reference_colors,
     )

@@ -11,8 +11,8 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.imports import deferred
 from encoder_probe.model_spec import ROUND_TRIP_BASELINES, ModelSpec
 from encoder_probe.settings import Settings, as_list, whole
+from encoder_probe.stage_settings.encoder import EncoderSettings, changed_settings
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import EncoderSettings, changed_settings
 from encoder_probe.stimuli.pictures import find_pictures
 from encoder_probe.stimuli.protocol import Protocol, SceneSettings
 from encoder_probe.store.results import CHECKPOINT, Result
@@ -40,8 +40,8 @@ class RoundTripOptions(Settings):
 
 
 class RoundTripSettings(EncoderSettings):
-    keeps = "decoder"
-    passed_over = (
+    needed_part = "decoder"
+    unused_settings = (
         "readout",
         "metric",
         *(f"protocol.{name}" for name in {*Protocol.model_fields} - {*SceneSettings.model_fields, *_OF_THE_PROTOCOL}),
@@ -89,7 +89,7 @@ class RoundTripSettings(EncoderSettings):
         return self.roundtrip.to_json() | protocol
 
     @classmethod
-    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+    def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         defaults = cls().shared()
         keys = {key: f"roundtrip.{key}" for key in RoundTripOptions.model_fields}
         keys |= {key: f"protocol.{key}" for key in _OF_THE_PROTOCOL}

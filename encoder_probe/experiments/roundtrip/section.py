@@ -12,7 +12,7 @@ import xarray as xr
 from encoder_probe.experiments.roundtrip import BLUR, analysis, figures
 from encoder_probe.experiments.roundtrip.correction import save_correction
 from encoder_probe.scores.design import contenders
-from encoder_probe.stages.section import Format, Section, Table
+from encoder_probe.sections.section import Format, Section, Table
 from encoder_probe.wording import count, some_of
 
 _FORMATS = {

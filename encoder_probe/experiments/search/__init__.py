@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 from encoder_probe.errors import ProbeError
 from encoder_probe.imports import deferred
 from encoder_probe.settings import Settings, UserPath, as_path, whole
+from encoder_probe.stage_settings.encoder import WholeImageSettings
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import WholeImageSettings
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class SearchOptions(Settings):
 
 
 class SearchSettings(WholeImageSettings):
-    passed_over = ("protocol.", "metric")
+    unused_settings = ("protocol.", "metric")
 
     search: SearchOptions = Field(default_factory=SearchOptions)
 
@@ -57,7 +57,7 @@ class SearchSettings(WholeImageSettings):
         return {"catalogue": catalogue and {"sha256": catalogue.digest}, "k": self.search.k}
 
     @classmethod
-    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+    def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         return {"search.pictures": "YOUR_PICTURES", "search.labels": "YOUR_LABELS.csv", "search.k": shared["k"]}
 
     def passes(self) -> float:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from encoder_probe.stages.nearest import nearest
+from encoder_probe.embedding.nearest import nearest
 
 ORIGINAL = -1
 # Between thumbnails of 16 px, in 8-bit levels. The second keeps a small product apart from itself in another colour.

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from encoder_probe.embedding.color_head import Rows, histogram_tensors, pixel_part, unit
+from encoder_probe.embedding.photos import embedded_photos
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.search import HEADS, MATCHES, SOURCES, WEIGHTS, SearchSettings
 from encoder_probe.experiments.search.copies import ORIGINAL, copy_of, halved
@@ -14,8 +16,6 @@ from encoder_probe.experiments.search.neighbours import Places, Ridge, Search
 from encoder_probe.experiments.search.precision import Labelling, Neighbours
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.scores.stats import mean_interval
-from encoder_probe.stages.color_head import Rows, histogram_tensors, pixel_part, unit
-from encoder_probe.stages.photo_embedding import embedded_photos
 from encoder_probe.stimuli.catalogue import Catalogue
 from encoder_probe.stimuli.photos import THUMBNAIL_SIZE, photo_batches, read_photo
 from encoder_probe.store.results import Arrays

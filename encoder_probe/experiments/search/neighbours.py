@@ -13,9 +13,9 @@ from scipy.linalg import solve
 from threadpoolctl import ThreadpoolController
 
 from encoder_probe.color.spaces import Floats
+from encoder_probe.embedding.color_head import Rows, Tensors, readout_part
+from encoder_probe.embedding.nearest import nearest
 from encoder_probe.experiments.search import SOURCES, WEIGHTS
-from encoder_probe.stages.color_head import Rows, Tensors, readout_part
-from encoder_probe.stages.nearest import nearest
 
 Places = NDArray[np.intp]
 

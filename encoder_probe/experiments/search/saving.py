@@ -39,7 +39,7 @@ def save_color_head(cube: xr.Dataset, path: str | Path, weight: float | None = N
     >>> load_file("head.safetensors")["anchors"].shape
     (343, 3)
     """
-    from encoder_probe.stages.color_head import ColorHead, histogram_tensors
+    from encoder_probe.embedding.color_head import ColorHead, histogram_tensors
 
     cube = SCHEMA.restore(cube)
     models = cube.isel(encoder=cube.paradigm.values != "baseline")

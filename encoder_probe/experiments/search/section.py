@@ -11,7 +11,7 @@ from encoder_probe.experiments.search.copies import ORIGINAL
 from encoder_probe.experiments.search.scoring import MATCH_WORDS, by_unit, matches_of, name_of
 from encoder_probe.scores.stats import ALPHA, paired_t
 from encoder_probe.scores.verdict import Verdict
-from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
+from encoder_probe.sections.section import TEST_FORMATS, Format, Section, Table
 from encoder_probe.wording import count, number, some_of, with_interval
 
 _SOURCE_WORDS = {"readout": "read from its embedding", "pixels": "taken from the pixels"}

@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Field, StrictBool
 
 from encoder_probe.imports import deferred
 from encoder_probe.settings import Many, Settings, choice
+from encoder_probe.stage_settings.encoder import WholeImageSettings
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import WholeImageSettings
 from encoder_probe.store.schema import Schema, Variable, coordinate, with_interval_ends
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class SpatialOptions(Settings):
 
 
 class SpatialSettings(WholeImageSettings):
-    passed_over = ("protocol.",)  # it draws its own patterns
+    unused_settings = ("protocol.",)  # it draws its own patterns
 
     spatial: SpatialOptions = Field(default_factory=SpatialOptions)
 
@@ -68,7 +68,7 @@ class SpatialSettings(WholeImageSettings):
         return self.spatial.to_json()
 
     @classmethod
-    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+    def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         return {f"spatial.{key}": value for key, value in shared.items()}
 
 

@@ -1,4 +1,4 @@
-"""The cube of the spatial tests. docs/cubes.md describes its variables."""
+"""The cube of the spatial tests. docs/reference/cubes.md describes its variables."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -7,7 +7,7 @@ import xarray as xr
 
 from encoder_probe.experiments.spatial import TESTS, analysis, figures
 from encoder_probe.scores.design import contenders
-from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
+from encoder_probe.sections.section import TEST_FORMATS, Format, Section, Table
 from encoder_probe.stimuli.spatial.conditions import PUBLISHED_SIZE
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.study import Store

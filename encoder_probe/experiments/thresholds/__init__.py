@@ -11,8 +11,8 @@ from encoder_probe.imports import deferred
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.options import CENTRED, PLAIN
 from encoder_probe.settings import choice
+from encoder_probe.stage_settings.encoder import EncoderSettings, changed_settings
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import EncoderSettings, changed_settings
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.schema import Schema, Variable, coordinate
@@ -92,7 +92,7 @@ class ThresholdSettings(EncoderSettings):
         return self.protocol.in_effect().to_json()
 
     @classmethod
-    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+    def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         protocol = Protocol.parse(shared)
         return {"protocol": protocol.sampling} | changed_settings(protocol)
 

@@ -1,4 +1,4 @@
-"""The threshold cube: its dimensions and variables. docs/cubes.md describes each."""
+"""The threshold cube: its dimensions and variables. docs/reference/cubes.md describes each."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial

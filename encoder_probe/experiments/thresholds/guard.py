@@ -1,4 +1,7 @@
-"""Measures whole cells in centred half precision, and checks each against fp32. docs/precision.md has the method."""
+"""Measures whole cells in centred half precision, and checks each against fp32.
+
+docs/reference/precision.md has the method.
+"""
 
 from collections.abc import Callable, Generator, Sequence
 from functools import cached_property

@@ -1,4 +1,7 @@
-"""A study's roster rows beside the scores that Ehab et al. published for them. docs/audit.md says how they differ."""
+"""A study's roster rows beside the scores that Ehab et al. published for them.
+
+docs/experiments/audit.md says how they differ.
+"""
 
 import pandas as pd
 from matplotlib.axes import Axes

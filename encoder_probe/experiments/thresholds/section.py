@@ -17,7 +17,7 @@ from encoder_probe.experiments.thresholds.cube import (
     unit_name,
 )
 from encoder_probe.scores.stats import MIN_UNITS
-from encoder_probe.stages.section import TEST_FORMATS, Format, Section, Table
+from encoder_probe.sections.section import TEST_FORMATS, Format, Section, Table
 from encoder_probe.stimuli.cells import region_outline, sampling_radius
 from encoder_probe.store.study import slug
 from encoder_probe.wording import count

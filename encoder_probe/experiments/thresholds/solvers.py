@@ -1,6 +1,7 @@
 """The exact solver embeds every distinct colour. The adaptive one embeds a few, and interpolates the rest.
 
-A cell's result depends on that cell alone, until some cell is flagged. docs/solvers.md has the method and its error.
+A cell's result depends on that cell alone, until some cell is flagged.
+docs/reference/solvers.md has the method and its error.
 """
 
 from collections.abc import Callable, Iterator

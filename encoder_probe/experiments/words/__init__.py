@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.experiments.naming import WORDS_VARIABLES, NamingOptions, typed
+from encoder_probe.experiments.naming import WORDS_VARIABLES, NamingOptions, as_overrides
 from encoder_probe.imports import deferred
+from encoder_probe.stage_settings.encoder import EncoderSettings, changed_settings
 from encoder_probe.stages.encoder import EncoderStage
-from encoder_probe.stages.settings import EncoderSettings, changed_settings
 from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.stimuli.scenes import hashed_layers
 from encoder_probe.store.schema import Schema, Variable, coordinate
@@ -24,8 +24,8 @@ WITH_TEXT = ("hf", "open_clip", "module", "python", "baseline")
 
 
 class WordsSettings(EncoderSettings):
-    keeps = "text"
-    passed_over = ("readout", "metric")
+    needed_part = "text"
+    unused_settings = ("readout", "metric")
 
     naming: NamingOptions = Field(default_factory=NamingOptions)
 
@@ -33,8 +33,8 @@ class WordsSettings(EncoderSettings):
         return self.naming.shared() | self.protocol.in_effect().to_json()
 
     @classmethod
-    def typed(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
-        return typed(shared) | changed_settings(SceneSettings.parse(shared))
+    def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
+        return as_overrides(shared) | changed_settings(SceneSettings.parse(shared))
 
     def passes(self) -> float:
         return len(self.naming.named_colors().srgb)

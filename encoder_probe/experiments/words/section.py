@@ -24,7 +24,7 @@ from encoder_probe.experiments.words import SCHEMA
 from encoder_probe.plotting import PAGE, Labels, name_rows, new_axes, styled, text
 from encoder_probe.scores.controls import is_trained
 from encoder_probe.scores.stats import skewed_interval
-from encoder_probe.stages.section import Format, Section, Table
+from encoder_probe.sections.section import Format, Section, Table
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.wording import count
 

@@ -12,7 +12,7 @@ from encoder_probe.models.options import EncoderOptions
 
 
 class _WithDecoder(EncoderOptions):
-    keeps = "decoder"
+    needed_part = "decoder"
 
 
 @cache
@@ -33,7 +33,7 @@ def demand_of(model: ModelSpec, options: EncoderOptions) -> Demand | None:
     """Look it up or count it, offline. It is None for the user's own code, and for what cannot be counted."""
     if model.backend in registry.USERS_OWN:
         return None
-    if model.source in shipped() and not model.input_size and options.keeps != "decoder":
+    if model.source in shipped() and not model.input_size and options.needed_part != "decoder":
         return shipped()[model.source]
-    kind = _WithDecoder if options.keeps == "decoder" else EncoderOptions
+    kind = _WithDecoder if options.needed_part == "decoder" else EncoderOptions
     return _counted(model.source, kind(input_size=registry.input_size(model)))

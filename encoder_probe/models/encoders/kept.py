@@ -34,7 +34,7 @@ class KeptModel:
             if isinstance(error, UnknownModel | WeightsUnavailable) or is_out_of_memory(error):
                 raise
             raise LacksPart(str(error)) from error
-        if options.keeps == "text" and not self._encoder.text:
+        if options.needed_part == "text" and not self._encoder.text:
             raise LacksPart("It has no text tower.")
         return self._encoder
 
@@ -45,5 +45,5 @@ class KeptModel:
     @contextmanager
     def opened(self, spec: ModelSpec, options: EncoderOptions, _: Iterable[str]) -> Iterator[Callable[[str], Encoder]]:
         """Stand in for `loading.opened`, for stages with the model's one readout."""
-        encoder = self._whole(spec, options) if options.keeps else self._plain(spec, options)
+        encoder = self._whole(spec, options) if options.needed_part else self._plain(spec, options)
         yield lambda _: encoder

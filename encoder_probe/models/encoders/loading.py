@@ -154,7 +154,9 @@ def _load_model(spec: ModelSpec, options: EncoderOptions) -> tuple[Encoder, Stat
             raise WeightsUnavailable(str(error)) from error
         hint = did_you_mean(spec.source, registry.described()) if spec.backend in ("hf", "diffusers") else ""
         raise type(error)(f"{error}{hint}") from error
-    return _with_stated_input(_from_images_to_images(encoder) if options.keeps == "decoder" else encoder, stated, side)
+    return _with_stated_input(
+        _from_images_to_images(encoder) if options.needed_part == "decoder" else encoder, stated, side
+    )
 
 
 def _finished(encoder: Encoder, stated: Stated | None, spec: ModelSpec) -> Encoder:
@@ -173,7 +175,7 @@ def _finished(encoder: Encoder, stated: Stated | None, spec: ModelSpec) -> Encod
 
 
 def _check_text_tower(encoder: Encoder, options: EncoderOptions) -> None:
-    if options.keeps == "text" and not (encoder.text or encoder.is_baseline):
+    if options.needed_part == "text" and not (encoder.text or encoder.is_baseline):
         raise NoTextTower
 
 

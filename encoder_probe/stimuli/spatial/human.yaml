@@ -1,4 +1,4 @@
-# The contrasts at which people just see each pattern, as Cai et al. (2025) use them. docs/spatial.md has the units.
+# The contrasts at which people just see each pattern, as Cai et al. (2025) use them. docs/experiments/spatial.md has the units.
 
 # Predictions of castleCSF (Ashraf, Mantiuk, Chapiro & Wuerger 2024), and no measurements.
 gabor_ach:

@@ -19,7 +19,7 @@ from torchvision.transforms.v2.functional import pil_to_tensor
 from encoder_probe.store.cubes import open_cube
 
 pytestmark = [pytest.mark.hub, pytest.mark.usefixtures("no_workers")]
-PAGE = (Path(__file__).parents[3] / "docs/compare.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/guides/compare.md").read_text()
 FILES = dict(re.findall(r"```python\n# (\w+)\.py\n(.*?)```", PAGE, re.S))
 EXPORTED, SERVED = (shlex.split(line) for line in re.findall(r"^python -m encoder_probe (.*)", PAGE, re.M))
 

@@ -15,7 +15,7 @@ from encoder_probe.experiments.naming import NamingOptions, NamingSettings, anal
 from encoder_probe.experiments.naming.symptoms import symptom
 from encoder_probe.stimuli.question import select_evenly
 from encoder_probe.store.cubes import open_cube
-from jobs.loopback_api import completion
+from jobs.support.loopback_api import completion
 
 XKCD = NamingOptions().named_colors()
 KNOWN = np.flatnonzero(np.isfinite(XKCD.human[:, 0]))

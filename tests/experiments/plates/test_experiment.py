@@ -10,7 +10,7 @@ from encoder_probe.experiments.plates import analysis, extras
 from encoder_probe.scores.stats import answered
 from encoder_probe.stimuli.plates.questions import answer_text, read_questions
 from encoder_probe.store.replies import read_replies
-from jobs.loopback_api import completion, serving
+from jobs.support.loopback_api import completion, serving
 
 
 @pytest.fixture

@@ -13,14 +13,14 @@ from pipelines import Pipeline, bgr, good
 from torch import nn
 
 from encoder_probe import ProbeError, embed, probe, report
+from encoder_probe.embedding.color_head import unit
 from encoder_probe.experiments.search.neighbours import Ridge, Search
 from encoder_probe.experiments.search.precision import Labelling
 from encoder_probe.scores.stats import mean_interval
 from encoder_probe.search_example import write_catalogue
-from encoder_probe.stages.color_head import unit
 
 SMALL = {"input_size": 32, "device": "cpu"}
-PAGE = (Path(__file__).parents[3] / "docs/search.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/guides/search.md").read_text()
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from encoder_probe.experiments.thresholds import choose_precision, choose_solver
 from encoder_probe.models.encoders.backends import python_backend, timm_backend
 from encoder_probe.models.encoders.usage import usage
 from encoder_probe.store.cubes import open_cube
-from jobs.half_kernels import HalfKernels
+from jobs.support.half_kernels import HalfKernels
 
 CELLS = {"hues": [40, 140, 240, 320], "chromas": [10, 30], "samples": 100, "input_size": 2, "device": "cpu"}
 

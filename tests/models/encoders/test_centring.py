@@ -14,7 +14,7 @@ from encoder_probe.models.encoders.centring import Centring
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.stimuli.scenes import fill
-from jobs.half_kernels import HalfKernels
+from jobs.support.half_kernels import HalfKernels
 
 CPU = torch.device("cpu")
 

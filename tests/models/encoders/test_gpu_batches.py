@@ -17,7 +17,7 @@ from encoder_probe.models.encoders.backends import hf_readouts, open_clip_backen
 from encoder_probe.models.encoders.embedder import Batches, Embedder
 from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
-from jobs.solving import solve
+from jobs.support.solving import solve
 
 CPU = torch.device("cpu")
 STIMULI = build_stimuli(Protocol(hues=(0, 60, 120, 200, 300), chromas=(5, 20, 80), samples=100))

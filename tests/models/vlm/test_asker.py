@@ -11,7 +11,7 @@ from encoder_probe.models.vlm import hf_model
 from encoder_probe.models.vlm.asker import Asker
 from encoder_probe.models.vlm.options import AskOptions
 from encoder_probe.stimuli.question import Question
-from jobs.loopback_api import completion, serving
+from jobs.support.loopback_api import completion, serving
 
 
 def bisect(asker, trials):

@@ -12,7 +12,7 @@ from api_fixtures import KEY, assert_no_key_under, error
 from report_commands import commands_of
 
 from encoder_probe.models.vlm.options import ApiOptions
-from jobs.loopback_api import completion, serving
+from jobs.support.loopback_api import completion, serving
 
 CAPPED = ("api.input_price=1000", "api.output_price=0", "api.max_cost=5")  # a request costs 1
 OWN_KEY = "own-0123456789"

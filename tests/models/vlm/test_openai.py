@@ -14,7 +14,7 @@ import pytest
 from api_fixtures import KEY, assert_no_key_under, error, saved
 
 from encoder_probe.models.vlm.reading import reasoning_of
-from jobs.loopback_api import completion
+from jobs.support.loopback_api import completion
 
 PRICES = ("api.input_price=2", "api.output_price=100")  # 0.003 a reply
 

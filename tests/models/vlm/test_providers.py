@@ -10,7 +10,7 @@ from api_fixtures import error, saved
 
 from encoder_probe.models.vlm import openai_backend
 from encoder_probe.models.vlm.reading import final_text
-from jobs.loopback_api import completion
+from jobs.support.loopback_api import completion
 
 A = '{"choice": "A"}'
 CHOICES = "colorbench.families=matching"

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from encoder_probe.experiments import STAGES
 from encoder_probe.models.vlm import hf_model
 from encoder_probe.models.vlm.options import AskOptions
-from encoder_probe.stages.vlm_section import reply_commands
+from encoder_probe.sections.vlm import reply_commands
 from encoder_probe.store.replies import all_replies
 from encoder_probe.store.study import Store
 

@@ -119,8 +119,8 @@ def adapt(model: Any, options: EncoderOptions) -> Encoder:
     is_video = any(isinstance(module, torch.nn.Conv3d) for module in getattr(model, "encoder", model).modules())
     size = options.input_size or _usual_size(model)
     normalise = Normalisation.of((size, size) if isinstance(size, int) else size, *_mean_and_std(model))
-    convert = partial(_converted, model, options.keeps == "decoder")
-    if options.keeps == "decoder":
+    convert = partial(_converted, model, options.needed_part == "decoder")
+    if options.needed_part == "decoder":
         trip = _round_trip(normalise, is_video=is_video)
         image_part = partial(adapt, model, EncoderOptions(input_size=options.input_size))
         return Encoder(model, normalise, ROUND_TRIP_READOUT, trip, image_part=image_part, convert=convert)

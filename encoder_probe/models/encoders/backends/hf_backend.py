@@ -74,7 +74,7 @@ def _processor(model: Any, folders: Sequence[Path], trust: dict[str, bool]) -> A
 def _text_tower(
     model: Any, folders: Sequence[Path], trust: dict[str, bool], options: EncoderOptions
 ) -> TextTower | None:
-    is_wanted = options.keeps == "text" and text_towers.has_text_tower(model)
+    is_wanted = options.needed_part == "text" and text_towers.has_text_tower(model)
     return text_towers.of_transformers(model.config, folders, trust) if is_wanted else None
 
 

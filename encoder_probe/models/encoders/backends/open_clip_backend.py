@@ -88,7 +88,7 @@ def _encode_image(model: Any, images: Tensor) -> Tensor:
 def _for_stage(model: Any, source: str, options: EncoderOptions) -> Encoder:
     """Keep the text tower too, if the stage needs it. `source` names the model to open_clip."""
     encoder = adapt(model)
-    if options.keeps != "text":
+    if options.needed_part != "text":
         return encoder
     text = text_towers.of_open_clip(source)
     return Encoder(model, encoder.normalise, TEXT_READOUT, _encode_image, text=text, image_part=lambda: encoder)

@@ -73,7 +73,7 @@ def from_module(model: object, options: EncoderOptions, factory: Callable[[], ob
     if encoder := recognise(model, options):
         return encoder
     encoder = fitted(adapt(model, options.input_size), options.input_size)
-    if options.keeps == "text" and hasattr(model, "encode_text"):
+    if options.needed_part == "text" and hasattr(model, "encode_text"):
         encoder.text = text_towers.OF_OWN_MODULE
     package = package_of(getattr(factory, "__module__", ""))
     if digest := source_hash([*map(type, model.modules()), factory], package):

@@ -1,0 +1,1 @@
+"""Embeddings for use outside a study, and the colour head that `embed` and stage=search share."""

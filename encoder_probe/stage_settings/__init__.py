@@ -1,0 +1,1 @@
+"""The settings that every stage has, and those of every stage on encoders or on VLMs."""
