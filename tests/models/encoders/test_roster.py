@@ -1,8 +1,9 @@
-import csv
 from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import open_clip
+import pandas as pd
 import pytest
 import timm
 import torch
@@ -21,15 +22,12 @@ def test_the_roster_has_the_papers_count_and_some_of_its_scores():
     assert [scores[f"timm:{name}"] for name in names] == [0.2235, 0.1735, 0.0875]
 
 
-def test_the_roster_has_every_published_row(reference):
-    with (reference / "roster.tsv").open() as file:
-        rows = {f"{row['backend']}:{row['id']}": row for row in csv.DictReader(file, delimiter="\t")}
-    assert registry.roster() == list(rows)
-    for spec, row in rows.items():
-        expected = {key: row[key] for key in ("paradigm", "architecture", "training_data")}
-        np.testing.assert_equal(
-            registry.facts(registry.parse(spec)), expected | {"published_miou": float(row["paper_miou"] or "nan")}
-        )
+def test_the_roster_has_every_published_row():
+    path = Path(__file__).with_name("published_roster.txt")
+    table = pd.read_csv(path, sep=r"\s+", comment="#", index_col="encoder", float_precision="round_trip")
+    assert registry.roster() == list(table.index)
+    for label, expected in table.to_dict("index").items():
+        np.testing.assert_equal(registry.facts(registry.parse(label)), expected, err_msg=label)
 
 
 def test_every_roster_name_is_one_that_its_library_keeps_on_the_hub():
