@@ -1,4 +1,4 @@
-"""Exhaustive nearest neighbours through faiss, which never holds the whole matrix of lengths."""
+"""Exhaustive nearest neighbours through faiss, which never holds the whole matrix of distances."""
 
 import sys
 
@@ -9,13 +9,20 @@ from numpy.typing import NDArray
 Points = NDArray[np.float32]
 
 
+def _nearest_with_torch(queries: Points, gallery: Points, count: int) -> tuple[Points, NDArray[np.int64]]:
+    distances = []
+    indices = []
+    for block in torch.from_numpy(queries).split(1024):
+        best = torch.cdist(block, torch.from_numpy(gallery)).topk(count, largest=False)
+        distances.append(best.values)
+        indices.append(best.indices)
+    return torch.cat(distances).numpy() ** 2, torch.cat(indices).numpy()
+
+
 def nearest(queries: Points, gallery: Points, count: int, *, on_gpu: bool = False) -> tuple[Points, NDArray[np.int64]]:
-    """Give query × count squared lengths and places in the gallery, nearest first. Centre the points beforehand."""
-    if sys.platform == "darwin":  # faiss and torch each bring an OpenMP there, and the two crash one process
-        blocks = torch.from_numpy(queries).split(1024)
-        best = [torch.cdist(block, torch.from_numpy(gallery)).topk(count, largest=False) for block in blocks]
-        lengths, places = (torch.cat(each).numpy() for each in zip(*best, strict=True))
-        return lengths**2, places
+    """Give query × count squared distances and indices into the gallery, nearest first. Centre the points first."""
+    if sys.platform == "darwin":  # there faiss and torch each bring their own OpenMP, and the two together crash
+        return _nearest_with_torch(queries, gallery, count)
     import faiss
 
     index: faiss.Index = faiss.IndexFlatL2(gallery.shape[1])

@@ -12,14 +12,14 @@ from encoder_probe.embedding.color_head import Rows
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.stimuli.photos import photo_batches
 
-_LEAST_STEP = 32  # photographs, so that the decoding threads seldom wait for each other
+_MIN_STEP = 32  # photographs, so that the decoding threads seldom wait for each other
 
 
 def embedded_photos(
     embedder: Embedder, sources: Sequence[Path | Image.Image]
 ) -> Iterator[tuple[Rows, NDArray[np.uint8]]]:
-    """Yield N×D embeddings and N×H×W×3 thumbnails, a step at a time."""
-    step = max(embedder.batch_size, _LEAST_STEP)
+    """Yield N×D embeddings and N×H×W×3 thumbnails in 8-bit sRGB, a step at a time."""
+    step = max(embedder.batch_size, _MIN_STEP)
     threads = torch.get_num_threads()
     for photos in photo_batches(sources, embedder.encoder.size, step, threads, reads_ahead=embedder.on_gpu):
         images = torch.from_numpy(photos.images).to(embedder.device).permute(0, 3, 1, 2).contiguous() / 255
