@@ -16,9 +16,11 @@ import torch
 from encoder_probe.console import notice
 from encoder_probe.errors import StopSweep, UnusableGpu, describe
 
-# NVIDIA's least driver for each major version of CUDA, and PyTorch's build for it.
-_BUILDS = {13: (580, "cu130"), 12: (525, "cu126")}
-_FIRST_CAPABILITY_OF_CUDA_13, _FIRST_CAPABILITY_BEYOND_CUDA_12 = (7, 5), (10, 0)
+# By major version of CUDA: NVIDIA's oldest driver that runs it, and PyTorch's build for it.
+_OLDEST_DRIVERS = {13: 580, 12: 525}
+_BUILDS = {13: "cu130", 12: "cu126"}
+_FIRST_CAPABILITY_OF_CUDA_13 = (7, 5)
+_FIRST_CAPABILITY_BEYOND_CUDA_12 = (10, 0)
 _ROCM = "Install PyTorch's ROCm build (https://pytorch.org/get-started/locally), with which encoder_probe is untested."
 
 
@@ -44,35 +46,49 @@ def memory_of_gpus() -> list[int]:
 
 
 def _install(cuda: int) -> str:
-    index = f"https://download.pytorch.org/whl/{_BUILDS[cuda][1]}"
+    index = f"https://download.pytorch.org/whl/{_BUILDS[cuda]}"
     pip = f"{shlex.quote(sys.executable)} -m pip install --force-reinstall torch torchvision --index-url {index}"
     return f"Install the CUDA {cuda} build: `{pip}`."
 
 
-def _advice_for(driver: str) -> str:
-    """Say what to install where PyTorch does not see the GPU. An unknown driver gets the build that suits the most."""
+def _cuda_versions_for(driver: str) -> list[int]:
+    """List the major versions of CUDA that a driver runs. An unknown driver gets the one that suits most machines."""
     major = driver.partition(".")[0]
-    runs = [cuda for cuda, (least, _) in _BUILDS.items() if int(major) >= least] if major.isdecimal() else [12]
+    if not major.isdecimal():
+        return [12]
+    return [cuda for cuda, oldest in _OLDEST_DRIVERS.items() if int(major) >= oldest]
+
+
+def _advice_for(driver: str) -> str:
+    """Say what to install when PyTorch does not see the GPU."""
+    supported = _cuda_versions_for(driver)
     built_for = int((torch.version.cuda or "0").partition(".")[0])
-    if not runs:
-        return f"No PyTorch build that we can use runs on it. Ask for driver {_BUILDS[12][0]} or newer."
-    if built_for in runs:
+    if not supported:
+        return f"No PyTorch build that we can use runs on it. Ask for driver {_OLDEST_DRIVERS[12]} or newer."
+    if built_for in supported:
         return "The build suits the driver, so check CUDA_VISIBLE_DEVICES, the job's GPU request and the node itself."
-    needs = f"That build needs driver {_BUILDS[built_for][0]} or newer. " if built_for in _BUILDS else ""
-    return needs + _install(max(runs))
+    install = _install(max(supported))
+    if built_for in _OLDEST_DRIVERS:
+        return f"That build needs driver {_OLDEST_DRIVERS[built_for]} or newer. {install}"
+    return install
 
 
 def _advice_without_kernels() -> str:
     capability = torch.cuda.get_device_capability()
-    needs = (
-        f"This GPU needs driver {_BUILDS[13][0]} or newer. " if capability >= _FIRST_CAPABILITY_BEYOND_CUDA_12 else ""
-    )
-    return needs + _install(13 if capability >= _FIRST_CAPABILITY_OF_CUDA_13 else 12)
+    install = _install(13 if capability >= _FIRST_CAPABILITY_OF_CUDA_13 else 12)
+    if capability >= _FIRST_CAPABILITY_BEYOND_CUDA_12:
+        return f"This GPU needs driver {_OLDEST_DRIVERS[13]} or newer. {install}"
+    return install
 
 
 def build() -> str:
-    version = torch.version
-    built_for = f"ROCm {version.hip}" if version.hip else f"CUDA {version.cuda}" if version.cuda else "no CUDA"
+    """Describe the installed PyTorch."""
+    if torch.version.hip:
+        built_for = f"ROCm {torch.version.hip}"
+    elif torch.version.cuda:
+        built_for = f"CUDA {torch.version.cuda}"
+    else:
+        built_for = "no CUDA"
     return f"{torch.__version__}, built for {built_for}"
 
 
@@ -97,11 +113,25 @@ def _amd_advice() -> str:
 
 @cache
 def _tell_of_other_gpus() -> None:
-    """Tell, once. It is no error, since most laptops have one."""
+    """Say once that an AMD or Apple GPU goes unused. That is not an error, since most laptops have one."""
     if _has_amd_gpu():
         notice(f"Running on the CPU: PyTorch {build()}, cannot use this machine's AMD GPU. {_amd_advice()}")
     elif (sys.platform, platform.machine()) == ("darwin", "arm64"):
         notice("Running on the CPU: Apple's GPU lacks the float64 that the measurement needs.")
+
+
+def _why_unusable(gpus: list[Gpu], driver_warnings: list[str], *, is_allocated: bool) -> str:
+    """Explain that PyTorch does not see a GPU that is there, and say what to do."""
+    evidence = "SLURM gave this job a GPU" if is_allocated else "This machine has a GPU"
+    quote = ""
+    if gpus:
+        evidence += f" ({gpus[0].name}, driver {gpus[0].driver})"
+        advice = _advice_for(gpus[0].driver)
+    else:
+        if driver_warnings:
+            quote = f' It says: "{driver_warnings[0][:200]}".'
+        advice = _amd_advice() if _has_amd_gpu() else _advice_for("")
+    return f"{evidence}, but PyTorch {build()}, cannot use it.{quote} {advice} Or add device=cpu."
 
 
 def usable_gpu() -> torch.device | None:
@@ -111,16 +141,14 @@ def usable_gpu() -> torch.device | None:
         available = torch.cuda.is_available()
     if available:
         return _try_a_kernel()
-    allocated = os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS")
-    if not allocated and os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
+    is_allocated = bool(os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS"))
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles")
+    if is_hidden and not is_allocated:
         return None
     gpus = listed_gpus()
-    complaints = [" ".join(str(each.message).split()) for each in caught if "driver" in str(each.message)]
-    if not (gpus or allocated or complaints):
-        _tell_of_other_gpus()
-        return None
-    found = "SLURM gave this job a GPU" if allocated else "This machine has a GPU"
-    which = f" ({gpus[0].name}, driver {gpus[0].driver})" if gpus else ""
-    said = f' It says: "{complaints[0][:200]}".' if complaints and not gpus else ""
-    advice = _amd_advice() if not gpus and _has_amd_gpu() else _advice_for(gpus[0].driver if gpus else "")
-    raise StopSweep(f"{found}{which}, but PyTorch {build()}, cannot use it.{said} {advice} Or add device=cpu.")
+    messages = [str(warning.message) for warning in caught]
+    driver_warnings = [" ".join(message.split()) for message in messages if "driver" in message]
+    if gpus or is_allocated or driver_warnings:
+        raise StopSweep(_why_unusable(gpus, driver_warnings, is_allocated=is_allocated))
+    _tell_of_other_gpus()
+    return None

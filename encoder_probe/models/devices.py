@@ -14,8 +14,16 @@ from encoder_probe.models import cuda
 from encoder_probe.models.caller import is_guest
 
 T = TypeVar("T")
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-DTYPES |= {"fp16_plain": torch.float16, "bf16_plain": torch.bfloat16}
+DTYPES = {
+    "fp32": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+    "fp16_plain": torch.float16,
+    "bf16_plain": torch.bfloat16,
+}
+# mallopt's parameters, from malloc.h
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 
 
 def choose_device(setting: str) -> torch.device:
@@ -39,10 +47,9 @@ def keep_freed_memory(device: torch.device) -> None:
     glibc gives a batch's activations back to the kernel, and the next batch faults them in again page by page.
     """
     if device.type == "cpu" and not is_guest.get() and platform.libc_ver()[0] == "glibc":
-        trim_threshold, most_mappings = -1, -4  # from malloc.h
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, (2 << 30) - 1)
-        mallopt(most_mappings, 0)
+        mallopt(_M_TRIM_THRESHOLD, (2 << 30) - 1)
+        mallopt(_M_MMAP_MAX, 0)
 
 
 def timed(work: Callable[[], T], device: torch.device) -> tuple[T, float]:
@@ -54,20 +61,22 @@ def timed(work: Callable[[], T], device: torch.device) -> tuple[T, float]:
         return perf_counter()
 
     start = now()
-    return work(), now() - start
+    result = work()
+    return result, now() - start
 
 
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """Set torch's old switches and its new ones alike: where they disagree, `cudnn.flags()` and others raise."""
     backends: Any = torch.backends
-    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    cudnn = backends.cudnn
+    mkldnn = backends.mkldnn
     switches = (backends, cudnn, cudnn.conv, cudnn.rnn, backends.cuda.matmul, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
     before = []
-    for switch in switches:  # parents first, so that none is taken to own a value that it inherits
+    for switch in switches:  # parents first, so that an inherited value is not saved as the child's own
         before.append(switch.fp32_precision)
         switch.fp32_precision = "none"
-    # The old ones can be read only while the new ones agree with them, as these values of the new ones do if any.
+    # An old switch can be read only while the new ones agree with it. If any values agree, these do.
     cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32"
     old_matmul = torch.get_float32_matmul_precision()
     old_cudnn = False
@@ -108,7 +117,7 @@ def _without_shortcuts() -> Iterator[None]:
 @contextmanager
 def computing_in(precision: str, device: torch.device) -> Iterator[None]:
     """Compute in fp32, or under autocast for the plain half types. TF32 has fp16's mantissa, so it is off."""
-    half = precision != "fp32"
-    autocast = torch.autocast(device.type, DTYPES[precision] if half else None, half)
+    is_half = precision != "fp32"
+    autocast = torch.autocast(device.type, dtype=DTYPES[precision] if is_half else None, enabled=is_half)
     with _without_tf32(), _without_shortcuts(), torch.no_grad(), autocast:
         yield

@@ -10,18 +10,28 @@ from encoder_probe.settings import Settings, as_list, choice, whole
 
 CENTRED = ("fp16", "bf16")
 PLAIN = ("fp16_plain", "bf16_plain")
-OWN_MODULE_READOUT, OWN_MODULE_SIZE = "module output", 224
+OWN_MODULE_SIZE = 224
+OWN_MODULE_READOUT = "module output"
 EXPORTED_READOUT = "exported module output"
-TEXT_READOUT, ROUND_TRIP_READOUT = "projected image and text embeddings", "decoded latent mean"
+TEXT_READOUT = "projected image and text embeddings"
+ROUND_TRIP_READOUT = "decoded latent mean"
 VAE_READOUT = "latent mean, flattened"
 _AUTO = BeforeValidator(lambda value: None if value == "auto" else value)
 
 
+def _weights_name(value: object) -> str:
+    """Give "" for the pretrained weights. "pretrained" and "untrained" may be in any case; a path keeps its case."""
+    text = "" if value is None else str(value)
+    if text.lower() == "pretrained":
+        return ""
+    if UNTRAINED.fullmatch(text.lower()):
+        return text.lower()
+    return text
+
+
 def _weights(value: object) -> tuple[str, ...]:
-    """List the weights, with "" for the pretrained ones. Only the two words may be in any letter case."""
-    texts = ["" if each is None else str(each) for each in as_list([value] if value is None else value)]
-    lowered = (text.lower() if UNTRAINED.fullmatch(text.lower()) else text for text in texts)
-    return tuple("" if text.lower() == "pretrained" else text for text in lowered)
+    items = [None] if value is None else as_list(value)
+    return tuple(_weights_name(item) for item in items)
 
 
 class ModelOptions(Settings):
@@ -46,8 +56,10 @@ class EncoderOptions(ModelOptions):
     metric: Annotated[str, choice(("cosine", "euclidean")), "or euclidean"] = "cosine"
 
     def variants_of(self, model: ModelSpec) -> list[ModelSpec]:
-        """Make one for each of `weights`. A baseline has no variants."""
+        """Make a variant of the model for each of `weights`. A baseline has no variants."""
+        if model.is_baseline:
+            return [model]
         readout = "" if self.readout == "default" else self.readout
         metric = "" if self.metric == "cosine" else self.metric
         variant = replace(model, readout=readout, metric=metric, input_size=self.input_size)
-        return [model] if model.is_baseline else [replace(variant, weights=each) for each in self.weights or [""]]
+        return [replace(variant, weights=weights) for weights in self.weights or [""]]

@@ -57,11 +57,11 @@ def state_of(tensor: Tensor) -> tuple[int, int]:
 
 
 def tensors_in(values: Any) -> list[Tensor]:
-    return [each for each in tree_leaves(values) if isinstance(each, Tensor)]
+    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
 
 
 def memory_of(tensor: Tensor) -> object:
-    """Give a tensor's storage, which its views share. As a weak key, it is never taken for a later one in its place."""
+    """Give a tensor's storage, which its views share. Unlike an address, it is never reused for a later tensor."""
     return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
 
 
@@ -77,24 +77,26 @@ def timm_published_config(name: str) -> Any:
     return timm.models._registry._model_pretrained_cfgs.get(name)
 
 
-def transformers_from_config(kind: Any, config: Any) -> Any:
-    return kind._from_config(config, dtype=torch.float32)
+def transformers_from_config(model_class: Any, config: Any) -> Any:
+    return model_class._from_config(config, dtype=torch.float32)
 
 
 def transformers_saved_tensors(model: Any, tensors: dict[str, Tensor]) -> list[dict[str, Tensor]]:
-    """Convert tensors as transformers would save them: as the model was loaded, and as a new one."""
+    """Convert tensors as transformers would save them: in the format that was loaded, and in that of a new model."""
     from transformers.core_model_loading import revert_weight_conversion
 
     models = [model]
     if getattr(model, "_weight_conversions", None) is not None:
-        models.append(copy(model))
-        del models[-1]._weight_conversions
-    return [revert_weight_conversion(each, dict(tensors)) for each in models]
+        as_new = copy(model)
+        del as_new._weight_conversions
+        models.append(as_new)
+    return [revert_weight_conversion(version, dict(tensors)) for version in models]
 
 
 def diffusers_renamed(model: Any, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Give the attention layers of an earlier diffusers their present names, as its own loading does."""
-    model._fix_state_dict_keys_on_load(renamed := dict(tensors))
+    renamed = dict(tensors)
+    model._fix_state_dict_keys_on_load(renamed)
     return renamed
 
 
@@ -102,13 +104,13 @@ def diffusers_from_single_file(model: Any, tensors: dict[str, Tensor]) -> dict[s
     """Convert tensors from the layout of the model's authors. Give none where diffusers knows no such layout."""
     from diffusers.loaders import single_file_model
 
-    kind = single_file_model._get_single_file_loadable_mapping_class(type(model))
-    if kind is None:
+    class_name = single_file_model._get_single_file_loadable_mapping_class(type(model))
+    if class_name is None:
         return {}
-    convert = single_file_model.SINGLE_FILE_LOADABLE_CLASSES[kind]["checkpoint_mapping_fn"]
+    convert = single_file_model.SINGLE_FILE_LOADABLE_CLASSES[class_name]["checkpoint_mapping_fn"]
     converted = convert(checkpoint=dict(tensors), config=dict(model.config))
-    return {name: each for name, each in converted.items() if each is not None}
+    return {name: tensor for name, tensor in converted.items() if tensor is not None}
 
 
-def diffusers_keeps_parts_in_fp32(kind: Any) -> bool:
-    return kind._keep_in_fp32_modules is not None
+def diffusers_keeps_parts_in_fp32(model_class: Any) -> bool:
+    return model_class._keep_in_fp32_modules is not None

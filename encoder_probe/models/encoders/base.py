@@ -1,6 +1,7 @@
 """The interface that every backend fills."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -17,6 +18,8 @@ from encoder_probe.models.weights.checkpoint_files import Checkpoint
 from encoder_probe.models.weights.hub import Snapshot
 from encoder_probe.models.weights.tensor_loading import Leftovers
 from encoder_probe.stimuli.scenes import FLAT, Scene, fill
+
+_ACTIVATION = re.compile("ELU|eLU|SiLU|wish")  # as in GELU, ReLU and Hardswish
 
 
 class Normalisation(nn.Module):
@@ -37,13 +40,14 @@ class Normalisation(nn.Module):
         cls, size: Sequence[int], mean: Sequence[float] = (0, 0, 0), std: Sequence[float] = (1, 1, 1)
     ) -> "Normalisation":
         scale = 1 / torch.tensor(std, dtype=torch.float64)
-        return cls(size, torch.diag(scale), -scale * torch.tensor(mean, dtype=torch.float64), is_diagonal=True)
+        offset = -scale * torch.tensor(mean, dtype=torch.float64)
+        return cls(size, torch.diag(scale), offset, is_diagonal=True)
 
     def resized(self, size: Sequence[int]) -> "Normalisation":
         return Normalisation(size, self.matrix, self.offset, is_diagonal=self.is_diagonal)
 
     def _pixels(self, srgb: Tensor) -> Tensor:
-        # float64 is out of autocast's and TF32's reach.
+        # Neither autocast nor TF32 affects float64.
         return (srgb.double() @ self.matrix + self.offset).float()
 
     def _whole(self, images: Tensor) -> Tensor:
@@ -59,19 +63,21 @@ class Normalisation(nn.Module):
     def forward(self, images: Tensor, flat_maps: bool = False) -> Tensor:
         """Convert N×3×H×W sRGB in [0, 1] to the model's input.
 
-        Images that store one pixel each may become a FlatMap.
+        Flat patches arrive as one pixel each, expanded with strides of 0. With `flat_maps`, they become a FlatMap.
         """
         if images.shape[1:] != (3, *self.size):
             raise ProbeError(f"The encoder takes images of shape {(3, *self.size)}, not {tuple(images.shape[1:])}.")
         if images.stride()[2:] != (0, 0):
             return self._whole(images)
         pixel = self._pixels(images[:, :, 0, 0])
-        return FlatMap.filled(pixel, self.size) if flat_maps else fill(pixel, self.size).contiguous()
+        if flat_maps:
+            return FlatMap.filled(pixel, self.size)
+        return fill(pixel, self.size).contiguous()
 
 
 @contextmanager
 def refusing_size(size: Sequence[int]) -> Iterator[None]:
-    """Put a model's failure inside down to the size of its images."""
+    """If the model fails in this block, blame the size of its images."""
     try:
         yield
     except (RuntimeError, ValueError, AssertionError) as error:
@@ -92,7 +98,7 @@ class TextTower:
     forward: Callable[[Any, Tokens], Tensor]
 
     def tokens(self, prompts: Sequence[str], device: torch.device) -> Tokens:
-        return {name: each.to(device) for name, each in self.tokenize(prompts).items()}
+        return {name: tensor.to(device) for name, tensor in self.tokenize(prompts).items()}
 
 
 @dataclass
@@ -109,15 +115,16 @@ class Encoder:
     leftovers: list[Leftovers] = field(default_factory=list)  # of its weights and adapters, until they are judged
     facts: dict[str, Any] = field(default_factory=dict)  # of its checkpoint, for the provenance
     text: TextTower | None = None  # only where the stage asks for it
-    # For one that was loaded with its text tower or decoder: makes the plain encoder, and may take the rest away.
+    # If it was loaded with its text tower or decoder, this makes the plain encoder. It may remove those from the model.
     image_part: "Callable[[], Encoder] | None" = None
-    convert: Callable[[Checkpoint], Checkpoint] | None = None  # from the other forms that its weights come in
+    convert: Callable[[Checkpoint], Checkpoint] | None = None  # renames a checkpoint of another layout
     is_baseline: bool = False
     takes_colors_only: bool = False  # as a colour space does, whose images have one pixel
     euclidean: bool = False  # whether raw coordinates are compared, or directions
     flat_maps: bool | None = None  # whether flat patches go in as FlatMaps; None until an embedder has tried them
 
     def found_at(self, snapshot: Snapshot) -> "Encoder":
+        """Record the revision that it was loaded from. Refuse a folder with rival files of weights."""
         snapshot.refuse_rivals()
         return replace(self, revision=snapshot.revision)
 
@@ -126,7 +133,7 @@ class Encoder:
 
     @property
     def is_users_own(self) -> bool:
-        """Tell a module that does its own preprocessing from a library's."""
+        """Whether it is the user's module, which does its own preprocessing, and not a library's."""
         return self.readout in (OWN_MODULE_READOUT, EXPORTED_READOUT)
 
     def to(self, device: torch.device) -> "Encoder":
@@ -158,7 +165,8 @@ class Encoder:
     def activation(self) -> str:
         """Name the activation modules in use; QuickGELU for GELU is a known silent mix-up."""
         names = {type(module).__name__ for module in self.model.modules()}
-        return ", ".join(sorted(n for n in names if any(k in n for k in ("ELU", "eLU", "SiLU", "wish"))))
+        activations = [name for name in names if _ACTIVATION.search(name)]
+        return ", ".join(sorted(activations))
 
     def digest(self) -> str:
         """Hash the weights and the preprocessing."""
@@ -166,5 +174,6 @@ class Encoder:
         for module in (self.model, self.normalise):
             for value in module.state_dict().values():
                 if isinstance(value, Tensor):
-                    digest.update(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+                    flat = value.detach().cpu().contiguous().view(-1)
+                    digest.update(flat.view(torch.uint8).numpy().data)
         return digest.hexdigest()

@@ -38,28 +38,35 @@ class Call(NamedTuple):
 
     @property
     def free_axes(self) -> int:
-        """Count the leading axes of `x` along which every place is mapped alike."""
+        """Count the leading axes of `x` along which the same map is applied at every index."""
         return self.x.ndim - 1 if self.function is F.linear else 1
 
 
-def _parse(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+def _as_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
+    """Recognise a linear map, a convolution, or a product with a matrix."""
     if function is F.linear or function in _CONVOLUTIONS:
         named = dict(zip(("input", "weight", "bias"), args, strict=False)) | kwargs
-        call = Call(function, named.pop("input"), named.pop("weight"), named.pop("bias", None), args[3:], named)
-    elif function in _PRODUCTS and len(args) == 2 and not kwargs and getattr(args[1], "ndim", 0) == 2:
-        call = Call(F.linear, args[0], args[1].T, None, (), {})
-    else:
-        return None
+        x = named.pop("input")
+        weight = named.pop("weight")
+        bias = named.pop("bias", None)
+        return Call(function, x, weight, bias, args[3:], named)
+    if function in _PRODUCTS and len(args) == 2 and not kwargs and getattr(args[1], "ndim", 0) == 2:
+        x, matrix = args
+        return Call(F.linear, x, matrix.T, None, (), {})
+    return None
+
+
+def _can_be_centred(call: Call) -> bool:
     if call.function is F.linear:
-        has_batch = call.weight.ndim == 2 <= call.x.ndim and is_whole_along(call.x, -1)
+        has_batch = call.weight.ndim == 2 and call.x.ndim >= 2 and is_whole_along(call.x, -1)
     else:
         has_batch = call.x.ndim == call.weight.ndim
     in_fp32 = call.x.dtype == call.weight.dtype == torch.float32 and not torch.is_autocast_enabled(call.x.device.type)
-    return call if has_batch and in_fp32 and call.x.numel() else None
+    return has_batch and in_fp32 and call.x.numel() > 0
 
 
 class Interception(TorchFunctionMode):
-    """For one forward pass, offers each fp32 call to `handle`, under a key that it has in every pass.
+    """For one forward pass, offers each fp32 call to `handle`, under a key that is the same in every pass.
 
     Where `handle` returns None, and for every other operation, the model's own code runs.
     """
@@ -74,16 +81,19 @@ class Interception(TorchFunctionMode):
         if function is ATTENTION:
             with self:
                 return open_attention(*args, **kwargs)
-        if call := _parse(function, args, kwargs):
+        call = _as_call(function, args, kwargs)
+        if call and _can_be_centred(call):
             kind = (call.function, call.weight.shape, call.bias is None, repr((call.settings, call.named_settings)))
             self._seen[kind] += 1
-            if (result := self._handle((kind, self._seen[kind]), call)) is not None:
+            key = (kind, self._seen[kind])
+            result = self._handle(key, call)
+            if result is not None:
                 return result
         return function(*args, **kwargs)
 
 
 class BatchLayout(NamedTuple):
-    """Along `axis` lie outer × images × inner places: a model may fold windows, heads or tokens into its batch."""
+    """Where the images lie: `axis` is outer × images × inner, as a model may merge windows, heads or tokens into it."""
 
     axis: int
     outer: int
@@ -100,13 +110,15 @@ class BatchLayout(NamedTuple):
         return tensor.flatten(self.axis, self.axis + 2)
 
     def first(self, tensor: Tensor) -> Tensor:
+        """Select the part that belongs to the first image."""
         return self.join(self.split(tensor).narrow(self.axis + 1, 0, 1))
 
 
 def _layout(alone: Tensor, paired: Tensor) -> BatchLayout | None:
     """Compare a layer's input for one image with that for a batch of this image and another."""
     for axis, size in enumerate(alone.shape):
-        if paired.shape == (*alone.shape[:axis], 2 * size, *alone.shape[axis + 1 :]):
+        doubled = (*alone.shape[:axis], 2 * size, *alone.shape[axis + 1 :])
+        if paired.shape == doubled:
             layouts = [BatchLayout(axis, outer, size // outer) for outer in range(1, size + 1) if size % outer == 0]
             if len(layouts) > 1:
                 layouts.sort(key=lambda layout: float(torch.dist(layout.first(paired), alone)))
@@ -115,20 +127,24 @@ def _layout(alone: Tensor, paired: Tensor) -> BatchLayout | None:
 
 
 def find_layouts(forward: Callable[[Tensor], Tensor], two_inputs: Tensor) -> dict[Hashable, BatchLayout]:
-    """Find, in running order, the calls whose input holds the batch along one axis. It takes three passes."""
+    """Find, in running order, the calls whose input holds the batch along one axis. It runs three images in all."""
     alone: dict[Hashable, Tensor] = {}
     layouts: dict[Hashable, BatchLayout] = {}
 
-    def keep(key: Hashable, call: Call) -> None:
+    def record(key: Hashable, call: Call) -> None:
         alone[key] = core_of(call.x).clone()
 
     def compare(key: Hashable, call: Call) -> None:
-        if key in alone and (layout := _layout(alone.pop(key), core_of(call.x))) and layout.fits(call, 2):
+        if key not in alone:
+            return
+        layout = _layout(alone.pop(key), core_of(call.x))
+        if layout and layout.fits(call, 2):
             layouts[key] = layout
 
-    for handle, batch in ((keep, two_inputs[:1]), (compare, two_inputs)):
-        with Interception(handle):
-            forward(batch)
+    with Interception(record):
+        forward(two_inputs[:1])
+    with Interception(compare):
+        forward(two_inputs)
     return layouts
 
 
@@ -139,7 +155,8 @@ def _centred(call: Call, layout: BatchLayout, dtype: torch.dtype) -> Tensor:
     torch.sub(layout.split(x), layout.split(first), out=layout.split(difference))
     origin = call.run(with_core(call.x, first), call.weight, call.bias)
     change = call.run(with_core(call.x, difference), call.weight.to(dtype), None)
-    return with_core(change, layout.join(layout.split(core_of(change)) + layout.split(core_of(origin))))
+    total = layout.split(core_of(change)) + layout.split(core_of(origin))
+    return with_core(change, layout.join(total))
 
 
 class Centring:
@@ -152,12 +169,15 @@ class Centring:
         if not self._layouts:
             raise ProbeError("it runs no fp32 linear map or convolution that can be centred")
         if len(self._layouts) > 1:  # rounding in the first acts like a change of the colour itself
-            del self._layouts[next(iter(self._layouts))]
+            first_call = next(iter(self._layouts))
+            del self._layouts[first_call]
 
     def __call__(self, inputs: Tensor) -> Tensor:
         def handle(key: Hashable, call: Call) -> Tensor | None:
             layout = self._layouts.get(key)
-            return _centred(call, layout, self._dtype) if layout and layout.fits(call, len(inputs)) else None
+            if layout and layout.fits(call, len(inputs)):
+                return _centred(call, layout, self._dtype)
+            return None
 
         with Interception(handle):
             return self._forward(inputs)

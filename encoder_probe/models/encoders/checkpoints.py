@@ -15,13 +15,15 @@ from encoder_probe.models.weights.tensor_loading import copy_tensors
 @torch.no_grad()
 def load_checkpoint(encoder: Encoder, checkpoint: Checkpoint, wanted_set: str = "") -> Encoder:
     """Load in place. A parameter that the readout does not use and the file lacks becomes NaN, never random."""
-    checkpoint = encoder.convert(checkpoint) if encoder.convert else checkpoint
-    used = set(map(id, used_tensors(encoder)))
+    if encoder.convert:
+        checkpoint = encoder.convert(checkpoint)
+    used_ids = set(map(id, used_tensors(encoder)))
     set_mode(encoder.model, training=True)  # eval mode may have merged or cached the earlier weights
-    left = copy_tensors(encoder.model, checkpoint, used, wanted_set)
-    left.refuse(used)
-    for name in left.lacking:
-        if isinstance(left.names[name], nn.Parameter):
-            left.names[name].fill_(torch.nan)
+    leftovers = copy_tensors(encoder.model, checkpoint, used_ids, wanted_set)
+    leftovers.refuse(used_ids)
+    for name in leftovers.lacking:
+        tensor = leftovers.names[name]
+        if isinstance(tensor, nn.Parameter):
+            tensor.fill_(torch.nan)
     set_mode(encoder.model, training=False)
-    return replace(encoder, leftovers=[], facts=encoder.facts | {"weights_set": left.weights_set})
+    return replace(encoder, leftovers=[], facts=encoder.facts | {"weights_set": leftovers.weights_set})

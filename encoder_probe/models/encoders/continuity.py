@@ -28,7 +28,9 @@ OUTSIDE = "it computes outside torch"
 
 def _is_step(operation: Any, types: Any, kwargs: dict[str, Any]) -> bool:
     is_opaque = operation.namespace != "aten" or bool(types)  # an extension's kernel, or a quantised tensor's
-    return is_opaque or bool(kwargs.get("rounding_mode") or _STEPS.fullmatch(operation.overloadpacket.__name__))
+    if is_opaque or kwargs.get("rounding_mode"):
+        return True
+    return bool(_STEPS.fullmatch(operation.overloadpacket.__name__))
 
 
 class _Trace(DispatchMode):
@@ -38,22 +40,23 @@ class _Trace(DispatchMode):
         self._made_by = WeakIdKeyDictionary({memory_of(source): "the input"})
 
     def follows(self, tensor: Tensor) -> bool:
+        """Tell whether the tensor's values come from the input."""
         return memory_of(tensor) in self._made_by
 
     def note(self, jump: str) -> None:
         self.jump = self.jump or jump
 
     def check_type(self, tensor: Tensor) -> None:
-        """Judge a value when it is used, since a pooling also gives indices that nothing reads."""
+        """Call this when a value is used, not when it is made: pooling also returns indices that nothing reads."""
         if tensor.dtype not in _SMOOTH_TYPES:
-            kind = str(tensor.dtype).removeprefix("torch.")
-            self.note(f"it uses {kind} values from {self._made_by[memory_of(tensor)]}")
+            dtype = str(tensor.dtype).removeprefix("torch.")
+            self.note(f"it uses {dtype} values from {self._made_by[memory_of(tensor)]}")
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         output = operation(*args, **kwargs)
         name = f"{operation.namespace}.{operation.overloadpacket.__name__}"
-        followed = [each for each in tensors_in((args, kwargs)) if self.follows(each)]
+        followed = [tensor for tensor in tensors_in((args, kwargs)) if self.follows(tensor)]
         if not followed or _SHAPE_ONLY.fullmatch(operation.overloadpacket.__name__):
             return output
         for tensor in followed:
@@ -81,7 +84,7 @@ class _WaysOut(TorchFunctionMode):
 
 
 def traced(forward: Callable[[Tensor], Any], source: Tensor) -> tuple[Any, str]:
-    """Give `forward(source)`, and in words the first thing that can make it jump. That is empty if nothing can."""
+    """Give `forward(source)`, and a description of the first thing that can make it jump, or "" if nothing can."""
     trace = _Trace(source)
     with trace, _WaysOut(trace):
         output = forward(source)

@@ -21,8 +21,10 @@ from encoder_probe.models.private import DispatchMode, fake_tensors, tensors_in
 from encoder_probe.models.weights import hub
 
 # What we assume that an A100 sustains. Fused attention runs in fp32, partly on tensor cores.
-_BYTES_A_SECOND = 1.35e12
-_FLOPS_IN_FP32, _FLOPS_IN_HALF, _FLOPS_IN_ATTENTION = 17e12, 220e12, 25e12
+_BYTES_PER_SECOND = 1.35e12
+_FLOPS_IN_FP32 = 17e12
+_FLOPS_IN_HALF = 220e12
+_FLOPS_IN_ATTENTION = 25e12
 _LAUNCH_SECONDS = 3e-6
 _NO_KERNEL = ("empty", "new_empty", "_unsafe_view")
 
@@ -40,8 +42,18 @@ class Demand:
     centred_ms: float  # for an image, in centred half precision
 
 
+def _flops_per_second(operation: str, output: Tensor) -> float:
+    if operation.startswith("_scaled_dot_product"):
+        return _FLOPS_IN_ATTENTION
+    return _FLOPS_IN_HALF if output.element_size() == 2 else _FLOPS_IN_FP32
+
+
 class Traffic(DispatchMode):
-    """An operation reads each input once and writes each output once. The slower of that and its arithmetic counts."""
+    """Adds up the cost of the operations that run inside it.
+
+    An operation reads each input once and writes each output once. It takes as long as the slower of that and its
+    arithmetic.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -70,17 +82,15 @@ class Traffic(DispatchMode):
             return result
         read = tensors_in(args)
         for tensor in written:
-            if not any(tensor is each for each in read):
+            if not any(tensor is argument for argument in read):
                 self._hold(tensor)
-        moved = sum(min(each.nbytes, each.untyped_storage().nbytes()) for each in read + written)
+        moved = sum(min(tensor.nbytes, tensor.untyped_storage().nbytes()) for tensor in read + written)
         flops = 2 * multiply_adds(name, args, result)
-        rate = _FLOPS_IN_HALF if written[0].element_size() == 2 else _FLOPS_IN_FP32
-        if name.startswith("_scaled_dot_product"):
-            rate = _FLOPS_IN_ATTENTION
+        rate = _flops_per_second(name, written[0])
         self.launches += 1
         self.bytes += moved
         self.flops += flops
-        self.seconds += max(moved / _BYTES_A_SECOND, flops / rate, _LAUNCH_SECONDS)
+        self.seconds += max(moved / _BYTES_PER_SECOND, flops / rate, _LAUNCH_SECONDS)
         return result
 
 
@@ -96,11 +106,12 @@ def hollow(model: ModelSpec, options: EncoderOptions) -> Encoder:
         encoder = registry.backend(model).load_untrained(model.name, options)
     encoder.model.to_empty(device="cpu")
     encoder.normalise.to_empty(device="cpu")
-    return encoder.at_size((options.input_size,) * 2 if options.input_size else None)
+    side = options.input_size
+    return encoder.at_size((side, side)) if side else encoder
 
 
 def count(encoder: Encoder, file_bytes: int | None = None) -> Demand:
-    """Count one batch in fp32, and one in centred half precision. By default its file has only what is run."""
+    """Count one batch in fp32 and one in centred half precision. `file_bytes` defaults to the weights that are run."""
     encoder.model.eval().requires_grad_(False)
     batch = automatic_batch_size(encoder, torch.device("cuda"))
     with fake_tensors(), computing_in("fp32", torch.device("cpu")):

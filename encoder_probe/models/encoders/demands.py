@@ -24,8 +24,9 @@ def shipped() -> dict[str, Demand]:
 @cache
 def _counted(source: str, options: EncoderOptions) -> Demand | None:
     try:
-        return counting.count(counting.hollow(registry.parse(source), options))
-    except Exception:  # its config may not be cached, or its pass may depend on values; the run tells of real faults
+        encoder = counting.hollow(registry.parse(source), options)
+        return counting.count(encoder)
+    except Exception:  # its config may not be cached, or its pass may depend on values; the run reports real faults
         return None
 
 
@@ -33,7 +34,8 @@ def demand_of(model: ModelSpec, options: EncoderOptions) -> Demand | None:
     """Look it up or count it, offline. It is None for the user's own code, and for what cannot be counted."""
     if model.backend in registry.USERS_OWN:
         return None
-    if model.source in shipped() and not model.input_size and options.needed_part != "decoder":
+    needs_decoder = options.needed_part == "decoder"
+    if model.source in shipped() and not model.input_size and not needs_decoder:
         return shipped()[model.source]
-    kind = _WithDecoder if options.needed_part == "decoder" else EncoderOptions
-    return _counted(model.source, kind(input_size=registry.input_size(model)))
+    options_class = _WithDecoder if needs_decoder else EncoderOptions
+    return _counted(model.source, options_class(input_size=registry.input_size(model)))

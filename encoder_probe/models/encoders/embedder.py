@@ -20,7 +20,7 @@ from encoder_probe.stimuli.scenes import FLAT, Scene
 _SMALL_MODEL = 50_000_000  # parameters
 _FIRST_WAIT = 8  # batches
 
-# Relative to an embedding's length. Summing in another order moves it by some 1e-6, and a cut lies near 1e-2.
+# Relative to an embedding's length. Summing in another order moves it by some 1e-6, and a threshold lies near 1e-2.
 ROUNDING = 2e-5
 TRIAL_COLORS = ((0.8, 0.3, 0.2), (0.2, 0.45, 0.7))
 
@@ -35,14 +35,24 @@ def automatic_batch_size(encoder: Encoder, device: torch.device) -> int:
     A CPU gains little from more, and short batches let checkpoints and Ctrl-C come on time.
     """
     height, width = encoder.size
-    of_small_model = 32 if encoder.flat_maps else 16  # a flat map's operations are small, and each costs Python's time
-    on_cpu = of_small_model if encoder.parameters < _SMALL_MODEL else 8
-    patches = (256 if device.type == "cuda" else on_cpu) * 224**2 // (height * width)
-    return 1 << (min(max(patches, 1), 1024).bit_length() - 1)
+    if device.type == "cuda":
+        standard_images = 256
+    elif encoder.parameters >= _SMALL_MODEL:
+        standard_images = 8
+    elif encoder.flat_maps:  # their operations are small, and each costs Python's time
+        standard_images = 32
+    else:
+        standard_images = 16
+    images = standard_images * 224**2 // (height * width)
+    images = min(max(images, 1), 1024)
+    return 1 << (images.bit_length() - 1)
 
 
 class Batches:
-    """The size halves when memory runs out. Since that may pass, it is doubled again, at ever longer intervals."""
+    """Runs inputs in batches, and halves their size when memory runs out.
+
+    The shortage may be temporary, so the size is doubled again, at ever longer intervals.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = self._largest = size
@@ -53,7 +63,8 @@ class Batches:
         """Give `forward`'s rows for all the inputs, in fp32 or wider."""
         parts = []
         done = 0
-        while len(batch := inputs[done : done + self.size]):
+        while done < len(inputs):
+            batch = inputs[done : done + self.size]
             try:
                 output = forward(batch)
             except (RuntimeError, MemoryError) as error:
@@ -81,7 +92,9 @@ class Batches:
 
 def relative_error(embeddings: Tensor, expected: Tensor) -> float:
     """Give the largest difference of a row from `expected`, relative to its length. NaN if either is not finite."""
-    return float(((embeddings.double() - expected.double()).norm(dim=1) / expected.double().norm(dim=1)).max())
+    errors = (embeddings.double() - expected.double()).norm(dim=1)
+    lengths = expected.double().norm(dim=1)
+    return float((errors / lengths).max())
 
 
 def _set_memory_format(model: nn.Module, layout: torch.memory_format) -> None:
@@ -91,17 +104,18 @@ def _set_memory_format(model: nn.Module, layout: torch.memory_format) -> None:
 
 
 def try_flat_maps(encoder: Encoder, device: torch.device) -> bool:
-    """Tell whether the model gives the same for FlatMaps.
+    """Check that the model gives the same embeddings for FlatMaps as for plain tensors.
 
-    If so, its convolutions are left channels-last, as those are.
+    If so, its convolutions are left channels-last, which is the layout of a FlatMap.
     """
     colors = torch.tensor(TRIAL_COLORS, device=device)
     agrees = False
-    # A fault that is the model's own comes again in the run itself.
+    # If an error is the model's own, the run itself will raise it again.
     with computing_in("fp32", device), suppress(Exception):
         plain = replace(encoder, flat_maps=False).embed_colors(colors).clone()
         _set_memory_format(encoder.model, torch.channels_last)
-        agrees = relative_error(replace(encoder, flat_maps=True).embed_colors(colors), plain) <= ROUNDING
+        flat = replace(encoder, flat_maps=True).embed_colors(colors)
+        agrees = relative_error(flat, plain) <= ROUNDING
     if not agrees:
         _set_memory_format(encoder.model, torch.contiguous_format)
     return agrees
@@ -144,14 +158,14 @@ class Embedder:
         return self._in_batches(self.forward, srgb)
 
     def embed_finite(self, srgb: ArrayLike) -> NDArray[np.floating]:
-        """Embed N×3 sRGB on the host as N×D on the host, and refuse an embedding that has no distances."""
+        """Embed N×3 sRGB on the host as N×D on the host, and refuse any whose distances would not be finite."""
         colors = torch.from_numpy(np.array(srgb, dtype=np.float32)[:, : self.scene.columns])
         if colors.shape[1] < self.scene.columns:
             raise ProbeError("This stage compares colours on one picture. Name a single file in protocol.image.")
         return self.finite_on_host(self.embed(colors.to(self.device)))
 
     def finite_on_host(self, embeddings: Tensor) -> NDArray[np.floating]:
-        """Bring N×D embeddings to the host, and refuse one that has no distances."""
+        """Bring N×D embeddings to the host, and refuse any whose distances would not be finite."""
         embeddings = embeddings.cpu()
         if not self.points(embeddings).isfinite().all():
             raise NonFinite
@@ -159,7 +173,8 @@ class Embedder:
 
     def chords(self, srgb: ArrayLike) -> Floats:
         """Give the lengths from the first of N×3 sRGB colours to each of the others, as `points` has them."""
-        points = self.points(torch.from_numpy(self.embed_finite(srgb))).numpy()
+        embeddings = torch.from_numpy(self.embed_finite(srgb))
+        points = self.points(embeddings).numpy()
         return np.linalg.norm(points[1:] - points[0], axis=1)
 
     def embed_images(self, images: Tensor) -> Tensor:
@@ -175,11 +190,13 @@ class Embedder:
         tokens = text.tokens(prompts, self.device)
 
         def forward(rows: Tensor) -> Tensor:
-            return text.forward(self.encoder.model, {name: each[rows] for name, each in tokens.items()})
+            batch = {name: tensor[rows] for name, tensor in tokens.items()}
+            return text.forward(self.encoder.model, batch)
 
         with computing_in(self.precision, self.device), self._kernels:
             embeddings = Batches(len(prompts)).run(forward, torch.arange(len(prompts), device=self.device))
-        if not (points := self.points(embeddings.cpu())).isfinite().all():
+        points = self.points(embeddings.cpu())
+        if not points.isfinite().all():
             raise NonFinite
         return points
 
@@ -188,10 +205,14 @@ class Embedder:
             return self._batches.run(forward, inputs)
 
     def points(self, embeddings: Tensor) -> Tensor:
-        """Give embeddings as float64 points, between which straight-line length ranks as the distance does."""
-        wide = embeddings.double()
-        return wide if self.encoder.euclidean else wide / torch.linalg.vector_norm(wide, dim=-1, keepdim=True)
+        """Give embeddings as float64 points. The straight line between two, their chord, grows with their distance."""
+        points = embeddings.double()
+        if self.encoder.euclidean:
+            return points
+        return points / torch.linalg.vector_norm(points, dim=-1, keepdim=True)
 
     def distance(self, chord: Tensor) -> Tensor:
-        """Convert the length between two `points`. ½‖û − v̂‖² is 1 − cos without its cancellation."""
-        return (chord if self.encoder.euclidean else chord.square() / 2).float()
+        """Convert a chord to the encoder's distance. ½‖û − v̂‖² is 1 − cos without its cancellation."""
+        if self.encoder.euclidean:
+            return chord.float()
+        return (chord.square() / 2).float()

@@ -2,7 +2,7 @@
 
 A convolution of a flat patch is flat too, except near the edges, where it meets the padding. That rim
 widens with each layer, but until it fills the map the same operation on a smaller map gives the same
-values. `FlatMap` does so unseen by the model. Any operation without a rule gets the full map.
+values. `FlatMap` does that without the model noticing. Any operation without a rule gets the full map.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ _VIEWS = {
 
 
 class FlatMap(Tensor):
-    """Stands for the whole of `folded`."""
+    """A tensor that looks like the full map, and stores only the core of `folded`."""
 
     _folded: Folded
 
@@ -44,7 +44,8 @@ class FlatMap(Tensor):
     @classmethod
     def filled(cls, pixel: Tensor, size: Sequence[int]) -> "FlatMap":
         """Make N×C×H×W from N×C values."""
-        runs = (NO_RUN, NO_RUN, *(Run(0, side) for side in size))
+        height, width = size
+        runs = (NO_RUN, NO_RUN, Run(0, height), Run(0, width))
         return cls(Folded(pixel[:, :, None, None], runs, CHANNELS_LAST))
 
     def __repr__(self) -> str:  # type: ignore[override]
@@ -55,7 +56,7 @@ class FlatMap(Tensor):
         return self._folded
 
     def hide_only(self, runs: Sequence[Run]) -> None:
-        """Store more of it from now on, so that it can be changed in place there."""
+        """Store everything outside `runs` from now on, so that it can be changed in place there."""
         self._folded = Folded(self._folded.hiding(runs), tuple(runs), self._folded.order)
 
     @classmethod
@@ -74,17 +75,17 @@ class FlatMap(Tensor):
         if result is not None:
             return result
         # Any other view or in-place change must share memory with the map, so the map itself unfolds for good.
-        shares = any(argument.alias_info for argument in schema_of(op).arguments)
-        args, kwargs = tree_map_only(FlatMap, _unfold if shares else full, (args, kwargs))
+        shares_memory = any(argument.alias_info for argument in schema_of(op).arguments)
+        args, kwargs = tree_map_only(FlatMap, _unfold if shares_memory else full, (args, kwargs))
         return op(*args, **kwargs)
 
 
 class FlatView(FlatMap):
-    """Takes its core from its base's each time, so that a change to either shows in both."""
+    """A view of a FlatMap. It takes its core from its source's each time, so that a change to either shows in both."""
 
     _source: FlatMap
     _take: Callable[[Tensor], Tensor]
-    _axes: dict[int, int]  # from each folded axis of the base to its own
+    _axes: dict[int, int]  # from each folded axis of the source to the same axis in the view
 
     def __new__(cls, source: FlatMap, whole: Tensor, take: Callable[[Tensor], Tensor], axes: dict[int, int]) -> Any:
         self = make_wrapper_subclass(cls, whole.shape, whole.stride(), dtype=source.dtype, device=source.device)
@@ -98,14 +99,16 @@ class FlatView(FlatMap):
         source = self._source.folded
         strides = self.stride()
         runs = [NO_RUN] * len(strides)
-        for before, after in self._axes.items():
-            runs[after] = source.runs[before]
+        for source_axis, view_axis in self._axes.items():
+            runs[view_axis] = source.runs[source_axis]
         order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
         return Folded(self._take(source.core), tuple(runs), tuple(order))
 
     def hide_only(self, runs: Sequence[Run]) -> None:
-        axes = range(self._source.ndim)
-        self._source.hide_only([runs[self._axes[axis]] if axis in self._axes else NO_RUN for axis in axes])
+        source_runs = [NO_RUN] * self._source.ndim
+        for source_axis, view_axis in self._axes.items():
+            source_runs[source_axis] = runs[view_axis]
+        self._source.hide_only(source_runs)
 
 
 def core_of(tensor: Tensor) -> Tensor:
@@ -114,8 +117,10 @@ def core_of(tensor: Tensor) -> Tensor:
 
 
 def with_core(like: Tensor, core: Tensor) -> Tensor:
-    """Let `core` stand for the same places as the core of `like` does."""
-    return _as_tensor(like.folded._replace(core=core)) if isinstance(like, FlatMap) else core
+    """Make a tensor that is folded as `like` is, and stores `core`."""
+    if not isinstance(like, FlatMap):
+        return core
+    return _as_tensor(like.folded._replace(core=core))
 
 
 def is_whole_along(tensor: Tensor, axis: int) -> bool:
@@ -144,50 +149,74 @@ def _as_folded(value: Any) -> Any:
 
 
 def _by_rule(op: Any, args: Any, kwargs: Any) -> Any:
-    if (rule := rule_for(op)) is None:
+    """Run the operation on the folded maps. Give None if no rule applies."""
+    rule = rule_for(op)
+    if rule is None:
         return None
     named = {key: _as_folded(value) for key, value in kwargs.items()}
     is_in_place = rule is pointwise and schema_of(op).is_mutable
     if is_in_place and isinstance(args[0], FlatMap):
-        args[0].hide_only(shared_runs([*map(_as_folded, args), *named.values()]))
+        operands = [*map(_as_folded, args), *named.values()]
+        args[0].hide_only(shared_runs(operands))
     result = rule(op, list(map(_as_folded, args)), named)
     if result is None:
         return None
     if is_in_place:
         return args[0]
-    return tuple(map(_as_tensor, result)) if type(result) is tuple else _as_tensor(result)
+    if type(result) is tuple:  # not isinstance, since a Folded is a tuple too
+        return tuple(map(_as_tensor, result))
+    return _as_tensor(result)
 
 
 def _reshaped(shape: Sequence[int], axes: dict[int, int], core: Tensor) -> Tensor:
     sides = list(shape)
-    for before, after in axes.items():
-        sides[after] = core.shape[before]
+    for source_axis, view_axis in axes.items():
+        sides[view_axis] = core.shape[source_axis]
     return core.view(sides)
 
 
-def _part(op: Any, settings: Sequence[Any], place: int, core: Tensor) -> Tensor:
+def _part(op: Any, settings: Sequence[Any], index: int, core: Tensor) -> Tensor:
     result = op(core, *settings)
-    return result[place] if isinstance(result, list) else result
+    return result[index] if isinstance(result, list) else result
+
+
+def _core_viewer(
+    op: Any, settings: Sequence[Any], index: int, shape: Sequence[int], axes: dict[int, int]
+) -> Callable[[Tensor], Tensor]:
+    """Make the function that takes the same view of a core. Only a reshape needs other arguments for that."""
+    if op is aten.view.default:
+        return partial(_reshaped, shape, axes)
+    return partial(_part, op, settings, index)
 
 
 def _moved_axes(source: Tensor, view: Tensor, folded_axes: set[int]) -> dict[int, int] | None:
     """Find each folded axis in a view, by its length and its stride. Give None if the view cuts or joins one."""
-    found = {(side, stride): axis for axis, (side, stride) in enumerate(zip(view.shape, view.stride(), strict=True))}
-    wanted = {axis: (source.shape[axis], source.stride(axis)) for axis in folded_axes}
-    return {axis: found[key] for axis, key in wanted.items()} if found.keys() >= set(wanted.values()) else None
+    view_axes = {(view.shape[axis], view.stride(axis)): axis for axis in range(view.ndim)}
+    moved = {}
+    for axis in folded_axes:
+        side_and_stride = (source.shape[axis], source.stride(axis))
+        if side_and_stride not in view_axes:
+            return None
+        moved[axis] = view_axes[side_and_stride]
+    return moved
 
 
 def _view(op: Any, args: Any) -> Any:
-    """Keep a view folded, if it leaves the folded axes whole."""
+    """Keep a view folded if it leaves the folded axes whole. Otherwise give None."""
     source, *settings = args
-    if not (folded_axes := source.folded.axes):
+    folded_axes = source.folded.axes
+    if not folded_axes:
         return None
+    # A tensor without values shows what the operation does to the full map's shape and strides.
     outline = torch.empty_strided(source.shape, source.stride(), device="meta")
     result = op(outline, *settings)
+    is_split = isinstance(result, list)
+    outlines = result if is_split else [result]
     views = []
-    for place, whole in enumerate(result if isinstance(result, list) else [result]):
-        if (axes := _moved_axes(outline, whole, folded_axes)) is None:
+    for index, whole in enumerate(outlines):
+        axes = _moved_axes(outline, whole, folded_axes)
+        if axes is None:
             return None
-        take = partial(_reshaped, whole.shape, axes) if op is aten.view.default else partial(_part, op, settings, place)
+        take = _core_viewer(op, settings, index, whole.shape, axes)
         views.append(FlatView(source, whole, take, axes))
-    return views if isinstance(result, list) else views[0]
+    return views if is_split else views[0]

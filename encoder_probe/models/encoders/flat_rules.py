@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from encoder_probe.models.encoders.folded import CHANNELS_LAST, NO_RUN, Folded, Run, Runs, laid_out, shared_run
+from encoder_probe.models.encoders.folded import CHANNELS_LAST, NO_RUN, Folded, Order, Run, Runs, laid_out, shared_run
 from encoder_probe.models.private import TO_COPY, schema_of
 
 aten = torch.ops.aten
@@ -24,23 +24,26 @@ def _with_defaults(args: Sequence[Any], *defaults: Any) -> list[Any]:
     return [*args, *defaults[len(args) :]]
 
 
-def _in_order(tensor: Tensor) -> tuple[int, ...]:
+def _in_order(tensor: Tensor) -> Order:
     return tuple(range(tensor.ndim))
 
 
 def _is_image(source: Any) -> bool:
-    """Tell N×C×H×W that is folded along H and W alone."""
+    """Check for an N×C×H×W map that is folded only along H and W."""
     return isinstance(source, Folded) and len(source.runs) == 4 and source.axes <= {2, 3}
 
 
 def shared_runs(operands: Iterable[Any]) -> Runs:
-    """Give the runs along which all the tensors among them are alike, once they are broadcast."""
-    by_axis: dict[int, list[Run]] = {}
+    """Give the runs that all the tensors among the operands share, once they are broadcast."""
+    by_axis: dict[int, list[Run]] = {}  # axes count from the end, as in broadcasting
     for operand in operands:
-        if isinstance(operand, Folded | Tensor):
-            runs = operand.runs if isinstance(operand, Folded) else [NO_RUN] * operand.ndim
-            for axis, (side, run) in enumerate(zip(operand.shape, runs, strict=True), start=-len(runs)):
-                by_axis.setdefault(axis, []).extend([run] if side > 1 else [])
+        if not isinstance(operand, Folded | Tensor):
+            continue
+        runs = operand.runs if isinstance(operand, Folded) else [NO_RUN] * operand.ndim
+        for axis, (side, run) in enumerate(zip(operand.shape, runs, strict=True), start=-len(runs)):
+            along_axis = by_axis.setdefault(axis, [])
+            if side > 1:  # an axis of length 1 is broadcast, and so fits any run
+                along_axis.append(run)
     return tuple(shared_run(by_axis[axis] or [NO_RUN]) for axis in sorted(by_axis))
 
 
@@ -51,40 +54,57 @@ def _hiding(operand: Any, runs: Runs) -> Any:
     return operand.hiding([run if side > 1 else NO_RUN for side, run in aligned])
 
 
+def _pointwise_order(core: Tensor, operands: Sequence[Any], memory_format: Any) -> Order:
+    """Lay the result out as the call asks, or else like the first folded operand of its rank."""
+    if memory_format == torch.channels_last:
+        return CHANNELS_LAST
+    if memory_format != torch.contiguous_format:
+        for operand in operands:
+            if isinstance(operand, Folded) and len(operand.runs) == core.ndim:
+                return operand.order
+    return _in_order(core)
+
+
 def pointwise(op: Any, args: Any, kwargs: Any) -> Any:
     operands = [*args, *kwargs.values()]
     runs = shared_runs(operands)
     if not any(run.hidden for run in runs):
         return None
-    core = op(*(_hiding(each, runs) for each in args), **{key: _hiding(each, runs) for key, each in kwargs.items()})
-    orders = {torch.contiguous_format: _in_order(core), torch.channels_last: CHANNELS_LAST}
-    inherited = (each.order for each in operands if isinstance(each, Folded) and len(each.runs) == core.ndim)
-    return Folded(core, runs, orders.get(kwargs.get("memory_format")) or next(inherited, _in_order(core)))
+    core_args = [_hiding(operand, runs) for operand in args]
+    core_kwargs = {key: _hiding(operand, runs) for key, operand in kwargs.items()}
+    core = op(*core_args, **core_kwargs)
+    return Folded(core, runs, _pointwise_order(core, operands, kwargs.get("memory_format")))
 
 
 def _sliding(op: Any, args: Any, kwargs: Any, kernel: Any, stride: Any, padding: Any, dilation: Any) -> Any:
-    """Leave out all but one of the outputs whose windows lie wholly inside a run, and their inputs."""
+    """Convolve or pool. Windows that lie wholly inside a run all give the same output, so only one is computed."""
     source, *rest = args
-    if not _is_image(source) or any(isinstance(each, Folded) for each in rest):
+    if not _is_image(source) or any(isinstance(argument, Folded) for argument in rest):
         return None
-    runs = [NO_RUN, NO_RUN]
-    skipped = [NO_RUN, NO_RUN]
+    output_runs = [NO_RUN, NO_RUN]
+    skipped_inputs = [NO_RUN, NO_RUN]
     for axis, run in enumerate(source.runs[2:]):
+        # A setting has one number for each axis, or one for both.
         size, step, pad, gap = (setting[axis % len(setting)] for setting in (kernel, stride, padding, dilation))
         reach = gap * (size - 1) + 1
-        runs.append(Run(-((run.start + pad) // -step), (run.stop + pad - reach) // step + 1))
-        skipped.append(Run(run.start, run.start + 1 + runs[-1].hidden * step))
-    table = laid_out(source.hiding(skipped), CHANNELS_LAST)
-    return Folded(op(table, *rest, **kwargs), tuple(runs), CHANNELS_LAST)
+        first_inside = ceil((run.start + pad) / step)
+        last_inside = (run.stop + pad - reach) // step
+        output_run = Run(first_inside, last_inside + 1)
+        output_runs.append(output_run)
+        skipped_inputs.append(Run(run.start, run.start + 1 + output_run.hidden * step))
+    smaller_map = laid_out(source.hiding(skipped_inputs), CHANNELS_LAST)
+    return Folded(op(smaller_map, *rest, **kwargs), tuple(output_runs), CHANNELS_LAST)
 
 
 def _convolution(op: Any, args: Any, kwargs: Any) -> Any:
     _, weight, _, stride, padding, dilation, transposed, *_ = args
-    return None if transposed else _sliding(op, args, kwargs, weight.shape[2:], stride, padding, dilation)
+    if transposed:
+        return None
+    return _sliding(op, args, kwargs, weight.shape[2:], stride, padding, dilation)
 
 
 def linear(function: Any, args: Any, kwargs: Any) -> Any:
-    """Take the call as the model makes it, since the dispatcher sees it only with all the places in one axis."""
+    """Take F.linear itself, since by the time it reaches the dispatcher, its leading axes have been merged."""
     source = args[0]
     if not isinstance(source, Folded) or source.runs[-1].hidden:
         return None
@@ -107,12 +127,20 @@ def _max_pool(op: Any, args: Any, kwargs: Any) -> Any:
 
     max_pool2d comes here too, and drops the indices. Those of a smaller map would be wrong, so none are given.
     """
-    values = _sliding(lambda *a, **k: op(*a, **k)[0], args, kwargs, *_window(args), args[4] if len(args) > 4 else [1])
-    return None if values is None else (values, values.core.new_empty(0, dtype=torch.long))
+
+    def values_only(*pool_args: Any, **pool_kwargs: Any) -> Tensor:
+        return op(*pool_args, **pool_kwargs)[0]
+
+    dilation = args[4] if len(args) > 4 else [1]
+    values = _sliding(values_only, args, kwargs, *_window(args), dilation)
+    if values is None:
+        return None
+    return values, values.core.new_empty(0, dtype=torch.long)
 
 
 def _batch_norm(op: Any, args: Any, kwargs: Any) -> Any:
-    source, training = args[0], args[5]
+    source = args[0]
+    training = args[5]
     if training or not _is_image(source):  # in training, the statistics would be the core's own
         return None
     core, *rest = op(source.core, *args[1:], **kwargs)
@@ -121,20 +149,24 @@ def _batch_norm(op: Any, args: Any, kwargs: Any) -> Any:
 
 def _layer_norm(op: Any, args: Any, kwargs: Any) -> Any:
     source, normalised_shape = args[:2]
-    if not isinstance(source, Folded) or max(source.axes, default=-1) >= len(source.runs) - len(normalised_shape):
+    if not isinstance(source, Folded):
         return None
-    return tuple(Folded(each, source.runs, _in_order(each)) for each in op(source.core, *args[1:], **kwargs))
+    first_normalised_axis = len(source.runs) - len(normalised_shape)
+    if max(source.axes, default=-1) >= first_normalised_axis:
+        return None
+    outputs = op(source.core, *args[1:], **kwargs)
+    return tuple(Folded(output, source.runs, _in_order(output)) for output in outputs)
 
 
 def _group_norm(op: Any, args: Any, kwargs: Any) -> Any:
     """Centre the map before its variance is taken. A difference of squares would cancel out on a flat one."""
-    source, weight, bias, images, channels, places, groups, epsilon = args
+    source, weight, bias, images, channels, pixels, groups, epsilon = args
     if not _is_image(source):
         return None
-    shares = source.counts((2, 3))
+    counts = source.counts((2, 3))
 
     def group_mean(values: Tensor) -> Tensor:
-        return (values * shares).sum((2, 3)).view(images, groups, -1).mean(2) / places
+        return (values * counts).sum((2, 3)).view(images, groups, -1).mean(2) / pixels
 
     def by_channel(values: Tensor) -> Tensor:
         return values.repeat_interleave(channels // groups, 1)[..., None, None]
@@ -142,8 +174,12 @@ def _group_norm(op: Any, args: Any, kwargs: Any) -> Any:
     mean = group_mean(source.core)
     centred = source.core - by_channel(mean)
     scale = (group_mean(centred.square()) + epsilon).rsqrt()
-    gain = by_channel(scale) if weight is None else by_channel(scale) * weight[:, None, None]
-    core = centred.mul_(gain) if bias is None else centred.mul_(gain).add_(bias[:, None, None])
+    gain = by_channel(scale)
+    if weight is not None:
+        gain = gain * weight[:, None, None]
+    core = centred.mul_(gain)
+    if bias is not None:
+        core.add_(bias[:, None, None])
     return source._replace(core=core.to(source.core.dtype)), mean, scale
 
 
@@ -153,10 +189,12 @@ def _reduced(source: Folded, dims: Sequence[int] | None, keepdim: bool, reduce: 
     axes = sorted(dim % rank for dim in dims or range(rank))
     core = reduce(source.counts(axes), axes).to(source.core.dtype)
     if keepdim:
-        return Folded(core, tuple(NO_RUN if axis in axes else source.runs[axis] for axis in range(rank)), source.order)
-    kept = [axis for axis in range(rank) if axis not in axes]
-    order = tuple(kept.index(axis) for axis in source.order if axis in kept)
-    return Folded(core.squeeze(axes), tuple(source.runs[axis] for axis in kept), order)
+        runs = tuple(NO_RUN if axis in axes else run for axis, run in enumerate(source.runs))
+        return Folded(core, runs, source.order)
+    other_axes = [axis for axis in range(rank) if axis not in axes]
+    runs = tuple(source.runs[axis] for axis in other_axes)
+    order = tuple(other_axes.index(axis) for axis in source.order if axis in other_axes)
+    return Folded(core.squeeze(axes), runs, order)
 
 
 def _sum(op: Any, args: Any, kwargs: Any, *, is_mean: bool = False) -> Any:
@@ -167,7 +205,9 @@ def _sum(op: Any, args: Any, kwargs: Any, *, is_mean: bool = False) -> Any:
     def reduce(counts: Tensor, axes: list[int]) -> Tensor:
         weighted = source.core * counts if counts.ndim else source.core
         total = weighted.sum(axes, keepdim=True)
-        return total / prod(source.shape[axis] for axis in axes) if is_mean else total
+        if is_mean:
+            return total / prod(source.shape[axis] for axis in axes)
+        return total
 
     return _reduced(source, dims, keepdim, reduce)
 
@@ -187,18 +227,22 @@ def _pad(op: Any, args: Any, kwargs: Any) -> Any:
     source, widths = args[:2]
     if min(widths, default=0) < 0:
         return None
-    before = [0] * (len(source.runs) - len(widths) // 2) + list(widths[-2::-2])
-    runs = tuple(Run(run.start + by, run.stop + by) for run, by in zip(source.runs, before, strict=True))
+    # `widths` has a pair, before and after, for each padded axis, and starts with the last axis.
+    unpadded_axes = len(source.runs) - len(widths) // 2
+    shifts = [0] * unpadded_axes + list(widths[-2::-2])
+    runs = tuple(Run(run.start + shift, run.stop + shift) for run, shift in zip(source.runs, shifts, strict=True))
     return Folded(op(source.core, *args[1:], **kwargs), runs, source.order)
 
 
 def _join(op: Any, args: Any, kwargs: Any) -> Any:
     parts, dim = _with_defaults(args, None, 0)
-    if not all(isinstance(each, Folded) for each in parts):
+    if not all(isinstance(part, Folded) for part in parts):
         return None
-    runs = [shared_run(along_axis) for along_axis in zip(*(each.runs for each in parts), strict=True)]
+    runs_by_axis = zip(*(part.runs for part in parts), strict=True)
+    runs = [shared_run(along_axis) for along_axis in runs_by_axis]
     runs[dim] = NO_RUN
-    return Folded(op([each.hiding(runs) for each in parts], dim), tuple(runs), parts[0].order)
+    cores = [part.hiding(runs) for part in parts]
+    return Folded(op(cores, dim), tuple(runs), parts[0].order)
 
 
 _RULES: dict[Any, Rule] = {

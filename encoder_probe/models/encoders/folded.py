@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 class Run(NamedTuple):
-    """Along one axis, places `start` to `stop` − 1 are alike. Only the first of them is stored."""
+    """Along one axis, the slices from `start` to `stop` − 1 are equal. Only the first of them is stored."""
 
     start: int
     stop: int
@@ -40,7 +40,7 @@ def laid_out(tensor: Tensor, order: Order) -> Tensor:
 
 
 class Folded(NamedTuple):
-    core: Tensor  # without the hidden places
+    core: Tensor  # without the hidden slices
     runs: Runs
     order: Order  # of the whole tensor
 
@@ -52,37 +52,40 @@ class Folded(NamedTuple):
     def strides(self) -> list[int]:
         shape = self.shape
         sides = [shape[axis] for axis in self.order]
-        return [prod(sides[place + 1 :]) for place in _inverse(self.order)]
+        return [prod(sides[depth + 1 :]) for depth in _inverse(self.order)]
 
     @property
     def axes(self) -> set[int]:
-        """Give those that hide something."""
+        """The axes along which some slices are hidden."""
         return {axis for axis, run in enumerate(self.runs) if run.hidden}
 
     def counts(self, axes: Iterable[int]) -> Tensor:
-        """Give how many places along these axes each stored one stands for, in a shape that broadcasts to the core."""
+        """Give how many values along these axes each stored one stands for, in a shape that broadcasts to the core."""
         counts = torch.ones((), device=self.core.device)
         for axis in self.axes.intersection(axes):
             run = self.runs[axis]
-            places = torch.arange(self.core.shape[axis], device=self.core.device)
-            along_axis = 1 + run.hidden * (places == run.start)
-            counts = counts * along_axis.view(-1, *[1] * (self.core.ndim - axis - 1))
+            indices = torch.arange(self.core.shape[axis], device=self.core.device)
+            along_axis = 1 + run.hidden * (indices == run.start)
+            later_axes = [1] * (self.core.ndim - axis - 1)
+            counts = counts * along_axis.view(-1, *later_axes)
         return counts
 
     def hiding(self, runs: Sequence[Run]) -> Tensor:
         """Give a core that leaves out only `runs`, which lie within this tensor's own."""
-        extra = [self.runs[axis].hidden - runs[axis].hidden for axis in self.order]
-        if not any(extra):
+        revealed = [self.runs[axis].hidden - runs[axis].hidden for axis in self.order]
+        if not any(revealed):
             return self.core
-        # Whole blocks of memory are copied, in one step, by their numbers.
+        # Number the blocks of memory inside the last axis that grows, repeat the numbers, and copy in one step.
         table = self.core.permute(self.order)
-        depth = max(place for place, count in enumerate(extra) if count) + 1
-        blocks = torch.arange(prod(table.shape[:depth]), device=table.device).view(table.shape[:depth])
-        for place, count in enumerate(extra):
+        depth = max(axis for axis, count in enumerate(revealed) if count) + 1
+        outer_shape = table.shape[:depth]
+        blocks = torch.arange(prod(outer_shape), device=table.device).view(outer_shape)
+        for axis, count in enumerate(revealed):
             if count:
-                places = torch.arange(table.shape[place] + count, device=table.device)
-                repeats = (places - self.runs[self.order[place]].start).clamp(0, count)
-                blocks = blocks.index_select(place, places - repeats)
+                run = self.runs[self.order[axis]]
+                indices = torch.arange(table.shape[axis] + count, device=table.device)
+                repeats = (indices - run.start).clamp(0, count)
+                blocks = blocks.index_select(axis, indices - repeats)
         table = table.flatten(0, depth - 1).index_select(0, blocks.flatten())
         return table.unflatten(0, blocks.shape).permute(_inverse(self.order))
 

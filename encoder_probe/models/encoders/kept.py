@@ -22,7 +22,7 @@ def _image_part(whole: Encoder) -> Encoder:
 
 
 class KeptModel:
-    """A stage that needs the text tower or the decoder must come first, since the others drop it."""
+    """Keeps a model loaded between stages. One that needs the text tower or decoder must come first: others drop it."""
 
     def __init__(self) -> None:
         self._encoder: Encoder | None = None
@@ -39,7 +39,8 @@ class KeptModel:
         return self._encoder
 
     def _plain(self, spec: ModelSpec, options: EncoderOptions) -> Encoder:
-        self._encoder = _image_part(self._encoder or loading.load(spec, options))
+        loaded = self._encoder or loading.load(spec, options)
+        self._encoder = _image_part(loaded)
         return self._encoder
 
     @contextmanager

@@ -46,14 +46,27 @@ def described() -> dict[str, dict[str, Any]]:
 
 def facts(spec: ModelSpec) -> dict[str, Any]:
     """Give its paradigm, architecture, training data and published score, as far as they are known."""
-    blank = "baseline" if spec.is_baseline else "unknown"
-    known = described().get(spec.source, {})
-    labels = {key: known.get(key, blank) for key in ("paradigm", "architecture", "training_data")}
-    if spec.weights:
-        paradigm, data = ("unknown", "unknown") if spec.checkpoint else ("untrained", "none")
-        labels |= {"paradigm": paradigm, "training_data": data}
-    published = None if spec.weights or spec.readout or spec.metric else known.get("published_miou")
-    return labels | {"published_miou": float("nan") if published is None else published}
+    default = "baseline" if spec.is_baseline else "unknown"
+    entry = described().get(spec.source, {})
+    labels = {key: entry.get(key, default) for key in ("paradigm", "architecture", "training_data")}
+    if spec.checkpoint:
+        labels |= {"paradigm": "unknown", "training_data": "unknown"}
+    elif spec.weights:
+        labels |= {"paradigm": "untrained", "training_data": "none"}
+    published = entry.get("published_miou")
+    is_variant = spec.weights or spec.readout or spec.metric
+    if is_variant or published is None:
+        published = float("nan")
+    return labels | {"published_miou": published}
+
+
+def _hint_for(label: str) -> str:
+    """Suggest the known names that contain this one, or else those that are spelt like it."""
+    known = [*described(), *BASELINE_LABELS]
+    containing = [name for name in known if label.lower() in name.lower()]
+    if containing:
+        return f" Did you mean {', '.join(containing[:3])}?"
+    return did_you_mean(label, known)
 
 
 def parse(text: object) -> ModelSpec:
@@ -62,26 +75,29 @@ def parse(text: object) -> ModelSpec:
         return replace(ModelSpec.parse(f"module:{type(text).__name__}"), module=text)
     spec = ModelSpec.parse(text)
     if spec.backend not in BACKENDS or not spec.name:
-        known = [*described(), *BASELINE_LABELS]
-        by_name = [item for item in known if spec.label.lower() in item.lower()][:3]
-        hint = f" Did you mean {', '.join(by_name)}?" if by_name else did_you_mean(spec.label, known)
+        hint = _hint_for(spec.label)
         raise ProbeError(f"Unknown encoder {text!r}: write BACKEND:NAME, with one of {', '.join(BACKENDS)}.{hint}")
     if spec.backend in ("timm", "open_clip", "hf", "diffusers") and Path(spec.name).expanduser().is_file():
         hub.refuse_file(spec.name)
     if spec.backend == "python" and not re.fullmatch("[^:]+:[^:]+", spec.name):
         raise ProbeError(f"{text!r} should read python:MODULE:FACTORY.")
-    names = [*BASELINES, *(ModelSpec.parse(each).name for each in IMAGE_BASELINES)]
-    return ModelSpec.parse(f"baseline:{one_of('baseline', spec.name, names)}") if spec.is_baseline else spec
+    if spec.is_baseline:
+        image_baselines = [ModelSpec.parse(label).name for label in IMAGE_BASELINES]
+        name = one_of("baseline", spec.name, [*BASELINES, *image_baselines])
+        return ModelSpec.parse(f"baseline:{name}")
+    return spec
 
 
 def expand(items: Iterable[object]) -> list[ModelSpec]:
-    """Parse items, each of which is an encoder's name, `roster`, `baselines`, or a module."""
+    """Parse items, each of which is an encoder's name, `roster`, `baselines`, or a module. Drop repeats."""
     groups = {"roster": roster(), "baselines": BASELINE_LABELS}
-    return list(
-        dict.fromkeys(
-            parse(text) for item in items for text in groups.get(item if isinstance(item, str) else "", [item])
-        )
-    )
+    specs: list[ModelSpec] = []
+    for item in items:
+        if isinstance(item, str) and item in groups:
+            specs.extend(map(parse, groups[item]))
+        else:
+            specs.append(parse(item))
+    return list(dict.fromkeys(specs))
 
 
 def input_size(spec: ModelSpec) -> int | None:
@@ -96,12 +112,18 @@ def is_pinned(spec: ModelSpec, revision: str) -> bool:
     if spec.is_baseline:
         return True
     is_local = spec.backend in USERS_OWN or revision.startswith("sha256:") or Path(spec.name).expanduser().exists()
-    return not is_local and not any(map(hub.has_moved_on, revision.split(" + ")))
+    if is_local:
+        return False
+    commits = revision.split(" + ")  # a base model's, and its adapters'
+    return not any(hub.has_moved_on(commit) for commit in commits)
 
 
 def fetch(spec: ModelSpec) -> None:
     needs_weights = not spec.weights or spec.backend == "python" or adapter_of(spec)
-    (backend(spec).locate if needs_weights else backend(spec).locate_untrained)(spec.name)
+    if needs_weights:
+        backend(spec).locate(spec.name)
+    else:
+        backend(spec).locate_untrained(spec.name)
     if spec.backend == "open_clip":
         backend(spec).fetch_tokenizer(spec.name)
 
@@ -109,9 +131,9 @@ def fetch(spec: ModelSpec) -> None:
 def loader_name(spec: ModelSpec) -> str:
     """Name the backend that reads it. timm cannot read a folder in which transformers saved one of its models."""
     config = Path(spec.name).expanduser() / "config.json"
-    return (
-        "hf" if spec.backend == "timm" and config.is_file() and b"timm_wrapper" in config.read_bytes() else spec.backend
-    )
+    if spec.backend == "timm" and config.is_file() and b"timm_wrapper" in config.read_bytes():
+        return "hf"
+    return spec.backend
 
 
 def backend(spec: ModelSpec) -> ModuleType:
@@ -119,7 +141,9 @@ def backend(spec: ModelSpec) -> ModuleType:
 
 
 def adapter_of(spec: ModelSpec) -> Path | None:
-    """Give the folder, where its weights are a PEFT adapter of the pretrained ones."""
-    path = checkpoint_paths.split(spec.checkpoint)[0]
+    """Give the folder of the PEFT adapter that its `weights` name, or None if they are no adapter."""
+    if not spec.checkpoint:
+        return None
+    path, _ = checkpoint_paths.split(spec.checkpoint)
     folder = path.parent if path.name in files.ADAPTER_WEIGHTS else path
-    return folder if spec.checkpoint and files.find_weights(folder, files.ADAPTER_WEIGHTS) else None
+    return folder if files.find_weights(folder, files.ADAPTER_WEIGHTS) else None

@@ -1,7 +1,6 @@
-"""`baseline:NAME`: a colour space behind the encoder interface, shown one-pixel patches; or one of whole images."""
+"""`baseline:NAME`: a colour space, which is shown patches of one pixel, or a baseline of whole images."""
 
 import io
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -20,23 +19,39 @@ def locate(name: str) -> None:
 
 
 def _through_jpeg(_: nn.Module, images: Tensor) -> Tensor:
-    found = []
-    for pixels in (255 * images).round().byte().permute(0, 2, 3, 1).numpy():
-        Image.fromarray(pixels).save(file := io.BytesIO(), "jpeg", quality=_JPEG_QUALITY)
-        found.append(np.asarray(Image.open(file)))
-    return torch.from_numpy(np.stack(found)).permute(0, 3, 1, 2) / 255
+    """Compress and decode N×3×H×W sRGB in [0, 1]."""
+    in_8_bits = (255 * images).round().byte().permute(0, 2, 3, 1).numpy()
+    decoded = []
+    for pixels in in_8_bits:
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "jpeg", quality=_JPEG_QUALITY)
+        decoded.append(np.asarray(Image.open(file)))
+    return torch.from_numpy(np.stack(decoded)).permute(0, 3, 1, 2) / 255
+
+
+def _color_space(name: str) -> Encoder:
+    def coordinates(_: nn.Module, images: Tensor) -> Tensor:
+        srgb = images[:, :, 0, 0].cpu().numpy()
+        return torch.from_numpy(BASELINES[name](srgb)).to(images.device)
+
+    return Encoder(
+        nn.Identity(),
+        Normalisation.of((1, 1)),
+        f"{name} coordinates",
+        coordinates,
+        is_baseline=True,
+        takes_colors_only=True,
+        euclidean=True,
+        flat_maps=False,
+    )
 
 
 def load(name: str, options: EncoderOptions) -> Encoder:
-    if trip := {"identity": nn.Module.__call__, "jpeg": _through_jpeg}.get(name):
-        size = (options.input_size or OWN_MODULE_SIZE,) * 2
-        return Encoder(nn.Identity(), Normalisation.of(size), "decoded image", trip, is_baseline=True)
+    if name in ("identity", "jpeg"):
+        round_trip = _through_jpeg if name == "jpeg" else nn.Module.__call__
+        side = options.input_size or OWN_MODULE_SIZE
+        normalise = Normalisation.of((side, side))
+        return Encoder(nn.Identity(), normalise, "decoded image", round_trip, is_baseline=True)
     if name == "pixels":
         return Encoder(nn.Flatten(), Normalisation.of((224, 224)), "encoded pixels", is_baseline=True, flat_maps=False)
-
-    def coordinates(_: nn.Module, images: Tensor) -> Tensor:
-        return torch.from_numpy(BASELINES[name](images[:, :, 0, 0].cpu().numpy())).to(images.device)
-
-    normalise = Normalisation.of((1, 1))
-    encoder = Encoder(nn.Identity(), normalise, f"{name} coordinates", coordinates, euclidean=True, flat_maps=False)
-    return replace(encoder, is_baseline=True, takes_colors_only=True)
+    return _color_space(name)

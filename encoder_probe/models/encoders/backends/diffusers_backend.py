@@ -31,8 +31,9 @@ from encoder_probe.models.weights.checkpoint_files import Checkpoint, tails, unw
 from encoder_probe.models.weights.tensor_loading import after_from_pretrained
 
 _CONFIGS = ("vae/config.json", "config.json")
-_WEIGHTS = [place + name for place in ("vae/", "") for name in files.DIFFUSERS_WEIGHTS]
-_FROM_0_TO_1, _FROM_MINUS_1_TO_1 = ((0,) * 3, (1,) * 3), ((0.5,) * 3, (0.5,) * 3)
+_WEIGHTS = [*(f"vae/{name}" for name in files.DIFFUSERS_WEIGHTS), *files.DIFFUSERS_WEIGHTS]
+_FROM_0_TO_1 = ((0, 0, 0), (1, 1, 1))  # mean and deviation
+_FROM_MINUS_1_TO_1 = ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5))
 # The mean and deviation of the classes that do not take pixels from -1 to 1.
 _INPUTS = {
     "AutoencoderRAE": _FROM_0_TO_1,
@@ -48,12 +49,15 @@ _OF_THE_AUTOENCODER = re.compile(r"(first_stage_model\.|vae\.)?(encoder|decoder)
 
 
 def locate(name: str) -> hub.Snapshot:
-    return hub.locate(name, _WEIGHTS, [_CONFIGS if Path(name, "vae").is_dir() else _CONFIGS[::-1]])
+    configs = _CONFIGS if Path(name, "vae").is_dir() else _CONFIGS[::-1]
+    return hub.locate(name, _WEIGHTS, [configs])
 
 
 def _latent_mean(model: Any, images: Tensor) -> Tensor:
     output = model.encode(images)
-    return output.latent_dist.mean if hasattr(output, "latent_dist") else output[0]  # or it is deterministic
+    if hasattr(output, "latent_dist"):
+        return output.latent_dist.mean
+    return output[0]  # of a deterministic model
 
 
 def _of_one_frame(model: Any, images: Tensor) -> Tensor:
@@ -64,69 +68,89 @@ def _of_one_frame(model: Any, images: Tensor) -> Tensor:
 def _mean_and_std(model: Any) -> tuple[Sequence[float], Sequence[float]]:
     if model.config.get("lookup_from_codebook"):  # aMUSEd's VQModel
         return _FROM_0_TO_1
-    return next(
-        (_INPUTS[kind.__name__] for kind in type(model).__mro__ if kind.__name__ in _INPUTS), _FROM_MINUS_1_TO_1
-    )
+    for model_class in type(model).__mro__:
+        if model_class.__name__ in _INPUTS:
+            return _INPUTS[model_class.__name__]
+    return _FROM_MINUS_1_TO_1
 
 
 def _decoded(model: Any, latents: Tensor) -> Tensor:
-    """Decode one image's latents for each row, quantised if the model has a codebook, and with no added noise."""
-    wanted: dict[str, Any] = {"num_frames": 1, "force_not_quantize": False}
+    """Decode each row as one image, quantised if the model has a codebook, and with no added noise."""
+    arguments: dict[str, Any] = {"num_frames": 1, "force_not_quantize": False}
     if model.config.get("timestep_conditioning"):
-        wanted["temb"] = latents.new_zeros(len(latents))
-    takes = inspect.signature(model.decode).parameters
-    return model.decode(latents, **{key: each for key, each in wanted.items() if key in takes})[0]
+        arguments["temb"] = latents.new_zeros(len(latents))
+    parameters = inspect.signature(model.decode).parameters
+    accepted = {key: value for key, value in arguments.items() if key in parameters}
+    return model.decode(latents, **accepted)[0]
 
 
 def _round_trip(normalise: Normalisation, *, is_video: bool) -> Callable[[Any, Tensor], Tensor]:
+    """Make the function from N×3×H×W normalised pixels, through the model, to N×3×H×W sRGB. It does not clip."""
+
     def run(model: Any, images: Tensor) -> Tensor:
-        decoded = _decoded(model, _latent_mean(model, images[:, :, None] if is_video else images))
-        scale, offset = (each.float()[:, None, None] for each in (normalise.matrix.diag(), normalise.offset))
-        return ((decoded[:, :, -1] if is_video else decoded) - offset.to(images.device)) / scale.to(images.device)
+        if is_video:
+            clips = _decoded(model, _latent_mean(model, images[:, :, None]))
+            decoded = clips[:, :, -1]
+        else:
+            decoded = _decoded(model, _latent_mean(model, images))
+        scale = normalise.matrix.diag().float()[:, None, None]
+        offset = normalise.offset.float()[:, None, None]
+        return (decoded - offset.to(images.device)) / scale.to(images.device)
 
     return run
 
 
 def _from_original_layout(model: Any, checkpoint: Checkpoint) -> dict[str, Tensor]:
-    """Convert a single file as ComfyUI and A1111 take it, if this is one."""
-    own = set(model.state_dict())
-    saved = {unwrapped(key).removeprefix("state_dict."): each for key, each in checkpoint.tensors.items()}
+    """Convert a checkpoint from the single-file layout of ComfyUI and A1111, if that matches more of the model."""
+    model_names = set(model.state_dict())
+    saved = {unwrapped(key).removeprefix("state_dict."): tensor for key, tensor in checkpoint.tensors.items()}
     converted = {}
     with suppress(KeyError):  # it lacks a tensor of that layout
         converted = diffusers_from_single_file(model, saved)
-    if len(own & converted.keys()) <= len(own & {tail for key in saved for tail in tails(key)}):
+    saved_tails = {tail for key in saved for tail in tails(key)}
+    if len(model_names & converted.keys()) <= len(model_names & saved_tails):
         return checkpoint.tensors
-    taken = set(map(memory_of, converted.values()))
+    converted_storages = set(map(memory_of, converted.values()))
     for key, tensor in saved.items():
-        if _OF_THE_AUTOENCODER.match(key) and memory_of(tensor) not in taken:
+        if _OF_THE_AUTOENCODER.match(key) and memory_of(tensor) not in converted_storages:
             raise ProbeError(f"{checkpoint.path} has {key}, for which this architecture has no place.")
     return converted
 
 
 def _converted(model: Any, keeps_decoder: bool, checkpoint: Checkpoint) -> Checkpoint:
     tensors = diffusers_renamed(model, _from_original_layout(model, checkpoint))
-    kept = {key: each for key, each in tensors.items() if keeps_decoder or not _DECODER.search(key)}
-    return replace(checkpoint, tensors=kept)
+    if not keeps_decoder:
+        tensors = {key: tensor for key, tensor in tensors.items() if not _DECODER.search(key)}
+    return replace(checkpoint, tensors=tensors)
 
 
 def _usual_size(model: Any) -> Any:
-    shrinking = getattr(model, "spatial_compression_ratio", 1)
-    stated = model.config.get("encoder_input_size") or model.config.get("sample_size")
-    return stated or math.ceil(_USUAL_SIDE / shrinking) * shrinking
+    """Give the size in its config, or else the usual side rounded up to a whole number of latents."""
+    compression = getattr(model, "spatial_compression_ratio", 1)
+    configured = model.config.get("encoder_input_size") or model.config.get("sample_size")
+    return configured or math.ceil(_USUAL_SIDE / compression) * compression
 
 
 def adapt(model: Any, options: EncoderOptions) -> Encoder:
-    is_video = any(isinstance(module, torch.nn.Conv3d) for module in getattr(model, "encoder", model).modules())
+    encoder_part = getattr(model, "encoder", model)
+    is_video = any(isinstance(module, torch.nn.Conv3d) for module in encoder_part.modules())
     size = options.input_size or _usual_size(model)
-    normalise = Normalisation.of((size, size) if isinstance(size, int) else size, *_mean_and_std(model))
-    convert = partial(_converted, model, options.needed_part == "decoder")
-    if options.needed_part == "decoder":
-        trip = _round_trip(normalise, is_video=is_video)
+    if isinstance(size, int):
+        size = (size, size)
+    normalise = Normalisation.of(size, *_mean_and_std(model))
+    keeps_decoder = options.needed_part == "decoder"
+    convert = partial(_converted, model, keeps_decoder)
+    if keeps_decoder:
+        round_trip = _round_trip(normalise, is_video=is_video)
         image_part = partial(adapt, model, EncoderOptions(input_size=options.input_size))
-        return Encoder(model, normalise, ROUND_TRIP_READOUT, trip, image_part=image_part, convert=convert)
-    latent = _of_one_frame if is_video else _latent_mean
+        return Encoder(model, normalise, ROUND_TRIP_READOUT, round_trip, image_part=image_part, convert=convert)
     model.decoder = torch.nn.Identity()
-    return Encoder(model, normalise, VAE_READOUT, lambda m, x: latent(m, x).flatten(1), latent, convert=convert)
+    latents = _of_one_frame if is_video else _latent_mean
+
+    def flattened(model: Any, images: Tensor) -> Tensor:
+        return latents(model, images).flatten(1)
+
+    return Encoder(model, normalise, VAE_READOUT, flattened, latents, convert=convert)
 
 
 def _class_and_config(name: str, folder: Path) -> tuple[Any, dict[str, Any]]:
@@ -149,8 +173,8 @@ def load(name: str, options: EncoderOptions) -> Encoder:
         output_loading_info=True,
         low_cpu_mem_usage=diffusers_keeps_parts_in_fp32(model_class),  # such a class refuses to load otherwise
     )
-    left = after_from_pretrained(model.float(), snapshot.weights, info)
-    return replace(adapt(model, options), leftovers=[left]).found_at(snapshot)
+    leftovers = after_from_pretrained(model.float(), snapshot.weights, info)
+    return replace(adapt(model, options), leftovers=[leftovers]).found_at(snapshot)
 
 
 def locate_untrained(name: str) -> hub.Snapshot:
@@ -160,6 +184,8 @@ def locate_untrained(name: str) -> hub.Snapshot:
 def load_untrained(name: str, options: EncoderOptions, stated: Stated | None = None) -> Encoder:
     folder = locate_untrained(name).weights.parent
     if stated and stated.checkpoint.path.name in files.DIFFUSERS_WEIGHTS:
-        folder = own if ((own := stated.checkpoint.path.parent) / "config.json").is_file() else folder
+        checkpoint_folder = stated.checkpoint.path.parent
+        if (checkpoint_folder / "config.json").is_file():
+            folder = checkpoint_folder
     model_class, config = _class_and_config(name, folder)
     return adapt(model_class.from_config(config), options)

@@ -16,7 +16,7 @@ from encoder_probe.models.encoders.stated import Stated
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.models.private import transformers_from_config
 from encoder_probe.models.weights import adapters, files, hf_folders, hub
-from encoder_probe.models.weights.checkpoint_files import read_checkpoint
+from encoder_probe.models.weights.checkpoint_files import Checkpoint, read_checkpoint
 from encoder_probe.models.weights.tensor_loading import Leftovers, after_from_pretrained
 
 _VIDEO_PROCESSOR = "video_preprocessor_config.json"
@@ -27,25 +27,34 @@ def _is_timm(folder: Path) -> bool:
     return "pretrained_cfg" in json.loads((folder / "config.json").read_bytes())
 
 
+def _locate_base_of(adapter_name: str, folder: Path, weights: Sequence[str]) -> list[hub.Snapshot]:
+    adapter_config = json.loads((folder / files.ADAPTER_CONFIG).read_bytes())
+    base_name = adapter_config.get("base_model_name_or_path")
+    if not base_name or Path(base_name).resolve() == folder.resolve():
+        advice = f"Give that as the encoder, and weights={adapter_name}."
+        raise ProbeError(f"The adapter {adapter_name} names no base model. {advice}")
+    try:
+        return locate(base_name, weights)
+    except ProbeError as error:
+        advice = f"If it has moved, give it as the encoder, and weights={adapter_name}."
+        raise ProbeError(f"{adapter_name} is an adapter of {base_name}. {error} {advice}") from error
+
+
 def locate(name: str, weights: Sequence[str] = files.TRANSFORMERS_WEIGHTS) -> list[hub.Snapshot]:
     """Find the base model's files, and then its adapter's if it has one."""
     name = hf_folders.inside_sentence_transformer(name)
-    found = hub.locate(name, (*files.TRANSFORMERS_WEIGHTS, *files.ADAPTER_WEIGHTS, *weights))
+    snapshot = hub.locate(name, (*files.TRANSFORMERS_WEIGHTS, *files.ADAPTER_WEIGHTS, *weights))
     adapter = []
-    if adapters.is_adapter(found.folder):
+    if adapters.is_adapter(snapshot.folder):
         adapter = [hub.locate(name, files.ADAPTER_WEIGHTS, [(files.ADAPTER_CONFIG,)])]
-    if found.weights.name in files.ADAPTER_WEIGHTS:
-        base = json.loads((found.folder / files.ADAPTER_CONFIG).read_bytes()).get("base_model_name_or_path")
-        if not base or Path(base).resolve() == found.folder.resolve():
-            raise ProbeError(f"The adapter {name} names no base model. Give that as the encoder, and weights={name}.")
-        try:
-            return locate(base, weights) + adapter
-        except ProbeError as error:
-            advice = f"If it has moved, give it as the encoder, and weights={name}."
-            raise ProbeError(f"{name} is an adapter of {base}. {error} {advice}") from error
-    found = hub.locate(name, weights, [("config.json",)])
-    processors = (*hub.PROCESSOR_CONFIGS, _VIDEO_PROCESSOR)
-    return [found if _is_timm(found.folder) else hub.locate(name, weights, [processors]), *adapter]
+    is_adapter_alone = snapshot.weights.name in files.ADAPTER_WEIGHTS
+    if is_adapter_alone:
+        return _locate_base_of(name, snapshot.folder, weights) + adapter
+    base = hub.locate(name, weights, [("config.json",)])
+    if not _is_timm(base.folder):  # any other model needs a processor too
+        processor_configs = (*hub.PROCESSOR_CONFIGS, _VIDEO_PROCESSOR)
+        base = hub.locate(name, weights, [processor_configs])
+    return [base, *adapter]
 
 
 def _model_class(config: Any) -> Any:
@@ -55,27 +64,36 @@ def _model_class(config: Any) -> Any:
         name = "TimmWrapperForImageClassification"
     if name.endswith(_WITH_TRAINED_ENDS) and hasattr(transformers, name):
         return getattr(transformers, name)
-    return transformers.AutoModelForImageTextToText if hf_towers.is_vlm(config) else transformers.AutoModel
+    if hf_towers.is_vlm(config):
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModel
+
+
+def _has_video_processor(folder: Path) -> bool:
+    return (folder / _VIDEO_PROCESSOR).is_file() or hf_folders.has_processor(folder)
 
 
 def _processor(model: Any, folders: Sequence[Path], trust: dict[str, bool]) -> Any:
-    """Load that of the last folder that has one: a checkpoint or an adapter may have been trained with its own."""
+    """Load the processor of the last folder that has one, since a checkpoint or an adapter may bring its own."""
     if hf_inputs.takes_video(model):
-        having = [each for each in folders if (each / _VIDEO_PROCESSOR).is_file() or hf_folders.has_processor(each)]
-        return transformers.AutoVideoProcessor.from_pretrained(having[-1], **trust)
-    if not (own := list(filter(hf_folders.has_processor, folders))):
+        with_processor = [folder for folder in folders if _has_video_processor(folder)]
+        return transformers.AutoVideoProcessor.from_pretrained(with_processor[-1], **trust)
+    with_processor = [folder for folder in folders if hf_folders.has_processor(folder)]
+    if not with_processor:
         return None
-    processor = transformers.AutoImageProcessor.from_pretrained(own[-1], **trust)
-    options = hf_folders.trained_options(folders)
-    hf_folders.set_options([processor], {key: options[key] for key in options.keys() & processor.to_dict()})
+    processor = transformers.AutoImageProcessor.from_pretrained(with_processor[-1], **trust)
+    trained_options = hf_folders.trained_options(folders)
+    applicable = trained_options.keys() & processor.to_dict()
+    hf_folders.set_options([processor], {key: trained_options[key] for key in applicable})
     return processor
 
 
 def _text_tower(
     model: Any, folders: Sequence[Path], trust: dict[str, bool], options: EncoderOptions
 ) -> TextTower | None:
-    is_wanted = options.needed_part == "text" and text_towers.has_text_tower(model)
-    return text_towers.of_transformers(model.config, folders, trust) if is_wanted else None
+    if options.needed_part == "text" and text_towers.has_text_tower(model):
+        return text_towers.of_transformers(model.config, folders, trust)
+    return None
 
 
 def _config(folder: Path, trust: dict[str, bool]) -> Any:
@@ -93,26 +111,38 @@ def _with_weights(folder: Path, weights: Path, trust: dict[str, bool]) -> tuple[
     model, info = _model_class(config).from_pretrained(
         folder, config=config, variant=files.variant(weights), dtype=torch.float32, output_loading_info=True, **trust
     )
-    left = after_from_pretrained(model, weights, info)
-    if any(name.startswith("pooler.") for name in left.lacking):
+    leftovers = after_from_pretrained(model, weights, info)
+    if any(name.startswith("pooler.") for name in leftovers.lacking):
         model.pooler = None
-    return model, left
+    return model, leftovers
+
+
+def _refuse_other_base_weights(adapter_folder: Path) -> None:
+    weights = hf_folders.training_notes(adapter_folder).get("base_weights")
+    if weights:
+        raise ProbeError(f"The adapter leaves the tower as it was. Name its base model, with weights={weights}.")
 
 
 def load(name: str, options: EncoderOptions, adapter: Path | None = None) -> Encoder:
-    snapshots = locate(name) + ([hub.locate(str(adapter), files.ADAPTER_WEIGHTS)] if adapter else [])
-    base, *own_adapters = snapshots
-    for weights in filter(None, (hf_folders.training_notes(each.folder).get("base_weights") for each in own_adapters)):
-        raise ProbeError(f"The adapter leaves the tower as it was. Name its base model, with weights={weights}.")
+    snapshots = locate(name)
+    if adapter:
+        snapshots.append(hub.locate(str(adapter), files.ADAPTER_WEIGHTS))
+    base = snapshots[0]
+    folders = [snapshot.folder for snapshot in snapshots]
+    adapter_folders = folders[1:]
+    for adapter_folder in adapter_folders:
+        _refuse_other_base_weights(adapter_folder)
     with (
         hub.transformers_loading(name, options.trust_remote_code) as trust,
         adapters.without_adapter(base.folder) as folder,
     ):
-        model, left = _with_weights(folder, base.weights, trust)
-        processor = _processor(model, folders := [each.folder for each in snapshots], trust)
+        model, base_leftovers = _with_weights(folder, base.weights, trust)
+        processor = _processor(model, folders, trust)
         text = _text_tower(model, folders, trust, options)
-    leftovers = [left, *(adapters.merge_adapter(model, each.folder, with_text=bool(text)) for each in own_adapters)]
-    revisions = [each.revision for each in snapshots]
+    leftovers = [base_leftovers]
+    for adapter_folder in adapter_folders:
+        leftovers.append(adapters.merge_adapter(model, adapter_folder, with_text=bool(text)))
+    revisions = [snapshot.revision for snapshot in snapshots]
     revision = " + ".join(revisions) if all(revisions) else ""
     encoder = hf_readouts.adapt(model, processor, options.input_size, text)
     return replace(encoder.found_at(base), leftovers=leftovers, revision=revision)
@@ -120,76 +150,100 @@ def load(name: str, options: EncoderOptions, adapter: Path | None = None) -> Enc
 
 def locate_untrained(name: str) -> list[hub.Snapshot]:
     """Find its files, with the weights if there are any, since the readout depends on whether they have a pooler."""
-    return locate(name, (*files.TRANSFORMERS_WEIGHTS, *["config.json"] * Path(name).expanduser().is_dir()))
+    if Path(name).expanduser().is_dir():  # a folder may have only the config
+        return locate(name, (*files.TRANSFORMERS_WEIGHTS, "config.json"))
+    return locate(name)
 
 
 def _fresh(config: Any, trust: dict[str, bool]) -> Any:
-    kind = _model_class(config)
-    if hasattr(kind, "from_config"):
-        return kind.from_config(config, dtype=torch.float32, **trust)
-    return transformers_from_config(kind, config)
+    model_class = _model_class(config)
+    if hasattr(model_class, "from_config"):
+        return model_class.from_config(config, dtype=torch.float32, **trust)
+    return transformers_from_config(model_class, config)
 
 
 def _side(config: Any) -> int | None:
-    side = getattr(getattr(config, "vision_config", config), "image_size", None)
+    side = getattr(hf_inputs.vision_config(config), "image_size", None)
     return side if isinstance(side, int) else None
 
 
 def _stated_config(base: Any, stated: Stated, trust: dict[str, bool]) -> Any:
     """Take the checkpoint's own config, with the head of the base, which decides the readout."""
     weights = stated.checkpoint.path
-    if weights.name not in files.IN_A_FOLDER or not (path := weights.with_name("config.json")).is_file():
+    path = weights.with_name("config.json")
+    if weights.name not in files.IN_A_FOLDER or not path.is_file():
         return base
     if json.loads(path.read_bytes()).get("model_type") != base.model_type:
         return base
     config = _config(weights.parent, trust)
-    config.architectures, config.id2label, config.label2id = base.architectures, base.id2label, base.label2id
+    config.architectures = base.architectures
+    config.id2label = base.id2label
+    config.label2id = base.label2id
     return config
 
 
+def _has_pooler_weights(checkpoint: Checkpoint) -> bool:
+    return any("pooler." in key for key in checkpoint.tensors)
+
+
+def _keeps_pooler(folder: Path, weights: Path, stated: Stated | None, trust: dict[str, bool]) -> bool:
+    """Keep a pooler only if the checkpoint and the pretrained model have one, so that all are read alike."""
+    if stated and not _has_pooler_weights(stated.checkpoint):
+        return False
+    if weights.name == "config.json":  # there are no pretrained weights
+        return True
+    with torch.random.fork_rng(devices=[]):
+        pretrained, _ = _with_weights(folder, weights, trust)
+    return getattr(pretrained, "pooler", True) is not None
+
+
 def load_untrained(name: str, options: EncoderOptions, stated: Stated | None = None) -> Encoder:
-    base, *_ = snapshots = locate_untrained(name)
-    own_folders = hf_folders.folders_of(stated.checkpoint.path) if stated else []
+    snapshots = locate_untrained(name)
+    base = snapshots[0]
+    checkpoint_folders = hf_folders.folders_of(stated.checkpoint.path) if stated else []
+    folders = [snapshot.folder for snapshot in snapshots] + checkpoint_folders
     with (
         hub.transformers_loading(name, options.trust_remote_code) as trust,
         adapters.without_adapter(base.folder) as folder,
     ):
         config = _config(folder, trust)
         usual_side = _side(config)
-        config = _stated_config(config, stated, trust) if stated else config
-        has_pooler = not stated or any("pooler." in key for key in stated.checkpoint.tensors)
-        if has_pooler and base.weights.name != "config.json":
-            with torch.random.fork_rng(devices=[]):
-                has_pooler = getattr(_with_weights(folder, base.weights, trust)[0], "pooler", True) is not None
+        if stated:
+            config = _stated_config(config, stated, trust)
+        keeps_pooler = _keeps_pooler(folder, base.weights, stated, trust)
         model = _fresh(config, trust)
         built_for = _side(config)
         side = stated.size_of_positions(model, built_for) if stated and built_for else options.input_size
         if side and built_for:
-            getattr(config, "vision_config", config).image_size = side
+            hf_inputs.vision_config(config).image_size = side
             model = _fresh(config, trust)
-        processor = _processor(model, folders := [*(each.folder for each in snapshots), *own_folders], trust)
+        processor = _processor(model, folders, trust)
         text = _text_tower(model, folders, trust, options)
-    if not has_pooler and any(key.startswith("pooler.") for key in model.state_dict()):
+    if not keeps_pooler and any(key.startswith("pooler.") for key in model.state_dict()):
         model.pooler = None
-    is_resized = side or (_side(config) != usual_side and not any(map(hf_folders.has_processor, own_folders)))
+    # If the checkpoint has another size than the base model and no processor, the base's processor has the wrong size.
+    checkpoint_has_processor = any(hf_folders.has_processor(folder) for folder in checkpoint_folders)
+    is_resized = side or (_side(config) != usual_side and not checkpoint_has_processor)
     return hf_readouts.adapt(model, processor, _side(config) if is_resized else None, text)
 
 
 def adapt_loaded(model: Any, options: EncoderOptions) -> Encoder:
-    """Adapt a model that the user has loaded, which this may change. Its preprocessing is where it came from."""
+    """Adapt a model that the user has loaded, in place. Its processor is read from the folder that it came from."""
     if hasattr(model, "timm_model"):
         return hf_readouts.adapt(model, None)
-    if not (name := model.name_or_path):
+    name = model.name_or_path
+    if not name:
         raise ProbeError(
             f"This {type(model).__name__} was not loaded from a folder or the hub, so how it normalises images is "
             "unknown. Save it with its image processor and use hf:FOLDER, or wrap it in a module that normalises."
         )
     snapshots = locate(name)
+    folders = [snapshot.folder for snapshot in snapshots]
     with hub.transformers_loading(name, options.trust_remote_code) as trust:
-        processor = _processor(model, folders := [each.folder for each in snapshots], trust)
+        processor = _processor(model, folders, trust)
         text = _text_tower(model, folders, trust, options)
     model.config.mask_ratio = 0.0
     has_pooler = getattr(model, "pooler", None) is not None and list(model.pooler.parameters())
-    if has_pooler and not any("pooler." in key for key in read_checkpoint(snapshots[0].weights).tensors):
+    if has_pooler and not _has_pooler_weights(read_checkpoint(snapshots[0].weights)):
         model.pooler = None  # from_pretrained made it up
     return hf_readouts.adapt(model, processor, options.input_size, text)

@@ -23,6 +23,10 @@ def takes_video(model: Any) -> bool:
     return model.main_input_name == "pixel_values_videos"
 
 
+def vision_config(config: Any) -> Any:
+    return getattr(config, "vision_config", config)
+
+
 def _cannot_draw(processor: Any) -> ProbeError:
     return ProbeError(
         f"{type(processor).__name__} pads, tiles or normalises each image by itself, so a stimulus "
@@ -31,13 +35,16 @@ def _cannot_draw(processor: Any) -> ProbeError:
 
 
 def _affine_map(pixels: Tensor, processor: Any) -> Normalisation:
-    """Read it off what the processor made of flat patches: some flip channels, or rescale in their own way."""
+    """Infer the normalisation from the processor's output for `_COLORS`, since some flip channels or rescale oddly."""
     if pixels.ndim != 4 or pixels.shape[:2] != (len(_COLORS), 3):
         raise _cannot_draw(processor)
-    corner = pixels.double()[:, :, 0, 0]
-    matrix = corner[1:4] - corner[0]
-    normalise = Normalisation(pixels.shape[2:], matrix, corner[0], is_diagonal=matrix.equal(matrix.diag().diag()))
-    if not torch.allclose(normalise(fill(torch.from_numpy(_COLORS / 255), normalise.size)), pixels.float(), atol=1e-4):
+    corners = pixels.double()[:, :, 0, 0]
+    black = corners[0]
+    matrix = corners[1:4] - black  # from red, green and blue
+    is_diagonal = matrix.equal(matrix.diag().diag())
+    normalise = Normalisation(pixels.shape[2:], matrix, black, is_diagonal=is_diagonal)
+    patches = fill(torch.from_numpy(_COLORS / 255), normalise.size)
+    if not torch.allclose(normalise(patches), pixels.float(), atol=1e-4):
         raise _cannot_draw(processor)
     return normalise
 
@@ -47,8 +54,9 @@ def _flat_patches(side: int) -> list[np.ndarray]:
 
 
 def _as_image(may_resample: bool, built_for: object, images: Tensor) -> dict[str, Any]:
-    is_resized = may_resample and images.shape[2:] != (built_for, built_for)
-    return {"pixel_values": images} | ({"interpolate_pos_encoding": True} if is_resized else {})
+    if may_resample and images.shape[2:] != (built_for, built_for):
+        return {"pixel_values": images, "interpolate_pos_encoding": True}
+    return {"pixel_values": images}
 
 
 def _as_still_clip(frames: int, images: Tensor) -> dict[str, Any]:
@@ -58,7 +66,8 @@ def _as_still_clip(frames: int, images: Tensor) -> dict[str, Any]:
 def _as_patch_list(patch: int, images: Tensor) -> dict[str, Any]:
     """Cut the images as NaFlex takes them, with no padding."""
     count, _, height, width = images.shape
-    rows, columns = height // patch, width // patch
+    rows = height // patch
+    columns = width // patch
     patches = images.reshape(count, 3, rows, patch, columns, patch).permute(0, 2, 4, 3, 5, 1)
     return {
         "pixel_values": patches.reshape(count, rows * columns, -1),
@@ -68,18 +77,22 @@ def _as_patch_list(patch: int, images: Tensor) -> dict[str, Any]:
 
 
 def of_model(model: Any, processor: Any, *, is_resized: bool) -> tuple[Normalisation, Inputs]:
-    """Give both. For a model that `is_resized`, its positions are resampled where its library can do that."""
-    vision = getattr(model.config, "vision_config", model.config)
+    """Give the model's normalisation, and the function that makes its arguments.
+
+    If it `is_resized`, its position embeddings are resampled where transformers can do that.
+    """
+    vision = vision_config(model.config)
     built_for = getattr(vision, "image_size", None)
     side = built_for if isinstance(built_for, int) else 224
     if takes_video(model):
-        clips = processor([each[None] for each in _flat_patches(side)], return_tensors="pt")["pixel_values_videos"]
+        one_frame_clips = [patch[None] for patch in _flat_patches(side)]
+        clips = processor(one_frame_clips, return_tensors="pt")["pixel_values_videos"]
         return _affine_map(clips[:, 0], processor), partial(_as_still_clip, vision.tubelet_size)
     if getattr(processor, "max_num_patches", None):
         grid = math.isqrt(processor.max_num_patches)
         side = grid * processor.patch_size
-        lists = processor(images=_flat_patches(side), return_tensors="pt")["pixel_values"]
-        pixels = lists[:, : grid**2].reshape(len(_COLORS), side, side, 3).permute(0, 3, 1, 2)
+        patch_lists = processor(images=_flat_patches(side), return_tensors="pt")["pixel_values"]
+        pixels = patch_lists[:, : grid**2].reshape(len(_COLORS), side, side, 3).permute(0, 3, 1, 2)
         return _affine_map(pixels, processor), partial(_as_patch_list, processor.patch_size)
     pixels = processor(images=_flat_patches(side), return_tensors="pt")["pixel_values"]
     tower = getattr(model, "vision_model", model)

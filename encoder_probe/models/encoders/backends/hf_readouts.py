@@ -10,18 +10,21 @@ import torch
 from torch import Tensor, nn
 
 from encoder_probe.models.encoders.backends import hf_inputs, hf_towers
+from encoder_probe.models.encoders.backends.features import input_of, mean_over_positions
 from encoder_probe.models.encoders.base import Encoder, TextTower, refusing_size
 from encoder_probe.models.options import TEXT_READOUT
 
 Readout = Callable[[Any, dict[str, Any]], Tensor]  # takes the model, and its arguments
 
 
+def _classifier_layers(model: Any) -> list[nn.Linear]:
+    classifier = getattr(model, "classifier", nn.Identity())
+    return [module for module in classifier.modules() if isinstance(module, nn.Linear)]
+
+
 def _classifier_input(model: Any, inputs: dict[str, Any]) -> Tensor:
-    seen: list[Tensor] = []
-    last = [module for module in model.classifier.modules() if isinstance(module, nn.Linear)][-1]
-    with last.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
-        model(**inputs)
-    return seen[0]
+    last = _classifier_layers(model)[-1]
+    return input_of(last, lambda: model(**inputs))
 
 
 def _image_features(model: Any, inputs: dict[str, Any]) -> Tensor:
@@ -34,20 +37,34 @@ def _projected_class_token(model: Any, inputs: dict[str, Any]) -> Tensor:
     return model.vision_proj(model.vision_model(**inputs).last_hidden_state[:, 0])
 
 
+def _image_embeds(model: Any, inputs: dict[str, Any]) -> Tensor:
+    return model(**inputs).image_embeds
+
+
+def _pooler_output(model: Any, inputs: dict[str, Any]) -> Tensor:
+    return model(**inputs).pooler_output.flatten(1)
+
+
+def _class_token(model: Any, inputs: dict[str, Any]) -> Tensor:
+    return model(**inputs).last_hidden_state[:, 0]
+
+
 def _token_mean(model: Any, inputs: dict[str, Any]) -> Tensor:
-    hidden = model(**inputs).last_hidden_state
-    return hidden.mean(dim=(2, 3) if hidden.ndim == 4 else 1)
+    return mean_over_positions(model(**inputs).last_hidden_state)
 
 
 def _last_layer(model: Any, inputs: dict[str, Any]) -> Tensor:
     tower = getattr(model, "vision_model", model.base_model)
-    if not inputs.keys() & inspect.signature(tower.forward).parameters:  # it is only the stack of layers
+    takes_pixels = inputs.keys() & inspect.signature(tower.forward).parameters
+    if not takes_pixels:  # then it is only the stack of layers
         tower = model
     output = tower(**inputs)
     hidden = output.last_hidden_state
-    if (order := output.get("ids_restore")) is not None:  # MAE shuffles its patches, even when it hides none
-        return torch.cat([hidden[:, :1], hidden[:, 1:].take_along_dim(order[..., None], dim=1)], dim=1)
-    if model.config.model_type == "dinov3_convnext":  # it puts their pooled mean before its places
+    order = output.get("ids_restore")
+    if order is not None:  # MAE shuffles its patches, even when it hides none
+        patches = hidden[:, 1:].take_along_dim(order[..., None], dim=1)
+        return torch.cat([hidden[:, :1], patches], dim=1)
+    if model.config.model_type == "dinov3_convnext":  # its first token is the mean of the others
         return hidden[:, 1:]
     return hidden
 
@@ -57,21 +74,21 @@ def _choose_readout(model: Any, inputs: dict[str, Any]) -> tuple[str, Readout]:
         return "projected image embedding", _image_features
     if hasattr(model, "vision_proj"):
         return "projected image embedding", _projected_class_token
-    if any(isinstance(m, nn.Linear) for m in getattr(model, "classifier", nn.Identity()).modules()):
+    if _classifier_layers(model):
         return "pooled pre-classifier features", _classifier_input
     with torch.no_grad():
         output = model(**inputs)
     if output.get("image_embeds") is not None:
-        return "projected image embedding", lambda m, given: m(**given).image_embeds
+        return "projected image embedding", _image_embeds
     if output.get("pooler_output") is not None:
-        return "pooler output", lambda m, given: m(**given).pooler_output.flatten(1)
+        return "pooler output", _pooler_output
     if any("cls_token" in name for name, _ in model.named_parameters()):
-        return "class token", lambda m, given: m(**given).last_hidden_state[:, 0]
+        return "class token", _class_token
     return "mean of the last hidden state", _token_mean
 
 
 def adapt(model: Any, processor: Any, side: int | None = None, text: TextTower | None = None) -> Encoder:
-    """Adapt it, at `side` if that is not the processor's. A timm model in transformers' wrapper needs no processor."""
+    """Make an encoder. `side` overrides the processor's size. A wrapped timm model needs no processor."""
     if hasattr(model, "timm_model"):
         from encoder_probe.models.encoders.backends import timm_backend
 
@@ -81,10 +98,12 @@ def adapt(model: Any, processor: Any, side: int | None = None, text: TextTower |
         return hf_towers.adapt(model, processor)
     if hasattr(model, "get_image_features") and hasattr(model, "text_model") and not text:
         model.text_model = None
-    usual, inputs = hf_inputs.of_model(model, processor, is_resized=bool(side))
-    normalise = usual.resized((side, side)) if side else usual
+    normalise, inputs = hf_inputs.of_model(model, processor, is_resized=bool(side))
+    if side:
+        normalise = normalise.resized((side, side))
     with refusing_size(normalise.size) if side else nullcontext():
-        name, read = _choose_readout(model.eval(), inputs(normalise(torch.zeros(1, 3, *normalise.size))))
+        black = normalise(torch.zeros(1, 3, *normalise.size))
+        name, read = _choose_readout(model.eval(), inputs(black))
 
     def readout(model: Any, images: Tensor) -> Tensor:
         return read(model, inputs(images))

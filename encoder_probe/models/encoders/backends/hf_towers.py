@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
 from encoder_probe.errors import ProbeError, describe
+from encoder_probe.models.encoders.backends.features import mean_over_positions
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 
 BLIP_RETRIEVAL = "BlipForImageTextRetrieval"
@@ -22,9 +23,10 @@ def is_vlm(config: Any) -> bool:
 
 
 def shrink_language_model(config: Any) -> None:
-    """Shrink the language model, which is never run, and in fp32 would not fit the memory that its tower needs."""
-    if (text := config.get_text_config()) is not config:
-        text.num_hidden_layers = 1
+    """Shrink the language model, which is never run, and in fp32 would take far more memory than the tower."""
+    text_config = config.get_text_config()
+    if text_config is not config:
+        text_config.num_hidden_layers = 1
 
 
 def has_tower(model: Any) -> bool:
@@ -34,21 +36,28 @@ def has_tower(model: Any) -> bool:
 def _last_layer(tower: Any, images: Tensor) -> Tensor:
     output = tower(pixel_values=images)
     hidden = output.fpn_hidden_states[-1] if output.get("fpn_hidden_states") else output.last_hidden_state
-    return hidden.reshape(len(images), -1, hidden.shape[2]) if hidden.ndim == 3 else hidden  # Pixtral joins the batch
+    if hidden.ndim == 3:  # Pixtral joins the tokens of the whole batch
+        return hidden.reshape(len(images), -1, hidden.shape[2])
+    return hidden
 
 
 def _tower(model: Any) -> Any:
     """Find the tower by the names that transformers knows, or else as the innermost model that takes pixels."""
-    if (tower := model.get_encoder(modality="image")) is not model:
+    tower = model.get_encoder(modality="image")
+    if tower is not model:
         return tower
-    return [model, *(each for each in model.modules() if getattr(each, "main_input_name", "") == "pixel_values")][-1]
+    taking_pixels = [module for module in model.modules() if getattr(module, "main_input_name", "") == "pixel_values"]
+    return taking_pixels[-1] if taking_pixels else model
 
 
 def _as_patches(images: Tensor, processor: Any) -> Tensor:
-    """Cut images as Qwen-VL and its relatives take them: one list for the batch, block by block, with
-    frames doubled.
+    """Cut N×3×H×W pixels as Qwen-VL and its relatives take them.
+
+    That is one list of patches for the whole batch, block by block, with each patch repeated for every frame.
     """
-    side, block, frames = processor.patch_size, processor.merge_size, processor.temporal_patch_size
+    side = processor.patch_size
+    block = processor.merge_size
+    frames = processor.temporal_patch_size
     count, _, height, width = images.shape
     grid = images.reshape(count, 3, height // (block * side), block, side, width // (block * side), block, side)
     patches = grid.permute(0, 2, 5, 3, 6, 1, 4, 7).reshape(-1, 3, 1, side, side)
@@ -57,9 +66,10 @@ def _as_patches(images: Tensor, processor: Any) -> Tensor:
 
 def _patch_layer(processor: Any) -> Callable[[Any, Tensor], Tensor]:
     def last_layer(tower: Any, images: Tensor) -> Tensor:
-        grid = [[1, *(side // processor.patch_size for side in images.shape[2:])]] * len(images)
-        output = tower(_as_patches(images, processor), grid_thw=torch.tensor(grid, device=images.device))
-        return output.last_hidden_state.unflatten(0, (len(images), -1))
+        count, _, height, width = images.shape
+        grid = [1, height // processor.patch_size, width // processor.patch_size]
+        output = tower(_as_patches(images, processor), grid_thw=torch.tensor([grid] * count, device=images.device))
+        return output.last_hidden_state.unflatten(0, (count, -1))
 
     return last_layer
 
@@ -67,16 +77,20 @@ def _patch_layer(processor: Any) -> Callable[[Any, Tensor], Tensor]:
 def _normalisation(processor: Any, side: int) -> Normalisation:
     """Find the map that the processor applies to each tile of an image, and check it against the processor."""
     mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
-    normalise = Normalisation.of((side, side), *(np.broadcast_to(each, 3).tolist() for each in (mean, std)))
-    picture = np.random.default_rng(0).integers(0, 256, (side, side, 3), dtype=np.uint8)
+    normalise = Normalisation.of((side, side), np.broadcast_to(mean, 3).tolist(), np.broadcast_to(std, 3).tolist())
+
+    def normalised(picture: np.ndarray) -> Tensor:
+        return normalise(torch.from_numpy(picture).permute(2, 0, 1)[None] / 255)
+
     if hasattr(processor, "merge_size"):
-        theirs = processor(images=[picture], do_resize=False, return_tensors="pt")["pixel_values"]
-        ours = _as_patches(normalise(torch.from_numpy(picture).permute(2, 0, 1)[None] / 255), processor)
+        noise = np.random.default_rng(0).integers(0, 256, (side, side, 3), dtype=np.uint8)
+        theirs = processor(images=[noise], do_resize=False, return_tensors="pt")["pixel_values"]
+        ours = _as_patches(normalised(noise), processor)
     else:
-        picture[:] = (51, 102, 204)
-        pixels = processor(images=[picture], return_tensors="pt")["pixel_values"]
+        patch = np.full((side, side, 3), (51, 102, 204), dtype=np.uint8)
+        pixels = processor(images=[patch], return_tensors="pt")["pixel_values"]
         theirs = pixels.flatten(0, -4)[0, :, 0, 0] if pixels.ndim > 3 else pixels
-        ours = normalise(torch.from_numpy(picture).permute(2, 0, 1)[None] / 255)[0, :, 0, 0]
+        ours = normalised(patch)[0, :, 0, 0]
     if theirs.shape != ours.shape or not torch.allclose(theirs.float(), ours, atol=1e-4):
         raise ProbeError(
             f"{type(processor).__name__} lays out images in a way that we cannot draw. Use a python: factory."
@@ -84,18 +98,22 @@ def _normalisation(processor: Any, side: int) -> Normalisation:
     return normalise
 
 
+def _tile_side(model: Any, tower: Any) -> int:
+    config = getattr(model.config, "vision_config", None) or tower.config
+    config = getattr(config, "backbone_config", None) or config
+    return int(np.max(getattr(config, "image_size", _OPEN_SIDE)))
+
+
 def adapt(model: Any, processor: Any) -> Encoder:
     """Adapt a tower, with the whole image as one tile at its own size."""
     tower = _tower(model)
     takes_patches = hasattr(processor, "merge_size")
-    config = getattr(model.config, "vision_config", None) or tower.config
-    side = getattr(getattr(config, "backbone_config", None) or config, "image_size", _OPEN_SIDE)
-    normalise = _normalisation(processor, _OPEN_SIDE if takes_patches else int(np.max(side)))
+    side = _OPEN_SIDE if takes_patches else _tile_side(model, tower)
+    normalise = _normalisation(processor, side)
     last_layer = _patch_layer(processor) if takes_patches else _last_layer
 
     def mean(tower: Any, images: Tensor) -> Tensor:
-        hidden = last_layer(tower, images)
-        return hidden.mean(dim=(2, 3) if hidden.ndim == 4 else 1)
+        return mean_over_positions(last_layer(tower, images))
 
     encoder = Encoder(tower.eval(), normalise, "mean of the vision tower's last hidden state", mean, last_layer)
     try:

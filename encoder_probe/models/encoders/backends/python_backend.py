@@ -23,23 +23,31 @@ _INITIALISERS = ("reset_parameters", "_reset_parameters", "init_weights")  # tor
 
 def _fixed_shape(module: Any) -> list[int | None]:
     """Read the shape of its first input, with None for an axis that is free."""
-    example = next(iter(module.graph.find_nodes(op="placeholder"))).meta["val"]
+    first_input = next(iter(module.graph.find_nodes(op="placeholder")))
+    example = first_input.meta["val"]
     return [side if isinstance(side, int) else None for side in example.shape]
 
 
 def _in_batches_of(size: int, forward: Callable[[nn.Module, Tensor], Tensor]) -> Callable[[nn.Module, Tensor], Tensor]:
+    """Run a model that was exported for one batch size. The last batch is filled with copies of the last image."""
+
     def run(model: nn.Module, images: Tensor) -> Tensor:
-        padded = torch.cat([images, images[-1:].expand(-len(images) % size, *images.shape[1:])])
-        return torch.cat([forward(model, batch) for batch in padded.split(size)])[: len(images)]
+        missing = -len(images) % size
+        padded = torch.cat([images, images[-1:].expand(missing, *images.shape[1:])])
+        outputs = [forward(model, batch) for batch in padded.split(size)]
+        return torch.cat(outputs)[: len(images)]
 
     return run
 
 
-def fitted(encoder: Encoder, input_size: int | None) -> Encoder:
-    """Fit the user's own encoder to its exported part, if it has one."""
-    if (part := next(filter(is_exported, encoder.model.modules()), None)) is None:
+def _fitted_to_export(encoder: Encoder, input_size: int | None) -> Encoder:
+    """If the module or a part of it was exported, keep to the batch size and image size that the export fixed."""
+    part = next(filter(is_exported, encoder.model.modules()), None)
+    if part is None:
         return encoder
-    batch, *_, height, width = [*_fixed_shape(part), None, None][:4]
+    shape = [*_fixed_shape(part), None, None][:4]  # an inner part's input may have fewer axes than an image
+    batch = shape[0]
+    height, width = shape[-2:]
     if part is encoder.model and height and width:
         if input_size not in (None, max(height, width)):
             raise ProbeError(f"It was exported for images of {height}×{width} px. Leave out input_size.")
@@ -49,17 +57,19 @@ def fitted(encoder: Encoder, input_size: int | None) -> Encoder:
 
 
 def locate(name: str) -> Callable[[], object]:
-    if not callable(factory := import_named(name, "factory")):
+    factory = import_named(name, "factory")
+    if not callable(factory):
         raise UnknownModel(f"python:{name} is no factory: it cannot be called.")
     return factory
 
 
 def adapt(model: nn.Module, input_size: int | None = None) -> Encoder:
-    normalise = Normalisation.of((input_size or OWN_MODULE_SIZE,) * 2)
+    side = input_size or OWN_MODULE_SIZE
+    normalise = Normalisation.of((side, side))
     dtypes = {parameter.dtype for parameter in model.parameters()}
     if dtypes & {torch.float16, torch.bfloat16}:
         raise ProbeError("The module has half-precision weights. Call .float() on it, and set precision instead.")
-    # A user's module is owed a plain tensor, and its weights stay as they are laid out.
+    # No flat maps: a user's module must get plain tensors, and its weights must keep their layout.
     encoder = Encoder(model, normalise, OWN_MODULE_READOUT, flat_maps=False)
     if dtypes == {torch.float64}:
         encoder.readout_fn = encoder.last_layer = lambda module, images: module(images.double())
@@ -67,12 +77,13 @@ def adapt(model: nn.Module, input_size: int | None = None) -> Encoder:
 
 
 def from_module(model: object, options: EncoderOptions, factory: Callable[[], object] | None = None) -> Encoder:
-    model = model.module() if type(model).__name__ == "ExportedProgram" else model  # type: ignore[attr-defined]
+    if type(model).__name__ == "ExportedProgram":
+        model = model.module()  # type: ignore[attr-defined]
     if not isinstance(model, nn.Module):
         raise ProbeError(f"An encoder must be a torch.nn.Module, not {type(model).__name__}.")
     if encoder := recognise(model, options):
         return encoder
-    encoder = fitted(adapt(model, options.input_size), options.input_size)
+    encoder = _fitted_to_export(adapt(model, options.input_size), options.input_size)
     if options.needed_part == "text" and hasattr(model, "encode_text"):
         encoder.text = text_towers.OF_OWN_MODULE
     package = package_of(getattr(factory, "__module__", ""))
@@ -86,13 +97,18 @@ def load(name: str, options: EncoderOptions) -> Encoder:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         factory = locate(name)
-        torch.default_generator.manual_seed(0)
+        torch.default_generator.manual_seed(0)  # again, since its module may draw numbers, but only when first imported
         return from_module(factory(), options, factory)
 
 
 def _initialise(module: nn.Module) -> None:
-    for method in filter(callable, (getattr(module, name, None) for name in _INITIALISERS)):
-        if all(each.default is not each.empty for each in inspect.signature(method).parameters.values()):
+    """Call each of its initialisers that needs no arguments."""
+    for name in _INITIALISERS:
+        method = getattr(module, name, None)
+        if not callable(method):
+            continue
+        parameters = inspect.signature(method).parameters.values()
+        if all(parameter.default is not parameter.empty for parameter in parameters):
             method()
 
 
@@ -105,9 +121,13 @@ def untrained(encoder: Encoder) -> Encoder:
         for parameter in model.parameters():
             parameter.fill_(torch.nan)
         model.apply(_initialise)
-    if left := [name for name, parameter in model.named_parameters() if parameter.isnan().any()]:
+    uninitialised = [name for name, parameter in model.named_parameters() if parameter.isnan().any()]
+    if uninitialised:
+        names = ", ".join(uninitialised[:3])
+        if len(uninitialised) > 3:
+            names += ", …"
         raise NoUntrained(
-            f"It has no untrained form, since nothing initialises {', '.join(left[:3])}{', …' * (len(left) > 3)}. "
+            f"It has no untrained form, since nothing initialises {names}. "
             "Give the module that owns it a reset_parameters method."
         )
     return replace(encoder, model=model, leftovers=[])

@@ -1,7 +1,6 @@
 """The text towers of transformers', open_clip's and the user's models, each with the tokens that it was trained on."""
 
 from collections.abc import Mapping, Sequence
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,16 @@ from encoder_probe.errors import ProbeError, describe
 from encoder_probe.models.encoders.base import TextTower, Tokens
 
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.json", "vocab.txt")
-_TWO_TOWERS = (("get_image_features", "get_text_features"), ("vision_proj", "text_proj"))
 
 
 def has_text_tower(model: Any) -> bool:
-    return any(all(hasattr(model, name) for name in parts) for parts in _TWO_TOWERS)
+    if hasattr(model, "get_image_features") and hasattr(model, "get_text_features"):
+        return True
+    return hasattr(model, "vision_proj") and hasattr(model, "text_proj")  # BLIP's retrieval model
+
+
+def _has_tokenizer(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _TOKENIZER_FILES)
 
 
 def _too_long(prompt: str, length: int) -> ProbeError:
@@ -35,13 +39,14 @@ def of_transformers(config: Any, folders: Sequence[Path], trust: Mapping[str, bo
     """Take the tokenizer of the last folder that has one."""
     import transformers
 
-    if not (own := [each for each in folders if any((each / name).is_file() for name in _TOKENIZER_FILES)]):
+    with_tokenizer = [folder for folder in folders if _has_tokenizer(folder)]
+    if not with_tokenizer:
         raise ProbeError(f"{folders[0]} has no tokenizer. Save the model's processor or tokenizer beside it.")
     # For SigLIP 2, transformers would swap the saved tokenizer for Gemma's in lower case, whatever was saved.
     as_saved = {"config": transformers.PreTrainedConfig()} if config.model_type == "siglip2" else {}
-    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(own[-1], **as_saved, **trust)
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(with_tokenizer[-1], **as_saved, **trust)
     length = getattr(config.get_text_config(), "max_position_embeddings", tokenizer.model_max_length)
-    # SigLIP was trained on lower case, with no mask, and reads its last place, so its padding is part of its input.
+    # SigLIP was trained on lower case, with no mask, and reads its last token, so its padding is part of its input.
     is_siglip = config.model_type.startswith("siglip")
     is_masked = not is_siglip and "attention_mask" in tokenizer.model_input_names
 
@@ -57,7 +62,7 @@ def of_transformers(config: Any, folders: Sequence[Path], trust: Mapping[str, bo
 
 
 def of_open_clip(source: str) -> TextTower:
-    """Take an architecture's name, or local-dir:FOLDER."""
+    """`source` is an architecture's name, or local-dir:FOLDER."""
     import open_clip
 
     try:
@@ -66,13 +71,17 @@ def of_open_clip(source: str) -> TextTower:
         raise ProbeError(f"The tokenizer of {source} cannot be loaded ({describe(error)}).") from error
 
     def tokenize(prompts: Sequence[str]) -> Tokens:
-        """Refuse a prompt that open_clip would cut short: one that leaves no room, and reads otherwise given more."""
+        """Refuse a prompt that open_clip would silently cut short."""
         tokens = tokenizer(list(prompts))
         length = tokens.shape[1]
-        is_full = (tokenizer([f"{each} x" for each in prompts]) == tokens).all(dim=1)
-        is_cut = (tokenizer(list(prompts), context_length=2 * length)[:, :length] != tokens).any(dim=1)
-        for prompt in compress(prompts, is_full & is_cut):
-            raise _too_long(prompt, length)
+        # A prompt was cut if one more word changes nothing, and a longer context does change its tokens.
+        with_another_word = tokenizer([f"{prompt} x" for prompt in prompts])
+        with_more_room = tokenizer(list(prompts), context_length=2 * length)[:, :length]
+        is_full = (with_another_word == tokens).all(dim=1)
+        is_changed = (with_more_room != tokens).any(dim=1)
+        for prompt, is_cut in zip(prompts, is_full & is_changed, strict=True):
+            if is_cut:
+                raise _too_long(prompt, length)
         return {"text": tokens}
 
     return TextTower(tokenize, _encode_text)
@@ -90,13 +99,13 @@ def _as_bytes(prompts: Sequence[str]) -> Tokens:
 
 def _own_encode_text(model: Any, tokens: Tokens) -> Tensor:
     prompts = [bytes(row).rstrip(b"\0").decode() for row in tokens["bytes"].tolist()]
-    wanted = "Its encode_text must take a list of N prompts, and give an N×D tensor"
+    requirement = "Its encode_text must take a list of N prompts, and give an N×D tensor"
     try:
         output = model.encode_text(prompts)
     except (TypeError, AttributeError) as error:
-        raise ProbeError(f"{wanted} ({describe(error)}).") from error
+        raise ProbeError(f"{requirement} ({describe(error)}).") from error
     if not isinstance(output, Tensor) or output.ndim != 2 or len(output) != len(prompts):
-        raise ProbeError(f"{wanted}.")
+        raise ProbeError(f"{requirement}.")
     return output
 
 
