@@ -28,21 +28,24 @@ _MOST_PICTURES = 100
 
 
 def _pictures(value: object) -> tuple[Picture, ...]:
-    pictures = tuple(dict.fromkeys(find_pictures(as_list(value), "compare.pictures", _MOST_PICTURES)))
+    with_repeats = find_pictures(as_list(value), "compare.pictures", _MOST_PICTURES)
+    pictures = tuple(dict.fromkeys(with_repeats))
     if len(pictures) < _LEAST_PICTURES:
         raise ValueError(f" needs {_LEAST_PICTURES} different pictures or more, and has {len(pictures)}.")
     return pictures
 
 
 _Pictures = Annotated[
-    Any, AfterValidator(_pictures), PlainSerializer(lambda pictures: [each.sha256 for each in pictures])
+    Any, AfterValidator(_pictures), PlainSerializer(lambda pictures: [picture.sha256 for picture in pictures])
 ]
 
 
 def with_faults(count: int) -> list[int]:
-    """Choose the images that are shown under every fault, evenly from so many."""
-    affordable = (_MOST_PASSES - 2 * count) // (len(VARIANTS) - 1)
-    return np.linspace(0, count - 1, min(count, _MOST_WITH_FAULTS, affordable)).round().astype(int).tolist()
+    """Choose which of `count` images are shown under every fault. The indices are evenly spaced."""
+    passes_left = _MOST_PASSES - 2 * count  # after each image and its grey copy
+    affordable = passes_left // (len(VARIANTS) - 1)
+    chosen = min(count, _MOST_WITH_FAULTS, affordable)
+    return np.linspace(0, count - 1, chosen).round().astype(int).tolist()
 
 
 class CompareOptions(Settings):
@@ -57,7 +60,9 @@ class CompareSettings(EncoderSettings):
     def why_no_effect(self, key: str) -> str:
         if key != "protocol.seed":
             return super().why_no_effect(key)
-        return "protocol.seed is for generated images, and not for compare.pictures." if self.compare.pictures else ""
+        if self.compare.pictures:
+            return "protocol.seed is for generated images, and not for compare.pictures."
+        return ""
 
     def shared(self) -> dict[str, Any]:
         return self.compare.to_json() | {"seed": self.protocol.seed}
@@ -69,7 +74,7 @@ class CompareSettings(EncoderSettings):
         return {"protocol.seed": shared["seed"]} if shared["seed"] else {}
 
     def passes(self) -> float:
-        count = len(self.compare.pictures or ()) or GENERATED
+        count = len(self.compare.pictures) if self.compare.pictures else GENERATED
         return 2 * count + len(with_faults(count)) * (len(VARIANTS) - 1)
 
 

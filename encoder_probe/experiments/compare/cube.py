@@ -20,9 +20,9 @@ NO_FAULT = "none"
 _MEASURED = ("grey_length", "between_length", "point", "width", "sent")
 
 
-def _relative(lengths: Floats, between: Floats) -> Floats:
-    """Divide the means over the last axis. It is NaN for a constant encoder, which has no length between images."""
-    typical = between.mean(axis=-1)
+def _relative(lengths: Floats, between_images: Floats) -> Floats:
+    """Divide the means over the last axis. A constant encoder has no length between images, and so gets NaN."""
+    typical = between_images.mean(axis=-1)
     return lengths.mean(axis=-1) / np.where(typical > 0, typical, np.nan)
 
 
@@ -42,15 +42,16 @@ def _against(row: Result, control: Result | None) -> Arrays:
     if row.arrays["width"] != control.arrays["width"] or row.provenance.metric != control.provenance.metric:
         return blank | {"fault": NO_FAULT}
     points = row.arrays["point"][0].astype(float)
-    controls_points = control.arrays["point"].astype(float)
-    fit, explained = diagnose(points, controls_points)
-    moved = _relative(np.linalg.norm(points - controls_points[0], axis=1), control.arrays["between_length"])
+    control_points = control.arrays["point"].astype(float)
+    fit, explained = diagnose(points, control_points)
+    to_control = np.linalg.norm(points - control_points[0], axis=1)
+    moved = _relative(to_control, control.arrays["between_length"])
     compared = blank | {"fault": NO_FAULT, "explained": explained, "moved": moved}
     if fit is None:
         return compared
     return compared | {
         "fault": fit.family.fault,
-        "fault_detail": fit.family.words.format(*fit.amount),
+        "fault_detail": fit.family.description.format(*fit.amount),
         "strength": fit.family.strength(fit.amount),
         "seen_as": _seen_as(sent, fit),
     }
@@ -58,16 +59,28 @@ def _against(row: Result, control: Result | None) -> Arrays:
 
 def _with_controls(store: Store, results: Mapping[str, Result]) -> dict[str, Result]:
     """Add the controls that are not among these rows, as when rows are appended to a cube."""
-    named = {each.provenance.more.get("control") for each in results.values()}
-    absent = [str(label) for label in named - results.keys() if not is_missing(label)]
-    return {**results, **{label: result for label in absent if (result := Result.read(store, label))}}
+    controls = {result.provenance.more.get("control") for result in results.values()}
+    with_controls = dict(results)
+    for label in controls - results.keys():
+        if is_missing(label):
+            continue
+        if control := Result.read(store, str(label)):
+            with_controls[str(label)] = control
+    return with_controls
 
 
 def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
-    every = _with_controls(store, results)
-    controls = named_controls(SCHEMA.cube({}, facts_of(every), {}))
-    rows = [_against(result, every.get(controls.get(label, ""))) for label, result in results.items()]
-    values: dict[str, Any] = {name: np.array([each.arrays[name] for each in results.values()]) for name in _MEASURED}
-    values |= {name: column([row[name] for row in rows]) for name in rows[0]}
+    with_controls = _with_controls(store, results)
+    control_labels = named_controls(SCHEMA.cube({}, facts_of(with_controls), {}))
+    comparisons = []
+    for label, result in results.items():
+        control = with_controls.get(control_labels.get(label, ""))
+        comparisons.append(_against(result, control))
+
+    values: dict[str, Any] = {}
+    for name in _MEASURED:
+        values[name] = np.array([result.arrays[name] for result in results.values()])
+    for name in comparisons[0]:
+        values[name] = column([comparison[name] for comparison in comparisons])
     values["color_weight"] = _relative(values["grey_length"], values["between_length"])
     return SCHEMA.cube(values, facts_of(results), store.settings())

@@ -6,11 +6,12 @@ import numpy as np
 from scipy.optimize import nnls
 
 from encoder_probe.color.spaces import Floats
-from encoder_probe.experiments.compare.faults import FAMILIES, Family, places_of
+from encoder_probe.experiments.compare.faults import FAMILIES, Family, variant_indices
 from encoder_probe.scores.stats import paired_t
 
-# Shares of the squared difference.
+# A fault is named if it explains this share of the squared difference,
 PLAIN_SHARE = 0.6
+# or this share of what is left once drift is removed.
 # Each lies above what noise on the weights imitates. Errors in a first layer act much like the last two faults.
 SHARES_BESIDE_DRIFT = {
     "channels": 0.06,
@@ -28,16 +29,17 @@ _STIFFNESS = 1e3  # holds the sum of the weights at 1
 class Fit:
     family: Family
     amount: Floats
-    taken_off: Floats  # image; each one's part of the share of the squared difference that the fault takes off
+    explained_by_image: Floats  # each image's part of the share of the squared difference that the fault explains
 
     @property
     def explained(self) -> float:
-        return float(self.taken_off.sum())
+        return float(self.explained_by_image.sum())
 
 
 def _nearest_blend(steps: Floats, difference: Floats) -> Floats:
-    """Give the weights, of sum 1, of the blend of step × image × feature that lies nearest to `difference`."""
-    system = np.vstack([steps.reshape(len(steps), -1).T, np.full(len(steps), _STIFFNESS)])
+    """Find the blend of `steps` (step × image × feature) nearest to `difference`. Its weights sum to 1."""
+    columns = steps.reshape(len(steps), -1).T
+    system = np.vstack([columns, np.full(len(steps), _STIFFNESS)])
     weights, _ = nnls(system, np.append(difference, _STIFFNESS))
     return weights / weights.sum()
 
@@ -49,12 +51,12 @@ def _fits(difference: Floats, steps: Floats) -> list[Fit]:
     steps = np.nan_to_num(steps) / length  # a variant with no embedding explains nothing
     fits = []
     for family in FAMILIES:
-        family_steps = steps[places_of(family)]
+        family_steps = steps[variant_indices(family)]
         for cell in map(list, family.cells):
             weights = _nearest_blend(family_steps[cell], difference)
-            left = difference - np.tensordot(weights, family_steps[cell], 1)
-            taken_off = (difference**2 - left**2).sum(axis=1)
-            fits.append(Fit(family, weights @ family.amounts[cell], taken_off))
+            residual = difference - np.tensordot(weights, family_steps[cell], 1)
+            explained_by_image = (difference**2 - residual**2).sum(axis=1)
+            fits.append(Fit(family, weights @ family.amounts[cell], explained_by_image))
     return sorted(fits, key=lambda fit: -fit.explained)
 
 
@@ -63,7 +65,10 @@ def _lengths(points: Floats) -> Floats:
 
 
 def _beside_drift(differences: Floats, start: Floats) -> Floats:
-    """Take out of … × image × feature what new weights do most: a shift of all images, and a change of their spread."""
+    """Remove drift from … × image × feature differences.
+
+    Drift is what new weights mostly do: they shift all the images, and change their spread about their mean.
+    """
     outwards = start - start.mean(axis=0)
     outwards /= _lengths(outwards)
     centred = differences - differences.mean(axis=-2, keepdims=True)
@@ -71,25 +76,33 @@ def _beside_drift(differences: Floats, start: Floats) -> Floats:
 
 
 def _is_clear_beside_drift(fit: Fit) -> bool:
-    return fit.explained >= SHARES_BESIDE_DRIFT[fit.family.fault] and float(paired_t(fit.taken_off)["low"]) > 0
+    """Check that the fault explains enough, and does so reliably across the images."""
+    is_enough = fit.explained >= SHARES_BESIDE_DRIFT[fit.family.fault]
+    return is_enough and float(paired_t(fit.explained_by_image)["low"]) > 0
 
 
 def diagnose(row: Floats, control: Floats) -> tuple[Fit | None, float]:
-    """Give the fault if one is clear, and the share that it or the nearest takes off.
+    """Give the fault, or None if none is clear, and the share of the difference that the best fit explains.
 
     `row` is image × feature points, and `control` is variant × image × feature.
     """
     start = control[0]
     difference = row - start
     steps = control - start
-    if np.linalg.norm(difference) <= _ROUNDING * np.linalg.norm(start - start.mean(axis=0)):
+    spread = np.linalg.norm(start - start.mean(axis=0))
+    if np.linalg.norm(difference) <= _ROUNDING * spread:
         return None, 0.0
     fits = _fits(difference, steps)
     clear = [fit for fit in fits if fit.explained >= PLAIN_SHARE]
-    if not clear and (difference := _beside_drift(difference, start)).any():
-        lengths = _lengths(difference)  # so that every image counts alike
-        fits = _fits(difference / lengths, _beside_drift(steps, start) / lengths)
-        clear = list(filter(_is_clear_beside_drift, fits))
-    best = (clear or fits)[0]
-    is_named = clear and not best.family.is_slight(best.amount)
-    return best if is_named else None, best.explained
+    if not clear:
+        difference = _beside_drift(difference, start)
+        if difference.any():
+            lengths = _lengths(difference)  # so that every image counts alike
+            fits = _fits(difference / lengths, _beside_drift(steps, start) / lengths)
+            clear = [fit for fit in fits if _is_clear_beside_drift(fit)]
+    if not clear:
+        return None, fits[0].explained
+    best = clear[0]
+    if best.family.is_slight(best.amount):
+        return None, best.explained
+    return best, best.explained

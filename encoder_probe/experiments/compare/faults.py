@@ -28,21 +28,27 @@ _LEAST_AMOUNTS = {"channels": 0.4, "saturation": 0.08, "range": 0.3, "gamma": 0.
 
 @dataclass(frozen=True)
 class Family:
-    """One way to go wrong. Between the amounts of one cell, embeddings may be interpolated."""
+    """One way in which a pipeline goes wrong, at several amounts.
+
+    A cell is a group of neighbouring amounts, between which the embeddings may be interpolated.
+    """
 
     fault: str
     change: Callable[..., Images]  # takes the images, and then the numbers of an amount
     amounts: Floats  # amount × number; the first is no fault
-    cells: Sequence[tuple[int, ...]]  # places among the amounts
-    words: str  # with a field for each number
+    cells: Sequence[tuple[int, ...]]  # indices into `amounts`
+    description: str  # a format string, with a field for each number
 
     def is_slight(self, amount: Floats) -> bool:
-        """Tell an amount that a little rounding or training could imitate."""
-        return bool(np.abs(amount - self.amounts[0]).max() < _LEAST_AMOUNTS[self.fault])
+        """Check whether the amount is so small that a little rounding or training could imitate it."""
+        from_neutral = np.abs(amount - self.amounts[0]).max()
+        return bool(from_neutral < _LEAST_AMOUNTS[self.fault])
 
     def strength(self, amount: Floats) -> float:
         """Give the amount as one number. That of a cast is its largest change of a gain."""
-        return float(amount[0] if len(amount) == 1 else np.abs(amount - 1).max())
+        if len(amount) == 1:
+            return float(amount[0])
+        return float(np.abs(amount - 1).max())
 
 
 def _by_channel(values: ArrayLike) -> Images:
@@ -60,7 +66,7 @@ def grey(images: Images) -> Images:
 
 
 def _clipped(change: Callable[..., Images]) -> Callable[..., Images]:
-    return lambda *given: change(*given).clip(0, 1)
+    return lambda images, *amount: change(images, *amount).clip(0, 1)
 
 
 def _normalised(images: Images, normalisation: Normalisation) -> Images:
@@ -74,8 +80,16 @@ def _restored(images: Images, normalisation: Normalisation) -> Images:
 
 
 def _after_normalising(change: Callable[..., Images]) -> Callable[..., Images]:
-    """Give the sRGB that a right pipeline would turn into the changed tensor. Equal channels need no such form."""
-    return lambda images, *amount: _restored(change(_normalised(images, IMAGENET), *amount), IMAGENET)
+    """Apply a change after ImageNet's normalisation, and give the sRGB that a right pipeline would turn into that.
+
+    A normalisation that treats the channels equally needs no such variant.
+    """
+
+    def changed_after(images: Images, *amount: float) -> Images:
+        normalised = _normalised(images, IMAGENET)
+        return _restored(change(normalised, *amount), IMAGENET)
+
+    return changed_after
 
 
 def _in_video_range(images: Images, times: float) -> Images:
@@ -84,38 +98,53 @@ def _in_video_range(images: Images, times: float) -> Images:
     return fixed_level + _VIDEO_GAIN**times * (images - fixed_level)
 
 
+def _out_of_video_range(images: Images, times: float) -> Images:
+    return _in_video_range(images, -times)
+
+
 def _with_gains(images: Images, *gains: float) -> Images:
     return images * _by_channel(gains)
 
 
-def _line(fault: str, words: str, change: Callable[..., Images], neutral: float, others: Sequence[float]) -> Family:
+def _line(
+    fault: str, description: str, change: Callable[..., Images], neutral: float, others: Sequence[float]
+) -> Family:
+    """Make a fault whose amount is one number. A cell is the stretch between two neighbouring amounts."""
     amounts = np.array([neutral, *others], float)
-    return Family(fault, change, amounts[:, None], list(pairwise(np.argsort(amounts).tolist())), words)
+    ascending = np.argsort(amounts).tolist()
+    return Family(fault, change, amounts[:, None], list(pairwise(ascending)), description)
 
 
-def _mix_up(fault: str, words: str, change: Change, shares: Sequence[float] = (1,)) -> Family:
+def _mix_up(fault: str, description: str, change: Change, shares: Sequence[float] = (1,)) -> Family:
     """Make a fault that is mostly all or nothing. Its amount is the share of the way to it."""
-    return _line(fault, words, lambda images, share: images + share * (change(images) - images), 0, shares)
+
+    def partly_changed(images: Images, share: float) -> Images:
+        return images + share * (change(images) - images)
+
+    return _line(fault, description, partly_changed, 0, shares)
 
 
 def _reordered(*order: int) -> Change:
     return lambda images: images[:, order]
 
 
-def _misnormalised(words: str, given: Normalisation, expected: Normalisation, *partway: float) -> Family:
-    def change(images: Images) -> Images:
-        return _restored(_normalised(images, given), expected)
+def _misnormalised(description: str, applied: Normalisation, expected: Normalisation, *partway: float) -> Family:
+    """Make the fault of applying one normalisation to a model that expects another."""
 
-    return _mix_up("normalisation", words, change, (*partway, 1))
+    def change(images: Images) -> Images:
+        return _restored(_normalised(images, applied), expected)
+
+    return _mix_up("normalisation", description, change, (*partway, 1))
 
 
 def _casts() -> Family:
     """Make two rings of gains. A cell is the wedge between two neighbouring hues."""
     gains = 1 + np.array([size * np.array(cast) for cast in _CASTS for size in _CAST_SIZES])
-    spokes = np.arange(1, len(gains) + 1).reshape(len(_CASTS), -1).tolist()
-    cells = [(0, *one, *other) for one, other in pairwise([*spokes, spokes[0]])]
-    words = "a cast, with gains of {:.2f}, {:.2f} and {:.2f} on red, green and blue"
-    return Family("cast", _clipped(_with_gains), np.vstack([np.ones(3), gains]), cells, words)
+    indices_by_hue = np.arange(1, len(gains) + 1).reshape(len(_CASTS), -1).tolist()  # 0 is the centre, with no cast
+    around_the_circle = [*indices_by_hue, indices_by_hue[0]]
+    cells = [(0, *one_hue, *next_hue) for one_hue, next_hue in pairwise(around_the_circle)]
+    description = "a cast, with gains of {:.2f}, {:.2f} and {:.2f} on red, green and blue"
+    return Family("cast", _clipped(_with_gains), np.vstack([np.ones(3), gains]), cells, description)
 
 
 _mean_saturated = partial(_saturated, weights=_EQUAL)
@@ -136,13 +165,7 @@ FAMILIES = (
         (0, 0.2, 0.55, 1.7),
     ),
     _line("range", "0–255 squeezed into video range, {:.1f} times", _clipped(_in_video_range), 0, (1, 2.5)),
-    _line(
-        "range",
-        "video range stretched to 0–255, {:.1f} times",
-        _clipped(lambda images, times: _in_video_range(images, -times)),
-        0,
-        (1, 2.5),
-    ),
+    _line("range", "video range stretched to 0–255, {:.1f} times", _clipped(_out_of_video_range), 0, (1, 2.5)),
     _line("gamma", "its values to the power {:.2f}", np.power, 1, (1 / 2.2, 0.62, 0.8, 1.25, 1.6, 2.2)),
     _misnormalised("ImageNet's normalisation left out", _NONE, IMAGENET),
     _misnormalised("ImageNet's normalisation once too often", IMAGENET, _NONE),
@@ -158,16 +181,23 @@ FAMILIES = (
     _misnormalised("a second division by 255", (0, 255), _NONE),
     _casts(),
 )
-# Every image is shown in each variant. The first is the image as it is, and the others follow family by family.
-VARIANTS: list[tuple[Family, Floats]] = [
-    (FAMILIES[0], FAMILIES[0].amounts[0]),
-    *((family, amount) for family in FAMILIES for amount in family.amounts[1:]),
-]
 
 
-def places_of(family: Family) -> NDArray[np.intp]:
-    """Give the place among the variants of each of its amounts."""
-    return np.array([0, *(place for place, (own, _) in enumerate(VARIANTS) if own is family and place)])
+def _variants() -> list[tuple[Family, Floats]]:
+    """List each family with each of its amounts. The unchanged image, which they all share, comes first and once."""
+    variants = [(FAMILIES[0], FAMILIES[0].amounts[0])]
+    for family in FAMILIES:
+        variants += [(family, amount) for amount in family.amounts[1:]]
+    return variants
+
+
+VARIANTS = _variants()  # the chosen images are shown in each
+
+
+def variant_indices(family: Family) -> NDArray[np.intp]:
+    """Give the index in VARIANTS of each of the family's amounts."""
+    faulty = [index for index in range(1, len(VARIANTS)) if VARIANTS[index][0] is family]
+    return np.array([0, *faulty])
 
 
 def changed(images: Images, family: Family, amount: Floats) -> Images:

@@ -20,7 +20,7 @@ _CLUTTER = ((10, 0.0), (60, 0.25), (300, 0.6), (800, 0.4), (150, 0.0))  # shapes
 _TONES = ((0, 1), (0.7, 1), (0, 1), (0, 0.3), (0.2, 0.8), (0.5, 1), (0, 0.6))  # the range of their sRGB levels
 _OUTLINES = 40
 _GOLDEN_TURN = (np.sqrt(5) - 1) / 2  # so that any first few images have hues from all around
-_WHITE = (1.0, 1.0, 1.0)
+_WHITE = (1.0, 1.0, 1.0)  # behind what is transparent
 _HASHED_SIZE = (16, 16)
 
 
@@ -37,18 +37,22 @@ def _clutter(seed: int, number: int, size: Size) -> Floats:
     levels = darkest + (lightest - darkest) * uniform(bits, shapes, 1)
     colors = levels + chroma * (uniform(bits, shapes, 3) - 0.5)
     radii = np.geomspace(1.5, 0.5, shapes) / np.sqrt(shapes)
-    image = Image.new("RGB", size[::-1], (round(255 * levels[0, 0]),) * 3)
+    centres = uniform(bits, shapes, 2)
+    background = round(255 * levels[0, 0])
+    image = Image.new("RGB", size[::-1], (background, background, background))
     canvas = ImageDraw.Draw(image)
-    for place, (color, radius, centre) in enumerate(zip(colors, radii, uniform(bits, shapes, 2), strict=True)):
+    for index, (color, radius, centre) in enumerate(zip(colors, radii, centres, strict=True)):
         fill = tuple(np.round(255 * color.clip(0, 1)).astype(int).tolist())
-        canvas.polygon(_corners(seed, place % _OUTLINES, centre, radius, size), fill)
+        canvas.polygon(_corners(seed, index % _OUTLINES, centre, radius, size), fill)
     return np.asarray(image).transpose(2, 0, 1) / 255
 
 
 def _wave(bits: np.random.PCG64, cycles: float, size: Size) -> Floats:
     """Draw H × W from −1 to 1, with so many cycles across the image."""
     angle, phase = 2 * np.pi * uniform(bits, 2)
-    y, x = np.meshgrid(*(np.linspace(0, 1, side) for side in size), indexing="ij", sparse=True)
+    height, width = size
+    y = np.linspace(0, 1, height)[:, None]
+    x = np.linspace(0, 1, width)[None, :]
     return np.sin(2 * np.pi * cycles * (x * np.cos(angle) + y * np.sin(angle)) + phase)
 
 
@@ -60,7 +64,7 @@ def _color(bits: np.random.PCG64, hue: float) -> Floats:
 
 
 def still_life(seed: int, number: int, size: Size) -> Images:
-    """Draw 3×H×W sRGB in 8 bits: a shaded object in colour, before clutter."""
+    """Draw 3×H×W sRGB in [0, 1], rounded to 8 bits: a shaded, coloured object in front of clutter."""
     bits = stream(seed, _KEY, number)
     mask = Image.new("1", size[::-1])
     centre = 0.4 + 0.2 * uniform(bits, 2)
@@ -74,13 +78,16 @@ def still_life(seed: int, number: int, size: Size) -> Images:
 def shown(settings: CompareSettings, size: Size) -> Images:
     """Draw or read all the images, as N×3×H×W sRGB in [0, 1]."""
     if pictures := settings.compare.pictures:
-        return np.stack([read_picture(each.checked_path(), size, _WHITE) for each in pictures])
+        return np.stack([read_picture(picture.checked_path(), size, _WHITE) for picture in pictures])
     return np.stack([still_life(settings.protocol.seed, number, size) for number in range(GENERATED)])
 
 
 def stimulus_arrays(shared: Mapping[str, Any]) -> list[ArrayLike]:
-    """Give small images in 8-bit levels, and their faults. `shared` has the hashes of the user's pictures."""
+    """Give what the study hashes: small generated images in 8-bit levels, and two pixels under every fault.
+
+    The user's pictures are not among them, since `shared` has their hashes.
+    """
     images = np.stack([still_life(shared["seed"], number, _HASHED_SIZE) for number in range(GENERATED)])
-    corners = np.array([[0.2, 0.9], [0.6, 0.1], [0.8, 0.4]], np.float32)[None, :, None]
-    faulty = np.array([changed(corners, *variant) for variant in VARIANTS], float)
+    pixels = np.array([[0.2, 0.9], [0.6, 0.1], [0.8, 0.4]], np.float32)[None, :, None]
+    faulty = np.array([changed(pixels, family, amount) for family, amount in VARIANTS], float)
     return [np.round(255 * images), faulty.round(2)]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.spatial.distance import pdist, squareform
 
@@ -27,11 +28,12 @@ def _folded(points: Floats) -> Floats:
     width = points.shape[1]
     signs = np.where(uniform(stream(0, _FOLDING_KEY), width) < 0.5, -1.0, 1.0)
     features = np.arange(width)
-    return points @ sparse.csr_array((signs, (features, features % _WIDTH)), (width, _WIDTH))
+    folding = sparse.csr_array((signs, (features, features % _WIDTH)), shape=(width, _WIDTH))
+    return points @ folding
 
 
 def _points(embedder: Embedder, images: Images) -> Floats:
-    """Give N×D. A colour space is given the colour in the middle of each image."""
+    """Embed images as N×D points. A colour space is given the colour in the middle of each image."""
     if embedder.encoder.takes_colors_only:
         middles = images[:, :, images.shape[2] // 2, images.shape[3] // 2]
         embeddings = torch.from_numpy(embedder.embed_finite(middles.clip(0, 1)))
@@ -41,10 +43,11 @@ def _points(embedder: Embedder, images: Images) -> Floats:
 
 
 def _points_under_fault(embedder: Embedder, images: Images) -> Floats:
-    """Clip the images for a model that cannot take values beyond [0, 1], as a server may not."""
+    """Embed faulty images, which may leave [0, 1]. Clip them only if the model fails on that, as a server may."""
     if images.min() < 0 or images.max() > 1:
         try:
-            if np.isfinite(points := _points(embedder, images)).all():
+            points = _points(embedder, images)
+            if np.isfinite(points).all():
                 return points
         except Exception as error:
             if is_out_of_memory(error):
@@ -52,7 +55,7 @@ def _points_under_fault(embedder: Embedder, images: Images) -> Floats:
     return _points(embedder, images.clip(0, 1))
 
 
-def _as_they_are(embedder: Embedder, images: Images) -> Arrays:
+def _measure_without_faults(embedder: Embedder, images: Images) -> Arrays:
     points = _points(embedder, images)
     grey_points = _points(embedder, grey(images).clip(0, 1))
     if not np.isfinite([points, grey_points]).all():
@@ -65,16 +68,23 @@ def _as_they_are(embedder: Embedder, images: Images) -> Arrays:
     }
 
 
+def _examples(images: Images) -> NDArray[np.uint8]:
+    """Shrink the first few images, to N×H×W×3 sRGB in 8 bits."""
+    small = torch.nn.functional.interpolate(torch.from_numpy(images[:_EXAMPLES]), _EXAMPLE_SIZE, mode="area")
+    return (255 * small).round().byte().permute(0, 2, 3, 1).numpy()
+
+
 def measure(embedder: Embedder, settings: CompareSettings, arrays: Arrays) -> Iterator[float]:
     encoder = embedder.encoder
     images = shown(settings, _EXAMPLE_SIZE if encoder.takes_colors_only else encoder.size)
     chosen = with_faults(len(images))
     if not arrays:
-        arrays |= _as_they_are(embedder, images)
+        arrays |= _measure_without_faults(embedder, images)
     points = arrays["point"] = list(arrays["point"])
-    for variant in VARIANTS[len(points) :]:
-        yield 1 - len(chosen) * (len(VARIANTS) - len(points)) / settings.passes()
-        points.append(_folded(_points_under_fault(embedder, changed(images[chosen], *variant))))
-    examples = torch.nn.functional.interpolate(torch.from_numpy(images[chosen[:_EXAMPLES]]), _EXAMPLE_SIZE, mode="area")
-    arrays["sent"] = (255 * examples).round().byte().permute(0, 2, 3, 1).numpy()
+    for family, amount in VARIANTS[len(points) :]:
+        passes_left = len(chosen) * (len(VARIANTS) - len(points))
+        yield 1 - passes_left / settings.passes()
+        faulty = changed(images[chosen], family, amount)
+        points.append(_folded(_points_under_fault(embedder, faulty)))
+    arrays["sent"] = _examples(images[chosen])
     arrays["point"] = np.array(points, np.float32)

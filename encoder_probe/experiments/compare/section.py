@@ -32,22 +32,30 @@ def _compared(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def faults(cube: xr.Dataset) -> dict[str, str]:
-    """Word the fault of each row whose embeddings can be compared with its control's."""
-    told = "{0.encoder} has a fault ({0.fault}): it behaves as {0.control} does on images with {0.fault_detail}."
-    rows = _compared(cube).dropna(subset="moved")
-    return {row.encoder: told.format(row) if row.fault_detail else "" for row in rows.itertuples()}
+    """Describe the fault of each row whose embeddings can be compared with its control's, or give "" for none."""
+    descriptions = {}
+    for row in _compared(cube).dropna(subset="moved").itertuples():
+        if row.fault_detail:
+            behaviour = f"it behaves as {row.control} does on images with {row.fault_detail}"
+            descriptions[row.encoder] = f"{row.encoder} has a fault ({row.fault}): {behaviour}."
+        else:
+            descriptions[row.encoder] = ""
+    return descriptions
 
 
 def remarks(cube: xr.Dataset) -> str:
     rows = _compared(cube)
     sentences = []
-    if len(sound := rows[(rows.fault == NO_FAULT) & rows.moved.notna()]):
-        moves = [f"{row.encoder} ({row.moved:.3f})" for row in sound.sort_values("moved", ascending=False).itertuples()]
+    faultless = rows[(rows.fault == NO_FAULT) & rows.moved.notna()]
+    if len(faultless):
+        by_move = faultless.sort_values("moved", ascending=False)
+        moves = [f"{row.encoder} ({row.moved:.3f})" for row in by_move.itertuples()]
         sentences.append(f"No fault of the input was found in {some_of(moves)}.")
         sentences.append("In brackets is how far the embeddings moved, where 1 is the distance between images.")
-    if apart := rows.encoder[rows.moved.isna()].tolist():
+    incomparable = rows.encoder[rows.moved.isna()].tolist()
+    if incomparable:
         why = "the embeddings have another width or metric than the control's"
-        sentences.append(f"No fault was looked for in {some_of(apart)}, since {why}.")
+        sentences.append(f"No fault was looked for in {some_of(incomparable)}, since {why}.")
     return " ".join(sentences)
 
 
@@ -63,9 +71,11 @@ def plot_faults(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None =
     """
     cube = SCHEMA.restore(cube)
     images = {"as sent": cube.sent.values[0]}
-    for row in _compared(cube).query("fault_detail != ''").head(_MOST_DRAWN).itertuples():
+    faulty = _compared(cube).query("fault_detail != ''")
+    for row in faulty.head(_MOST_DRAWN).itertuples():
         name = f"{text(row.encoder, labels, 14)}\n({row.fault})"
-        images[name + " " * len(images)] = cube.seen_as.sel(encoder=row.encoder).values  # cut names may be alike
+        padding = " " * len(images)  # keeps the keys apart, since shortened names may be alike
+        images[name + padding] = cube.seen_as.sel(encoder=row.encoder).values
     return image_rows(images, fig)
 
 

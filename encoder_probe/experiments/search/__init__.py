@@ -40,10 +40,12 @@ class SearchOptions(Settings):
             return values
         from encoder_probe.stimuli.catalogue import read_catalogue
 
-        return {**values, "catalogue": read_catalogue(as_path(values["pictures"]), as_path(values["labels"]))}
+        catalogue = read_catalogue(as_path(values["pictures"]), as_path(values["labels"]))
+        return {**values, "catalogue": catalogue}
 
     def check_count(self, photos: int, what: str) -> None:
-        if photos < (least := max(_LEAST_PHOTOS, self.k + 2)):
+        least = max(_LEAST_PHOTOS, self.k + 2)
+        if photos < least:
             raise ProbeError(f"search.k={self.k} needs at least {least} {what}, and there are {photos}.")
 
 
@@ -54,7 +56,8 @@ class SearchSettings(WholeImageSettings):
 
     def shared(self) -> dict[str, Any]:
         catalogue = self.search.catalogue
-        return {"catalogue": catalogue and {"sha256": catalogue.digest}, "k": self.search.k}
+        identity = {"sha256": catalogue.digest} if catalogue else None
+        return {"catalogue": identity, "k": self.search.k}
 
     @classmethod
     def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:

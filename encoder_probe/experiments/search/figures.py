@@ -28,14 +28,15 @@ _SOURCE_TITLES = {"readout": "read from the embedding", "pixels": "taken from th
 _HEAD_TITLES = {"none": "as it is", "chosen": "with its colour head"}
 _MOST_NAMED = 12  # encoders in the legend
 _MOST_CONFUSED = 8
-_WRONG = "#D55E00"
+_WRONG_COLOR_MARK = "#D55E00"
 
 
 def best_row(cube: xr.Dataset) -> xr.Dataset:
     """Select the encoder that does best with its head, and a baseline only if there is nothing else."""
     precision = cube.held_out_precision.sel(match=matches_of(cube)[0]).isel(head=-1).values
-    is_model = ~np.isin(cube.paradigm.values, ("baseline", "untrained"))
-    return cube.isel(encoder=np.lexsort((-precision, ~is_model))[0])
+    is_control = np.isin(cube.paradigm.values, ("baseline", "untrained"))
+    ranking = np.lexsort((-precision, is_control))  # the last key sorts first
+    return cube.isel(encoder=ranking[0])
 
 
 @styled
@@ -54,11 +55,12 @@ def plot_search(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None =
     match = "color" if "color" in cube.match else cube.match.values[0]
     panels = new_panels(cube.source.size, 2, 2.5, fig)
     for axes, source in zip(panels, cube.source.values, strict=True):
-        for place, name in enumerate(cube.encoder.values):
+        for index, name in enumerate(cube.encoder.values):
             row = cube.sel(encoder=name, source=source)
             x = row.precision_at_k.sel(match="kind").values if has_kinds else row.weight.values
             y = row.precision_at_k.sel(match=match).values
-            axes.plot(x, y, label=text(name, labels) if place < _MOST_NAMED else None, **model_style(name))
+            label = text(name, labels) if index < _MOST_NAMED else None
+            axes.plot(x, y, label=label, **model_style(name))
             is_chosen = (row.weight.values == row.chosen_weight.item()) & (source == row.chosen_source.item())
             axes.plot(x[is_chosen], y[is_chosen], "ko", markersize=8, fillstyle="none", label="chosen")
         axes.axhline(float(cube.chance.sel(match=match)), color="black", linestyle=":", linewidth=0.8, label="chance")
@@ -87,11 +89,13 @@ def plot_neighbours(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | No
     row = best_row(SCHEMA.restore(cube))
     heads, queries, ranks, side, _, _ = row.example.shape
     figure = new_figure(PAGE, 0.6 + PAGE * queries / (heads * ranks), fig)
-    for axes, head in zip(figure.subplots(1, heads, squeeze=False)[0], row["head"].values, strict=True):
+    panels = figure.subplots(1, heads, squeeze=False)[0]
+    for axes, head in zip(panels, row["head"].values, strict=True):
         images = row.example.sel(head=head).values.astype(np.uint8)
-        axes.imshow(np.vstack([np.hstack(each) for each in images]), extent=(0, ranks, queries, 0))
+        mosaic = np.vstack([np.hstack(of_query) for of_query in images])
+        axes.imshow(mosaic, extent=(0, ranks, queries, 0))
         query, rank = np.nonzero(~row.example_matches.sel(head=head).values)
-        axes.hlines(query + 1 - 2 / side, rank + 0.1, rank + 0.9, color=_WRONG, linewidth=2)
+        axes.hlines(query + 1 - 2 / side, rank + 0.1, rank + 0.9, color=_WRONG_COLOR_MARK, linewidth=2)
         axes.axvline(1, color="black", linewidth=1)
         axes.set(title=_HEAD_TITLES.get(head, head), yticks=[], frame_on=False)
         axes.set_xticks(np.arange(ranks) + 0.5, ["query", *map(str, range(1, ranks))])
@@ -126,8 +130,9 @@ def plot_confused_colors(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | 
     axes = new_axes(COLUMN, 1.1 + 0.2 * len(pairs), ax)
     for head in row["head"].values:
         is_chosen = head == "chosen"
-        places = np.arange(len(pairs)) + (0.2 if is_chosen else -0.2)
-        axes.barh(places, pairs[head], 0.4, color=GREY if is_chosen else PALE, label=_HEAD_TITLES.get(head, head))
-    name_rows(axes, [f"{text(one, labels, 18)} and {text(other, labels, 18)}" for one, other in pairs.values[:, :2]])
+        positions = np.arange(len(pairs)) + (0.2 if is_chosen else -0.2)
+        axes.barh(positions, pairs[head], 0.4, color=GREY if is_chosen else PALE, label=_HEAD_TITLES.get(head, head))
+    names = [f"{text(first, labels, 18)} and {text(second, labels, 18)}" for first, second in pairs.values[:, :2]]
+    name_rows(axes, names)
     axes.set(xlabel="share of the neighbours", title=text(row.encoder.item(), labels, 36))
     return finish_figure(axes, 2, ax)

@@ -12,7 +12,7 @@ from encoder_probe.embedding.photos import embedded_photos
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.search import HEADS, MATCHES, SOURCES, WEIGHTS, SearchSettings
 from encoder_probe.experiments.search.copies import ORIGINAL, copy_of, halved
-from encoder_probe.experiments.search.neighbours import Places, Ridge, Search
+from encoder_probe.experiments.search.neighbours import Indices, Ridge, Search
 from encoder_probe.experiments.search.precision import Labelling, Neighbours
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.scores.stats import mean_interval
@@ -44,8 +44,8 @@ def _embed(embedder: Embedder, paths: Sequence[Path], arrays: Arrays) -> Iterato
     embeddings = arrays["embeddings"] = list(arrays.get("embeddings", ()))
     thumbnails = arrays["thumbnails"] = list(arrays.get("thumbnails", ()))
     del thumbnails[len(embeddings) :]  # of a step that was interrupted
-    left = paths[len(embeddings) :]
-    steps = _thumbnails_as_embeddings(left) if embedder.encoder.is_baseline else embedded_photos(embedder, left)
+    to_do = paths[len(embeddings) :]
+    steps = _thumbnails_as_embeddings(to_do) if embedder.encoder.is_baseline else embedded_photos(embedder, to_do)
     for new_embeddings, new_thumbnails in steps:
         _check_width(new_embeddings.shape[1], len(paths))
         thumbnails.extend(new_thumbnails)
@@ -53,43 +53,51 @@ def _embed(embedder: Embedder, paths: Sequence[Path], arrays: Arrays) -> Iterato
         yield _EMBEDDING_SHARE * len(embeddings) / len(paths)
 
 
-def _examples(paths: Sequence[Path], colors: Places, by_head: Sequence[Neighbours]) -> Arrays:
-    """Take the first photographs of a few colours as queries. They are in the order of their hashes."""
-    queries = np.sort(np.unique(colors, return_index=True)[1])[:_QUERIES]
-    shown = np.array([np.column_stack([queries, each[queries, :_RANKS]]) for each in by_head])
-    images = np.array([read_photo(paths[place], _EXAMPLE_SIZE)[0] for place in shown.ravel()])
+def _examples(paths: Sequence[Path], colors: Indices, by_head: Sequence[Neighbours]) -> Arrays:
+    """Read a few queries and their neighbours. A query is the first photograph of its colour.
+
+    That is a random choice, since the photographs are in the order of their hashes.
+    """
+    _, first_of_each_color = np.unique(colors, return_index=True)
+    queries = np.sort(first_of_each_color)[:_QUERIES]
+    shown = np.array([np.column_stack([queries, neighbours[queries, :_RANKS]]) for neighbours in by_head])
+    images = np.array([read_photo(paths[index], _EXAMPLE_SIZE)[0] for index in shown.ravel()])
     return {
         "example": images.reshape(*shown.shape, *images.shape[1:]),
         "example_matches": colors[shown] == colors[queries, None],
     }
 
 
-def _scored(
-    labelling: Labelling, neighbours: Neighbours, by_head: Sequence[Neighbours], kept: Places, total: int
-) -> Arrays:
-    by_setting = [[mean_interval(labelling.by_photo(each)) for each in of_source] for of_source in neighbours]
-    precision, low, high = np.moveaxis(np.array(by_setting), 2, 0)
-    by_photo = np.full((len(HEADS), len(MATCHES), total), np.nan)
-    by_photo[..., kept] = [labelling.by_photo(each) for each in by_head]
-    source, weight = labelling.best_head(neighbours, np.ones(len(kept), bool))
-    return {
-        "precision_at_k": precision.round(12),
-        "precision_at_k_low": low,
-        "precision_at_k_high": high,
-        "held_out_precision": by_photo[..., kept].mean(axis=-1).round(12),
-        "by_photo": by_photo,
-        "chance": labelling.chance(),
-        "chosen_source": np.array(SOURCES[source]),
-        "chosen_weight": float(WEIGHTS[weight]),
+def _precision_by_setting(labelling: Labelling, neighbours: Neighbours) -> Arrays:
+    """Score source × weight × photo × rank neighbours."""
+    intervals = []
+    for of_source in neighbours:
+        intervals.append([mean_interval(labelling.by_photo(of_weight)) for of_weight in of_source])
+    precision, low, high = np.moveaxis(np.array(intervals), 2, 0)
+    return {"precision_at_k": precision.round(12), "precision_at_k_low": low, "precision_at_k_high": high}
+
+
+def _precision_by_head(labelling: Labelling, by_head: Sequence[Neighbours], distinct: Indices, photos: int) -> Arrays:
+    """Score the search without a head and with one. `distinct` lists which of all the photographs are no copies."""
+    by_photo = np.full((len(HEADS), len(MATCHES), photos), np.nan)
+    by_photo[..., distinct] = [labelling.by_photo(neighbours) for neighbours in by_head]
+    return {"held_out_precision": by_photo[..., distinct].mean(axis=-1).round(12), "by_photo": by_photo}
+
+
+def _labels(catalogue: Catalogue, color_names: NDArray[np.str_]) -> Arrays:
+    """Give the cube's labels. Each list of what was left out ends with an empty name, so that it is never empty."""
+    labels: Arrays = {
+        "source": SOURCES,
+        "weight": WEIGHTS,
+        "match": MATCHES,
+        "head": HEADS,
+        "color": color_names,
+        "retrieved": color_names,
+        "photo": catalogue.photos.file.tolist(),
+        "unlabelled": [*catalogue.unlabelled, ""],
+        "absent": [*catalogue.absent, ""],
     }
-
-
-def _labels(catalogue: Catalogue, names: NDArray[np.str_]) -> Arrays:
-    """Give the cube's labels. A list of what was left out has one empty name more, so that it is never empty."""
-    labels: Arrays = {"source": SOURCES, "weight": WEIGHTS, "match": MATCHES, "head": HEADS}
-    labels |= {"color": names, "retrieved": names, "photo": catalogue.photos.file.tolist()}
-    labels |= {"unlabelled": [*catalogue.unlabelled, ""], "absent": [*catalogue.absent, ""]}
-    return {name: np.array(each) for name, each in labels.items()}
+    return {name: np.array(values) for name, values in labels.items()}
 
 
 def measure(embedder: Embedder, settings: SearchSettings, arrays: Arrays) -> Iterator[float]:
@@ -98,24 +106,38 @@ def measure(embedder: Embedder, settings: SearchSettings, arrays: Arrays) -> Ite
     yield from _embed(embedder, paths, arrays)
 
     originals = copy_of(np.array(arrays["thumbnails"]))
-    kept = np.flatnonzero(originals == ORIGINAL)
-    settings.search.check_count(len(kept), "photographs that are no copies of each other")
-    names, colors = np.unique(catalogue.photos.color.to_numpy(str), return_inverse=True)
+    distinct = np.flatnonzero(originals == ORIGINAL)
+    settings.search.check_count(len(distinct), "photographs that are no copies of each other")
+    color_names, colors = np.unique(catalogue.photos.color.to_numpy(str), return_inverse=True)
     kind_names, kinds = np.unique(catalogue.photos.kind.to_numpy(str), return_inverse=True)
-    labelling = Labelling(colors[kept], kinds[kept] if kind_names[0] else None)
+    has_kinds = kind_names[0] != ""
+    labelling = Labelling(colors[distinct], kinds[distinct] if has_kinds else None)
 
-    points = np.array([arrays["embeddings"][place] for place in kept])
-    histograms = pixel_part(np.array([arrays["thumbnails"][place] for place in kept]), histogram_tensors())
-    ridge = Ridge(points, labelling.colors, len(names))
+    points = np.array([arrays["embeddings"][index] for index in distinct])
+    histograms = pixel_part(np.array([arrays["thumbnails"][index] for index in distinct]), histogram_tensors())
+    ridge = Ridge(points, labelling.colors, len(color_names))
     search = Search(points, histograms, ridge, settings.search.k)
     for share in search.steps():
         yield _EMBEDDING_SHARE + (1 - _EMBEDDING_SHARE) * share
 
-    by_head = [search.neighbours[0, 0], labelling.under_held_out_choice(search.neighbours)]
-    readout = ridge.fit(without=kept[:0])
-    measured = _labels(catalogue, names) | _scored(labelling, search.neighbours, by_head, kept, len(paths))
-    measured |= _examples([paths[place] for place in kept], labelling.colors, by_head)
-    measured |= {"readout_weights": readout["weight"], "readout_bias": readout["bias"], "part_scale": search.scales}
-    measured |= {"confusion": np.array([labelling.confusion(each, len(names)) for each in by_head])}
+    without_head = search.neighbours[0, 0]  # at a weight of 0
+    by_head = [without_head, labelling.under_held_out_choice(search.neighbours)]
+    every_photo = np.ones(len(distinct), bool)
+    source, weight = labelling.best_head(search.neighbours, every_photo)
+    readout = ridge.fit(without=np.empty(0, np.intp))
+    measured = {
+        **_labels(catalogue, color_names),
+        **_precision_by_setting(labelling, search.neighbours),
+        **_precision_by_head(labelling, by_head, distinct, len(paths)),
+        "chance": labelling.chance(),
+        "chosen_source": np.array(SOURCES[source]),
+        "chosen_weight": float(WEIGHTS[weight]),
+        **_examples([paths[index] for index in distinct], labelling.colors, by_head),
+        "readout_weights": readout["weight"],
+        "readout_bias": readout["bias"],
+        "part_scale": search.scales,
+        "confusion": np.array([labelling.confusion(neighbours, len(color_names)) for neighbours in by_head]),
+        "copy_of": originals,
+    }
     arrays.clear()
-    arrays |= measured | {"copy_of": originals}
+    arrays |= measured

@@ -10,7 +10,7 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.search import SCHEMA, SOURCES
 from encoder_probe.experiments.search.scoring import matches_of
 
-_ABOUT = ("encoder", "input_size", "readout", "fingerprint", "weights_sha256")
+_ENCODER_FACTS = ("encoder", "input_size", "readout", "fingerprint", "weights_sha256")
 
 
 def _best_source(row: xr.Dataset, weight: float) -> str:
@@ -53,9 +53,11 @@ def save_color_head(cube: xr.Dataset, path: str | Path, weight: float | None = N
     if weight is None:
         weight = row.weight.item() if row.weight.size == 1 else row.chosen_weight.item()
     source = _best_source(row, weight)
-    tensors = histogram_tensors()
     if source == "readout":
         tensors = {"weight": row.readout_weights.dropna("feature").values, "bias": row.readout_bias.values}
+    else:
+        tensors = histogram_tensors()
     tensors["scale"] = np.array([math.sqrt(weight) * row.part_scale.sel(source=source).item()])
-    about = {name: str(row[name].item()) for name in _ABOUT} | {"source": source, "weight": f"{weight:g}"}
-    ColorHead(tensors, about).save(Path(path).expanduser())
+    metadata = {name: str(row[name].item()) for name in _ENCODER_FACTS}
+    metadata |= {"source": source, "weight": f"{weight:g}"}
+    ColorHead(tensors, metadata).save(Path(path).expanduser())

@@ -10,9 +10,9 @@ MATCH_WORDS = {"color": "colour", "kind": "kind", "both": "colour and kind"}
 
 
 def matches_of(cube: xr.Dataset) -> list[str]:
-    """List those that the labels allow, with the one that the head is chosen by first."""
-    known = cube.match.values[cube.chance.notnull().values].tolist()
-    return sorted(known, key=lambda match: match != "both")
+    """List the matches that the labels allow. The one by which the head is chosen comes first."""
+    possible = cube.match.values[cube.chance.notnull().values].tolist()
+    return sorted(possible, key=lambda match: match != "both")
 
 
 def name_of(cube: xr.Dataset, match: str, head: str) -> str:
@@ -21,23 +21,25 @@ def name_of(cube: xr.Dataset, match: str, head: str) -> str:
 
 
 def by_unit(cube: xr.Dataset, match: str, head: str) -> Floats:
-    """Give row × photo, for the photographs that no row took as a copy."""
-    one = cube.sel(match=match, head=head)
-    values = one.by_photo.values[:, np.isfinite(one.by_photo.values).all(axis=0)]
-    return values + (one.held_out_precision.values - values.mean(axis=1))[:, None]
+    """Give row × photo values, for the photographs that no row took as a copy. Each row's mean is its precision."""
+    selection = cube.sel(match=match, head=head)
+    by_photo = selection.by_photo.values
+    in_every_row = np.isfinite(by_photo).all(axis=0)
+    values = by_photo[:, in_every_row]
+    shift = selection.held_out_precision.values - values.mean(axis=1)
+    return values + shift[:, None]
+
+
+def _score(cube: xr.Dataset, match: str, head: str) -> Score:
+    return Score(
+        name_of(cube, match, head),
+        "higher",
+        SHARE,
+        by_unit=by_unit(cube, match, head),
+        chance=float(cube.chance.sel(match=match)),
+        main=match == matches_of(cube)[0],
+    )
 
 
 def scores(cube: xr.Dataset) -> list[Score]:
-    matches = matches_of(cube)
-    return [
-        Score(
-            name_of(cube, match, head),
-            "higher",
-            SHARE,
-            by_unit=by_unit(cube, match, head),
-            chance=float(cube.chance.sel(match=match)),
-            main=match == matches[0],
-        )
-        for match in matches
-        for head in cube["head"].values
-    ]
+    return [_score(cube, match, head) for match in matches_of(cube) for head in cube["head"].values]

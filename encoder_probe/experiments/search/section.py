@@ -22,12 +22,14 @@ _FORMATS = {
     "chosen": Format("With its head"),
     "precision_at_k": Format("Precision"),
 }
+_UNLABELLED = "file without a label"
+_ABSENT = "label without a file"
+_COPY = "copy of another photograph"
 _PLURALS = {
-    "file without a label": "files without a label",
-    "label without a file": "labels without a file",
-    "copy of another photograph": "copies of other photographs",
+    _UNLABELLED: "files without a label",
+    _ABSENT: "labels without a file",
+    _COPY: "copies of other photographs",
 }
-_UNLABELLED, _ABSENT, _COPY = _PLURALS
 _ABOUT = (
     "Precision is the share of a photograph's nearest others that match it. "
     "A colour head appends a colour part to the embedding, and is scored on photographs that did not choose or fit it."
@@ -38,11 +40,18 @@ def head_gains(cube: xr.Dataset) -> pd.DataFrame:
     """Make a row for each encoder and match: the precision without the head and with it, and the paired test."""
     tables = []
     for match in matches_of(cube):
-        before, after = (by_unit(cube, match, head) for head in ("none", "chosen"))
+        before = by_unit(cube, match, "none")
+        after = by_unit(cube, match, "chosen")
         test = paired_t(after - before)
-        columns = {"encoder": cube.encoder.values, "source": cube.chosen_source.values}
-        columns |= {"weight": cube.chosen_weight.values, "match": match}
-        columns |= {"none": before.mean(axis=1), "chosen": after.mean(axis=1), "gain": test.pop("difference")}
+        columns = {
+            "encoder": cube.encoder.values,
+            "source": cube.chosen_source.values,
+            "weight": cube.chosen_weight.values,
+            "match": match,
+            "none": before.mean(axis=1),
+            "chosen": after.mean(axis=1),
+            "gain": test.pop("difference"),
+        }
         tables.append(pd.DataFrame(columns | test))
     return pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)
 
@@ -51,43 +60,56 @@ def _change(row: pd.Series) -> str:
     return f"{MATCH_WORDS[row.match]} from {number(row.none, 2)} to {number(row.chosen, 2)}"
 
 
+def _advice(label: str, gains: pd.DataFrame) -> str:
+    """Say whether to take this encoder with its head. `gains` has its rows of `head_gains`, the main match first."""
+    main, *others = (row for _, row in gains.iterrows())
+    gain = with_interval(main.gain, main.low, main.high, 2, is_signed=True)
+    head_helps = main.weight and main.gain > 0 and main.p < ALPHA
+    if not head_helps:
+        return f"Take {label}, with no colour head: on held-out photographs, a head's gain is {gain}."
+    sentences = [
+        f"Take {label}, with a colour head {_SOURCE_WORDS[main.source]}, at a weight of {main.weight:g}.",
+        f"On held-out photographs, that takes the precision for {_change(main)}, a gain of {gain}.",
+    ]
+    if others:
+        changes = " and for ".join(_change(row) for row in others)
+        sentences.append(f"It moves that for {changes}.")
+    return " ".join(sentences)
+
+
 def opening(cube: xr.Dataset, verdicts: Sequence[Verdict]) -> str:
     name = name_of(cube, matches_of(cube)[0], "chosen")
-    verdict = next(each for each in verdicts if each.score.name == name)
+    verdict = next(verdict for verdict in verdicts if verdict.score.name == name)
     contenders = verdict.contenders
-    condition = contenders.index[0]
-    label = cube.encoder.values[verdict.design.rows[condition][0]]
+    leader = contenders.index[0]
+    label = cube.encoder.values[verdict.design.rows[leader][0]]
     gains = head_gains(cube)
-    main, *others = (row for _, row in gains[gains.encoder == label].iterrows())
-    tied = contenders.index[contenders.leads & (contenders.index != condition)].tolist()
-    alike = f" {some_of(tied)} cannot be told apart from it." if tied else ""
-    gain = with_interval(main.gain, main.low, main.high, 2, is_signed=True)
-    if not (main.weight and main.gain > 0 and main.p < ALPHA):
-        return f"Take {label}, with no colour head: on held-out photographs, a head's gain is {gain}.{alike}"
-    head = f"a colour head {_SOURCE_WORDS[main.source]}, at a weight of {main.weight:g}"
-    told = f"Take {label}, with {head}."
-    told += f" On held-out photographs, that takes the precision for {_change(main)}, a gain of {gain}."
-    if others:
-        told += f" It moves that for {' and for '.join(map(_change, others))}."
-    return told + alike
+    advice = _advice(label, gains[gains.encoder == label])
+    tied = contenders.index[contenders.leads & (contenders.index != leader)].tolist()
+    if tied:
+        return f"{advice} {some_of(tied)} cannot be told apart from it."
+    return advice
 
 
-def _named(cube: xr.Dataset, variable: str) -> list[str]:
+def _file_names(cube: xr.Dataset, variable: str) -> list[str]:
+    """List each name in the variable once, without the empty ones."""
     return [name for name in dict.fromkeys(cube[variable].values.ravel()) if name]
 
 
 def _left_out(cube: xr.Dataset) -> pd.DataFrame:
+    files = cube.photo.values
     originals = cube.copy_of.values.max(axis=0).astype(int)
     copies = np.flatnonzero(originals != ORIGINAL)
-    rows = [(name, _UNLABELLED, "") for name in _named(cube, "unlabelled")]
-    rows += [(name, _ABSENT, "") for name in _named(cube, "absent")]
-    rows += [(cube.photo.values[place], _COPY, cube.photo.values[originals[place]]) for place in copies]
+    rows = [(name, _UNLABELLED, "") for name in _file_names(cube, "unlabelled")]
+    rows += [(name, _ABSENT, "") for name in _file_names(cube, "absent")]
+    rows += [(files[index], _COPY, files[originals[index]]) for index in copies]
     return pd.DataFrame(rows, columns=["file", "why", "copy_of"])
 
 
 def _omissions(cube: xr.Dataset) -> Iterator[str]:
     for why, rows in _left_out(cube).groupby("why", sort=False):
-        yield f"Left out {count(len(rows), str(why), _PLURALS[str(why)])}: {some_of(rows.file.tolist(), 5)}."
+        how_many = count(len(rows), str(why), _PLURALS[str(why)])
+        yield f"Left out {how_many}: {some_of(rows.file.tolist(), 5)}."
 
 
 def remarks(cube: xr.Dataset) -> str:
@@ -96,11 +118,12 @@ def remarks(cube: xr.Dataset) -> str:
 
 def section(cube: xr.Dataset) -> Section:
     precision = cube[["precision_at_k", "precision_at_k_low", "precision_at_k_high"]].reset_coords(drop=True)
-    every = precision.to_dataframe(["encoder", "source", "weight", "match"]).dropna(subset="precision_at_k")
-    frames = {"heads": head_gains(cube), "precision": every.reset_index(), "left_out": _left_out(cube)}
+    by_setting = precision.to_dataframe(["encoder", "source", "weight", "match"]).dropna(subset="precision_at_k")
+    frames = {"heads": head_gains(cube), "precision": by_setting.reset_index(), "left_out": _left_out(cube)}
     warnings = list(_omissions(cube))
     if "kind" not in matches_of(cube):
         warnings.append("The table has no kinds, so nothing shows what a colour head costs. Its weight is at most 1.")
+    photos = int((cube.copy_of[0] == ORIGINAL).sum())
     return Section(
         figures={
             "trade": figures.plot_search(cube),
@@ -108,7 +131,7 @@ def section(cube: xr.Dataset) -> Section:
             "confused": figures.plot_confused_colors(cube),
         },
         tables={key: Table(frame, _FORMATS | TEST_FORMATS) for key, frame in frames.items() if len(frame)},
-        scope=f"{count(int((cube.copy_of[0] == ORIGINAL).sum()), 'photograph')}, {count(cube.color.size, 'colour')}",
+        scope=f"{count(photos, 'photograph')}, {count(cube.color.size, 'colour')}",
         about=_ABOUT,
         warnings=warnings,
     )
