@@ -12,12 +12,13 @@ DEFICIENCIES = {"protan": "Protanomaly", "deutan": "Deuteranomaly", "tritan": "T
 
 @cache
 def machado_matrix(deficiency: str) -> Floats:
-    """Act on linear sRGB."""
+    """Return the 3×3 matrix that simulates the deficiency in linear sRGB."""
     from colour.blindness import CVD_MATRICES_MACHADO2010
 
     return np.asarray(CVD_MATRICES_MACHADO2010[DEFICIENCIES[deficiency]][1.0])
 
 
 def simulate(srgb: ArrayLike, deficiency: str) -> Floats:
-    """Convert sRGB in [0, 1] to what that observer would see."""
-    return linear_to_srgb((srgb_to_linear(srgb) @ machado_matrix(deficiency).T).clip(0, 1))
+    """Convert … × 3 sRGB in [0, 1] to the sRGB that an observer with this deficiency would see."""
+    linear = srgb_to_linear(srgb) @ machado_matrix(deficiency).T
+    return linear_to_srgb(linear.clip(0, 1))

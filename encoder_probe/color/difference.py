@@ -23,8 +23,10 @@ def ciede2000(reference: ArrayLike, sample: ArrayLike) -> Floats:
     >>> ciede2000([50, 2.6772, -79.7751], [50, 0, -82.7485]).round(4).item()
     2.0425
     """
-    (l1, a1, b1), (l2, a2, b2) = channels(reference), channels(sample)
-    stretch = 1.5 - 0.5 * _chroma_weight((np.hypot(a1, b1) + np.hypot(a2, b2)) / 2)
+    l1, a1, b1 = channels(reference)
+    l2, a2, b2 = channels(sample)
+    unstretched_chroma = (np.hypot(a1, b1) + np.hypot(a2, b2)) / 2
+    stretch = 1.5 - 0.5 * _chroma_weight(unstretched_chroma)  # of a*; the paper's 1 + G
     c1, c2 = np.hypot(stretch * a1, b1), np.hypot(stretch * a2, b2)
     h1 = np.degrees(np.arctan2(b1, stretch * a1)) % 360
     h2 = np.degrees(np.arctan2(b2, stretch * a2)) % 360
@@ -46,13 +48,15 @@ def ciede2000(reference: ArrayLike, sample: ArrayLike) -> Floats:
     dl = (l2 - l1) / (1 + 0.015 * from_mid_grey / np.sqrt(20 + from_mid_grey))
     dc = (c2 - c1) / (1 + 0.045 * chroma)
     dh = 2 * np.sqrt(c1 * c2) * np.sin(np.radians(hue_step / 2)) / (1 + 0.015 * chroma * t)
-    rotation = -2 * _chroma_weight(chroma) * np.sin(np.radians(60 * np.exp(-(((hue - 275) / 25) ** 2))))
+    blueness = np.exp(-(((hue - 275) / 25) ** 2))
+    rotation = -2 * _chroma_weight(chroma) * np.sin(np.radians(60 * blueness))
     return np.sqrt(dl**2 + dc**2 + dh**2 + rotation * dc * dh)
 
 
 def cie94(reference: ArrayLike, sample: ArrayLike) -> Floats:
     """Compute ΔE94 with the graphic-arts weights. Not symmetric: the reference's chroma sets the weights."""
-    (l1, c1, h1), (l2, c2, h2) = channels(to_polar(reference)), channels(to_polar(sample))
+    l1, c1, h1 = channels(to_polar(reference))
+    l2, c2, h2 = channels(to_polar(sample))
     dh = 2 * np.sqrt(c1 * c2) * np.sin(np.radians(h2 - h1) / 2)
     return np.sqrt((l2 - l1) ** 2 + ((c2 - c1) / (1 + 0.045 * c1)) ** 2 + (dh / (1 + 0.015 * c1)) ** 2)
 
@@ -61,9 +65,15 @@ FORMULAS: dict[str, Callable[[ArrayLike, ArrayLike], Floats]] = {"ciede2000": ci
 
 
 def near_groups(lab: Floats, radius: float) -> NDArray[np.intp]:
-    """Number groups of N×3 CIELAB. The first colour that has none starts one, with all free ones within this ΔE00."""
+    """Group N×3 CIELAB colours, and return each one's group number.
+
+    The first ungrouped colour starts a new group, which takes every ungrouped colour within ΔE00 `radius` of it.
+    """
     group = np.full(len(lab), -1)
-    while len(free := np.flatnonzero(group < 0)):
-        near = free[np.abs(lab[free, 0] - lab[free[0], 0]) <= 1.75 * radius]  # ΔE00 ≥ |ΔL*| / 1.75
-        group[near[ciede2000(lab[free[0]], lab[near]) <= radius]] = group.max() + 1
+    while len(ungrouped := np.flatnonzero(group < 0)):
+        centre = lab[ungrouped[0]]
+        # ΔE00 ≥ |ΔL*| / 1.75, so lightness alone rules most colours out.
+        candidates = ungrouped[np.abs(lab[ungrouped, 0] - centre[0]) <= 1.75 * radius]
+        members = candidates[ciede2000(centre, lab[candidates]) <= radius]
+        group[members] = group.max() + 1
     return group

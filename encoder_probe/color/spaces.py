@@ -35,10 +35,11 @@ _LMS_TO_OKLAB = np.array(
 )
 SRGB_KNEE = 0.0031308
 LAB_KNEE = 6 / 29
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # the mean and the deviation of its sRGB values
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # the mean and standard deviation of its sRGB values
 
 
 def channels(array: ArrayLike) -> Floats:
+    """Move the channels to the first axis, so that they can be unpacked."""
     return np.moveaxis(np.asarray(array, dtype=float), -1, 0)
 
 
@@ -119,7 +120,8 @@ def from_polar(lch: ArrayLike) -> Floats:
     [50.0, 0.0, 20.0]
     """
     lightness, chroma, hue = channels(lch)
-    return np.stack([lightness, chroma * np.cos(np.radians(hue)), chroma * np.sin(np.radians(hue))], axis=-1)
+    angle = np.radians(hue)
+    return np.stack([lightness, chroma * np.cos(angle), chroma * np.sin(angle)], axis=-1)
 
 
 def to_polar(lab: ArrayLike) -> Floats:
@@ -132,7 +134,8 @@ def to_polar(lab: ArrayLike) -> Floats:
     [50.0, 20.0, 270.0]
     """
     lightness, a, b = channels(lab)
-    return np.stack([lightness, np.hypot(a, b), np.degrees(np.arctan2(b, a)) % 360], axis=-1)
+    hue = np.degrees(np.arctan2(b, a)) % 360
+    return np.stack([lightness, np.hypot(a, b), hue], axis=-1)
 
 
 def in_gamut(rgb: ArrayLike, tolerance: float = 1e-9) -> NDArray[np.bool_]:
@@ -149,17 +152,25 @@ def in_gamut(rgb: ArrayLike, tolerance: float = 1e-9) -> NDArray[np.bool_]:
 
 
 def lattice(steps: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
-    """Give steps³ × 3 sRGB in [0, 1], blue fastest."""
-    return (np.indices((steps,) * 3).reshape(3, -1).T / (steps - 1)).astype(dtype, order="C")
+    """Return an even grid over the sRGB cube, as steps³ × 3 in [0, 1]. Blue changes fastest."""
+    indices = np.indices((steps, steps, steps)).reshape(3, -1).T
+    return (indices / (steps - 1)).astype(dtype, order="C")
 
 
 def lattice_blocks(srgb: ArrayLike, blocks: int = 3) -> NDArray[np.intp]:
-    """Number the block of each of N×3 sRGB colours, with the cube cut into so many along each channel."""
-    return (np.asarray(srgb) * blocks).astype(np.intp).clip(0, blocks - 1) @ blocks ** np.arange(3)
+    """Cut the sRGB cube into `blocks` along each channel, and return the block's number for each of N×3 colours."""
+    along_channel = (np.asarray(srgb) * blocks).astype(np.intp).clip(0, blocks - 1)
+    return along_channel @ blocks ** np.arange(3)
+
+
+def hex_codes(srgb: Floats) -> list[str]:
+    """Write N×3 sRGB in [0, 1] as codes such as #c68642."""
+    levels = np.round(255 * srgb).astype(np.uint8)
+    return [f"#{bytes(color).hex()}" for color in levels]
 
 
 def _random(srgb: ArrayLike) -> Floats:
-    """Give a hash of the colour: no structure, and no dependence on batch, order or machine."""
+    """Hash each colour to 8 numbers in [0, 1), which have no structure and do not depend on batch, order or machine."""
     colors = np.asarray(srgb, dtype="<f4")
     digests = b"".join(hashlib.sha256(color.tobytes()).digest() for color in colors.reshape(-1, 3))
     return np.frombuffer(digests, dtype="<u4").reshape(*colors.shape[:-1], 8) / 2.0**32

@@ -24,12 +24,13 @@ else:
     colors, measure, scoring, section = deferred(__name__, "colors", "measure", "scoring", "section")
 
 BLUR = 1 / 32  # the Gaussian's σ, as a share of a picture's side
-_OF_THE_PROTOCOL = ("references", "bits")
-_WITH_DECODER = ("diffusers", "python", "module")
+_COLOR_KEYS = ("references", "bits")  # of `protocol`
+_USED_PROTOCOL_KEYS = {*SceneSettings.model_fields, *_COLOR_KEYS}
+_BACKENDS_WITH_DECODERS = ("diffusers", "python", "module")
 _Pictures = Annotated[
     Any,
     AfterValidator(lambda value: find_pictures(as_list(value), "roundtrip.pictures")),
-    PlainSerializer(lambda found: [each.sha256 for each in found]),
+    PlainSerializer(lambda pictures: [picture.sha256 for picture in pictures]),
 ]
 
 
@@ -44,7 +45,7 @@ class RoundTripSettings(EncoderSettings):
     unused_settings = (
         "readout",
         "metric",
-        *(f"protocol.{name}" for name in {*Protocol.model_fields} - {*SceneSettings.model_fields, *_OF_THE_PROTOCOL}),
+        *(f"protocol.{name}" for name in set(Protocol.model_fields) - _USED_PROTOCOL_KEYS),
     )
 
     protocol: Protocol = Field(default_factory=Protocol)
@@ -61,47 +62,58 @@ class RoundTripSettings(EncoderSettings):
         return result.provenance.input_size if result else None
 
     def _is_told_by_size(self, model: ModelSpec) -> bool:
-        """Tell whether the study has its label with the size in it already, or the plain one at another size."""
-        if not (size := model.input_size) or model.given_label:
+        """Tell whether the model's label needs its size.
+
+        It does if the study has that label already, or has the plain label at another size.
+        """
+        if not model.input_size or model.given_label:
             return False
-        has_sized_row = self._stored_size(model.with_size_in_label().label) is not None
-        return has_sized_row or self._stored_size(model.label) not in (None, size)
+        if self._stored_size(model.with_size_in_label().label) is not None:
+            return True
+        return self._stored_size(model.label) not in (None, model.input_size)
 
     def _at_one_size(self) -> list[ModelSpec]:
-        """Add the yardsticks."""
+        """Add the baselines that the user has not named, and give all baselines this input size."""
         models = super()._at_one_size()
-        lacking = [name for name in ROUND_TRIP_BASELINES if models and all(each.source != name for each in models)]
-        models += [replace(ModelSpec.parse(name), is_optional=True) for name in lacking]
-        return [replace(each, input_size=self.input_size) if each.is_baseline else each for each in models]
+        if not models:
+            return models
+        sources = {model.source for model in models}
+        for name in ROUND_TRIP_BASELINES:
+            if name not in sources:
+                models.append(replace(ModelSpec.parse(name), is_optional=True))
+        return [replace(model, input_size=self.input_size) if model.is_baseline else model for model in models]
 
     def passes(self) -> float:
-        own = self.roundtrip
-        images = (len(self.protocol.references or ()) or own.steps**3) + len(own.pictures or ())
-        return images * own.trips
+        options = self.roundtrip
+        references = self.protocol.references
+        color_count = len(references) if references else options.steps**3
+        picture_count = len(options.pictures or ())
+        return (color_count + picture_count) * options.trips
 
     def work(self) -> str:
         return f"about {self.passes():,} round trips each"
 
     def shared(self) -> dict[str, Any]:
-        protocol = self.protocol.in_effect().model_dump(
-            mode="json", include={*SceneSettings.model_fields, *_OF_THE_PROTOCOL}
-        )
+        protocol = self.protocol.in_effect().model_dump(mode="json", include=_USED_PROTOCOL_KEYS)
         return self.roundtrip.to_json() | protocol
 
     @classmethod
     def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         defaults = cls().shared()
-        keys = {key: f"roundtrip.{key}" for key in RoundTripOptions.model_fields}
-        keys |= {key: f"protocol.{key}" for key in _OF_THE_PROTOCOL}
-        changed = {keys[key]: shared[key] for key in keys if shared[key] != defaults[key]}
-        pictures = {"roundtrip.pictures": "YOUR_PICTURES"} if shared["pictures"] else {}
-        return changed | pictures | changed_settings(SceneSettings.parse(shared))
+        overrides = {}
+        for group, keys in (("roundtrip", RoundTripOptions.model_fields), ("protocol", _COLOR_KEYS)):
+            for key in keys:
+                if shared[key] != defaults[key]:
+                    overrides[f"{group}.{key}"] = shared[key]
+        if shared["pictures"]:  # the study has only their hashes
+            overrides["roundtrip.pictures"] = "YOUR_PICTURES"
+        return overrides | changed_settings(SceneSettings.parse(shared))
 
     def check(self) -> None:
         super().check()
-        colors.colors_of(self.shared())
+        colors.colors_of(self.shared())  # refuses a reference outside sRGB
         for model in self.as_given():
-            if model.backend not in _WITH_DECODER and model.source not in ROUND_TRIP_BASELINES:
+            if model.backend not in _BACKENDS_WITH_DECODERS and model.source not in ROUND_TRIP_BASELINES:
                 raise ProbeError(
                     f"{model.source} gives no image back. Name a diffusers: autoencoder, a python: module from images "
                     f"to images, {' or '.join(ROUND_TRIP_BASELINES)}."

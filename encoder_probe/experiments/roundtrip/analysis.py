@@ -14,8 +14,13 @@ from encoder_probe.stimuli.color_names import NamedColors, nearest_prototype
 
 NO_DRIFT = 0.02  # ΔE00
 PICTURES = "your pictures"
-_WORTHWHILE = 0.1  # of the drift
+_WORTHWHILE_GAIN = 0.1  # as a share of the drift
 _SHIFTS = ["lightness", "chroma", "hue"]
+
+
+def first_and_last_trip(cube: xr.Dataset) -> list[int]:
+    """Return their indices, or the one index if the cube has only one trip."""
+    return sorted({0, cube.trip.size - 1})
 
 
 def by_color(cube: xr.Dataset) -> pd.DataFrame:
@@ -29,53 +34,68 @@ def by_color(cube: xr.Dataset) -> pd.DataFrame:
 
 
 def overview(cube: xr.Dataset) -> pd.DataFrame:
-    """Give the typical and the worst drift after the first and the last trip, and the mean signed shifts."""
-    table = by_color(cube.isel(trip=sorted({0, cube.trip.size - 1})))
+    """Tabulate the median and the worst drift after the first and the last trip, and the mean signed shifts."""
+    table = by_color(cube.isel(trip=first_and_last_trip(cube)))
     groups = table.groupby(["encoder", "size", "trip"], sort=False)
-    found = groups.delta_e.agg(median="median", worst="max")
-    found["worst_color"] = table.color[groups.delta_e.idxmax()].where(found.worst.values >= NO_DRIFT, "").values
-    return found.join(groups[_SHIFTS].mean()).reset_index()
+    drift = groups.delta_e.agg(median="median", worst="max")
+    worst_colors = table.color[groups.delta_e.idxmax()]
+    drift["worst_color"] = worst_colors.where(drift.worst.values >= NO_DRIFT, "").values
+    return drift.join(groups[_SHIFTS].mean()).reset_index()
 
 
 def by_region(cube: xr.Dataset) -> pd.DataFrame:
-    """Give the mean drift in the first trip for each region of colour space, with the worst first."""
+    """Tabulate the mean drift in the first trip for each region of colour space, with the worst first."""
     groups = by_color(cube.isel(trip=[0])).groupby(["encoder", "region"], sort=False)
     table = groups[["delta_e", *_SHIFTS]].mean().assign(colours=groups.size()).reset_index()
-    return pd.concat(each.sort_values("delta_e", ascending=False) for _, each in table.groupby("encoder", sort=False))
+    by_encoder = table.groupby("encoder", sort=False)
+    return pd.concat(regions.sort_values("delta_e", ascending=False) for _, regions in by_encoder)
 
 
 def mean_with_interval(values: Floats) -> Floats:
-    """Give 3 × row: the mean of row × unit drifts, and its 95% interval."""
+    """Average row × unit drifts over the units. Return 3 × row: the mean, and the ends of its 95% interval."""
     return Runs.of(values[:, None]).interval(POSITIVE)
 
 
 def on_pictures(cube: xr.Dataset) -> pd.DataFrame:
-    own = cube.isel(trip=sorted({0, cube.trip.size - 1}))
-    index = pd.MultiIndex.from_product([own.encoder.values, own.trip.values], names=["encoder", "trip"])
-    drift = own.picture_delta_e.values.reshape(len(index), -1)
-    shifts = own.picture_shift.mean("picture").values.reshape(len(index), 3)
+    """Tabulate the drift of the user's pictures after the first and the last trip."""
+    cube = cube.isel(trip=first_and_last_trip(cube))
+    index = pd.MultiIndex.from_product([cube.encoder.values, cube.trip.values], names=["encoder", "trip"])
+    drift = cube.picture_delta_e.values.reshape(len(index), -1)
+    shifts = cube.picture_shift.mean("picture").values.reshape(len(index), 3)
     columns = np.column_stack([*mean_with_interval(drift), drift.max(axis=1), shifts])
     return pd.DataFrame(columns, index, ["delta_e", "low", "high", "worst", "lightness", "a", "b"]).reset_index()
 
 
-def _tests(row: xr.Dataset) -> Iterator[tuple[str, Floats, Floats]]:
+def _correction_tests(row: xr.Dataset) -> Iterator[tuple[str, Floats, Floats]]:
+    """Yield the name of each set that the table was tested on, and its ΔE00 before and after the table."""
     for context in row.context.values:
-        own = row.sel(context=context)
-        yield f"held-out colours ({context})", own.held_out_delta_e.values, own.held_out_corrected.values
+        in_context = row.sel(context=context)
+        yield f"held-out colours ({context})", in_context.held_out_delta_e.values, in_context.held_out_corrected.values
     if "picture_corrected" in row:
         yield PICTURES, row.picture_delta_e.values[0], row.picture_corrected.values
 
 
+def _judge_correction(before: Floats, after: Floats) -> dict[str, float | str]:
+    """Compare the ΔE00 before and after the table.
+
+    The table helps if it takes off a tenth of the error or more, and the interval of that gain is above 0.
+    """
+    test = paired_t(before - after)
+    gain, low, high = (float(test[name]) for name in ("difference", "low", "high"))
+    has_drift = max(before.max(), after.max()) >= NO_DRIFT
+    if not has_drift:
+        verdict = "no drift"
+    elif test["difference"] < _WORTHWHILE_GAIN * before.mean():
+        verdict = "harms" if high < 0 else "does not help"
+    else:
+        verdict = "helps" if low > 0 else "not shown to help"
+    return {"before": before.mean(), "after": after.mean(), "gain": gain, "low": low, "high": high, "verdict": verdict}
+
+
 def corrections(cube: xr.Dataset) -> pd.DataFrame:
-    """Give the mean error before and after the table. It helps if it surely takes off some, and a tenth or more."""
+    """Tabulate the mean error before and after the table, with a verdict, for each model and test."""
     rows = []
     for label in cube.encoder.values:
-        for tested_on, before, after in _tests(cube.sel(encoder=label)):
-            test = paired_t(before - after)
-            verdict = "helps" if test["low"] > 0 else "not shown to help"
-            if test["difference"] < _WORTHWHILE * before.mean():
-                verdict = "harms" if test["high"] < 0 else "does not help"
-            row = {"encoder": label, "tested_on": tested_on, "before": before.mean(), "after": after.mean()}
-            row |= {"gain": float(test["difference"]), "low": float(test["low"]), "high": float(test["high"])}
-            rows.append(row | {"verdict": verdict if max(before.max(), after.max()) >= NO_DRIFT else "no drift"})
+        for tested_on, before, after in _correction_tests(cube.sel(encoder=label)):
+            rows.append({"encoder": label, "tested_on": tested_on, **_judge_correction(before, after)})
     return pd.DataFrame(rows)

@@ -18,45 +18,70 @@ _DAMPING = 0.7
 _AT_THE_LIMIT = 1e-6
 
 
-def looked_up(table: Floats, srgb: Floats) -> Floats:
+def look_up(table: Floats, srgb: Floats) -> Floats:
     """Interpolate a steps × steps × steps × 3 table trilinearly, at … × 3 colours."""
     axis = np.linspace(0, 1, len(table))
-    return RegularGridInterpolator((axis,) * 3, table.astype(float))(srgb.clip(0, 1))
+    interpolate = RegularGridInterpolator((axis, axis, axis), table.astype(float))
+    return interpolate(srgb.clip(0, 1))
+
+
+def _polynomial_basis(srgb: Floats, degree: int) -> Floats:
+    """Return colour × term: every product of up to `degree` centred channels."""
+    factors = np.column_stack([np.ones(len(srgb)), srgb - 0.5])
+    terms = combinations_with_replacement(factors.T, degree)
+    return np.column_stack([np.prod(term, axis=0) for term in terms])
 
 
 def _unclipped(sent: Floats, decoded: Floats, steps: int) -> Floats:
-    """Continue the drift past 0 and 1 where the model itself clips, so that the colours just inside are corrected."""
-    padded = np.column_stack([np.ones(len(sent)), sent - 0.5])
-    products = combinations_with_replacement(padded.T, 2 if steps > 4 else 1)
-    basis = np.column_stack([np.prod(each, axis=0) for each in products])
-    found = decoded.copy()
-    for own, given in zip(found.T, sent.T, strict=True):
-        is_low, is_high = np.abs(own) < _AT_THE_LIMIT, np.abs(own - 1) < _AT_THE_LIMIT
+    """Estimate what a model that clips to 0 and 1 would have decoded without clipping.
+
+    A polynomial fitted to the other colours continues the drift, so that the colours just inside are corrected too.
+    """
+    basis = _polynomial_basis(sent, degree=2 if steps > 4 else 1)
+    unclipped = decoded.copy()
+    for channel in range(3):
+        is_low = np.abs(decoded[:, channel]) < _AT_THE_LIMIT
+        is_high = np.abs(decoded[:, channel] - 1) < _AT_THE_LIMIT
         is_free = ~(is_low | is_high)
-        expected = given + basis @ np.linalg.lstsq(basis[is_free], (own - given)[is_free])[0]
-        own[is_low] = expected[is_low].clip(max=0)
-        own[is_high] = expected[is_high].clip(min=1)
-    return found
+        drift = decoded[:, channel] - sent[:, channel]
+        coefficients = np.linalg.lstsq(basis[is_free], drift[is_free])[0]
+        expected = sent[:, channel] + basis @ coefficients
+        unclipped[is_low, channel] = expected[is_low].clip(max=0)
+        unclipped[is_high, channel] = expected[is_high].clip(min=1)
+    return unclipped
+
+
+def _invert(offsets: Floats, targets: Floats) -> Floats:
+    """Find the colours that a table of `offsets` moves nearest to the N×3 `targets`, by damped iteration.
+
+    Where the drift folds over, the iteration may never settle. So each colour keeps the guess that moved least.
+    """
+    guess = targets.copy()
+    best_guess = targets.copy()
+    least_step = np.full(len(targets), np.inf)
+    for _ in range(_ROUNDS):
+        miss = guess + look_up(offsets, guess) - targets
+        next_guess = (guess - _DAMPING * miss).clip(0, 1)
+        step = np.abs(next_guess - guess).max(axis=1)
+        is_better = step < least_step
+        best_guess[is_better] = guess[is_better]
+        least_step[is_better] = step[is_better]
+        guess = next_guess
+    return best_guess
 
 
 def fit_table(sent: Floats, decoded: Floats, steps: int) -> Floats:
     """Invert the drift on a lattice: for each colour of the table, find the one that is decoded nearest to it.
 
-    `sent` is what the scene made of the lattice. Its own light may have changed those colours.
+    `sent` is the lattice as the scene drew it, which may differ from the lattice if the scene has its own light.
     """
     shape = (steps, steps, steps, 3)
     unclipped = _unclipped(sent, decoded, steps)
     drift = (unclipped - sent).reshape(shape)
     from_lattice = (unclipped - lattice(steps, float)).reshape(shape)
-    wanted = lattice(_SIZE, float)
-    guess = wanted.copy()
-    best, least = wanted.copy(), np.full(len(wanted), np.inf)
-    for _ in range(_ROUNDS):
-        miss = guess + looked_up(from_lattice, guess) - wanted
-        guess, before = (guess - _DAMPING * miss).clip(0, 1), guess
-        is_better = (step := np.abs(guess - before).max(axis=1)) < least  # it need not settle, if the drift folds
-        best[is_better], least[is_better] = before[is_better], step[is_better]
-    table = (wanted - looked_up(drift, best)).clip(0, 1)
+    targets = lattice(_SIZE, float)
+    sources = _invert(from_lattice, targets)
+    table = (targets - look_up(drift, sources)).clip(0, 1)
     return table.reshape(_SIZE, _SIZE, _SIZE, 3).astype(np.float32)
 
 
@@ -74,7 +99,8 @@ def save_correction(cube: xr.Dataset, path: str | Path) -> None:
     """
     import colour
 
-    if "correction" not in (cube := SCHEMA.restore(cube)):
+    cube = SCHEMA.restore(cube)
+    if "correction" not in cube:
         raise ProbeError("This cube has no table, which needs the lattice. Run without protocol.references.")
     if cube.encoder.size > 1:
         raise ProbeError("Select one row: cube.sel(encoder=…).")

@@ -30,22 +30,25 @@ _FORMATS = {
     "before": Format("ΔE00 before"),
     "after": Format("ΔE00 after"),
 }
-_WAYS = {"lightness": ("darker", "lighter", "L*"), "chroma": ("duller", "more vivid", "C*")}
+# The words for a fall and for a rise, and the symbol.
+_SHIFT_WORDS = {"lightness": ("darker", "lighter", "L*"), "chroma": ("duller", "more vivid", "C*")}
 _NOTICEABLE = 0.1  # in CIELAB units, or degrees of hue
-_MOST_TOLD = 2
+_MOST_REMARKS = 2
 _LEAST_IN_A_REGION = 5  # colours
 _OUTCOMES = {"harms": "harms", "does not help": "does not help", "not shown to help": "is not shown to help"}
 _MOST_FILES = 6  # of tables, which take nearly a megabyte each
 
 
-def _way(row: Any) -> str:
-    ways = [
-        f"{words[int(shift > 0)]} by {abs(shift):.1f} {words[2]}"
-        for name, words in _WAYS.items()
-        if abs(shift := row[name]) >= _NOTICEABLE
-    ]
-    ways += [f"turned by {row.hue:+.1f}° of hue".replace("-", "−")] if abs(row.hue) >= _NOTICEABLE else []
-    return some_of(ways) or "moved in no one direction"
+def _shifts_in_words(region: Any) -> str:
+    phrases = []
+    for name, (fall, rise, symbol) in _SHIFT_WORDS.items():
+        shift = region[name]
+        if abs(shift) >= _NOTICEABLE:
+            direction = rise if shift > 0 else fall
+            phrases.append(f"{direction} by {abs(shift):.1f} {symbol}")
+    if abs(region.hue) >= _NOTICEABLE:
+        phrases.append(f"turned by {region.hue:+.1f}° of hue".replace("-", "−"))
+    return some_of(phrases) or "moved in no one direction"
 
 
 def _drift_in_words(label: str, overview: pd.DataFrame, regions: pd.DataFrame) -> str:
@@ -53,54 +56,63 @@ def _drift_in_words(label: str, overview: pd.DataFrame, regions: pd.DataFrame) -
     first, last = trips.iloc[0], trips.iloc[-1]
     if last.worst < analysis.NO_DRIFT:
         return f"{label} moves no colour, at {first['size']:.0f} px."
-    told = f"At {first['size']:.0f} px, {label} moves its worst colour ({first.worst_color or 'none'})"
-    told += f" by ΔE00 {first.worst:.2f} in one trip."
+    remark = (
+        f"At {first['size']:.0f} px, {label} moves its worst colour ({first.worst_color or 'none'}) "
+        f"by ΔE00 {first.worst:.2f} in one trip."
+    )
     regions = regions[(regions.encoder == label) & (regions.colours >= _LEAST_IN_A_REGION)]
     if len(regions) > 1:
         worst = regions.iloc[0]
-        told += f" Of the regions with {_LEAST_IN_A_REGION} colours or more, that near {worst.region} drifts most"
-        told += f", and comes back {_way(worst)}."
-    return told
+        remark += (
+            f" Of the regions with {_LEAST_IN_A_REGION} colours or more, that near {worst.region} drifts most, "
+            f"and comes back {_shifts_in_words(worst)}."
+        )
+    return remark
 
 
 def remarks(cube: xr.Dataset) -> str:
     cube = contenders(cube)
-    worst_first = cube.delta_e.isel(trip=0).mean("color").to_series().nlargest(_MOST_TOLD).index
-    overview, regions = analysis.overview(cube), analysis.by_region(cube)
+    mean_drift = cube.delta_e.isel(trip=0).mean("color").to_series()
+    worst_first = mean_drift.nlargest(_MOST_REMARKS).index
+    overview = analysis.overview(cube)
+    regions = analysis.by_region(cube)
     return " ".join(_drift_in_words(label, overview, regions) for label in worst_first)
 
 
 def _table_warnings(corrections: pd.DataFrame) -> Iterator[str]:
     for label, rows in corrections.groupby("encoder", sort=False):
         failed = rows[~rows.verdict.isin(["helps", "no drift"])]
-        if failed.empty or rows.verdict.iloc[0] == "no drift":
+        in_fitted_scene = rows.verdict.iloc[0]
+        if failed.empty or in_fitted_scene == "no drift":
             continue
         outcomes = some_of([f"{_OUTCOMES[row.verdict]} on {row.tested_on}" for row in failed.itertuples()])
-        if rows.verdict.iloc[0] == "helps":
-            told = f"The table of {label} helps in the scene that it was fitted to, but {outcomes}."
-            yield f"{told} The drift may depend on context, which no table can follow."
+        if in_fitted_scene == "helps":
+            yield (
+                f"The table of {label} helps in the scene that it was fitted to, but {outcomes}. "
+                "The drift may depend on context, which no table can follow."
+            )
         else:
             yield f"The table of {label} {outcomes}. A higher roundtrip.steps may help."
 
 
 def _cube_file(row: xr.Dataset) -> bytes:
     with TemporaryDirectory() as folder:
-        save_correction(row, path := Path(folder, "table.cube"))
+        path = Path(folder, "table.cube")
+        save_correction(row, path)
         return path.read_bytes()
 
 
 def section(cube: xr.Dataset) -> Section:
     models = contenders(cube).encoder.values.tolist()
-    overview, regions = analysis.overview(cube), analysis.by_region(cube)
-    frames = {"overview": overview, "regions": regions}
-    warnings = [
-        f"A drift belongs to its image size ({some_of(np.unique(cube.input_size.sel(encoder=models)).tolist())} px)."
-    ]
-    files = {}
+    frames = {"overview": analysis.overview(cube), "regions": analysis.by_region(cube)}
+    sizes = np.unique(cube.input_size.sel(encoder=models)).tolist()
+    warnings = [f"A drift belongs to its image size ({some_of(sizes)} px)."]
+    file_labels = {}
     if "correction" in cube:
-        frames["corrections"] = analysis.corrections(cube)
-        warnings += _table_warnings(frames["corrections"][frames["corrections"].encoder.isin(models)])
-        files = {f"{place}_{each[-60:]}.cube": each for place, each in enumerate(models[:_MOST_FILES], 1)}
+        corrections = analysis.corrections(cube)
+        frames["corrections"] = corrections
+        warnings += _table_warnings(corrections[corrections.encoder.isin(models)])
+        file_labels = {f"{number}_{label[-60:]}.cube": label for number, label in enumerate(models[:_MOST_FILES], 1)}
     if "picture" in cube.dims:
         frames["pictures"] = analysis.on_pictures(cube)
     drawn = {
@@ -113,8 +125,8 @@ def section(cube: xr.Dataset) -> Section:
     return Section(
         figures=drawn,
         tables={key: Table(frame, _FORMATS, digits=2) for key, frame in frames.items()},
-        files={name: _cube_file(cube.sel(encoder=[label])) for name, label in files.items()},
-        facts={"table_labels": files, "has_more_tables": len(models) > len(files), "blur": round(1 / BLUR)},
+        files={name: _cube_file(cube.sel(encoder=[label])) for name, label in file_labels.items()},
+        facts={"table_labels": file_labels, "has_more_tables": len(models) > len(file_labels), "blur": round(1 / BLUR)},
         scope=f"{count(cube.color.size, 'colour')}, {count(cube.trip.size, 'trip')}",
         about="Drift is the mean colour difference between what was sent and what came back.",
         warnings=warnings,
