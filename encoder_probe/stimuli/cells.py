@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,8 @@ from encoder_probe.stimuli.scenes import with_picture
 
 AB_PLANE = np.array([[0.0, 1, 0], [0, 0, 1]])
 _ALONG_LIGHTNESS = np.array([[1.0, 0, 0], [-1, 0, 0]])
-_DRAW = 4096
-_FURTHEST_BOUNDARY = 512.0
+_POINTS_PER_DRAW = 4096
+_FURTHEST_BOUNDARY = 512.0  # in CIELAB units
 
 
 @dataclass(frozen=True)
@@ -31,14 +31,14 @@ class Stimuli:
     delta_e: Floats  # cell × sample
     reference_srgb: NDArray[np.float32]
     srgb: NDArray[np.float32]
-    place: NDArray[np.intp]  # cell; in the whole protocol, which decides its picture
+    place: NDArray[np.intp]  # each cell's index in the whole protocol, which decides its picture
 
     @property
     def inside(self) -> NDArray[np.bool_]:
         return self.delta_e <= self.protocol.threshold
 
     def for_scene(self, cells: Any = slice(None)) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Give the references and the samples of these cells, as a scene takes them."""
+        """Return the references and the samples of these cells, in the form that a scene takes."""
         place = self.place[cells]
         return (
             with_picture(self.reference_srgb[cells], place, self.protocol),
@@ -51,20 +51,22 @@ class Stimuli:
 
 
 def region_reach(reference: Floats, formula: str, threshold: float, directions: Floats) -> Floats:
-    """Find how far the formula's region reaches from a CIELAB reference along each of N×3 unit directions, by
-    bisection.
-    """
-    low = np.zeros(len(directions))
-    step = _FURTHEST_BOUNDARY
-    while (step := step / 2) > 1e-7:
-        low += step * (FORMULAS[formula](reference, reference + (low + step)[:, None] * directions) <= threshold)
-    return low
+    """Find by bisection how far the region reaches from a CIELAB reference, along each of N×3 unit directions."""
+    difference = FORMULAS[formula]
+    reach = np.zeros(len(directions))
+    step = _FURTHEST_BOUNDARY / 2
+    while step > 1e-7:
+        further = reference + (reach + step)[:, None] * directions
+        is_inside = difference(reference, further) <= threshold
+        reach[is_inside] += step
+        step /= 2
+    return reach
 
 
 def region_boundary(
     reference: Floats, formula: str, threshold: float, points: int = 360, plane: Floats = AB_PLANE
 ) -> Floats:
-    """Give the region's outline as offsets (points × 2) along the two unit CIELAB directions of `plane`."""
+    """Return the region's outline as offsets (points × 2) along the two unit CIELAB directions of `plane`."""
     angle = np.linspace(0, 2 * np.pi, points, endpoint=False)
     circle = np.stack([np.cos(angle), np.sin(angle)], axis=-1)
     return region_reach(reference, formula, threshold, circle @ plane)[:, None] * circle
@@ -76,13 +78,17 @@ def _outline(reference: tuple[float, ...], formula: str, threshold: float) -> Fl
 
 
 def region_outline(reference: Floats, protocol: Protocol, every: int = 1) -> Floats:
-    """Give the boundary in a*b*, at every so many degrees. It is found once, for the sampling and for all figures."""
+    """Return the boundary in a*b*, with a point `every` so many degrees. Sampling and figures share one cached copy."""
     return _outline(tuple(reference), protocol.formula, protocol.threshold)[::every].copy()
 
 
 def sampling_radius(reference: Floats, protocol: Protocol) -> float:
-    """Give twice the region's furthest reach. Both formulas keep lightness apart, so that is in a*b* or along L*."""
-    reach = np.hypot(*region_outline(reference, protocol).T).max()
+    """Return twice the region's furthest reach.
+
+    Both formulas treat lightness separately, so the furthest point lies in a*b* or along L*.
+    """
+    a, b = region_outline(reference, protocol).T
+    reach = np.hypot(a, b).max()
     if protocol.space == "lab":
         reach = max(reach, *region_reach(reference, protocol.formula, protocol.threshold, _ALONG_LIGHTNESS))
     return 2 * round(float(reach), 5)
@@ -97,50 +103,81 @@ def shown_srgb(lab: Floats, protocol: Protocol) -> NDArray[np.float32]:
     return srgb.astype(np.float32) + np.float32(0)  # -0.0 and 0.0 are one colour
 
 
-def _sample_cell(protocol: Protocol, name: str, reference: Floats, lch: Sequence[float]) -> Floats:
-    radius = sampling_radius(reference, protocol)
-    axes = len(protocol.space)
-    bits = stream(protocol.seed, *(round(value * 1e6) for value in (lch[0], lch[1], lch[2] % 360)))
+class _Cell(NamedTuple):
+    name: str
+    lab: Floats  # of its reference
+    lch: Sequence[float]  # the same, which seeds its samples
+
+
+def _offsets_in_ball(bits: np.random.PCG64, radius: float, dimensions: int) -> Floats:
+    """Draw N×3 CIELAB offsets, uniformly in a ball, or for 2 dimensions in a disc in a*b*. N varies."""
+    in_box = 2 * uniform(bits, _POINTS_PER_DRAW, dimensions) - 1
+    in_ball = in_box[(in_box**2).sum(axis=1) <= 1]
+    offsets = np.zeros((len(in_ball), 3))
+    offsets[:, -dimensions:] = radius * in_ball
+    return offsets
+
+
+def _rows_to_keep(inside: NDArray[np.bool_], protocol: Protocol) -> NDArray[np.intp]:
+    """Take the first samples, or for balanced sampling the first half inside the region and the first half outside."""
+    if protocol.sampling == "uniform":
+        return np.arange(min(len(inside), protocol.samples))
+    half = protocol.samples // 2
+    first_inside = np.flatnonzero(inside)[:half]
+    first_outside = np.flatnonzero(~inside)[:half]
+    return np.sort(np.append(first_inside, first_outside))
+
+
+def _sample_cell(protocol: Protocol, cell: _Cell) -> Floats:
+    """Draw sample × 3 CIELAB around the cell's reference."""
+    radius = sampling_radius(cell.lab, protocol)
+    difference = FORMULAS[protocol.formula]
+    lightness, chroma, hue = cell.lch
+    key = [round(value * 1e6) for value in (lightness, chroma, hue % 360)]
+    bits = stream(protocol.seed, *key)
     lab = np.empty((0, 3))
     inside = np.empty(0, dtype=bool)
-    half = protocol.samples // 2
-    while True:
-        box = 2 * uniform(bits, _DRAW, axes) - 1
-        drawn = reference + np.pad(radius * box[(box**2).sum(axis=1) <= 1], ((0, 0), (3 - axes, 0)))
+    while len(lab) < protocol.samples:
+        drawn = cell.lab + _offsets_in_ball(bits, radius, dimensions=len(protocol.space))
         lab = np.concatenate([lab, drawn])
-        inside = np.append(inside, FORMULAS[protocol.formula](reference, drawn) <= protocol.threshold)
-        if protocol.sampling == "uniform":
-            keep = np.arange(len(lab))[: protocol.samples]
-        else:
-            keep = np.sort(np.append(np.flatnonzero(inside)[:half], np.flatnonzero(~inside)[:half]))
-            lab, inside, keep = lab[keep], inside[keep], np.arange(len(keep))  # a ball may take millions of draws
-        if len(keep) == protocol.samples:
-            break
-    if inside[keep].all() or not inside[keep].any():
+        inside = np.append(inside, difference(cell.lab, drawn) <= protocol.threshold)
+        keep = _rows_to_keep(inside, protocol)  # as we go, since a ball may take millions of draws
+        lab, inside = lab[keep], inside[keep]
+    if inside.all() or not inside.any():
         raise ProbeError(
-            f"At {name}, all {protocol.samples} samples fall on one side of the threshold, so IoU means nothing "
+            f"At {cell.name}, all {protocol.samples} samples fall on one side of the threshold, so IoU means nothing "
             "there. Raise protocol.samples."
         )
-    return lab[keep]
+    return lab
 
 
-def _references(protocol: Protocol) -> list[tuple[str, Floats, Sequence[float]]]:
-    """List each cell's name, and its reference in CIELAB and in LCh."""
+def _cells(protocol: Protocol) -> list[_Cell]:
     if protocol.references:
-        return [(name, np.array(lab), to_polar(lab).tolist()) for name, *lab in protocol.references]
-    polar = [(protocol.lightness, chroma, hue) for chroma in protocol.chromas for hue in protocol.hues]
-    # Rounding hides the last bit of sin and cos, which differs between machines.
-    return [(f"chroma {lch[1]:g}, hue {lch[2]:g}", from_polar(lch).round(9) + 0.0, lch) for lch in polar]
+        return [_Cell(name, np.array(lab), to_polar(lab).tolist()) for name, *lab in protocol.references]
+    cells = []
+    for chroma in protocol.chromas:
+        for hue in protocol.hues:
+            lch = (protocol.lightness, chroma, hue)
+            # Rounding hides the last bit of sin and cos, which differs between machines.
+            lab = from_polar(lch).round(9) + 0.0
+            cells.append(_Cell(f"chroma {chroma:g}, hue {hue:g}", lab, lch))
+    return cells
 
 
 @lru_cache(maxsize=2)
 def _draw(protocol: Protocol) -> Stimuli:
-    cells = _references(protocol)
-    reference = np.stack([cell[1] for cell in cells])
-    lab = np.stack([_sample_cell(protocol, *cell) for cell in cells])
-    delta_e = FORMULAS[protocol.formula](reference[:, None], lab)
-    shown = shown_srgb(reference, protocol), shown_srgb(lab, protocol)
-    return Stimuli(protocol, reference, lab, delta_e, *shown, np.arange(len(cells)))
+    cells = _cells(protocol)
+    reference_lab = np.stack([cell.lab for cell in cells])
+    lab = np.stack([_sample_cell(protocol, cell) for cell in cells])
+    return Stimuli(
+        protocol,
+        reference_lab,
+        lab,
+        delta_e=FORMULAS[protocol.formula](reference_lab[:, None], lab),
+        reference_srgb=shown_srgb(reference_lab, protocol),
+        srgb=shown_srgb(lab, protocol),
+        place=np.arange(len(cells)),
+    )
 
 
 def build_stimuli(protocol: Protocol) -> Stimuli:

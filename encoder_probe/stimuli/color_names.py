@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 
-from encoder_probe.color.spaces import Floats, srgb_to_lab
+from encoder_probe.color.spaces import Floats, hex_codes, srgb_to_lab
 from encoder_probe.errors import ProbeError
 from encoder_probe.stimuli.color_surveys import BASIC_TERMS, ColorTable, shares_in, term_key, xkcd
 from encoder_probe.wording import some_of
@@ -18,72 +18,117 @@ from encoder_probe.wording import some_of
 MOST_TERMS = 1000
 
 
-def _term_of(name: str, keys: Sequence[str]) -> str:
-    """Find the term that a name ends in, or else the only one among its words, as in “azul claro”."""
+def _ending_term(name: str, keys: Sequence[str], separator: str = " ") -> str:
+    """Return the longest term that the name ends in, or "" if there is none."""
+    endings = [key for key in keys if f" {name}".endswith(separator + key)]
+    return max(endings, key=len, default="")
+
+
+def _term_in_any_language(name: str, keys: Sequence[str]) -> str:
+    """Return the term that a name ends in, or else the only one among its words, as in “azul claro”."""
     name = term_key(name)
-    is_unspaced = bool(name) and unicodedata.east_asian_width(name[-1]) == "W"
-    if endings := [key for key in keys if f" {name}".endswith(key if is_unspaced else f" {key}")]:
-        return max(endings, key=len)
+    is_unspaced = bool(name) and unicodedata.east_asian_width(name[-1]) == "W"  # as Chinese is
+    if ending := _ending_term(name, keys, separator="" if is_unspaced else " "):
+        return ending
     inside = [key for key in keys if f" {key} " in f" {name} "]
     return inside[0] if len(inside) == 1 else ""
 
 
-def _last_term(name: str, keys: Sequence[str]) -> str:
-    """Read an English name, in which a term that does not come last is a modifier, as in “green apple”."""
-    return max((key for key in keys if f" {name}".endswith(f" {key}")), key=len, default="")
-
-
 def _weights(table: ColorTable) -> Floats:
+    """Return the number of responses that each row stands for."""
     return np.array(table.counts or [1.0] * len(table.srgb))
 
 
-def _usual_terms(table: ColorTable, shares: pd.DataFrame) -> list[str]:
+def _default_terms(table: ColorTable, shares: pd.DataFrame) -> list[str]:
     """Take the headings of the shares, the column of terms, or names that repeat. Failing those, the basic terms."""
-    repeated = table.names if 2 * len(set(table.names)) <= _weights(table).sum() else ()
-    words = list(shares) or table.terms or repeated
-    found = list({term_key(str(word)): str(word).lower() for word in words if word}.values())
-    return found if len(found) > 1 else list(BASIC_TERMS)
+    words: Sequence[Hashable] = list(shares) or table.terms
+    names_repeat = _weights(table).sum() >= 2 * len(set(table.names))
+    if not words and names_repeat:
+        words = table.names
+    spellings = {term_key(str(word)): str(word).lower() for word in words if word}
+    return list(spellings.values()) if len(spellings) > 1 else list(BASIC_TERMS)
 
 
-def _labels(names: Sequence[str], srgb: Floats) -> list[str]:
-    """Give each colour a label of its own: its name, with its code where that is not enough."""
-    counts = Counter(names)
-    codes = (f"#{bytes(each).hex()}" for each in np.round(255 * srgb).astype(np.uint8))
-    labels = pd.Series(
-        [
-            name if name and counts[name] == 1 else f"{name} {code}".strip()
-            for name, code in zip(names, codes, strict=True)
-        ]
-    )
-    repeat = labels.groupby(labels).cumcount()
-    return labels.where(repeat == 0, labels + " (" + (repeat + 1).astype(str) + ")").tolist()
+def _labels(table: ColorTable, color_of_row: NDArray[np.intp], srgb: Floats) -> list[str]:
+    """Give each colour a unique label: its name, with its code and then a number if that is not enough."""
+    by_color = pd.Series(table.names).groupby(color_of_row)
+    names = by_color.first().where(by_color.nunique() == 1, "").tolist()  # a colour with several names has none
+    name_counts = Counter(names)
+    labels = []
+    label_counts: Counter[str] = Counter()
+    for name, code in zip(names, hex_codes(srgb), strict=True):
+        label = name if name and name_counts[name] == 1 else f"{name} {code}".strip()
+        label_counts[label] += 1
+        if label_counts[label] > 1:
+            label += f" ({label_counts[label]})"
+        labels.append(label)
+    return labels
 
 
 def _votes_in_columns(shares: pd.DataFrame, terms: Sequence[str]) -> pd.DataFrame:
+    """List the row, answer and count of each cell of the shares."""
     keys = [term_key(str(name)) for name in shares]
-    if lacking := [term for term in terms if term_key(term) not in keys]:
-        raise ProbeError(f"naming.colors has shares for {some_of(list(shares), 12)}, and none for {lacking[0]}.")
+    if missing := [term for term in terms if term_key(term) not in keys]:
+        raise ProbeError(f"naming.colors has shares for {some_of(list(shares), 12)}, and none for {missing[0]}.")
     rows = np.repeat(np.arange(len(shares)), len(keys))
     return pd.DataFrame({"row": rows, "answer": np.tile(keys, len(shares)), "count": shares.to_numpy().ravel()})
 
 
+def _answer_in(words: str, table: ColorTable, keys: Sequence[str]) -> str:
+    """Reduce a row's term or name to its answer. A name that has none of the terms is its own answer."""
+    if table.terms:
+        return term_key(words)
+    if table is xkcd():  # in English, a term that does not come last is a modifier, as in “green apple”
+        return _ending_term(words, keys) or term_key(words)
+    return _term_in_any_language(words, keys) or term_key(words)
+
+
 def _votes_in_rows(table: ColorTable, keys: Sequence[str]) -> pd.DataFrame:
-    """Let each row answer with its term. One that has none of the terms answers with its own words."""
-    said = pd.Series(table.terms or table.names)
-    find = _last_term if table is xkcd() else _term_of
-    answers = {words: term_key(words) if table.terms else find(words, keys) or term_key(words) for words in set(said)}
-    votes = pd.DataFrame({"row": said.index, "answer": said.map(answers), "count": _weights(table)})
+    """List the row, answer and count of each row that has a term or a name."""
+    responses = pd.Series(table.terms or table.names)
+    answers = {words: _answer_in(words, table, keys) for words in set(responses)}
+    votes = pd.DataFrame({"row": responses.index, "answer": responses.map(answers), "count": _weights(table)})
     return votes[votes.answer != ""]
 
 
 def _pooled(votes: pd.DataFrame, color_of_row: NDArray[np.intp], keys: Sequence[str]) -> Floats:
-    """Count colour × term. A colour whose commonest answer is none of the terms gets no votes."""
+    """Count the votes by colour × term. A colour whose commonest answer is none of the terms gets no votes."""
     colors = range(color_of_row.max() + 1)
     totals = votes.assign(color=color_of_row[votes.row]).groupby(["color", "answer"])["count"].sum()
-    of_terms = totals[totals.index.isin(keys, level="answer")].unstack().reindex(index=colors, columns=keys)
-    counts = of_terms.fillna(0).to_numpy(float)
-    most = totals.groupby("color").max().reindex(colors).to_numpy()
-    return counts * (counts.max(axis=1) == most)[:, None]
+    term_totals = totals[totals.index.isin(keys, level="answer")]
+    counts = term_totals.unstack().reindex(index=colors, columns=keys).fillna(0).to_numpy(float)
+    top_count = totals.groupby("color").max().reindex(colors).to_numpy()
+    is_a_term_on_top = counts.max(axis=1) == top_count
+    return counts * is_a_term_on_top[:, None]
+
+
+def _distinct_colors(table: ColorTable) -> tuple[Floats, NDArray[np.intp]]:
+    """Return the distinct colours as colour × 3 sRGB, in the table's order, and the index of each row's."""
+    distinct = list(dict.fromkeys(table.srgb))
+    index_of = {color: index for index, color in enumerate(distinct)}
+    return np.array(distinct), np.array([index_of[color] for color in table.srgb])
+
+
+def _lab_by_name(table: ColorTable) -> dict[str, Floats]:
+    """Average the CIELAB of each name's rows, weighted by their counts."""
+    weights = _weights(table)
+    lab = srgb_to_lab(np.array(table.srgb))
+    weighted = np.column_stack([lab * weights[:, None], weights])
+    sums = pd.DataFrame(weighted).groupby(np.array(table.names), sort=False).sum()
+    means = {}
+    for name, row in zip(sums.index, sums.values, strict=True):
+        total_lab, total_weight = row[:3], row[3]
+        if name and total_weight:
+            means[name] = total_lab / total_weight
+    return means
+
+
+def _prototypes(centres: Floats, keys: Sequence[str], lab_by_name: dict[str, Floats]) -> Floats:
+    """Complete term × 3 CIELAB. A term with no votes takes the colour of that name in the table, or else in XKCD."""
+    known = _lab_by_name(xkcd()) | lab_by_name
+    lab_by_key = {term_key(name): lab for name, lab in known.items()}
+    fallbacks = np.array([lab_by_key.get(key, [np.nan] * 3) for key in keys])
+    return np.where(np.isnan(centres), fallbacks, centres)
 
 
 @dataclass(frozen=True)
@@ -101,38 +146,30 @@ class NamedColors:
 
     @classmethod
     def of(
-        cls, table: ColorTable | None, given: Sequence[str] | None, share_columns: Sequence[str] | None = None
+        cls, table: ColorTable | None, terms: Sequence[str] | None, share_columns: Sequence[str] | None = None
     ) -> "NamedColors":
+        """Pool a table's answers by colour. The defaults are the XKCD survey, and the terms that the table uses."""
         table = table or xkcd()
-        shares = shares_in(table, given or (), share_columns)
-        terms = list(given or _usual_terms(table, shares))
+        shares = shares_in(table, terms or (), share_columns)
+        terms = list(terms or _default_terms(table, shares))
         if len(terms) > MOST_TERMS:
             raise ProbeError(f"{len(terms):,} terms are past the limit of {MOST_TERMS:,}. List fewer in naming.terms.")
-        keys = list(map(term_key, terms))
-        places = {color: place for place, color in enumerate(dict.fromkeys(table.srgb))}
-        color_of_row = np.array([places[color] for color in table.srgb])
-        srgb = np.array(list(places))
+        keys = [term_key(term) for term in terms]
+        srgb, color_of_row = _distinct_colors(table)
+
         votes = _votes_in_columns(shares, terms) if len(shares) else _votes_in_rows(table, keys)
-        human = _pooled(votes, color_of_row, keys)
-        with np.errstate(invalid="ignore"):
-            human = human / human.sum(axis=1, keepdims=True)
+        counts = _pooled(votes, color_of_row, keys)
+        with np.errstate(invalid="ignore"):  # a colour or a term with no votes gets NaN
+            human = counts / counts.sum(axis=1, keepdims=True)
             centres = np.nan_to_num(human).T @ srgb_to_lab(srgb) / np.nansum(human, axis=0)[:, None]
-        names = _mean_colors(table)
-        named = {term_key(name): each for name, each in (_mean_colors(xkcd()) | names).items()}
-        by_name = np.array([named.get(key, [np.nan] * 3) for key in keys])
-        prototypes = np.where(np.isnan(centres), by_name, centres)
-        names = names or {term: each for term, each in zip(terms, centres, strict=True) if np.isfinite(each).all()}
-        of_color = pd.Series(table.names).groupby(color_of_row)
-        only_names = of_color.first().where(of_color.nunique() == 1, "")
-        return cls(_labels(only_names.tolist(), srgb), srgb, terms, human, prototypes, names)
+
+        names = _lab_by_name(table)
+        prototypes = _prototypes(centres, keys, names)
+        if not names:
+            names = {term: lab for term, lab in zip(terms, centres, strict=True) if np.isfinite(lab).all()}
+        return cls(_labels(table, color_of_row, srgb), srgb, terms, human, prototypes, names)
 
 
 def nearest_prototype(srgb: Floats, prototypes: Floats) -> NDArray[np.intp]:
+    """Return, for each of N×3 sRGB colours, the index of the nearest among term × 3 CIELAB prototypes."""
     return cdist(srgb_to_lab(srgb), prototypes).argmin(axis=1)
-
-
-def _mean_colors(table: ColorTable) -> dict[str, Floats]:
-    weights = _weights(table)
-    weighted = np.column_stack([srgb_to_lab(np.array(table.srgb)) * weights[:, None], weights])
-    sums = pd.DataFrame(weighted).groupby(np.array(table.names), sort=False).sum()
-    return {name: row[:3] / row[3] for name, row in zip(sums.index, sums.values, strict=True) if name and row[3]}

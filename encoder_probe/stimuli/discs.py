@@ -33,7 +33,8 @@ _STEPS = 3000
 SIDE = 448
 SIDES = ("left", "right")
 _DIAMETERS = (0.32, 0.38)  # of the side. It varies, so that no two trials are the same image.
-_CELL, _RADII = 14, (4.2, 7.0)  # pixels; each cell of a grid has one dot
+_CELL = 14  # pixels; each cell of a grid has one dot
+_DOT_RADII = (4.2, 7.0)  # pixels
 SCHEMA = choice_schema(SIDES)
 _FORM = (
     "Is it on the left or on the right? If you cannot tell, guess. "
@@ -47,7 +48,10 @@ PROMPTS = {
 
 @dataclass(frozen=True)
 class Ladder:
-    """A shade is one of the dots' lightnesses. A plain disc has one."""
+    """The colours that a disc can have, from the faintest difference to the strongest. Each is a rung.
+
+    A shade is one of the dots' lightnesses. A plain disc has one shade.
+    """
 
     ground: NDArray[np.uint8]  # shade × 3 sRGB
     discs: NDArray[np.uint8]  # rung × shade × 3 sRGB
@@ -55,13 +59,34 @@ class Ladder:
 
 
 def _to_uv(xyz: Floats) -> Floats:
+    """Convert … × 3 XYZ to … × 2 chromaticities in CIE 1976 u'v'."""
     return xyz[..., :2] * (4, 9) / (xyz @ (1, 15, 3))[..., None]
 
 
 def _shades(srgb: Floats, lightness: float, with_dots: bool) -> Floats:
-    """Expand … × 3 to … × shade × 3. Scaling linear light keeps the chromaticity."""
+    """Expand … × 3 sRGB to … × shade × 3. Scaling linear light keeps the chromaticity."""
     gains = (1 + DOT_LIGHTNESSES / (lightness + 16)) ** 3 if with_dots else np.ones(1)
     return linear_to_srgb(srgb_to_linear(srgb)[..., None, :] * gains[:, None])
+
+
+def _distinct_pixels(path: Floats) -> NDArray[np.uint8]:
+    """Round step × shade × 3 sRGB to 8 bits, and drop the steps that repeat an earlier one."""
+    pixels = np.round(255 * path).astype(np.uint8)
+    _, first_steps = np.unique(pixels.reshape(len(pixels), -1), axis=0, return_index=True)
+    return pixels[np.sort(first_steps)]
+
+
+def _choose_rungs(pixels: NDArray[np.uint8], levels: Floats) -> list[int]:
+    """Start at the first step at which every shade has moved, and take each later one that is clearly higher."""
+    all_moved = (pixels != pixels[0]).any(axis=2).all(axis=1)
+    candidates = np.flatnonzero(all_moved & (levels > 0))
+    if not len(candidates):
+        return []
+    rungs = [int(candidates[0])]
+    for step in range(rungs[0], len(levels)):
+        if levels[step] >= _LEAST_RATIO * levels[rungs[-1]]:
+            rungs.append(step)
+    return rungs
 
 
 def _ladder(path: Floats, name: str, *, in_uv: bool = False) -> Ladder:
@@ -69,21 +94,16 @@ def _ladder(path: Floats, name: str, *, in_uv: bool = False) -> Ladder:
     inside = np.logical_and.accumulate(in_gamut(path).all(axis=1))
     if not inside[0]:
         raise ProbeError(f"{name} is outside sRGB. Lower psychometric.chromas, or change psychometric.lightness.")
-    pixels = np.round(255 * path[inside]).astype(np.uint8)
-    pixels = pixels[np.sort(np.unique(pixels.reshape(len(pixels), -1), axis=0, return_index=True)[1])]
+    pixels = _distinct_pixels(path[inside])
     if in_uv:
-        places = _to_uv(srgb_to_xyz(pixels / 255))
-        levels = np.linalg.norm(places - places[0], axis=-1).mean(axis=1) / UV_UNIT
+        uv = _to_uv(srgb_to_xyz(pixels / 255))
+        levels = np.linalg.norm(uv - uv[0], axis=-1).mean(axis=1) / UV_UNIT
     else:
         levels = ciede2000(srgb_to_lab(pixels[0] / 255), srgb_to_lab(pixels / 255)).mean(axis=1)
-    # The first rung is the first at which every shade has moved.
-    rungs = [*np.flatnonzero((pixels != pixels[0]).any(axis=2).all(axis=1) & (levels > 0))[:1]]
-    for place in range(rungs[0] if rungs else len(levels), len(levels)):
-        if levels[place] >= _LEAST_RATIO * levels[rungs[-1]]:
-            rungs.append(place)
+    rungs = _choose_rungs(pixels, levels)
     if len(rungs) < 2:
         raise ProbeError(f"{name} is at the edge of sRGB, with no room for a difference. Lower psychometric.chromas.")
-    if levels[-1] > levels[rungs[-1]]:
+    if levels[-1] > levels[rungs[-1]]:  # move the top rung to the edge of the gamut
         rungs[-1] = len(levels) - 1
     return Ladder(pixels[0], pixels[rungs], levels[rungs])
 
@@ -91,7 +111,8 @@ def _ladder(path: Floats, name: str, *, in_uv: bool = False) -> Ladder:
 def direction_ladder(lightness: float, chroma: float, hue: float, direction: float, *, with_dots: bool) -> Ladder:
     """Make a ladder in a*b* at the reference's L*. `direction` is in degrees from +a*."""
     reference = from_polar([lightness, chroma, hue])
-    if not with_dots and in_gamut(srgb := lab_to_srgb(reference)):  # the steps begin at the colour that is shown
+    srgb = lab_to_srgb(reference)
+    if not with_dots and in_gamut(srgb):  # the steps begin at the colour that is shown
         reference = srgb_to_lab(np.round(255 * srgb) / 255)
     steps = np.linspace(0, 150, _STEPS)[:, None] * from_polar([0, 1, direction])
     path = _shades(lab_to_srgb(reference + steps), lightness, with_dots)
@@ -102,32 +123,56 @@ def line_ladder(lightness: float, line: str) -> Ladder:
     """Make a ladder from grey along a confusion line, at constant luminance, with dots."""
     (x, y), sign = LINES[line]
     grey = srgb_to_xyz(lab_to_srgb([lightness, 0, 0]))
-    heading = sign * (_to_uv(np.array([x, y, 1 - x - y])) - _to_uv(grey))
-    u, v = (_to_uv(grey) + np.linspace(0, 0.3, _STEPS)[:, None] * heading / np.linalg.norm(heading)).T
+    grey_uv = _to_uv(grey)
+    meeting_point = _to_uv(np.array([x, y, 1 - x - y]))
+    heading = sign * (meeting_point - grey_uv)
+    steps = np.linspace(0, 0.3, _STEPS)[:, None] * heading / np.linalg.norm(heading)
+    u, v = (grey_uv + steps).T
     xyz = grey[1] * np.stack([9 * u, 4 * v, 12 - 3 * u - 20 * v], axis=1) / (4 * v[:, None])
-    return _ladder(_shades(xyz_to_srgb(xyz), lightness, True), f"Grey at L* {lightness:g}", in_uv=True)
+    path = _shades(xyz_to_srgb(xyz), lightness, with_dots=True)
+    return _ladder(path, f"Grey at L* {lightness:g}", in_uv=True)
+
+
+def _plain_indices(centre_x: float, radius: float) -> NDArray[np.uint8]:
+    """Return SIDE × SIDE indices into the palette: 1 in the disc, and 0 around it."""
+    y, x = np.ogrid[:SIDE, :SIDE]
+    in_disc = (x + 0.5 - centre_x) ** 2 + (y + 0.5 - SIDE / 2) ** 2 < radius**2
+    return in_disc.view(np.uint8)
+
+
+def _dotted_indices(centre_x: float, radius: float, shades: int, bits: np.random.PCG64) -> NDArray[np.intp]:
+    """Return SIDE × SIDE indices into the palette. A dot has the disc's colour if its centre is in the disc."""
+    cells = SIDE // _CELL
+    # The axes are the cell's row, the pixel's row in the cell, the cell's column, and the pixel's column in the cell.
+    size_draw, shade_draw, down_draw, across_draw = uniform(bits, 4, cells, 1, cells, 1)
+    dot_radius = np.interp(size_draw, (0, 1), _DOT_RADII)
+    room = _CELL / 2 - dot_radius
+    down = _CELL / 2 + (2 * down_draw - 1) * room
+    across = _CELL / 2 + (2 * across_draw - 1) * room
+    pixel = np.arange(_CELL) + 0.5
+    on_dot = (pixel[:, None, None] - down) ** 2 + (pixel - across) ** 2 <= dot_radius**2
+
+    corners = _CELL * np.arange(cells)
+    dot_x = corners[:, None] + across
+    dot_y = corners[:, None, None, None] + down
+    in_disc = np.hypot(dot_x - centre_x, dot_y - SIDE / 2) < radius
+    shade = (shade_draw * shades).astype(int)
+    black = 2 * shades
+    return np.where(on_dot, shade + shades * in_disc, black).reshape(SIDE, SIDE)
 
 
 def draw(ladder: Ladder, rung: int, side: str | None, *seed: int) -> NDArray[np.uint8]:
     """Draw SIDE × SIDE × 3 sRGB. With no `side` there is no disc. All else depends on the seed alone."""
     bits = stream(*seed)
+    diameter = np.interp(uniform(bits, 1)[0], (0, 1), _DIAMETERS)  # always drawn, so that the dots are the same
+    radius = SIDE / 2 * diameter if side else 0
+    centre_x = SIDE * (0.25 if side == "left" else 0.75)
     shades = len(ladder.ground)
-    radius = SIDE / 2 * np.interp(uniform(bits, 1)[0], (0, 1), _DIAMETERS) * (1 if side else 0)
-    centre = SIDE * (0.25 if side == "left" else 0.75)
-    palette = np.vstack([ladder.ground, ladder.discs[rung], np.zeros((1, 3), np.uint8)])
+    black = np.zeros((1, 3), np.uint8)
+    palette = np.vstack([ladder.ground, ladder.discs[rung], black])
     if shades == 1:
-        y, x = np.ogrid[:SIDE, :SIDE]
-        return palette.take(((x + 0.5 - centre) ** 2 + (y + 0.5 - SIDE / 2) ** 2 < radius**2).view(np.uint8), axis=0)
-    cells = SIDE // _CELL
-    size, shade, down, across = uniform(bits, 4, cells, 1, cells, 1)
-    size = np.interp(size, (0, 1), _RADII)
-    down, across = (_CELL / 2 + (2 * each - 1) * (_CELL / 2 - size) for each in (down, across))
-    corners = _CELL * np.arange(cells)
-    pixel = np.arange(_CELL) + 0.5
-    in_disc = np.hypot(corners[:, None] + across - centre, corners[:, None, None, None] + down - SIDE / 2) < radius
-    on_dot = (pixel[:, None, None] - down) ** 2 + (pixel - across) ** 2 <= size**2
-    index = np.where(on_dot, (shade * shades).astype(int) + shades * in_disc, 2 * shades)
-    return palette.take(index.reshape(SIDE, SIDE), axis=0)
+        return palette.take(_plain_indices(centre_x, radius), axis=0)
+    return palette.take(_dotted_indices(centre_x, radius, shades, bits), axis=0)
 
 
 def question(name: str, image: NDArray[np.uint8], task: str, entry: object = None) -> Question:

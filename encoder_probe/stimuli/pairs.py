@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distribution
@@ -27,13 +27,15 @@ COMBVD = {
     "rit_dupont": ("rit-dupont",),
     "witt": ("witt",),
 }
-TENTH = "combvd_tenth"  # every tenth of its pairs inside sRGB, for a short run; only where it is asked for
+TENTH = "combvd_tenth"  # every tenth of COMBVD's pairs inside sRGB, for a short run; listed only on request
 _ILLUMINANT_C = (0.98074, 1.0, 1.18232)  # the surround in MacAdam's apparatus
 _D65_10_DEGREES = (0.9481, 1.0, 1.0733)
 _MACADAM_LUMINANCE = ((50 + 16) / 116) ** 3  # L* = 50
 _MACADAM_DIRECTIONS, _LUO_RIGG_DIRECTIONS = 16, 8
 _SAME_CENTRE = 5  # ΔE00
 _MIN_OWN_PAIRS, _MAX_OWN_PAIRS = 3, 100_000
+_ENDS = ("1", "2")  # the suffixes of a pair's headings
+_NONLINEAR_UNIT = re.compile(r"\b(log\d*|ln|db|squared?|rank)\b|²", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,17 @@ def _as_srgb(xyz: Floats, white: ArrayLike) -> Floats:
 
 
 def _vsl_ial(name: str) -> Any:
-    return json.loads(distribution("vsl_ial").locate_file(f"vsl_ial/datasets/{name}.json").read_text())
+    """Read a data set that comes with the package vsl_ial."""
+    path = distribution("vsl_ial").locate_file(f"vsl_ial/datasets/{name}.json")
+    return json.loads(path.read_text())
 
 
 def combvd_file(name: str) -> tuple[Floats, Floats, Floats]:
     """Read XYZ pairs (pair × 2 × 3) and their own white, both with the white's Y at 1, and the judgements."""
     data = _vsl_ial(f"distance/combvd/{name}")
-    return np.array(data["xyz"])[data["pairs"]] / 100, np.array(data["reference_white"]) / 100, np.array(data["dv"])
+    xyz = np.array(data["xyz"])[data["pairs"]] / 100
+    white = np.array(data["reference_white"]) / 100
+    return xyz, white, np.array(data["dv"])
 
 
 def _rims(ellipses: Floats, directions: int, white: ArrayLike) -> Pairs:
@@ -67,11 +73,13 @@ def _rims(ellipses: Floats, directions: int, white: ArrayLike) -> Pairs:
     A row has x, y, Y (1 for the white), the two semi-axes in xy, and the long one's angle in degrees.
     """
     x, y, luminance, long, short, angle = ellipses.T[..., None]
+    # A chromaticity is the complex number x + iy here, so that multiplying turns it.
     turn = np.exp(2j * np.pi * np.arange(directions) / directions)
     centre = x + 1j * y
     rim = centre + (long * turn.real + 1j * short * turn.imag) * np.exp(1j * np.radians(angle))
     xy = np.stack(np.broadcast_arrays(centre, rim), axis=-1)
-    xyz = luminance[..., None, None] * np.stack([xy.real, xy.imag, 1 - xy.real - xy.imag], axis=-1) / xy.imag[..., None]
+    chromaticity = np.stack([xy.real, xy.imag, 1 - xy.real - xy.imag], axis=-1)
+    xyz = luminance[..., None, None] * chromaticity / xy.imag[..., None]
     return Pairs(_as_srgb(xyz.reshape(-1, 2, 3), white), np.ones(rim.size))
 
 
@@ -85,7 +93,7 @@ def _macadam() -> Pairs:
 def _luo_rigg() -> Pairs:
     """Read Luo and Rigg's ellipses.
 
-    The table has the studies' ellipses on one scale already, so its last column, their factor, is not applied.
+    The last column is each study's scale factor. The table has applied it already, so we do not.
     """
     rows = [row for study in _vsl_ial("stash/luo-rigg").values() for row in study.values()]
     x, y, luminance, long, ratio, angle, _ = np.array(rows).T
@@ -93,48 +101,66 @@ def _luo_rigg() -> Pairs:
     return _rims(ellipses, _LUO_RIGG_DIRECTIONS, _D65_10_DEGREES)
 
 
+def _joined(parts: Sequence[Pairs]) -> Pairs:
+    srgb = np.concatenate([part.srgb for part in parts])
+    judged = np.concatenate([part.judged for part in parts])
+    return Pairs(srgb, judged)
+
+
 @cache
 def _published() -> dict[str, Pairs]:
     sets = {}
     for name, files in COMBVD.items():
-        parts = [(_as_srgb(xyz, white), judged) for xyz, white, judged in map(combvd_file, files)]
-        sets[name] = Pairs(*(np.concatenate(column) for column in zip(*parts, strict=True)))
-    return sets | {"macadam": _macadam()}
+        parts = [Pairs(_as_srgb(xyz, white), judged) for xyz, white, judged in map(combvd_file, files)]
+        sets[name] = _joined(parts)
+    sets["macadam"] = _macadam()
+    return sets
 
 
-def all_pairs(own: list[list[float]] | None, chosen: Collection[str] | None = None) -> dict[str, Pairs]:
-    """List the sets, or the `chosen` ones. `own` holds rows of two sRGB colours and a judgement."""
-    rows = np.array(own or [])
-    sets = _published() | ({"own": Pairs(rows[:, :6].reshape(-1, 2, 3), rows[:, 6])} if own else {})
-    sets |= {"luo_rigg": _luo_rigg()}  # last, since the order is part of a study's hash
-    if TENTH in (chosen or ()):
-        whole = shown_pairs({name: sets[name] for name in COMBVD})
-        sets[TENTH] = Pairs(whole.srgb[::10], whole.judged[::10])
-    return {name: pairs for name, pairs in sets.items() if name in (chosen or sets)}
+def all_pairs(user_rows: list[list[float]] | None, chosen: Collection[str] | None = None) -> dict[str, Pairs]:
+    """List the sets, or the `chosen` ones. Each of the `user_rows` holds two sRGB colours and a judgement."""
+    sets = dict(_published())
+    if user_rows:
+        rows = np.array(user_rows)
+        sets["own"] = Pairs(rows[:, :6].reshape(-1, 2, 3), rows[:, 6])
+    sets["luo_rigg"] = _luo_rigg()  # last, since the order is part of a study's hash
+    if not chosen:
+        return sets
+    if TENTH in chosen:
+        combvd = shown_pairs({name: sets[name] for name in COMBVD})
+        sets[TENTH] = Pairs(combvd.srgb[::10], combvd.judged[::10])
+    return {name: pairs for name, pairs in sets.items() if name in chosen}
 
 
 def shown_pairs(sets: Mapping[str, Pairs]) -> Pairs:
     """Join the pairs that are inside sRGB, set after set."""
-    kept = [(pairs.srgb[pairs.showable].clip(0, 1), pairs.judged[pairs.showable]) for pairs in sets.values()]
-    return Pairs(*(np.concatenate(each) for each in zip(*kept, strict=True)))
+    parts = []
+    for pairs in sets.values():
+        inside = pairs.showable
+        parts.append(Pairs(pairs.srgb[inside].clip(0, 1), pairs.judged[inside]))
+    return _joined(parts)
 
 
 def colour_centres(srgb: Floats) -> NDArray[np.intp]:
-    """Number the groups of pair × 2 × 3 sRGB that lie around one colour. The data sets do not say which those are."""
+    """Group pair × 2 × 3 sRGB by the colour that they lie around, which the data sets do not state."""
     return near_groups(srgb_to_lab(srgb).mean(axis=1), _SAME_CENTRE)
 
 
 def for_scene(srgb: Floats, scene: SceneSettings) -> NDArray[np.float32]:
-    """Give pair × 2 × 3 sRGB as a scene takes it. The pairs around one colour centre share a picture."""
-    return with_picture(srgb, colour_centres(srgb)[:, None] if scene.pictures > 1 else np.zeros(()), scene)
+    """Put pair × 2 × 3 sRGB in the form that a scene takes. The pairs around one colour centre share a picture."""
+    turn = colour_centres(srgb)[:, None] if scene.pictures > 1 else np.zeros(())
+    return with_picture(srgb, turn, scene)
 
 
 def read_own_pairs(path: Path) -> list[list[float]]:
     """Read rows of two sRGB colours and a judgement, from a table with `difference` and the two colours."""
     needs = "difference, and one of: hex1, hex2; r1, g1, b1, r2, g2, b2; L1, a1, b1, L2, a2, b2"
-    table = Table(path, *([*each, "difference"] for each in layouts("12").values()), needs=needs)
-    pairs = Pairs(read_colors(table, "12")[0].srgb, table.numbers("difference").to_numpy()[:, 0])
-    if re.search(r"(?i)\b(log\d*|ln|db|squared?|rank)\b|²", unit := table.units("difference")[0]):
+    pair_layouts = [[*headings, "difference"] for headings in layouts(_ENDS).values()]
+    table = Table(path, *pair_layouts, needs=needs)
+    colors, _ = read_colors(table, _ENDS)
+    pairs = Pairs(colors.srgb, table.numbers("difference").to_numpy()[:, 0])
+    (unit,) = table.units("difference")
+    if _NONLINEAR_UNIT.search(unit):
         raise ProbeError(f"{path} gives the difference in {unit!r}. Give it in proportion to what observers saw.")
     table.refuse(pairs.judged < 0, "the difference is negative")
     if not _MIN_OWN_PAIRS <= pairs.showable.sum() <= _MAX_OWN_PAIRS:

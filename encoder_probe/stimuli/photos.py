@@ -1,9 +1,8 @@
 """Photographs as a search sees them: whole, on white, in 8-bit sRGB."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,11 +25,13 @@ class Photos(NamedTuple):
 
 
 def _decoded(source: Path | Image.Image, side: int) -> Image.Image:
-    """Give it upright and in RGB. A JPEG is decoded at a fraction of its size, if that leaves this long side."""
+    """Read a picture upright and in sRGB. A JPEG is decoded smaller, as long as its long side stays at least `side`."""
     with opened(source) as (image, reading):
         if image is not source:
             scale = side / max(image.size)
-            image.draft(None, (max(round(scale * image.width), 1), max(round(scale * image.height), 1)))
+            width = max(round(scale * image.width), 1)
+            height = max(round(scale * image.height), 1)
+            image.draft(None, (width, height))
         upright = ImageOps.exif_transpose(image)
         white = white_level(image)
         rgba = reading.convert(upright if white is None else in_8_bits(upright, white))
@@ -44,9 +45,14 @@ def _padded(image: Image.Image, size: Size, method: Image.Resampling) -> NDArray
 
 
 def read_photo(source: Path | Image.Image, size: Size) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """Give H×W×3 at this size, and the thumbnail."""
+    """Return H×W×3 8-bit sRGB at this size, and the thumbnail."""
     image = _decoded(source, max(*size, _LEAST_DECODED))
     return _padded(image, size, Image.Resampling.BICUBIC), _padded(image, THUMBNAIL_SIZE, Image.Resampling.BOX)
+
+
+def _stacked(photos: Iterable[tuple[NDArray[np.uint8], NDArray[np.uint8]]]) -> Photos:
+    images, thumbnails = zip(*photos, strict=True)
+    return Photos(np.stack(images), np.stack(thumbnails))
 
 
 def photo_batches(
@@ -55,8 +61,11 @@ def photo_batches(
     """Decode on several threads. Reading ahead suits a GPU, and would only get in the way of a model on the CPU."""
     with without_pillows_limit(), ThreadPoolExecutor(threads) as pool:
         read = partial(read_photo, size=size)
-        batches = (pool.map(read, sources[start : start + batch]) for start in range(0, len(sources), batch))
-        begun = list(islice(batches, int(reads_ahead)))
-        while begun := [*begun, *islice(batches, 1)]:
-            images, thumbnails = zip(*begun.pop(0), strict=True)
-            yield Photos(np.stack(images), np.stack(thumbnails))
+        batches_ahead = 1 if reads_ahead else 0
+        started = []
+        for start in range(0, len(sources), batch):
+            started.append(pool.map(read, sources[start : start + batch]))  # which does not wait for them
+            if len(started) > batches_ahead:
+                yield _stacked(started.pop(0))
+        for photos in started:
+            yield _stacked(photos)

@@ -19,7 +19,7 @@ Curve = Callable[[Floats], Floats]  # from stored values in [0, 1] to linear lig
 _SRGB = (0.3127, 0.3290, 0.64, 0.33, 0.30, 0.60, 0.15, 0.06)
 _ADOBE_RGB = (0.3127, 0.3290, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06)
 _ADOBE_GAMMA = 563 / 256
-_PROFILE_SPACES = {"CMYK": ("CMYK",), **dict.fromkeys(("1", "L", "LA", "I", "F"), ("GRAY", "RGB"))}  # by mode
+_GREY_MODES = ("1", "L", "LA", "I", "F")
 
 
 def _power(gamma: float, values: Floats) -> Floats:
@@ -54,24 +54,29 @@ class Reading:
     """How a picture's pixels become sRGB."""
 
     convert: Callable[[Image.Image], Image.Image]  # any part of the picture, to 8-bit RGBA
-    basis: str = ""  # what decides its colours, where neither its ICC profile nor plain sRGB does
+    basis: str = ""  # what decides its colours, if not its ICC profile or plain sRGB; part of the picture's hash
+
+
+_PLAIN_SRGB = Reading(lambda part: part.convert("RGBA"))
 
 
 def _from_space(chromaticities: Chromaticities, curve: Curve, basis: str) -> Reading:
     if curve is srgb_to_linear and chromaticities == _SRGB:
-        return Reading(lambda part: part.convert("RGBA"))
+        return _PLAIN_SRGB
     import colour  # slow to import, and few pictures need it
 
     white, *primaries = np.reshape(chromaticities, (4, 2))
     space = colour.RGB_Colourspace(basis, primaries, white)
     matrix = colour.matrix_RGB_to_RGB(space, "sRGB", "Bradford").astype(np.float32)
-    decoded = curve(np.linspace(0, 1, 256)).astype(np.float32)
-    encoded = np.round(255 * linear_to_srgb(np.linspace(0, 1, 65536))).astype(np.uint8)
+    # Look-up tables: from 8 stored bits to linear light, and from 16 bits of linear light to 8-bit sRGB.
+    to_linear = curve(np.linspace(0, 1, 256)).astype(np.float32)
+    linear_levels = np.linspace(0, 1, 65536)
+    to_srgb = np.round(255 * linear_to_srgb(linear_levels)).astype(np.uint8)
 
     def convert(part: Image.Image) -> Image.Image:
         pixels = np.array(part.convert("RGBA"))
-        linear = (decoded[pixels[..., :3]] @ matrix.T).clip(0, 1)
-        pixels[..., :3] = encoded[np.round(65535 * linear).astype(np.uint16)]
+        linear = (to_linear[pixels[..., :3]] @ matrix.T).clip(0, 1)
+        pixels[..., :3] = to_srgb[np.round(65535 * linear).astype(np.uint16)]
         return Image.fromarray(pixels)
 
     return Reading(convert, basis)
@@ -98,16 +103,20 @@ def _from_code_points(primaries: int, curve: int, is_full_range: bool = True) ->
 
 def _png_code_points(header: bytes) -> bytes | None:
     """Find the cICP chunk, which Pillow does not keep."""
-    start = 8
-    while (kind := header[start + 4 : start + 8]) not in (b"IDAT", b""):
+    start = 8  # after the signature
+    while True:
+        # A chunk has 4 bytes each for its length and its kind, then its data, then 4 bytes of checksum.
+        length = int.from_bytes(header[start : start + 4])
+        kind = header[start + 4 : start + 8]
+        if kind in (b"IDAT", b""):
+            return None
         if kind == b"cICP":
             return header[start + 8 : start + 12]
-        start += 12 + int.from_bytes(header[start : start + 4])
-    return None
+        start += 12 + length
 
 
 def _is_adobe_rgb(image: Image.Image) -> bool:
-    """Tell by the interoperability index R03, or by the colour space 2, which a few cameras use."""
+    """Tell whether EXIF states Adobe RGB: by the interoperability index R03, or on a few cameras by colour space 2."""
     exif = Image.Image.getexif(image)  # PNG's own method would decode the whole picture
     tags = exif.get_ifd(ExifTags.IFD.Exif)
     index = exif.get_ifd(ExifTags.IFD.Interop).get(1) if ExifTags.IFD.Interop in tags else None
@@ -118,31 +127,47 @@ def _is_adobe_rgb(image: Image.Image) -> bool:
 def _from_tags(image: Image.Image, header: bytes) -> Reading:
     """Read the colour space of a picture with no profile that fits it."""
     info = image.info
-    if image.format == "AVIF" and (found := re.search(rb"colrnclx(..)(..)", header, re.DOTALL)):
-        return _from_code_points(int.from_bytes(found[1]), int.from_bytes(found[2]))
-    if "srgb" not in info and ("gamma" in info or "chromaticity" in info):
+    if image.format == "AVIF":
+        box = re.search(rb"colrnclx(..)(..)", header, re.DOTALL)
+        if box:
+            return _from_code_points(primaries=int.from_bytes(box[1]), curve=int.from_bytes(box[2]))
+    if "srgb" in info:
+        return _PLAIN_SRGB
+    if "gamma" in info or "chromaticity" in info:
         gamma = 1 / (info.get("gamma") or 1 / 2.2)
         chromaticities = info.get("chromaticity", _SRGB)
-        if abs(gamma - 2.2) > 0.03 or not np.allclose(chromaticities, _SRGB, atol=0.002):  # which is written for sRGB
+        # Programs write a gamma of 2.2 with sRGB's chromaticities when they mean sRGB.
+        if abs(gamma - 2.2) > 0.03 or not np.allclose(chromaticities, _SRGB, atol=0.002):
             return _from_space(chromaticities, partial(_power, gamma), "gAMA and cHRM")
-    if "srgb" not in info and image.mode != "CMYK" and _is_adobe_rgb(image):
+    if image.mode != "CMYK" and _is_adobe_rgb(image):
         return _from_space(_ADOBE_RGB, partial(_power, _ADOBE_GAMMA), "Adobe RGB")
-    return _from_space(_SRGB, srgb_to_linear, "")
+    return _PLAIN_SRGB
+
+
+def _profile_fits(space: str, mode: str) -> bool:
+    """Tell whether an ICC profile of this colour space can describe a picture in this mode of Pillow's."""
+    mode = mode.partition(";")[0]
+    if mode == "CMYK":
+        return space == "CMYK"
+    if mode in _GREY_MODES:
+        return space in ("GRAY", "RGB")
+    return space == "RGB"
 
 
 def reading_of(image: Image.Image, header: bytes) -> Reading:
     """Decide how to read a picture from its tags, in PNG's order of precedence. `header` is its file's start."""
     if image.mode == "LAB":
         return _from_profile(ImageCms.ImageCmsProfile(ImageCms.createProfile("LAB")), "LAB")
-    if image.format == "PNG" and (points := _png_code_points(header)):
-        return _from_code_points(points[0], points[1], bool(points[3]))
+    points = _png_code_points(header) if image.format == "PNG" else None
+    if points:
+        return _from_code_points(primaries=points[0], curve=points[1], is_full_range=bool(points[3]))
     if not image.info.get("icc_profile"):
         return _from_tags(image, header)
     profile = ImageCms.ImageCmsProfile(io.BytesIO(image.info["icc_profile"]))
     space = profile.profile.xcolor_space.strip()
-    if space in _PROFILE_SPACES.get(image.mode.partition(";")[0], ("RGB",)):
+    if _profile_fits(space, image.mode):
         return _from_profile(profile, "L" if space == "GRAY" else space)
-    # It is left over from before the picture changed its mode, and viewers pass over it too.
+    # The profile is left over from before the picture changed its mode. Viewers ignore it too.
     return Reading(_from_tags(image, header).convert, f"without its {space} profile")
 
 
@@ -153,9 +178,10 @@ def white_level(image: Image.Image) -> float | None:
     if image.mode.startswith("I;16") or image.format == "PPM":
         (bits,) = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))
         return 1 if image.mode == "F" else 2**bits - 1
-    # 32 bits state no range: they are what numpy happened to hold.
+    # A 32-bit picture states no range, and holds whatever its array did. Take the smallest usual range that fits.
     least, most = np.array(image.getextrema(), dtype=float)
-    for white in (1, 255) if image.mode == "F" else (255, 65535):
+    usual_whites = (1, 255) if image.mode == "F" else (255, 65535)
+    for white in usual_whites:
         if 0 <= least <= most <= white:
             return white
     raise ValueError(f"its values run from {least:g} to {most:g}, and nothing says which is white")

@@ -34,17 +34,19 @@ def _scene_name(value: object) -> str:
         raise ValueError(f"{error} Write your own as python:MODULE:FUNCTION.") from None
 
 
-def _own_hashes(scene: object) -> dict[str, str]:
+def _scene_hashes(scene: object) -> dict[str, str]:
+    """Hash the user's own scene. A built-in one has empty hashes."""
     if not is_own_code(scene):
         return dict.fromkeys(SCENE_HASHES, "")
     from encoder_probe.stimuli.own_scenes import OwnScene
 
-    own = OwnScene(str(scene))
-    return {"scene_sha256": own.drawing_hash(), "scene_source_sha256": own.source_hash()}
+    user_scene = OwnScene(str(scene))
+    return {"scene_sha256": user_scene.drawing_hash(), "scene_source_sha256": user_scene.source_hash()}
 
 
-def _three(value: object) -> list[Any]:
-    if len(items := as_list(value)) != 3:
+def _three_coordinates(value: object) -> list[Any]:
+    items = as_list(value)
+    if len(items) != 3:
         raise ValueError(f" must be a CIELAB colour such as [50,0,0], not {value!r}.")
     return items
 
@@ -58,7 +60,9 @@ def _find_pictures(value: object) -> object:
 SceneName = Annotated[str, BeforeValidator(_scene_name)]
 _Coordinate = Annotated[float, number(-200, 200)]
 _Pictures = Annotated[
-    Any, AfterValidator(_find_pictures), PlainSerializer(lambda found: [{"sha256": each.sha256} for each in found])
+    Any,
+    AfterValidator(_find_pictures),
+    PlainSerializer(lambda pictures: [{"sha256": picture.sha256} for picture in pictures]),
 ]
 
 
@@ -74,21 +78,21 @@ class SceneSettings(Settings, extra="ignore"):
     scene_source_sha256: str = Field("", exclude_if=lambda digest: not digest)
     size: Annotated[float, number(0.01, 1), "the disc's diameter, as a share of the side"] = 0.5
     surround: Annotated[
-        tuple[_Coordinate, _Coordinate, _Coordinate], BeforeValidator(_three), "around the disc, in CIELAB"
+        tuple[_Coordinate, _Coordinate, _Coordinate], BeforeValidator(_three_coordinates), "around the disc, in CIELAB"
     ] = (50, 0, 0)
     image: Annotated[_Pictures | None, "a picture or a folder of pictures"] = None
     seed: Seed = 0
 
     @model_validator(mode="before")
     @classmethod
-    def _draw_own_scene(cls, values: Any) -> Any:
-        """Hash the user's own scene, unless these are a study's settings, which need no code to be read."""
+    def _hash_own_scene(cls, values: Any) -> Any:
+        """Hash the user's own scene, unless the hashes are there: a study's settings are read without its code."""
         if isinstance(values, Mapping) and not values.get("scene_sha256"):
-            return {**values, **_own_hashes(values.get("scene"))}
+            return {**values, **_scene_hashes(values.get("scene"))}
         return values
 
     def with_scene(self, name: str) -> Self:
-        return self.model_copy(update={"scene": name, **_own_hashes(name)})
+        return self.model_copy(update={"scene": name, **_scene_hashes(name)})
 
     @property
     def is_own(self) -> bool:
@@ -101,11 +105,13 @@ class SceneSettings(Settings, extra="ignore"):
 
     @property
     def pictures(self) -> int:
+        """Count the backgrounds that the colours take turns on."""
         return len(self.image or ()) if self.scene == "image" else 1
 
     def unused(self) -> list[str]:
         """List the settings that were changed and have no effect."""
-        changed = (key for key in self.optional if getattr(self, key) != type(self).model_fields[key].default)
+        fields = type(self).model_fields
+        changed = [key for key in self.optional if getattr(self, key) != fields[key].default]
         return [key for key in changed if not self._uses(key)]
 
     def _uses(self, key: str) -> bool:
@@ -136,7 +142,7 @@ def distinct(axis: tuple[float, ...]) -> tuple[float, ...]:
 
 
 def _read_references(value: object) -> object:
-    from encoder_probe.stimuli.color_tables import references_from
+    from encoder_probe.stimuli.references import references_from
 
     return references_from(value, MAX_CELLS)
 
@@ -163,7 +169,7 @@ class Protocol(SceneSettings, extra="forbid"):
 
     @property
     def axes(self) -> dict[str, list[Any]]:
-        """Give the cube's dimensions for the cells, and their labels."""
+        """Return the cube's dimensions for the cells, and their labels."""
         if self.references:
             return {"reference": [name for name, *_ in self.references]}
         return {"chroma": list(self.chromas), "hue": list(self.hues)}
@@ -177,7 +183,9 @@ class Protocol(SceneSettings, extra="forbid"):
         return tuple(map(len, self.axes.values()))
 
     def _uses(self, key: str) -> bool:
-        return not self.references if key in _GRID else super()._uses(key)
+        if key in _GRID:
+            return not self.references
+        return super()._uses(key)
 
     def why_unused(self, key: str) -> str:
         if key in _GRID:

@@ -1,7 +1,6 @@
 """What a VLM is asked."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -19,15 +18,16 @@ class Question:
     prompt: str
     image: Path | bytes | None = None  # a PNG, or its file
     schema: dict[str, Any] | None = None  # of the JSON wanted
-    stratum: str = ""  # a limit spreads over strata
+    stratum: str = ""  # a limit on the number of questions takes evenly from the strata
     group: str = ""  # questions that are related, and that balance one another
     entry: Any = None  # the benchmark's own record of it, for its baselines and its grader
-    image_sha256: str = ""  # where a manifest has it, which spares reading the image
+    image_sha256: str = ""  # if a manifest lists it, so that the image need not be read
 
     @property
     def options(self) -> list[str]:
-        """List the options, where it is a choice."""
-        return (self.schema or {}).get("properties", {}).get("choice", {}).get("enum", [])
+        """List the options, if the question is a choice."""
+        properties = (self.schema or {}).get("properties", {})
+        return properties.get("choice", {}).get("enum", [])
 
     def png(self) -> bytes:
         assert self.image is not None
@@ -38,7 +38,7 @@ class Question:
 
     @property
     def sha256(self) -> str:
-        """Hash the image and the prompt."""
+        """Hash the image and the prompt. A question with no image hashes the word None in its place."""
         image = self.image_sha256 or (self.image and sha256(self.png()))
         return sha256(f"{image} {self.prompt}")
 
@@ -52,11 +52,13 @@ def stable_hash(text: str) -> int:
 
 def select_evenly(questions: Sequence[Question], limit: int | None) -> list[Question]:
     """Take from each stratum in turn, group by group. A higher limit keeps all that a lower one chose."""
-    strata = defaultdict(list)
-    for question in sorted(questions, key=lambda each: stable_hash(each.group)):
+    strata: dict[str, list[Question]] = {question.stratum: [] for question in questions}
+    for question in sorted(questions, key=lambda question: stable_hash(question.group)):
         strata[question.stratum].append(question)
-    turns = zip_longest(*(strata[name] for name in dict.fromkeys(each.stratum for each in questions)))
-    return [question for turn in turns for question in turn if question][:limit]
+    interleaved = []
+    for turn in zip_longest(*strata.values()):
+        interleaved += [question for question in turn if question is not None]
+    return interleaved[:limit]
 
 
 def choice_schema(options: Sequence[str]) -> dict[str, Any]:

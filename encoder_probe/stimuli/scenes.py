@@ -12,19 +12,18 @@ from numpy.typing import NDArray
 from encoder_probe.color.spaces import Floats, in_gamut, lab_to_srgb
 from encoder_probe.errors import ProbeError
 from encoder_probe.stimuli.draws import stream, uniform
-from encoder_probe.stimuli.pictures import load_picture
+from encoder_probe.stimuli.pictures import Size, load_picture
 from encoder_probe.stimuli.protocol import SceneSettings
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Size = tuple[int, int]  # height, width
-Layers = tuple[NDArray[Any], NDArray[Any]]
+Layers = tuple[NDArray[Any], NDArray[Any]]  # the gain, and the backgrounds
 
 EXAMPLE_SIZE = (224, 224)
-_CONTRAST = 0.08
-_RECTANGLES = 80
-_NOISE_KEY, _MONDRIAN_KEY = 1, 2
+_CONTRAST = 0.08  # of the texture
+_RECTANGLES = 80  # of the Mondrian
+_NOISE_KEY, _MONDRIAN_KEY = 1, 2  # of their random streams
 
 
 def _pixel_centres(size: Size) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -47,14 +46,19 @@ def _disc_on(backgrounds: NDArray[Any], settings: SceneSettings, size: Size) -> 
 
 
 def _pink_noise(seed: int, size: Size) -> Floats:
-    """Draw noise of amplitude 1/f, mean 0 and variance 1. A frequency has one phase at any size, for all encoders."""
+    """Draw H×W noise of amplitude 1/f, mean 0 and variance 1.
+
+    Each frequency has the same phase at any size, so that all encoders see the same texture.
+    """
     if size == (1, 1):
         raise ProbeError("A texture needs more than one pixel. Raise input_size.")
     down = np.fft.fftfreq(size[0], 1 / size[0]).round()
     across = np.arange(size[1] // 2 + 1)
-    phase = np.stack([uniform(stream(seed, _NOISE_KEY, int(row) % 2**16), len(across)) for row in down])
+    streams = [stream(seed, _NOISE_KEY, int(row) % 2**16) for row in down]
+    phase = np.stack([uniform(bits, len(across)) for bits in streams])
     frequency = np.hypot(down[:, None], across)
-    noise = np.fft.irfft2(np.exp(2j * np.pi * phase) / np.where(frequency > 0, frequency, np.inf), size)
+    frequency[frequency == 0] = np.inf  # which makes the mean 0
+    noise = np.fft.irfft2(np.exp(2j * np.pi * phase) / frequency, size)
     return noise / noise.std()
 
 
@@ -71,28 +75,33 @@ def texture(settings: SceneSettings, size: Size) -> Layers:
 
 
 def mondrian(settings: SceneSettings, size: Size) -> Layers:
-    (y, x) = _pixel_centres(size)
+    y, x = _pixel_centres(size)
+    rectangles = uniform(stream(settings.seed, _MONDRIAN_KEY), _RECTANGLES, 7)
+    centres = rectangles[:, :2]
+    half_sides = 0.05 + 0.15 * rectangles[:, 2:4]
+    colors = rectangles[:, 4:]
     background = np.empty((3, *size))
-    for place, draw in enumerate(uniform(stream(settings.seed, _MONDRIAN_KEY), _RECTANGLES, 7)):
-        centre = draw[:2]
-        reach = 0.05 + 0.15 * draw[2:4]
-        color = draw[4:]
-        covers = (np.abs(y / size[0] - centre[0]) <= reach[0]) & (np.abs(x / size[1] - centre[1]) <= reach[1])
-        background[:, covers | (place == 0)] = color[:, None]
+    background[:] = colors[0, :, None, None]  # the first colour fills any gaps
+    for centre, half_side, color in zip(centres, half_sides, colors, strict=True):
+        in_rows = np.abs(y / size[0] - centre[0]) <= half_side[0]
+        in_columns = np.abs(x / size[1] - centre[1]) <= half_side[1]
+        background[:, in_rows & in_columns] = color[:, None]
     return _disc_on(background[None], settings, size)
 
 
 def image(settings: SceneSettings, size: Size) -> Layers:
     behind = tuple(surround_srgb(settings).tolist())
-    return _disc_on(np.stack([load_picture(each, size, behind) for each in settings.image or ()]), settings, size)
+    backgrounds = [load_picture(picture, size, behind) for picture in settings.image or ()]
+    return _disc_on(np.stack(backgrounds), settings, size)
 
 
-_DRAW = {each.__name__: each for each in (flat, disc, texture, mondrian, image)}
+_DRAW = {function.__name__: function for function in (flat, disc, texture, mondrian, image)}
 
 
 def with_picture(srgb: NDArray[Any], turn: NDArray[Any], settings: SceneSettings) -> NDArray[np.float32]:
-    """Give what a Scene takes: … × 3 sRGB, and among several pictures a fourth column, with the one whose `turn` it
-    is.
+    """Put … × 3 sRGB in the form that a Scene takes.
+
+    If the scene has several pictures, the colours take turns on them: a fourth column holds the picture for `turn`.
     """
     if settings.pictures == 1:
         return srgb.astype(np.float32, copy=False)
@@ -101,9 +110,9 @@ def with_picture(srgb: NDArray[Any], turn: NDArray[Any], settings: SceneSettings
 
 
 def fill(srgb: "Tensor", size: Size) -> "Tensor":
-    """Make flat patches, as a view that stores one pixel an image.
+    """Make flat N×3×H×W patches of N×3 sRGB.
 
-    Encoders recognise that, and skip the repeated work.
+    The result is a view that stores one pixel for each image. Encoders recognise that, and skip the repeated work.
     """
     return srgb[:, :, None, None].expand(-1, -1, *size)
 
@@ -137,10 +146,12 @@ class Scene:
         if self.own:
             images = self.own(colors, size)
             return images.clamp(0, 1) if self.settings.clips else images
-        if (key := (size, colors.device)) not in self._on_device:
-            self._on_device[key] = tuple(colors.new_tensor(each.astype(np.float32)) for each in self.layers(size))
+        key = (size, colors.device)
+        if key not in self._on_device:
+            self._on_device[key] = tuple(colors.new_tensor(layer.astype(np.float32)) for layer in self.layers(size))
         gain, backgrounds = self._on_device[key]
-        background = backgrounds[colors[:, 3].long()] if colors.shape[1] > 3 else backgrounds[:1]
+        names_picture = colors.shape[1] > 3
+        background = backgrounds[colors[:, 3].long()] if names_picture else backgrounds[:1]
         images = background.addcmul(gain, colors[:, :3, None, None])
         return images.clamp_(0, 1) if self.settings.clips else images
 
@@ -149,7 +160,9 @@ FLAT = Scene()
 
 
 def hashed_layers(settings: SceneSettings) -> Layers | tuple[()]:
-    """Give the scene's part of a study's stimuli. Pictures and the user's own scenes have hashes of their own."""
+    """Return the scene's part in the hash of a study's stimuli. Pictures and users' scenes are hashed separately."""
     if settings.scene == "flat" or settings.is_own:
         return ()
-    return disc(settings, EXAMPLE_SIZE) if settings.scene == "image" else Scene(settings).examples()
+    if settings.scene == "image":
+        return disc(settings, EXAMPLE_SIZE)
+    return Scene(settings).examples()

@@ -1,4 +1,4 @@
-"""Outlines of objects, as corner × 2 with y upwards. Each fills the square from −1 to 1 one way."""
+"""Outlines of objects, as corner × 2 with y upwards. Each is centred, and its longer side runs from −1 to 1."""
 
 from functools import lru_cache
 
@@ -8,7 +8,7 @@ from encoder_probe.color.spaces import Floats
 from encoder_probe.stimuli.draws import stream, uniform
 
 _KEY = 5  # of the random stream
-_CORNERS = (3, 4, 5, 6, 8, 10, 12, 72, 72, 72, 72, 72)
+_CORNERS = (3, 4, 5, 6, 8, 10, 12, 72, 72, 72, 72, 72)  # 72 makes a smooth blob
 _LOBES = np.arange(2, 8)
 _DEEPEST = 0.6  # of the radius
 
@@ -31,9 +31,11 @@ def outline(seed: int, number: int) -> Floats:
     bits = stream(seed, _KEY, number)
     kind, depth, squash, turn = uniform(bits, 4)
     strengths, phases = uniform(bits, 2, len(_LOBES))
-    angles = np.linspace(0, 2 * np.pi, _CORNERS[int(kind * len(_CORNERS))], endpoint=False)
+    corner_count = _CORNERS[int(kind * len(_CORNERS))]
+    angles = np.linspace(0, 2 * np.pi, corner_count, endpoint=False)
     strengths = strengths**4 / (strengths**4).sum()  # so that one or two kinds of lobe stand out
     waves = np.cos(angles[:, None] * _LOBES + 2 * np.pi * phases) @ strengths
-    corners = _circle(angles) * (1 + _DEEPEST * depth * waves)[:, None] * (1, 1 - squash / 2)
+    radii = 1 + _DEEPEST * depth * waves
+    corners = _circle(angles) * radii[:, None] * (1, 1 - squash / 2)
     sine, cosine = np.sin(2 * np.pi * turn), np.cos(2 * np.pi * turn)
     return _fitted(corners @ [[cosine, sine], [-sine, cosine]])

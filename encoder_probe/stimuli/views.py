@@ -1,4 +1,4 @@
-"""Views: an object at one place and size. Every image has its own, from one seeded sequence."""
+"""Views: an object at one place and size. Each image gets a different view, from one seeded sequence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +12,10 @@ from PIL import Image, ImageDraw
 from encoder_probe.color import spaces
 from encoder_probe.color.spaces import Floats, lab_to_srgb, srgb_to_lab
 from encoder_probe.stimuli.draws import stream, uniform
-from encoder_probe.stimuli.objects import OwnObject, layers_of
+from encoder_probe.stimuli.objects import PicturedObject, layers_of
+from encoder_probe.stimuli.pictures import Size
 from encoder_probe.stimuli.protocol import SceneSettings
-from encoder_probe.stimuli.scenes import EXAMPLE_SIZE, Size, surround_srgb
+from encoder_probe.stimuli.scenes import EXAMPLE_SIZE, surround_srgb
 from encoder_probe.stimuli.shapes import DISC, outline
 
 if TYPE_CHECKING:
@@ -23,13 +24,13 @@ if TYPE_CHECKING:
 
 VARIATIONS = ("place", "shape", "pictures")
 _MOVE = 0.1  # of the side
-_GROWTH = 0.2
+_GROWTH = 0.2  # of the size
 _KEY = 3  # of the random stream
 _SAMPLED_PIXELS = 256  # of a region, to follow what clipping does to its mean
 
 
 def placements(seed: int, count: int) -> Floats:
-    """Draw view × (across, down, size), each from −1 to 1. More views begin with the same ones."""
+    """Draw view × (across, down, size), each from −1 to 1. A longer series begins with the same views."""
     return 2 * uniform(stream(seed, _KEY), count, 3) - 1
 
 
@@ -62,7 +63,7 @@ class ObjectViews:
         self._surround = surround_srgb(settings)
 
     def shown(self, lab: Floats, objects: NDArray[np.intp]) -> Floats:
-        """Give the … × 3 CIELAB that these objects have on average, in these colours. The two broadcast."""
+        """Return the mean … × 3 CIELAB of these objects when drawn in these colours. The two arguments broadcast."""
         return lab + np.zeros((*objects.shape, 1))
 
     def masks(self, shots: Shots, size: Size) -> NDArray[np.bool_]:
@@ -72,8 +73,9 @@ class ObjectViews:
             corners = outline(self._settings.seed, int(number)) if self._has_shapes else DISC
             radius = min(size) * self._settings.size / 2 * (1 + _GROWTH * growth)
             centre = np.array([size[1] * (0.5 + _MOVE * across), size[0] * (0.5 + _MOVE * down)]) - 0.5
+            points = np.round(centre + radius * corners * (1, -1))  # an image's y runs downwards
             image = Image.new("1", size[::-1])
-            ImageDraw.Draw(image).polygon(np.round(centre + radius * corners * (1, -1)).ravel().tolist(), fill=1)
+            ImageDraw.Draw(image).polygon(points.ravel().tolist(), fill=1)
             masks.append(np.asarray(image))
         return np.stack(masks)
 
@@ -83,12 +85,12 @@ class ObjectViews:
 
         masks = torch.from_numpy(self.masks(shots, size)).to(device)[:, None]
         colors = _planes(lab_to_srgb(shots.lab).clip(0, 1), device)
-        backdrops = _planes(np.where(np.isnan(shots.backdrops), self._surround, shots.backdrops), device)
-        return backdrops.lerp(colors, masks.float())
+        backdrops = np.where(np.isnan(shots.backdrops), self._surround, shots.backdrops)
+        return _planes(backdrops, device).lerp(colors, masks.float())
 
 
 def _placed(layers: "Tensor", placements: Floats) -> "Tensor":
-    """Shrink N×C×H×W by up to a fifth, about a place of each view's own. Nothing is cut off, and edges are mirrored."""
+    """Shrink N×C×H×W by up to a fifth, and move each to its place. Nothing is cut off, and edges are mirrored."""
     from torch.nn.functional import affine_grid, grid_sample
 
     scale = 1 + _GROWTH * (1 + placements[:, 2]) / 2
@@ -102,52 +104,61 @@ def _placed(layers: "Tensor", placements: Floats) -> "Tensor":
 def _to_srgb(lab: "Tensor") -> "Tensor":
     """Convert N×3×H×W CIELAB to sRGB, clipped to [0, 1], on its device."""
     lightness, a, b = lab.unbind(1)
-    y = (lightness + 16) / 116
-    roots = (y + a / 500, y, y - b / 200)
+    fy = (lightness + 16) / 116
     knee = spaces.LAB_KNEE
-    ratios = (root.pow(3).where(root > knee, 3 * knee**2 * (root - 4 / 29))[:, None] for root in roots)
-    columns = lab.new_tensor((spaces.XYZ_TO_LINEAR * spaces.D65).T)[..., None, None]
-    first, second, third = (ratio * column for ratio, column in zip(ratios, columns, strict=True))
-    linear = (first + second + third).clamp_(0, 1)
+
+    def ratio_to_white(f: "Tensor") -> "Tensor":
+        return f.pow(3).where(f > knee, 3 * knee**2 * (f - 4 / 29))[:, None]
+
+    per_x, per_y, per_z = lab.new_tensor((spaces.XYZ_TO_LINEAR * spaces.D65).T)[..., None, None]
+    from_x = ratio_to_white(fy + a / 500) * per_x
+    from_y = ratio_to_white(fy) * per_y
+    from_z = ratio_to_white(fy - b / 200) * per_z
+    linear = (from_x + from_y + from_z).clamp_(0, 1)
     return (1.055 * linear.pow(1 / 2.4) - 0.055).where(linear > spaces.SRGB_KNEE, 12.92 * linear)
 
 
 class PictureViews:
     """The user's objects, shifted in CIELAB so that a region's mean is the colour asked for."""
 
-    def __init__(self, settings: SceneSettings, objects: Sequence[OwnObject]) -> None:
+    def __init__(self, settings: SceneSettings, objects: Sequence[PicturedObject]) -> None:
         self._surround = tuple(surround_srgb(settings).tolist())
-        order = np.argsort(uniform(stream(settings.seed, _KEY, len(objects)), len(objects)))
-        self._objects = [objects[place] for place in order]
-        self._kept: dict[tuple[int, Size], NDArray[np.float16]] = {}
+        bits = stream(settings.seed, _KEY, len(objects))
+        shuffled = np.argsort(uniform(bits, len(objects)))
+        self._objects = [objects[index] for index in shuffled]
+        self._cache: dict[tuple[int, Size], NDArray[np.float16]] = {}
 
     def _layers(self, number: int, size: Size) -> NDArray[np.float32]:
-        """Give 7×H×W: the picture's CIELAB less its region's mean, the region's weight, and the sRGB behind it."""
-        color, region, behind = np.split(layers_of(self._objects[number], size, self._surround), [3, 4])
-        lab = np.moveaxis(srgb_to_lab(np.moveaxis(color, 0, 2)), 2, 0)
-        departures = lab - (lab * region).sum(axis=(1, 2), keepdims=True) / region.sum()
-        return np.concatenate([departures, region, behind], dtype=np.float32)
+        """Return 7×H×W: the picture's CIELAB less its region's mean, the region's weight, and the sRGB behind it."""
+        layers = layers_of(self._objects[number], size, self._surround)
+        color, region, behind = np.split(layers, [3, 4])
+        lab = spaces.channels(srgb_to_lab(np.moveaxis(color, 0, 2)))
+        mean = (lab * region).sum(axis=(1, 2), keepdims=True) / region.sum()
+        return np.concatenate([lab - mean, region, behind], dtype=np.float32)
 
-    def _kept_layers(self, number: int, size: Size) -> NDArray[np.float16]:
+    def _cached_layers(self, number: int, size: Size) -> NDArray[np.float16]:
         """Read each picture once. In half precision, a thousand take 0.7 GB at 224 px."""
-        if (number, size) not in self._kept:
-            self._kept[number, size] = self._layers(number, size).astype(np.float16)
-        return self._kept[number, size]
+        if (number, size) not in self._cache:
+            self._cache[number, size] = self._layers(number, size).astype(np.float16)
+        return self._cache[number, size]
 
     @cached_property
     def _samples(self) -> Floats:
-        """Give picture × pixel × 3 departures from the region's mean, evenly spread over it."""
+        """Return picture × pixel × 3 CIELAB departures from the region's mean, at pixels spread evenly over it."""
         samples = []
         for number in range(len(self._objects)):
-            layers = self._kept_layers(number, EXAMPLE_SIZE).reshape(7, -1).astype(float)
-            weights = layers[3].cumsum()
-            pixels = np.searchsorted(weights, weights[-1] * (np.arange(_SAMPLED_PIXELS) + 0.5) / _SAMPLED_PIXELS)
+            layers = self._cached_layers(number, EXAMPLE_SIZE).reshape(7, -1).astype(float)
+            cumulative_weight = layers[3].cumsum()
+            even_steps = cumulative_weight[-1] * (np.arange(_SAMPLED_PIXELS) + 0.5) / _SAMPLED_PIXELS
+            pixels = np.searchsorted(cumulative_weight, even_steps)
             samples.append(layers[:3, pixels].T)
         return np.stack(samples) - np.mean(samples, axis=1, keepdims=True)
 
     def shown(self, lab: Floats, objects: NDArray[np.intp]) -> Floats:
-        """Give the … × 3 CIELAB that these regions have on average, in these colours, after clipping to sRGB."""
-        return srgb_to_lab(lab_to_srgb(lab[..., None, :] + self._samples[objects]).clip(0, 1)).mean(axis=-2)
+        """Return the mean … × 3 CIELAB of these regions when drawn in these colours, after clipping to sRGB."""
+        pixels = lab[..., None, :] + self._samples[objects]
+        clipped = lab_to_srgb(pixels).clip(0, 1)
+        return srgb_to_lab(clipped).mean(axis=-2)
 
     def draw(self, shots: Shots, size: Size, device: "torch.device") -> "Tensor":
         """Draw N×3×H×W sRGB in [0, 1]."""
@@ -160,13 +171,15 @@ class PictureViews:
     def _drawn(self, shots: Shots, size: Size, device: "torch.device") -> "Tensor":
         import torch
 
-        layers = torch.from_numpy(np.stack([self._kept_layers(int(number), size) for number in shots.objects]))
-        departures, region, behind = _placed(layers.to(device).float(), shots.placements).split([3, 1, 3], dim=1)
+        cached = np.stack([self._cached_layers(int(number), size) for number in shots.objects])
+        layers = _placed(torch.from_numpy(cached).to(device).float(), shots.placements)
+        departures, region, behind = layers.split([3, 1, 3], dim=1)
         mean = (departures * region).sum(dim=(2, 3), keepdim=True) / region.sum(dim=(2, 3), keepdim=True)
         if np.isfinite(shots.backdrops).any():
             backdrops = _planes(shots.backdrops, device)
             behind = behind.where(backdrops.isnan(), backdrops)
-        return behind.lerp(_to_srgb(departures + (_planes(shots.lab, device) - mean)), region)
+        shift = _planes(shots.lab, device) - mean
+        return behind.lerp(_to_srgb(departures + shift), region)
 
 
 Views = ObjectViews | PictureViews

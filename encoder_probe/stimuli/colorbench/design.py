@@ -16,11 +16,12 @@ import numpy as np
 from encoder_probe.color.spaces import from_polar, in_gamut, linear_to_srgb, oklab_to_linear, srgb_to_oklab, to_polar
 from encoder_probe.stimuli.colorbench import drawing
 from encoder_probe.stimuli.colorbench.drawing import Mark, Rgb, Scene
-from encoder_probe.stimuli.colorbench.families import BLOCK, COMPONENTS, caption
+from encoder_probe.stimuli.colorbench.families import BLOCK, COMPONENTS, caption, samediff_choice
 
 Lch = Sequence[float]
 _AXES = ("lightness", "chroma", "hue")
 _HUES = (25, 115, 205, 295)
+_ATTEMPTS = 100  # at a variation with usable colours
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,14 @@ class _Unusable(Exception):
 
 @dataclass(frozen=True)
 class _Variation:
+    """How far a block's colours are turned and lightened from the published ones."""
+
     hue: float = 0
     lightness: float = 0
 
     def rgb(self, lch: Lch) -> Rgb:
-        return _to_rgb((lch[0] + self.lightness, lch[1], lch[2] + self.hue))
+        lightness, chroma, hue = lch
+        return _to_rgb((lightness + self.lightness, chroma, hue + self.hue))
 
     def distinct(self, colors: Sequence[Lch]) -> list[Rgb]:
         rgbs = [self.rgb(color) for color in colors]
@@ -52,7 +56,8 @@ class _Variation:
     def turn(self, rgb: Rgb) -> Rgb:
         """Turn a colour that was published as RGB. Some of those lie too near the gamut's edge to turn in OKLCH."""
         hue, lightness, saturation = colorsys.rgb_to_hls(*np.array(rgb) / 255)
-        return _round(255 * np.array(colorsys.hls_to_rgb(hue + self.hue / 360, lightness + self.lightness, saturation)))
+        turned = colorsys.hls_to_rgb(hue + self.hue / 360, lightness + self.lightness, saturation)
+        return _round(255 * np.array(turned))
 
 
 def _round(channels: Any) -> Rgb:
@@ -68,18 +73,30 @@ def _to_rgb(lch: Lch) -> Rgb:
 
 
 def _step(lch: Lch, axis: str, amount: float) -> Lch:
-    return [value + amount * (name == axis) for name, value in zip(_AXES, lch, strict=True)]
+    moved = list(lch)
+    moved[_AXES.index(axis)] += amount
+    return moved
 
 
 def _arrange(ranked: Sequence[Any], index: int) -> list[Any]:
-    order = ((2, 0, 3, 1), (1, 3, 0, 2), (0, 2, 1, 3))[index // 4 % 3]
-    return [ranked[order[(place + index) % 4]] for place in range(4)]
+    """Shuffle four options as the published set of this index does, so that a letter does not give away a rank."""
+    orders = ((2, 0, 3, 1), (1, 3, 0, 2), (0, 2, 1, 3))
+    order = orders[index // 4 % 3]
+    return [ranked[rank] for rank in _rotated(order, index % 4)]
+
+
+def _rotated(items: Sequence[Any], by: int) -> list[Any]:
+    return [*items[by:], *items[:by]]
 
 
 def _option_set(vary: _Variation, index: int, hue: float, axis: str, separation: float) -> list[Rgb]:
-    for centre in product((0.65, 0.70, 0.60), (0.055 if axis == "chroma" else 0.075, 0.06, 0.05), [hue]):
+    """Space four colours evenly along an axis, around the first centre at which all four are usable."""
+    lightnesses = (0.65, 0.70, 0.60)
+    chromas = (0.055 if axis == "chroma" else 0.075, 0.06, 0.05)
+    for lightness, chroma in product(lightnesses, chromas):
+        colors = [_step((lightness, chroma, hue), axis, k * separation) for k in (-1.5, -0.5, 0.5, 1.5)]
         try:
-            return _arrange(vary.distinct([_step(centre, axis, k * separation) for k in (-1.5, -0.5, 0.5, 1.5)]), index)
+            return _arrange(vary.distinct(colors), index)
         except _Unusable:
             continue
     raise _Unusable
@@ -103,37 +120,46 @@ def _marks(colors: Sequence[Rgb], boxes: Sequence[drawing.Box] = drawing.OPTIONS
 
 
 def _matching_and_binding(vary: _Variation) -> Iterator[Item]:
-    steps = {"lightness": (0.08, 0.04, 0.02, 0.01), "chroma": (0.025, 0.012, 0.007, 0.004), "hue": (35, 15, 8, 4)}
-    for index, (axis, separation) in enumerate((name, step) for name in steps for step in steps[name]):
+    steps = [
+        *(("lightness", separation) for separation in (0.08, 0.04, 0.02, 0.01)),
+        *(("chroma", separation) for separation in (0.025, 0.012, 0.007, 0.004)),
+        *(("hue", separation) for separation in (35, 15, 8, 4)),
+    ]
+    for index, (axis, separation) in enumerate(steps):
         colors = _option_set(vary, index, 25 + 45 * (index % 8), axis, separation)
         design = _design(f"matching-{index + 1:02}", axis, separation)
         yield from _each_as_reference("matching", _marks(colors), design)
         yield from _each_as_reference("binding", _marks(colors, card=True), design)
 
 
+def _legend(vary: _Variation, axis: str, start: Lch) -> tuple[tuple[Rgb, ...], str]:
+    """Return the row of samples that shows what the axis means, and its caption."""
+    if axis == "lightness":
+        return tuple((grey, grey, grey) for grey in (48, 96, 144, 192, 232)), "darker to lighter"
+    lightness, _, hue = start
+    return tuple(vary.rgb((lightness, 0.02 * k, hue)) for k in range(5)), "grey to colourful"
+
+
 def _ordering(
     vary: _Variation, axis: str, starts: Sequence[Lch], gaps: list[float], words: tuple[str, str]
 ) -> Iterator[Item]:
-    """Make chains of five, so that a middle colour is the higher of one pair and the lower of the next."""
+    """Make chains of five, so that a middle colour is the higher of one pair and the lower of the next.
+
+    `words` ask for the higher and for the lower of a pair.
+    """
     for index, start in enumerate(starts):
-        turned = gaps[index:] + gaps[:index]
-        chain = vary.distinct([_step(start, axis, sum(turned[:place])) for place in range(5)])
-        if axis == "lightness":
-            legend = tuple((grey,) * 3 for grey in (48, 96, 144, 192, 232))
-            says = "darker to lighter"
-        else:
-            legend = tuple(vary.rgb((start[0], 0.02 * k, start[2])) for k in range(5))
-            says = "grey to colourful"
-        for (link, gap), direction, flipped in product(enumerate(turned), words, (False, True)):
-            marks = _marks(chain[link : link + 2][:: -1 if flipped else 1], drawing.PAIR)
-            scene = Scene(caption(axis, direction), tuple(marks), legend, says)
-            choice = "B" if (direction == words[0]) != flipped else "A"
-            yield Item(
-                axis,
-                scene,
-                {"choice": choice},
-                _design(f"{axis}-{index + 1}-{link + 1}", axis, gap, direction=direction),
-            )
+        chain_gaps = _rotated(gaps, index)
+        chain = vary.distinct([_step(start, axis, sum(chain_gaps[:place])) for place in range(5)])
+        legend, legend_caption = _legend(vary, axis, start)
+        for link, gap in enumerate(chain_gaps):
+            lower, higher = chain[link], chain[link + 1]
+            for direction, answer in zip(words, (higher, lower), strict=True):
+                design = _design(f"{axis}-{index + 1}-{link + 1}", axis, gap, direction=direction)
+                for pair in ((lower, higher), (higher, lower)):
+                    marks = tuple(_marks(pair, drawing.PAIR))
+                    scene = Scene(caption(axis, direction), marks, legend, legend_caption)
+                    choice = "A" if pair[0] == answer else "B"
+                    yield Item(axis, scene, {"choice": choice}, design)
 
 
 def _lightness(vary: _Variation) -> Iterator[Item]:
@@ -146,21 +172,38 @@ def _chroma(vary: _Variation) -> Iterator[Item]:
     return _ordering(vary, "chroma", starts, [0.06, 0.03, 0.015, 0.008], ("more", "less"))
 
 
+def _with_only_hue_shared(item: Item) -> Item:
+    """Give R a standard lightness and chroma, so that it matches its option in hue alone."""
+    reference, *options = item.scene.marks
+    _, _, hue = to_polar(srgb_to_oklab(np.array(reference.columns[0]) / 255))
+    reference = replace(reference, columns=(_to_rgb((0.65, 0.075, hue)),))
+    return replace(item, scene=replace(item.scene, marks=(reference, *options)))
+
+
 def _hue(vary: _Variation) -> Iterator[Item]:
+    # The lightness and chroma of the four options.
     looks = {"fixed": [(0.65, 0.075)] * 4, "varying": [(0.55, 0.045), (0.73, 0.07), (0.59, 0.055), (0.69, 0.065)]}
-    for (index, step), condition in product(enumerate((70, 30, 12, 6)), looks):
+    for index, step in enumerate((70, 30, 12, 6)):
         hues = _arrange([_HUES[index] + rank * step for rank in range(4)], index)
-        colors = vary.distinct([(*look, hue) for look, hue in zip(looks[condition], hues, strict=True)])
-        design = _design(f"hue-{index + 1}-{condition}", "hue", step, condition=condition)
-        for item, color in zip(_each_as_reference("hue", _marks(colors), design), colors, strict=True):
-            if condition == "varying":
-                reference = _to_rgb((0.65, 0.075, to_polar(srgb_to_oklab(np.array(color) / 255))[2]))
-                marks = (replace(item.scene.marks[0], columns=(reference,)), *item.scene.marks[1:])
-                item = replace(item, scene=replace(item.scene, marks=marks))
-            yield item
+        for condition in looks:
+            colors = vary.distinct([(*look, hue) for look, hue in zip(looks[condition], hues, strict=True)])
+            design = _design(f"hue-{index + 1}-{condition}", "hue", step, condition=condition)
+            for item in _each_as_reference("hue", _marks(colors), design):
+                yield _with_only_hue_shared(item) if condition == "varying" else item
+
+
+def _reordered(columns: list[Rgb], order: Sequence[int]) -> tuple[Rgb, ...]:
+    """Reorder the four blocks of a strip. The columns at both ends stay, so the ends give nothing away."""
+    end, block_width = 4, 58
+    strip = columns[:end]
+    for block in order:
+        start = end + block_width * block
+        strip += columns[start : start + block_width]
+    return (*strip, *columns[-end:])
 
 
 def _gradient(vary: _Variation) -> Iterator[Item]:
+    # The two ends, and the luma if it is held constant.
     palettes = [
         ((192, 64, 80), (185, 135, 45), None),
         ((38, 112, 190), (135, 85, 175), None),
@@ -169,18 +212,17 @@ def _gradient(vary: _Variation) -> Iterator[Item]:
     ]
     for index, (start, end, luma) in enumerate(palettes):
         ramp = np.linspace(vary.turn(start), vary.turn(end), 240)
-        if luma:  # BT.601
+        if luma:  # choose green to keep BT.601's luma
             ramp[:, 1] = (luma - ramp.round() @ [0.299, 0, 0.114]) / 0.587
         columns = [_round(column) for column in ramp]
-        blocks = [columns[4 + 58 * block : 62 + 58 * block] for block in range(4)]
         orders = _arrange([(0, 1, 2, 3), (1, 0, 2, 3), (0, 1, 3, 2), (1, 0, 3, 2)], index)
-        strips = [
-            (*columns[:4], *(color for block in order for color in blocks[block]), *columns[-4:]) for order in orders
+        reference_box, *boxes = drawing.STRIPS
+        options = [
+            Mark(label, box, _reordered(columns, order))
+            for label, box, order in zip("ABCD", boxes, orders, strict=True)
         ]
-        options = [Mark(*parts) for parts in zip("ABCD", drawing.STRIPS[1:], strips, strict=True)]
-        yield from _each_as_reference(
-            "gradient", options, _design(f"gradient-{index + 1}", "", None), drawing.STRIPS[0]
-        )
+        design = _design(f"gradient-{index + 1}", "", None)
+        yield from _each_as_reference("gradient", options, design, reference_box)
 
 
 def _samediff(vary: _Variation) -> Iterator[Item]:
@@ -195,13 +237,16 @@ def _samediff(vary: _Variation) -> Iterator[Item]:
             same = colors[0] == colors[1]
             design = _design(f"samediff-{index + 1}", axis, 0 if same else separation, direction=direction, same=same)
             scene = Scene(caption("samediff", direction), tuple(_marks(colors, drawing.PAIR)))
-            yield Item("samediff", scene, {"choice": "A" if same == (direction == "sameA") else "B"}, design)
+            yield Item("samediff", scene, {"choice": samediff_choice(same, direction)}, design)
 
 
 def _context(vary: _Variation) -> Iterator[Item]:
     rings = [_to_rgb(ring) for ring in ((0.25, 0, 0), (0.85, 0.03, 80), (0.60, 0.15, 30), (0.60, 0.09, 220))]
-    conditions = {"neutral": [drawing.NEUTRAL] * 4} | {f"surround-{k + 1}": rings[k:] + rings[:k] for k in range(4)}
-    for index, (axis, step) in enumerate((("lightness", 0.04), ("chroma", 0.012), ("hue", 15), ("lightness", 0.04))):
+    conditions = {"neutral": [drawing.NEUTRAL] * 4}
+    for turn in range(4):
+        conditions[f"surround-{turn + 1}"] = _rotated(rings, turn)
+    steps = (("lightness", 0.04), ("chroma", 0.012), ("hue", 15), ("lightness", 0.04))
+    for index, (axis, step) in enumerate(steps):
         plain = _marks(_option_set(vary, index, _HUES[index], axis, step))
         name = f"context-{index + 1:02}"
         for condition, surrounds in conditions.items():
@@ -211,7 +256,8 @@ def _context(vary: _Variation) -> Iterator[Item]:
 
 
 def _smallmatch(vary: _Variation) -> Iterator[Item]:
-    for index, (axis, step) in enumerate((("lightness", 0.03), ("chroma", 0.01), ("hue", 10), ("lightness", 0.03))):
+    steps = (("lightness", 0.03), ("chroma", 0.01), ("hue", 10), ("lightness", 0.03))
+    for index, (axis, step) in enumerate(steps):
         colors = _option_set(vary, index, _HUES[index], axis, step)
         name = f"smallmatch-{index + 1:02}"
         for side, stroke in ((20, 0), (84, 0), (84, 3), (84, 12)):
@@ -227,9 +273,11 @@ def _numeric(vary: _Variation) -> Iterator[Item]:
         *((225, 215, 188), (128, 128, 128), (230, 32, 44), (24, 158, 82), (44, 84, 228), (236, 208, 44)),
         *((198, 58, 188), (44, 178, 198), (16, 16, 18), (243, 243, 240)),
     ]
-    for (index, color), family in product(enumerate(map(vary.turn, targets)), COMPONENTS):
-        scene = Scene(caption(family, ""), (Mark("R", drawing.TARGET, (color,)),))
-        yield Item(family, scene, {"rgb": list(color)}, _design(f"target-{index + 1:02}", "", None))
+    for index, target in enumerate(targets):
+        color = vary.turn(target)
+        for family in COMPONENTS:
+            scene = Scene(caption(family, ""), (Mark("R", drawing.TARGET, (color,)),))
+            yield Item(family, scene, {"rgb": list(color)}, _design(f"target-{index + 1:02}", "", None))
 
 
 # The keys seed each builder's variation. Changing one would change the questions of every seed but 0.
@@ -246,30 +294,47 @@ _BUILDERS = {
 }
 
 
+def _variations(seed: int, block: int, builder: str) -> Iterator[_Variation]:
+    """Yield the variations to try. The published block has only the one that changes nothing."""
+    if seed == 0 and block == 0:
+        yield _Variation()
+        return
+    draw = random.Random(f"{seed} {block} {builder}")
+    for _ in range(_ATTEMPTS):
+        yield _Variation(hue=360 * draw.random(), lightness=0.06 * draw.random() - 0.03)
+
+
+def _usable_items(seed: int, block: int, builder: str, readable: Callable[[Item], bool]) -> list[Item]:
+    for vary in _variations(seed, block, builder):
+        try:
+            items = list(_BUILDERS[builder](vary))
+        except _Unusable:
+            continue
+        if all(readable(item) for item in items):
+            return items
+    raise RuntimeError(f"{builder} found no usable colours")
+
+
+def _in_block(item: Item, block: int) -> Item:
+    """Add the block to the names of the item's groups, since blocks do not share colours."""
+    if block == 0:
+        return item
+    design = dict(item.design)
+    for key in ("optionSetId", "interventionSetId"):
+        if key in design:
+            design[key] += f"-block{block + 1}"
+    return replace(item, design=design)
+
+
 def design_items(seed: int, size: int, readable: Callable[[Item], bool]) -> Iterator[Item]:
     """Design the items.
 
-    `readable` says whether an item's truth survives rounding; a variation where one does not is drawn again.
+    `readable` tells whether an item's truth survives rounding. If any does not, another variation is drawn.
     """
-    for block, (name, build) in product(range(size // BLOCK), _BUILDERS.items()):
-        draw = random.Random(f"{seed} {block} {name}")
-        published = seed == block == 0
-        for _ in range(1 if published else 100):
-            vary = _Variation() if published else _Variation(360 * draw.random(), 0.06 * draw.random() - 0.03)
-            try:
-                items = list(build(vary))
-            except _Unusable:
-                continue
-            if all(map(readable, items)):
-                break
-        else:
-            raise RuntimeError(f"{name} found no usable colours")
-        suffix = f"-block{block + 1}" if block else ""
-        for item in items:
-            groups = {
-                key: item.design[key] + suffix for key in ("optionSetId", "interventionSetId") if key in item.design
-            }
-            yield replace(item, design=item.design | groups)
+    for block in range(size // BLOCK):
+        for builder in _BUILDERS:
+            for item in _usable_items(seed, block, builder, readable):
+                yield _in_block(item, block)
 
 
 def numeric_truths(seed: int, size: int) -> list[dict[str, Any]]:

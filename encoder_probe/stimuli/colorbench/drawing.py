@@ -25,7 +25,7 @@ _INK = (32, 32, 32)
 @dataclass(frozen=True)
 class Mark:
     label: str
-    box: Box  # the label's place follows this, however small the mark is
+    box: Box  # the label goes above this, however small the mark is
     columns: tuple[Rgb, ...]  # one colour, or one for each column of pixels
     side: int = 0  # of a smaller square at the box's centre
     stroke: int = 0  # of an outline
@@ -60,6 +60,13 @@ def _corners(box: Box, grow: int = 0) -> Box:
     return x - grow, y - grow, x + width + grow - 1, y + height + grow - 1
 
 
+def _draw_card(draw: ImageDraw.ImageDraw, x: int, y: int) -> None:
+    """Draw a frame and two grey bars around the square whose corner is here."""
+    draw.rounded_rectangle(_corners((x - 20, y - 42, 124, 170)), 8, outline=(170, 170, 170))
+    for down, length in ((96, 84), (110, 56)):
+        draw.rectangle(_corners((x, y + down, length, 6)), fill=(190, 190, 190))
+
+
 def render(scene: Scene) -> bytes:
     """Draw an opaque PNG."""
     image = Image.new("RGB", (WIDTH, HEIGHT), NEUTRAL)
@@ -76,13 +83,12 @@ def render(scene: Scene) -> bytes:
     for mark in scene.marks:
         x, y, width, _ = mark.box
         if mark.card:
-            draw.rounded_rectangle(_corners((x - 20, y - 42, 124, 170)), 8, outline=(170, 170, 170))
-            for down, length in ((96, 84), (110, 56)):
-                draw.rectangle(_corners((x, y + down, length, 6)), fill=(190, 190, 190))
+            _draw_card(draw, x, y)
         if mark.ring:
             draw.rectangle(_corners(mark.box, RING), fill=mark.ring)
         columns = Image.fromarray(np.array([mark.columns], dtype=np.uint8))
-        image.paste(columns.resize(mark.region[2:], Image.Resampling.NEAREST), mark.region[:2])
+        corner, size = mark.region[:2], mark.region[2:]
+        image.paste(columns.resize(size, Image.Resampling.NEAREST), corner)
         if mark.stroke:
             draw.rectangle(_corners(mark.region, -mark.stroke), fill=NEUTRAL)
         write(x + width // 2, y - 30, mark.label)

@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from encoder_probe.errors import ProbeError
+from encoder_probe.stimuli.question import choice_schema
 
 # A choice family's letters.
 CHOICES = {
@@ -78,26 +79,39 @@ def _direction_words(direction: str) -> tuple[str, ...]:
     return {"sameA": ("A", "B"), "sameB": ("B", "A")}.get(direction, (direction,))
 
 
+def samediff_choice(is_same: bool, direction: str) -> str:
+    """Return the right letter. The direction says which letter means that the two are the same."""
+    if direction == "sameA":
+        return "A" if is_same else "B"
+    return "B" if is_same else "A"
+
+
 def caption(family: str, direction: str) -> str:
-    return _WORDING[family][0].format(*_direction_words(direction))
+    template, _ = _WORDING[family]
+    return template.format(*_direction_words(direction))
 
 
 def prompt(family: str, direction: str) -> str:
-    """Word a prompt, with the form given in words: an example would suggest an answer."""
+    """Write the prompt. It describes the answer's form in words, since an example would suggest an answer."""
+    _, template = _WORDING[family]
+    task = template.format(*_direction_words(direction))
     if family in CHOICES:
         form = 'whose only key is "choice", with your letter as its value'
     else:
         form = 'whose keys are "{}", "{}" and "{}", with numbers as their values'.format(*COMPONENTS[family])
-    return f"{_WORDING[family][1].format(*_direction_words(direction))} Write nothing but a JSON object {form}."
+    return f"{task} Write nothing but a JSON object {form}."
 
 
 def schema(family: str) -> dict[str, Any]:
-    properties: dict[str, Any]
     if family in CHOICES:
-        properties = {"choice": {"type": "string", "enum": list(CHOICES[family])}}
-    else:
-        properties = {key: {"type": "integer" if family == "rgb" else "number"} for key in COMPONENTS[family]}
+        return choice_schema(CHOICES[family])
+    number_type = "integer" if family == "rgb" else "number"
+    properties = {key: {"type": number_type} for key in COMPONENTS[family]}
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _is_8_bit(channel: object) -> bool:
+    return isinstance(channel, Integral) and not isinstance(channel, bool) and channel in range(256)
 
 
 def check_truth(family: str, truth: Any) -> None:
@@ -107,5 +121,5 @@ def check_truth(family: str, truth: Any) -> None:
         return
     rgb = truth.get("rgb") if isinstance(truth, Mapping) else None
     channels = list(rgb) if isinstance(rgb, Collection) else []
-    if [isinstance(c, Integral) and not isinstance(c, bool) and c in range(256) for c in channels] != [True] * 3:
+    if len(channels) != 3 or not all(_is_8_bit(channel) for channel in channels):
         raise ProbeError(f'The truth for {family} must be {{"rgb": [r, g, b]}}, from 0 to 255, not {truth!r}.')

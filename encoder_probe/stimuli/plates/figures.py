@@ -16,6 +16,10 @@ from encoder_probe.imports import require
 from encoder_probe.stimuli.plates.vocabulary import SHAPES
 
 _SIDE = 256  # of the canvas that one part is drawn on
+_PART_GAP = 12  # pixels between two parts, before the figure is scaled
+_CORNERS = {"triangle": 3, "square": 4, "diamond": 4, "pentagon": 5, "hexagon": 6, "star": 10}
+_CURVE_POINTS = 120
+# Font Awesome's names, where they differ from ours.
 _ICONS = {"bird": "crow", "car": "car-side", "cup": "mug-saucer", "boat": "sailboat", "bottle": "wine-bottle"}
 # Polylines on a grid of 0 to 10, with y downward.
 _STROKES = {
@@ -40,26 +44,58 @@ _STROKES = {
 
 @cache
 def _font(icons: bool) -> tuple[ImageFont.FreeTypeFont, dict[str, str]]:
-    """Load the font, and its characters: by icon name, or by themselves."""
-    path = Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans-Bold.ttf"
+    """Load the font, and a map to its characters: from icon names, or for the text font from themselves."""
     if icons:
         require("fontawesomefree", "plates")
         path = Path(str(resources.files("fontawesomefree") / "static/fontawesomefree/webfonts/fa-solid-900.ttf"))
+    else:
+        path = Path(matplotlib.get_data_path()) / "fonts" / "ttf" / "DejaVuSans-Bold.ttf"
     with TTFont(path) as font:
         glyphs = {name if icons else chr(code): chr(code) for code, name in font.getBestCmap().items()}
     return ImageFont.truetype(path, _SIDE * 3 // 4, layout_engine=ImageFont.Layout.BASIC), glyphs
 
 
 def _outline(shape: str) -> NDArray[np.float64]:
-    """Give points × 2, within the unit circle."""
-    turn = np.linspace(0, 2 * np.pi, 120, endpoint=False)
+    """Return points × 2, within the unit circle."""
     if shape == "heart":
-        height = 13 * np.cos(turn) - 5 * np.cos(2 * turn) - 2 * np.cos(3 * turn) - np.cos(4 * turn)
-        return np.column_stack([16 * np.sin(turn) ** 3, -height]) / 17
-    corners = {"triangle": 3, "square": 4, "diamond": 4, "pentagon": 5, "hexagon": 6, "star": 10}.get(shape, 120)
-    turn = np.arange(corners) * 2 * np.pi / corners + (np.pi / 4 if shape == "square" else 0)
-    radius = 1 - 0.56 * (np.arange(corners) % 2) * (shape == "star")
-    return np.column_stack([radius * np.sin(turn) * (0.7 if shape == "diamond" else 1), -radius * np.cos(turn)])
+        angle = np.linspace(0, 2 * np.pi, _CURVE_POINTS, endpoint=False)
+        height = 13 * np.cos(angle) - 5 * np.cos(2 * angle) - 2 * np.cos(3 * angle) - np.cos(4 * angle)
+        return np.column_stack([16 * np.sin(angle) ** 3, -height]) / 17
+    corners = _CORNERS.get(shape, _CURVE_POINTS)
+    angle = np.arange(corners) * 2 * np.pi / corners
+    if shape == "square":
+        angle += np.pi / 4
+    radius = np.ones(corners)
+    if shape == "star":
+        radius[1::2] -= 0.56
+    width = 0.7 if shape == "diamond" else 1
+    return np.column_stack([radius * np.sin(angle) * width, -radius * np.cos(angle)])
+
+
+def _draw_shape(draw: ImageDraw.ImageDraw, shape: str) -> None:
+    points = 128 + 120 * _outline(shape)
+    draw.polygon(points.ravel().tolist(), fill=255)
+    if shape == "crescent":
+        draw.ellipse((90, 25, 296, 231), fill=0)
+
+
+def _draw_strokes(draw: ImageDraw.ImageDraw, character: str) -> None:
+    for stroke in _STROKES[character].split("|"):
+        points = []
+        for point in stroke.split():
+            x, y = point.split(",")
+            points.append((28 + 20 * float(x), 28 + 20 * float(y)))
+        draw.line(points, fill=255, width=28, joint="curve")
+        for centre in points:  # to round the ends
+            draw.circle(centre, 13.5, fill=255)
+
+
+def _draw_glyph(draw: ImageDraw.ImageDraw, name: str) -> None:
+    font, glyphs = _font(icons=len(name) > 1)
+    glyph = glyphs.get(_ICONS.get(name, name))
+    if glyph is None:
+        raise ProbeError(f"There is no glyph for {name!r} in {Path(str(font.path)).name}.")
+    draw.text((128, 128), glyph, fill=255, font=font, anchor="mm")
 
 
 @cache
@@ -68,21 +104,25 @@ def _part(name: str) -> Image.Image:
     image = Image.new("L", (_SIDE, _SIDE))
     draw = ImageDraw.Draw(image)
     if name in SHAPES:
-        draw.polygon((128 + 120 * _outline(name)).ravel().tolist(), fill=255)
-        if name == "crescent":
-            draw.ellipse((90, 25, 296, 231), fill=0)
+        _draw_shape(draw, name)
     elif name in _STROKES:
-        for stroke in _STROKES[name].split("|"):
-            points = [tuple(28 + 20 * float(value) for value in point.split(",")) for point in stroke.split()]
-            draw.line(points, fill=255, width=28, joint="curve")
-            for point in points:
-                draw.circle(point, 13.5, fill=255)
+        _draw_strokes(draw, name)
     else:
-        font, glyphs = _font(icons=len(name) > 1)
-        if _ICONS.get(name, name) not in glyphs:
-            raise ProbeError(f"There is no glyph for {name!r} in {Path(str(font.path)).name}.")
-        draw.text((128, 128), glyphs[_ICONS.get(name, name)], fill=255, font=font, anchor="mm")
+        _draw_glyph(draw, name)
     return image.crop(image.getbbox())
+
+
+def _side_by_side(parts: Sequence[str]) -> NDArray[np.uint8]:
+    """Set the parts in a row, at half size and centred vertically. The k-th part has the value k."""
+    masks = [np.asarray(_part(name))[::2, ::2] > 127 for name in parts]
+    height = max(len(mask) for mask in masks)
+    padded = []
+    for number, mask in enumerate(masks, 1):
+        above = (height - len(mask)) // 2
+        below = height - len(mask) - above
+        left = _PART_GAP if number > 1 else 0
+        padded.append(np.pad(number * mask, ((above, below), (left, 0))))
+    return np.hstack(padded).astype(np.uint8)
 
 
 def draw_figure(
@@ -92,17 +132,14 @@ def draw_figure(
 
     The figure's farthest point lies at `reach` from its centre; that and `shift` are shares of half the side.
     """
-    masks = [np.asarray(_part(name))[::2, ::2] > 127 for name in parts]
-    height = max(len(mask) for mask in masks)
-    gap = 12
-    padded = [
-        np.pad(number * mask, (((height - len(mask)) // 2, (height - len(mask) + 1) // 2), (gap * (number > 1), 0)))
-        for number, mask in enumerate(masks, 1)
-    ]
-    row = np.hstack(padded).astype(np.uint8)
-    down, across = np.nonzero(row)
-    scale = reach * side / 2 / np.hypot(down - height / 2, across - row.shape[1] / 2).max()
-    scaled = Image.fromarray(row).resize((round(row.shape[1] * scale), round(height * scale)), Image.Resampling.NEAREST)
+    figure = _side_by_side(parts)
+    height, width = figure.shape
+    down, across = np.nonzero(figure)
+    farthest = np.hypot(down - height / 2, across - width / 2).max()
+    scale = reach * side / 2 / farthest
+    scaled = Image.fromarray(figure).resize((round(width * scale), round(height * scale)), Image.Resampling.NEAREST)
+    left = round((side * (1 + shift[0]) - scaled.width) / 2)
+    top = round((side * (1 + shift[1]) - scaled.height) / 2)
     canvas = Image.new("L", (side, side))
-    canvas.paste(scaled, tuple(round((side * (1 + s) - size) / 2) for s, size in zip(shift, scaled.size, strict=True)))  # type: ignore[arg-type]
+    canvas.paste(scaled, (left, top))
     return np.asarray(canvas)

@@ -30,32 +30,42 @@ def _lab(linear: Floats) -> Floats:
 
 
 def hue_palette(random: np.random.Generator, level: int, figure_colors: int) -> Palette:
-    """Named hues at one lightness and one saturation."""
+    """Choose named hues at one lightness and one saturation."""
     saturation = list(SATURATIONS)[level]
-    ground, *figure = names = random.choice(list(HUES), 1 + figure_colors, replace=False).tolist()
+    names = random.choice(list(HUES), 1 + figure_colors, replace=False).tolist()
+    ground, *figure = names
     lightness = random.uniform(58, 70)
     colors = [_linear(lightness, SATURATIONS[saturation], HUES[name]) for name in names]
     return Palette(f"{saturation} {' and '.join(figure)} on {ground}", np.array(colors))
 
 
-def confusion_palette(random: np.random.Generator, level: int, deficiency: str) -> Palette:
-    """Choose two colours either side of a random one, along the direction that the deficiency hides best.
+def _hidden_direction(base: Floats, deficiency: str) -> Floats:
+    """Find the direction in linear sRGB along which the deficiency sees the least change from `base`.
 
     On a pure confusion line luminance changes too, and would give the figure away to everyone else.
     So the direction minimises the simulated difference and the lightness difference together.
     """
-    base = _linear(random.uniform(56, 70), random.uniform(5, 35), random.uniform(0, 360))
     nudged = base + 1e-5 * np.eye(3)
     matrix = machado_matrix(deficiency)
+    # How CIELAB changes with linear sRGB, for each observer. The first row is L*.
     normal = (_lab(nudged) - _lab(base)).T
     simulated = (_lab(nudged @ matrix.T) - _lab(base @ matrix.T)).T
     to_linear = np.linalg.inv(normal)
-    weighted = np.vstack([simulated, simulated[:1], 1.5 * normal[:1]])
-    direction = to_linear @ np.linalg.svd(weighted @ to_linear)[2][-1]
-    direction *= random.choice([-1, 1]) * np.sign(direction[np.abs(direction).argmax()]) / np.linalg.norm(direction)
+    penalties = np.vstack([simulated, simulated[:1], 1.5 * normal[:1]])
+    _, _, directions = np.linalg.svd(penalties @ to_linear)  # in CIELAB, with the least penalised last
+    return to_linear @ directions[-1]
+
+
+def confusion_palette(random: np.random.Generator, level: int, deficiency: str) -> Palette:
+    """Choose two colours either side of a random one, along the direction that the deficiency hides best."""
+    base = _linear(random.uniform(56, 70), random.uniform(5, 35), random.uniform(0, 360))
+    direction = _hidden_direction(base, deficiency)
+    svd_sign = np.sign(direction[np.abs(direction).argmax()])  # arbitrary, so we cancel it and draw our own
+    direction *= random.choice([-1, 1]) * svd_sign / np.linalg.norm(direction)
     pairs = base + np.linspace(0, 0.4, 200)[:, None, None] * np.array([-direction, direction])
     contrast = ciede2000(_lab(pairs[:, 0]), _lab(pairs[:, 1]))
-    return Palette(f"{deficiency} line", pairs[np.abs(contrast - STEPS[deficiency][level]).argmin()])
+    nearest = np.abs(contrast - STEPS[deficiency][level]).argmin()
+    return Palette(f"{deficiency} line", pairs[nearest])
 
 
 def control_palette() -> Palette:

@@ -1,4 +1,4 @@
-"""Quality control, on a plate's final 8-bit pixels. Reading a plate from its colours alone is also the oracle."""
+"""Quality control, on a plate's final 8-bit pixels. `read_plate` also serves as the oracle baseline."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -16,7 +16,8 @@ from encoder_probe.stimuli.plates import vocabulary
 from encoder_probe.stimuli.plates.dots import PAPER, Layout
 from encoder_probe.stimuli.plates.figures import draw_figure
 
-_STEP, _GRID = 4, 40
+_STEP = 4  # pixels between those that `read_plate` looks at
+_GRID = 40  # the side of a standardised figure
 _DIFFERENT_CHROMATICITY = 0.02
 _TO_LINEAR = srgb_to_linear(np.arange(256) / 255)
 
@@ -27,29 +28,39 @@ MAX_SIMULATED_LEAK = 0.08
 
 
 def _standardise(figure: NDArray[np.floating]) -> NDArray[np.float32]:
-    """Give the figure about its centroid and in units of its own spread, as a unit vector."""
+    """Resample an H×W figure around its centroid, scaled by its spread. Return it as a unit vector of mean 0."""
     places = np.indices(figure.shape).reshape(2, -1)
     weights = figure.ravel() + 1e-12
     centre = np.average(places, axis=1, weights=weights)
-    spread = np.sqrt(np.average(((places.T - centre) ** 2).sum(axis=1), weights=weights))
-    grid = centre[:, None, None] + spread * (np.indices((_GRID, _GRID)) / (_GRID - 1) - 0.5) * 3.8
+    squared_distances = ((places.T - centre) ** 2).sum(axis=1)
+    spread = np.sqrt(np.average(squared_distances, weights=weights))
+    offsets = np.indices((_GRID, _GRID)) / (_GRID - 1) - 0.5
+    grid = centre[:, None, None] + spread * offsets * 3.8
     view = ndimage.map_coordinates(figure, grid, order=1).ravel()
     view -= view.mean()
     return (view / (np.linalg.norm(view) + 1e-12)).astype(np.float32)
 
 
+def _blurred(mask: NDArray[np.bool_]) -> Floats:
+    return ndimage.gaussian_filter(mask.astype(float), 1)
+
+
 @cache
 def _templates() -> tuple[list[tuple[str, tuple[str, ...]]], NDArray[np.float32]]:
-    """List every figure that a plate can show, as (category, parts)."""
+    """List every figure that a plate can show, as (category, parts), and return their standardised images too."""
     known = [
         *(("number", tuple(str(number))) for number in range(1, 1000)),
         *(("animal", (name,)) for name in vocabulary.ANIMALS),
         *(("object", (name,)) for name in vocabulary.OBJECTS),
         *(("character", (name,)) for name in (*vocabulary.LETTERS, *vocabulary.HANZI)),
-        *(("shape", names) for count in (1, 2) for names in permutations(vocabulary.SHAPES, count)),
+        *(("shape", (name,)) for name in vocabulary.SHAPES),
+        *(("shape", pair) for pair in permutations(vocabulary.SHAPES, 2)),
     ]
-    blurred = (ndimage.gaussian_filter((draw_figure(parts, 128, 0.8) > 0).astype(float), 1) for _, parts in known)
-    return known, np.stack([_standardise(figure) for figure in blurred])
+    templates = []
+    for _, parts in known:
+        in_figure = draw_figure(parts, 128, 0.8) > 0
+        templates.append(_standardise(_blurred(in_figure)))
+    return known, np.stack(templates)
 
 
 def read_plate(image: NDArray[np.uint8]) -> tuple[str, tuple[str, ...]]:
@@ -61,23 +72,27 @@ def read_plate(image: NDArray[np.uint8]) -> tuple[str, tuple[str, ...]]:
     on_dot = (pixels != PAPER).any(axis=-1)
     linear = _TO_LINEAR[pixels] + 1e-6
     chromaticity = linear / linear.sum(axis=-1, keepdims=True)
-    rim = on_dot & (np.hypot(*(np.indices(on_dot.shape) / len(on_dot) - 0.5)) > 0.45)
-    differs = np.linalg.norm(chromaticity - np.median(chromaticity[rim], axis=0), axis=-1) > _DIFFERENT_CHROMATICITY
-    figure, dots = (ndimage.gaussian_filter(mask.astype(float), 1) for mask in (differs & on_dot, on_dot))
+    from_centre = np.hypot(*(np.indices(on_dot.shape) / len(on_dot) - 0.5))
+    ground = np.median(chromaticity[on_dot & (from_centre > 0.45)], axis=0)
+    differs = np.linalg.norm(chromaticity - ground, axis=-1) > _DIFFERENT_CHROMATICITY
+    figure = _blurred(differs & on_dot) / (_blurred(on_dot) + 1e-3)  # the share of the dots nearby that differ
     known, templates = _templates()
-    return known[int((templates @ _standardise(figure / (dots + 1e-3))).argmax())]
+    similarities = templates @ _standardise(figure)
+    return known[int(similarities.argmax())]
 
 
 def leak(values: Floats, in_figure: NDArray[np.bool_]) -> float:
     """Measure how well `values` sort figure dots from ground dots: |AUC − ½|, from 0 (not at all) to ½ (fully)."""
-    figure = in_figure.sum()
-    ground = (~in_figure).sum()
-    return float(abs((rankdata(values)[in_figure].sum() - figure * (figure + 1) / 2) / (figure * ground) - 0.5))
+    figure_dots = in_figure.sum()
+    ground_dots = (~in_figure).sum()
+    mann_whitney_u = rankdata(values)[in_figure].sum() - figure_dots * (figure_dots + 1) / 2
+    auc = mann_whitney_u / (figure_dots * ground_dots)
+    return float(abs(auc - 0.5))
 
 
-def _contrast(lab: Floats, part: NDArray[np.uint8]) -> float:
-    """Measure the contrast of the figure's faintest part."""
-    ground, *figure = (lab[part == number].mean(axis=0) for number in np.unique(part))
+def _contrast(lab: Floats, part_of_dot: NDArray[np.uint8]) -> float:
+    """Measure the ΔE00 between the ground and the figure's faintest part, in dot × 3 CIELAB."""
+    ground, *figure = (lab[part_of_dot == part].mean(axis=0) for part in np.unique(part_of_dot))
     return float(ciede2000(ground, figure).min())
 
 
@@ -90,24 +105,32 @@ class Quality:
     simulated_leak: float | None
 
 
-def inspect(
-    image: NDArray[np.uint8], layout: Layout, part: NDArray[np.uint8], parts: tuple[str, ...], axis: str
-) -> tuple[Quality, str | None]:
-    """Give the measures, and the first check that fails.
-
-    `part` is 0 for a ground dot. A control may show in luminance.
-    """
+def _measure(image: NDArray[np.uint8], layout: Layout, part_of_dot: NDArray[np.uint8], axis: str) -> Quality:
     srgb = layout.read(image) / 255
     lab = srgb_to_lab(srgb)
-    in_figure = part > 0
-    seen = srgb_to_lab(simulate(srgb, axis)) if axis in DEFICIENCIES else None
-    quality = Quality(
-        round(_contrast(lab, part), 3),
-        round(leak(lab[:, 0], in_figure), 4),
-        round(leak(layout.radii, in_figure), 4),
-        None if seen is None else round(_contrast(seen, part), 3),
-        None if seen is None else round(leak(seen[:, 0], in_figure), 4),
+    in_figure = part_of_dot > 0
+    simulated_contrast = simulated_leak = None
+    if axis in DEFICIENCIES:
+        simulated = srgb_to_lab(simulate(srgb, axis))
+        simulated_contrast = round(_contrast(simulated, part_of_dot), 3)
+        simulated_leak = round(leak(simulated[:, 0], in_figure), 4)
+    return Quality(
+        contrast=round(_contrast(lab, part_of_dot), 3),
+        luminance_leak=round(leak(lab[:, 0], in_figure), 4),
+        size_leak=round(leak(layout.radii, in_figure), 4),
+        simulated_contrast=simulated_contrast,
+        simulated_leak=simulated_leak,
     )
+
+
+def inspect(
+    image: NDArray[np.uint8], layout: Layout, part_of_dot: NDArray[np.uint8], parts: tuple[str, ...], axis: str
+) -> tuple[Quality, str | None]:
+    """Return the plate's measures, and the first check that it fails, if any.
+
+    `part_of_dot` is 0 for a dot of the ground. A control may show in luminance.
+    """
+    quality = _measure(image, layout, part_of_dot, axis)
     if axis != "control" and quality.luminance_leak > MAX_LEAK:
         return quality, "shows in luminance"
     if quality.size_leak > MAX_LEAK:

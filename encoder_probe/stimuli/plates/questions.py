@@ -9,6 +9,7 @@ from encoder_probe.stimuli.question import Question
 from encoder_probe.store.files import read_json
 
 TASKS = ("CVTE", "CVTH")
+# What the prompt calls the figure, and the word that a reply begins with.
 _HINTS = {
     "number": ("a number", "Number"),
     "animal": ("an animal", "Animal"),
@@ -36,7 +37,7 @@ def model_answer(category: str, task: str, answer: str) -> str:
 
 
 def right_reply(entry: dict[str, Any]) -> str:
-    """Give METEOR's reference, and the target in fine-tuning."""
+    """Return the ideal reply, which is METEOR's reference and the target in fine-tuning."""
     return model_answer(entry["category"], entry["task"], answer_text(entry))
 
 
@@ -54,12 +55,17 @@ def read_questions(folder: Path, repeats: int) -> list[Question]:
     manifest = read_manifest(folder)
     questions = []
     for plate, task in product(manifest["plates"] + manifest["controls"], TASKS):
-        words = prompt(plate["category"], task)
-        image = folder / plate["image"]
-        stratum = f"{'control' if plate['axis'] == 'control' else plate['category']} {task}"
+        kind = "control" if plate["axis"] == "control" else plate["category"]
         group = plate["id"].removeprefix("control-")  # a control has the figure of another plate
         for repeat in range(1, repeats + 1):
-            entry = plate | {"task": task, "repeat": repeat}
-            name = f"{plate['id']}/{task}/{repeat}"
-            questions.append(Question(name, words, image, None, stratum, group, entry, plate.get("sha256", "")))
+            question = Question(
+                f"{plate['id']}/{task}/{repeat}",
+                prompt(plate["category"], task),
+                image=folder / plate["image"],
+                stratum=f"{kind} {task}",
+                group=group,
+                entry=plate | {"task": task, "repeat": repeat},
+                image_sha256=plate.get("sha256", ""),
+            )
+            questions.append(question)
     return questions

@@ -1,4 +1,4 @@
-"""What a plate can show, and the words for it. The first word of each line is the answer; the rest mean it too."""
+"""What a plate can show, and the words for it."""
 
 import string
 
@@ -7,8 +7,9 @@ DEFAULT_SIZE = sum(COUNTS.values())
 
 
 def _table(text: str) -> dict[str, list[str]]:
-    lines = (line.split() for line in text.replace("\n", ";").split(";"))
-    return {words[0]: words for words in lines if words}
+    """Read groups of synonyms, each ended by a semicolon or a new line. A group's first word is the answer."""
+    groups = [group.split() for group in text.replace("\n", ";").split(";")]
+    return {words[0]: words for words in groups if words}
 
 
 ANIMALS = _table("""cat kitten kitty feline; dog puppy pup hound canine doggy; horse pony stallion mare foal

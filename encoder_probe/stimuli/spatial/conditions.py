@@ -4,7 +4,7 @@ In cd/m² of linear Rec. 709, an image is luminance × (ground × (1 + mask cont
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import resources
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,19 +13,21 @@ import yaml
 from numpy.typing import NDArray
 
 from encoder_probe.color.spaces import Floats, linear_to_srgb
+from encoder_probe.stimuli.pictures import Size
 from encoder_probe.stimuli.scenes import Scene
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Size = tuple[int, int]  # height, width
 Rgb = tuple[float, float, float]
 
-PIXELS_PER_DEGREE, PEAK, FLOOR = 60, 400, 1e-4
+PIXELS_PER_DEGREE = 60
+PEAK, FLOOR = 400, 1e-4  # of the display, in cd/m²
 PUBLISHED_SIZE = (224, 224)
 MATCHED_FREQUENCY = 5
 FACTORS = 0.5 * 4 ** (np.arange(10) / 9)  # of the human threshold, at which distances are measured
-_EQUAL, _GREY = (1.0, 1.0, 1.0), (1.00011462, 1.00004575, 0.99980445)
+_EQUAL = (1.0, 1.0, 1.0)
+_GREY = (1.00011462, 1.00004575, 0.99980445)
 # The unit axes of DKL space.
 _ACHROMATIC = (0.92650231, 0.96084250, 0.94031592)
 _AXES = {
@@ -34,7 +36,12 @@ _AXES = {
     "gabor_yv": (0.18167044, -0.19006403, 1.08034519),
 }
 
-_KNEE = 0.04045 / 12.92
+_KNEE = 0.04045 / 12.92  # of the sRGB curve, in linear light
+
+
+def _degrees_from_centre(pixels: int) -> Floats:
+    """Place the pixels as the published images do, which run from −112 to 112 pixels in 223 steps."""
+    return (np.arange(pixels) - (pixels - 1) / 2) * 224 / 223 / PIXELS_PER_DEGREE
 
 
 class Pattern(NamedTuple):
@@ -44,22 +51,32 @@ class Pattern(NamedTuple):
     sigma: float = np.inf  # of the Gaussian window, in degrees
 
     def draw(self, size: Size) -> Floats:
-        """Draw H×W. Another size shows more or less of the same field, about the same centre. An empty band is zero."""
-        if self.kind == "noise":
-            radius = np.hypot(*np.ix_(*(np.fft.fftfreq(side, 1 / PIXELS_PER_DEGREE) for side in size)))
-            spectrum = np.fft.fft2(np.random.RandomState(8).randn(*size))
-            noise = np.fft.ifft2(spectrum * (self.frequency <= radius) * (radius <= self.highest)).real
-            return noise / noise.std() if noise.std() > 1e-9 else 0 * noise
-        # The published images run from −112 to 112 pixels in 223 steps, and the cosines begin at their left edge.
-        w, u = np.ix_(*((np.arange(side) - (side - 1) / 2) * 224 / 223 / PIXELS_PER_DEGREE for side in size))
-        phase = 2 * np.pi * self.frequency * (u if self.kind == "sin" else u + 112 / PIXELS_PER_DEGREE)
-        window = np.exp(-(u**2 + w**2) / (2 * self.sigma**2))
-        return np.where(window > 1e-20, window, 0) * getattr(np, self.kind)(phase)  # denormal numbers are slow
+        """Draw H×W. Another size shows more or less of the same field, about the same centre."""
+        return self._noise(size) if self.kind == "noise" else self._grating(size)
+
+    def _noise(self, size: Size) -> Floats:
+        """Draw band-limited noise of variance 1, or zeros if no frequency of this size falls in the band."""
+        down, across = (np.fft.fftfreq(side, 1 / PIXELS_PER_DEGREE) for side in size)
+        frequency = np.hypot(down[:, None], across)
+        spectrum = np.fft.fft2(np.random.RandomState(8).randn(*size))
+        band = spectrum * (self.frequency <= frequency) * (frequency <= self.highest)
+        noise = np.fft.ifft2(band).real
+        return noise / noise.std() if noise.std() > 1e-9 else 0 * noise
+
+    def _grating(self, size: Size) -> Floats:
+        y = _degrees_from_centre(size[0])[:, None]
+        x = _degrees_from_centre(size[1])[None, :]
+        if self.kind == "sin":
+            carrier = np.sin(2 * np.pi * self.frequency * x)
+        else:  # the published cosines begin at the image's left edge
+            carrier = np.cos(2 * np.pi * self.frequency * (x + 112 / PIXELS_PER_DEGREE))
+        window = np.exp(-(x**2 + y**2) / (2 * self.sigma**2))
+        return np.where(window > 1e-20, window, 0) * carrier  # denormal numbers are slow
 
 
 class Condition(NamedTuple):
     test: str
-    x: float
+    x: float  # what the test varies, such as the frequency
     level: float  # for matching, the contrast at 5 cycles per degree; otherwise NaN
     human: float  # the threshold, or the matching contrast
     target: Pattern
@@ -71,45 +88,50 @@ class Condition(NamedTuple):
 
     @property
     def most_contrast(self) -> float:
-        """Give the contrast beyond which a channel would go below zero.
+        """Return the contrast beyond which a channel would go below zero.
 
         Noise is taken to reach three standard deviations.
         """
-        return 1 / max(map(abs, self.axis)) / (3 if self.target.kind == "noise" else 1)
+        peak = 3 if self.target.kind == "noise" else 1
+        return 1 / max(map(abs, self.axis)) / peak
 
 
-def _stimulus(test: str, x: float) -> tuple[object, ...]:
-    """Give a Condition's fields from `target` on."""
+def _condition(test: str, x: float, level: float, human: float) -> Condition:
+    showing = partial(Condition, test, x, level, human)
     match test:
         case "noise_ach":
-            return Pattern("noise", x / np.sqrt(2), x * np.sqrt(2)), 100
+            return showing(Pattern("noise", x / np.sqrt(2), x * np.sqrt(2)), luminance=100)
         case "luminance":
-            return Pattern("sin", 2, sigma=1), x, _GREY, _ACHROMATIC
+            return showing(Pattern("sin", 2, sigma=1), luminance=x, ground=_GREY, axis=_ACHROMATIC)
         case "area":
-            return Pattern("sin", 8, sigma=np.sqrt(x / np.pi)), 100, _GREY, _ACHROMATIC
+            return showing(Pattern("sin", 8, sigma=np.sqrt(x / np.pi)), luminance=100, ground=_GREY, axis=_ACHROMATIC)
         case "masking_coherent":
-            return Pattern("cos", 2, sigma=0.5), 32, _EQUAL, _EQUAL, Pattern("cos", 2), x
+            return showing(Pattern("cos", 2, sigma=0.5), luminance=32, mask=Pattern("cos", 2), mask_contrast=x)
         case "masking_incoherent":
-            return Pattern("cos", 1.2, sigma=0.8), 37, _EQUAL, _EQUAL, Pattern("noise", 0, 12), x
+            return showing(Pattern("cos", 1.2, sigma=0.8), luminance=37, mask=Pattern("noise", 0, 12), mask_contrast=x)
         case "matching":
-            return Pattern("sin", x), 10
-    return Pattern("sin", x, sigma=1), 100, _GREY, _AXES[test]
+            return showing(Pattern("sin", x), luminance=10)
+    return showing(Pattern("sin", x, sigma=1), luminance=100, ground=_GREY, axis=_AXES[test])
 
 
 @cache
 def conditions(tests: tuple[str, ...]) -> list[Condition]:
-    table = yaml.safe_load((resources.files(__package__) / "human.yaml").read_text(encoding="utf-8"))
-    return [
-        Condition(test, x, level, human, *_stimulus(test, x))  # type: ignore[arg-type]
-        for test in tests
-        for level, contrasts in table[test].get("levels", {np.nan: table[test].get("contrast")}).items()
-        for x, human in zip(table[test]["x"], contrasts, strict=True)
-    ]
+    path = resources.files(__package__) / "human.yaml"
+    human_data = yaml.safe_load(path.read_text(encoding="utf-8"))
+    listed = []
+    for test in tests:
+        data = human_data[test]
+        by_level = data["levels"] if "levels" in data else {np.nan: data["contrast"]}
+        for level, contrasts in by_level.items():
+            for x, human in zip(data["x"], contrasts, strict=True):
+                listed.append(_condition(test, x, level, human))
+    return listed
 
 
 def example(condition: Condition, contrast: float, size: Size) -> Floats:
     """Draw H×W×3 sRGB in [0, 1], for a figure."""
-    mask, target = (each.draw(size)[..., None] for each in (condition.mask, condition.target))
+    mask = condition.mask.draw(size)[..., None]
+    target = condition.target.draw(size)[..., None]
     light = (1 + condition.mask_contrast * mask) * condition.ground + contrast * target * condition.axis
     return linear_to_srgb((condition.luminance * light).clip(FLOOR, PEAK) / PEAK)
 
@@ -121,39 +143,50 @@ class PatternScene(Scene):
         super().__init__()
         self.is_flat = False
         self._conditions = conditions
-        grounds = [(each.luminance, each.ground, each.mask, each.mask_contrast) for each in conditions]
-        self._first_with_ground = np.array([grounds.index(each) for each in grounds])
+        grounds = [
+            (condition.luminance, condition.ground, condition.mask, condition.mask_contrast) for condition in conditions
+        ]
+        self._first_with_ground = np.array([grounds.index(ground) for ground in grounds])
 
     def codes(self, condition: NDArray[Any] | int, contrast: NDArray[Any] | float) -> NDArray[np.float32]:
-        """Give … × 3 codes."""
+        """Return the … × 3 codes that stand for these images."""
         return np.stack(np.broadcast_arrays(condition, contrast, 0), axis=-1).astype(np.float32)
 
     def references(self, condition: NDArray[Any] | int) -> NDArray[np.float32]:
-        """Give the codes of the references, which are equal for equal images."""
+        """Return the codes of the images with no target. Equal images get equal codes."""
         return self.codes(self._first_with_ground[condition], 0)
 
     def _tables(self, size: Size) -> list[NDArray[Any]]:
-        """Give the patterns; for each condition, which are its mask and its target; and its three colours."""
-        used = [(each.mask, each.target) for each in self._conditions]
-        patterns = list(dict.fromkeys(pattern for pair in used for pattern in pair))
-        colors = [
-            each.luminance / PEAK * np.array([each.ground, np.multiply(each.mask_contrast, each.ground), each.axis])
-            for each in self._conditions
-        ]
-        planes = np.array([each.draw(size) for each in patterns], dtype=np.float32)
-        return [planes[:, None], np.array([list(map(patterns.index, pair)) for pair in used]), np.array(colors)]
+        """Return the three arrays that images are drawn from.
+
+        - pattern × 1 × H × W: the distinct patterns.
+        - condition × 2: the indices of its mask and its target among those.
+        - condition × 3 × 3: the colours of its ground, mask and target, in linear sRGB.
+        """
+        index_of: dict[Pattern, int] = {}
+        indices = []
+        colors = []
+        for condition in self._conditions:
+            mask = index_of.setdefault(condition.mask, len(index_of))
+            target = index_of.setdefault(condition.target, len(index_of))
+            indices.append([mask, target])
+            mask_color = np.multiply(condition.mask_contrast, condition.ground)
+            colors.append(condition.luminance / PEAK * np.array([condition.ground, mask_color, condition.axis]))
+        planes = np.array([pattern.draw(size) for pattern in index_of], dtype=np.float32)
+        return [planes[:, None], np.array(indices), np.array(colors)]
 
     def __call__(self, colors: "Tensor", size: Size) -> "Tensor":
-        if (key := (size, colors.device)) not in self._on_device:
-            self._on_device[key] = tuple(map(colors.new_tensor, self._tables(size)))
-        planes, places, own_colors = self._on_device[key]
+        key = (size, colors.device)
+        if key not in self._on_device:
+            self._on_device[key] = tuple(colors.new_tensor(table) for table in self._tables(size))
+        planes, pattern_indices, condition_colors = self._on_device[key]
         condition = colors[:, 0].long()
         contrast = colors[:, 1, None, None, None]
-        (mask, target) = places[condition].long().T
-        (ground, mask_color, axis) = own_colors[condition, :, :, None, None].unbind(1)
-        linear = (
-            ground.addcmul(mask_color, planes[mask]).addcmul_(contrast * axis, planes[target]).clamp_(FLOOR / PEAK, 1)
-        )
+        mask, target = pattern_indices[condition].long().T
+        ground, mask_color, axis = condition_colors[condition, :, :, None, None].unbind(1)
+        linear = ground.addcmul(mask_color, planes[mask])
+        linear.addcmul_(contrast * axis, planes[target])
+        linear.clamp_(FLOOR / PEAK, 1)
         # The sRGB curve is the lower of its two parts. On a CPU, pow and where would take several times as long.
         upper = linear.clamp_min(_KNEE).log_().div_(2.4).exp_().mul_(1.055).sub_(0.055)
         return upper.clamp_max_(linear.mul_(12.92))
