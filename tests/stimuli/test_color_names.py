@@ -113,6 +113,28 @@ def test_what_cannot_be_meant_is_refused(read, text, terms, message):
         read(text, terms)
 
 
+# Five rows of the fuzzy-naming table at github.com/ArashAkbarinia/ColourCategorisation: sRGB, and people's memberships
+# out of 10. The third is one of its three colours that lie outside sRGB.
+FUZZY_TERMS = ["Red", "Orange", "Brown", "Yellow", "Green", "Blue", "Purple", "Pink", "White", "Grey", "Black"]
+FUZZY_ROWS = [
+    ((163, 74, 86), {"Red": 6.7, "Brown": 3, "Purple": 0.2, "Pink": 0.1}),
+    ((125, 190, 185), {"Green": 6.9, "Blue": 3.1}),
+    ((-13, 127, 143), {"Green": 4.75, "Blue": 5.25}),
+    ((238, 226, 231), {"Brown": 1, "Purple": 0.75, "Pink": 4.75, "White": 0.35, "Grey": 3.15}),
+    ((148, 154, 164), {"Grey": 10}),
+]
+
+
+def test_rows_of_the_fuzzy_naming_data_are_read_as_shares(read):
+    rows = [[*rgb, *(memberships.get(term, 0) for term in FUZZY_TERMS)] for rgb, memberships in FUZZY_ROWS]
+    lines = ["\t".join(map(str, row)) for row in [["R", "G", "B", *FUZZY_TERMS], *rows]]
+    colors = read("\r\n".join(lines))
+    inside = np.delete(rows, 2, axis=0)
+    assert colors.terms == [term.lower() for term in FUZZY_TERMS]
+    np.testing.assert_allclose(255 * colors.srgb, inside[:, :3], atol=1e-5)
+    np.testing.assert_allclose(colors.human, inside[:, 3:] / 10)
+
+
 def test_the_fuzzy_naming_data_are_read_as_they_are(reference):
     path = reference / "naming" / "fuzzy_memberships.tsv"
     colors, raw = NamingOptions.parse({"colors": path}).named_colors(), np.loadtxt(path, skiprows=1)

@@ -114,11 +114,11 @@ def test_a_reference_has_the_score_of_the_same_cell_on_the_grid():
     assert probe("baseline:srgb", references=[["yellow", 50, 0, 20]]).iou.item() == on_grid.iou.item()
 
 
-@pytest.mark.parametrize("reference", [(50, 0, 0), (95, 0, 2), (30, 40, -50)])
-def test_the_ball_holds_the_whole_region_and_is_labelled_by_ciede2000(reference):
-    stimuli = build_stimuli(Protocol(references=[["a", *reference]], space="lab", samples=2000))
-    steps, inside = stimuli.lab[0] - reference, stimuli.inside[0]
-    assert (inside == (colour.delta_E(reference, stimuli.lab[0], "CIE 2000") <= 1)).all()
+@pytest.mark.parametrize("centre", [(50, 0, 0), (95, 0, 2), (30, 40, -50)])
+def test_the_ball_holds_the_whole_region_and_is_labelled_by_ciede2000(centre):
+    stimuli = build_stimuli(Protocol(references=[["a", *centre]], space="lab", samples=2000))
+    steps, inside = stimuli.lab[0] - centre, stimuli.inside[0]
+    assert (inside == (colour.delta_E(centre, stimuli.lab[0], "CIE 2000") <= 1)).all()
     assert inside.mean() == 0.5
     reach = np.linalg.norm(steps, axis=1)
     assert reach.max() / reach[inside].max() == pytest.approx(2, abs=0.15)
