@@ -5,9 +5,9 @@ from email.utils import formatdate
 
 import pytest
 
-from encoder_probe.models.vlm.chat_server import Refusal, classify, retry_after
 from encoder_probe.models.vlm.completions import billed_tokens
 from encoder_probe.models.vlm.reading import split
+from encoder_probe.models.vlm.refusals import Refusal, classify, retry_after
 
 
 @pytest.mark.parametrize(
