@@ -1,7 +1,7 @@
 import numpy as np
-import pandas as pd
 import pytest
 import torch
+import xarray as xr
 from scipy import stats
 from toy_encoders import Toy
 
@@ -9,6 +9,26 @@ from encoder_probe import probe
 from encoder_probe.stimuli.protocol import Protocol
 from encoder_probe.store.cubes import write_cube
 from jobs import audit, region_sizes
+
+# From Figure 3 of Ehab et al. (arXiv 2607.16540), whose values are at github.com/engyawes/Color-Thresholds.
+# The ten models' IoUs in five of its 72 cells, by (chroma, hue).
+PAPERS_SCORES = {
+    (5, 0): [0.4229, 0.2684, 0.2064, 0.3702, 0.2332, 0.2906, 0.3453, 0.3057, 0.3702, 0.2541],
+    (20, 100): [0.2448, 0.074, 0.2127, 0.1188, 0.2531, 0.2874, 0.2205, 0.2205, 0.1603, 0.2531],
+    (60, 280): [0.0652, 0.1513, 0.1175, 0.0457, 0.0457, 0.0457, 0.0457, 0.1513, 0.0652, 0.0362],
+    (80, 60): [0.0358, 0.0433, 0.0358, 0.1248, 0.0358, 0.0358, 0.0358, 0.0358, 0.0586, 0.0358],
+    (80, 200): [-0.0002, -0.0002, -0.0002, 0.1427, -0.0002, -0.0002, -0.0002, -0.0002, -0.0002, -0.0002],
+}
+# The size of each cell's region, as its scores imply it. A cell whose scores are nearly all 0 implies none.
+PAPERS_SIZES = xr.DataArray(
+    [
+        [111, 120, 108, 109, 111, 102, 102, 114, 113, 116, 101, 89, 106, 97, 101, 114, 112, 101],
+        [95, 77, 84, 81, 89, 94, 94, 79, 89, 99, 77, 84, 84, 88, 76, 91, 76, 78],
+        [51, 68, 63, 53, 67, 62, 63, 55, 79, 68, 61, 64, 59, 67, 57, 56, 63, 71],
+        [58, 62, 57, 72, 68, 63, 57, 62, 52, 71, np.nan, 59, 59, 59, 71, 63, 59, 63],
+    ],
+    coords={"chroma": [5, 20, 60, 80], "hue": np.arange(0, 360, 20)},
+)
 
 
 def test_an_fp16_cosine_has_steps_of_two_to_the_minus_eleven():
@@ -49,10 +69,26 @@ def test_the_published_protocol_has_the_sizes_that_the_papers_scores_imply():
     assert expected == pytest.approx(500 * 1.225 * 1.075 / 2.45**2, rel=0.005)
 
 
-def test_the_papers_scores_fit_uniform_samples_around_cie94s_regions(reference):
+@pytest.mark.parametrize(("chroma", "hue"), PAPERS_SCORES)
+def test_the_papers_scores_imply_a_size_other_than_the_stated_one(chroma, hue):
+    scores = xr.DataArray(PAPERS_SCORES[chroma, hue], dims="model").expand_dims(chroma=[chroma], hue=[hue])
+    cell = region_sizes.recovered(scores).iloc[0]
+    assert not cell["fits stated"]
+    np.testing.assert_equal(cell.n, PAPERS_SIZES.sel(chroma=chroma, hue=hue).item())
+
+
+def test_the_papers_sizes_fit_uniform_samples_around_cie94s_regions():
+    cells = PAPERS_SIZES.to_dataframe("n").dropna().reset_index()
+    p_values = {}
+    for formula in ("cie94", "ciede2000"):
+        protocol = Protocol(formula=formula)
+        cells[formula] = [region_sizes.expected_size(protocol, cell.chroma, cell.hue) for cell in cells.itertuples()]
+        p_values[formula] = stats.chi2.sf(region_sizes.chi_squared(cells, formula), len(cells))
+    assert len(cells) == 71
+    assert p_values["cie94"] > 0.05 > 1e-9 > p_values["ciede2000"]
+
+
+def test_all_of_the_papers_scores_imply_these_sizes(reference):
     cells = region_sizes.recovered(audit.read_published(reference / "paper_fig3_iou.csv"))
     assert not cells["fits stated"].any()
-    cells = cells.dropna(subset="n")
-    assert cells.n.tolist() == pd.read_csv(reference / "paper_region_sizes.csv").n.tolist()
-    fits = [stats.chi2.sf(region_sizes.chi_squared(cells, each), len(cells)) for each in ("cie94", "ciede2000")]
-    assert fits[0] > 0.05 > 1e-9 > fits[1]
+    np.testing.assert_array_equal(cells.n, PAPERS_SIZES.values.ravel())
