@@ -1,9 +1,9 @@
-"""Reads a checkpoint's tensors, and refuses a folder with two that differ, of which a library would pick one."""
+"""Reads a checkpoint's tensors. Refuses a folder with two checkpoints that differ, since a library would pick one."""
 
 import re
 import zipfile
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,12 +19,13 @@ from encoder_probe.models.weights.checkpoint_paths import read_name
 from encoder_probe.models.weights.files import holds_weights
 
 # What training scripts save beside their weights. Each is read as an object that holds its state and does nothing.
-_BYSTANDERS = re.compile(
+_HARMLESS_CLASSES = re.compile(
     r"(argparse|numpy|omegaconf|typing|collections|datetime|easydict|yacs|ml_collections|(pytorch_)?lightning\w*|torch\.optim)\..*"
     r"|pathlib\..*Path|functools\.partial|builtins\.(dict|list|tuple|int|float|str|bool|slice|range)"
 )
-_SETTINGS = ("args", "hyper_parameters", "hparams", "config", "cfg")
-_COUNTERS = {"step": ("global_step", "step", "steps", "iteration", "iter"), "epoch": ("epoch",)}
+_SETTINGS_KEYS = ("args", "hyper_parameters", "hparams", "config", "cfg")
+_COUNTER_KEYS = {"step": ("global_step", "step", "steps", "iteration", "iter"), "epoch": ("epoch",)}
+# What DataParallel, torch.compile, FSDP and activation checkpointing add to a tensor's name, at any depth.
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 
 
@@ -33,11 +34,14 @@ def unwrapped(name: str) -> str:
 
 
 def tails(name: str) -> list[str]:
-    """List a.b.c, b.c and c."""
-    return [name[start:] for start in (0, *(dot.end() for dot in re.finditer(r"\.", name)))]
+    """For a.b.c, list a.b.c, b.c and c."""
+    parts = name.split(".")
+    return [".".join(parts[start:]) for start in range(len(parts))]
 
 
 class _Ignored:
+    """Stands in for a harmless class while a file is unpickled, and only keeps the object's state."""
+
     state: object = None
 
     def __new__(cls, *_: object) -> "_Ignored":
@@ -57,7 +61,11 @@ class Checkpoint:
     path: Path
     tensors: dict[str, Tensor]  # by their dotted paths in the file
     counters: dict[str, float]  # step and epoch; NaN where unknown
-    settings: dict[str, dict[str, Any]]  # what training saved of its own, by the key that it is under
+    settings: dict[str, dict[str, Any]]  # the training script's own, by their key in the file
+
+
+def _stand_in(class_name: str) -> type:
+    return _IgnoredMapping if re.search(r"(Dict|dict|CfgNode)$", class_name) else _Ignored
 
 
 def _unpickled(path: Path, trusted: bool) -> Any:
@@ -69,11 +77,9 @@ def _unpickled(path: Path, trusted: bool) -> Any:
         classes = sorted(torch.serialization.get_unsafe_globals_in_checkpoint(path)) if is_zip else []
     except ValueError as error:
         raise ProbeError(f"{path} is a TorchScript program. {advice}") from error
-    if foreign := [name for name in classes if not _BYSTANDERS.fullmatch(name)]:
+    if foreign := [name for name in classes if not _HARMLESS_CLASSES.fullmatch(name)]:
         raise ProbeError(f"{path} has more than tensors in it: {', '.join(foreign[:3])}. {advice}")
-    stand_ins: Any = [
-        (_IgnoredMapping if re.search(r"(Dict|dict|CfgNode)$", name) else _Ignored, name) for name in classes
-    ]
+    stand_ins: Any = [(_stand_in(name), name) for name in classes]
     try:
         with torch.serialization.safe_globals(stand_ins):
             return torch.load(path, "cpu", weights_only=True, mmap=is_zip)
@@ -83,17 +89,29 @@ def _unpickled(path: Path, trusted: bool) -> Any:
         raise ProbeError(f"{path} is no checkpoint, or has more than tensors in it. {advice}") from error
 
 
+def _read_safetensors(path: Path) -> dict[str, Any]:
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+        return metadata | {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+
+
+def _read_shards(index: Path, trusted: bool) -> dict[str, Any]:
+    contents: dict[str, Any] = {}
+    for shard in files.shards(index):
+        contents.update(_contents(shard, trusted).items())
+    return contents
+
+
 def _contents(path: Path, trusted: bool) -> Any:
     if not path.is_file():
         raise ProbeError(f"There is no file {path}.")
     files.check_usable(path)
     try:
         if path.suffix == ".json":
-            return {key: value for shard in files.shards(path) for key, value in _contents(shard, trusted).items()}
-        if path.suffix != ".safetensors":
-            return _unpickled(path, trusted)
-        with safe_open(path, "pt") as file:
-            return (file.metadata() or {}) | {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            return _read_shards(path, trusted)
+        if path.suffix == ".safetensors":
+            return _read_safetensors(path)
+        return _unpickled(path, trusted)
     except (ProbeError, MemoryError):
         raise
     except Exception as error:
@@ -101,49 +119,74 @@ def _contents(path: Path, trusted: bool) -> Any:
 
 
 def _tensors(value: Any, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
-    value = value.state_dict() if isinstance(value, nn.Module) else value
-    for key, item in value.items() if isinstance(value, Mapping) else ():
+    """Yield the tensors in nested mappings and modules, with their dotted paths."""
+    if isinstance(value, nn.Module):
+        value = value.state_dict()
+    if not isinstance(value, Mapping):
+        return
+    for key, item in value.items():
         if isinstance(item, Tensor):
             yield f"{prefix}{key}", item
         else:
             yield from _tensors(item, f"{prefix}{key}.")
 
 
-def _counters(contents: Any, path: Path) -> dict[str, float]:
-    """Read the step and epoch.
+def _saved_count(contents: Any, keys: Sequence[str]) -> int | None:
+    """Read the first of these keys that holds a whole number: as a number, a tensor or text."""
+    if not isinstance(contents, Mapping):
+        return None
+    for key in keys:
+        value = contents.get(key)
+        text = str(value.tolist() if isinstance(value, Tensor) else value)
+        if re.fullmatch(r"\d+(\.0)?", text):
+            return int(float(text))
+    return None
 
-    What the file says comes before what its name says. A bare number in the name is taken as a step.
+
+def _counters(contents: Any, path: Path) -> dict[str, float]:
+    """Read the step and the epoch.
+
+    What the file holds overrides what its name says. Failing both, a bare number in the name is taken as a step.
     """
     name = read_name(path)
-    found = {"step": name.step, "epoch": name.epoch}
-    for counter, keys in _COUNTERS.items():
-        values = (contents.get(key) for key in keys) if isinstance(contents, Mapping) else ()
-        texts = (str(each.tolist() if isinstance(each, Tensor) else each) for each in values)
-        if (value := next((text for text in texts if re.fullmatch(r"\d+(\.0)?", text)), None)) is not None:
-            found[counter] = int(float(value))
-    if found["step"] is None and found["epoch"] is None:
-        found["step"] = name.number
-    return {counter: float("nan" if value is None else value) for counter, value in found.items()}
+    counters = {"step": name.step, "epoch": name.epoch}
+    for counter, keys in _COUNTER_KEYS.items():
+        count = _saved_count(contents, keys)
+        if count is not None:
+            counters[counter] = count
+    if counters["step"] is None and counters["epoch"] is None:
+        counters["step"] = name.number
+    return {counter: float("nan" if count is None else count) for counter, count in counters.items()}
 
 
 def _plain(value: Any) -> Any:
     """Turn argparse's and OmegaConf's objects, or their stand-ins, into mappings and lists."""
-    value = value.state if isinstance(value, _Ignored) else value
-    value = vars(value) if type(value).__module__.startswith(("argparse", "omegaconf")) else value
+    if isinstance(value, _Ignored):
+        value = value.state
+    if type(value).__module__.startswith(("argparse", "omegaconf")):
+        value = vars(value)
     if isinstance(value, Mapping):
-        if "_metadata" in value:
+        if "_metadata" in value:  # the state of an OmegaConf container or value
             return _plain(value.get("_content", value.get("_val")))
         return {str(key): _plain(item) for key, item in value.items()}
-    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value
 
 
 def _settings(contents: Any) -> dict[str, dict[str, Any]]:
-    found = {key: _plain(contents.get(key)) for key in _SETTINGS} if isinstance(contents, Mapping) else {}
-    return {key: value for key, value in found.items() if isinstance(value, dict)}
+    if not isinstance(contents, Mapping):
+        return {}
+    candidates = {key: _plain(contents.get(key)) for key in _SETTINGS_KEYS}
+    return {key: value for key, value in candidates.items() if isinstance(value, dict)}
 
 
 def weights_file(path: Path) -> Path:
-    if (file := files.find_weights(path, files.IN_A_FOLDER) if path.is_dir() else path) is None:
+    """Return the path itself, or for a folder the weights file in it."""
+    if not path.is_dir():
+        return path
+    file = files.find_weights(path, files.IN_A_FOLDER)
+    if file is None:
         raise ProbeError(f"{path} lacks model.safetensors. Name a file in it, or all of them: weights='{path}/*'.")
     return file
 
@@ -152,53 +195,70 @@ def read_checkpoint(path: Path, *, trusted: bool = False) -> Checkpoint:
     """Read a file, an index of shards, or a folder with one of those."""
     file = weights_file(path)
     contents = _contents(file, trusted)
-    if not (tensors := dict(_tensors(contents))):
+    tensors = dict(_tensors(contents))
+    if not tensors:
         raise ProbeError(f"{file} holds no named tensors.")
     return Checkpoint(file, tensors, _counters(contents, path), _settings(contents))
 
 
-def _others(weights: Path) -> list[Path]:
-    """List the other weights beside these. An index stands for its shards."""
-    indexes = [path for path in sorted(weights.parent.glob("*.index*.json")) if path.is_file()]
-    taken = {weights, *(shard for index in indexes for shard in files.shards(index))}
-    loose = [path for path in sorted(weights.parent.iterdir()) if path.is_file() and path not in taken]
-    return [
-        path for path in loose if path.name not in files.ADAPTER_WEIGHTS and (path in indexes or holds_weights(path))
-    ]
+def _other_weights(weights: Path) -> list[Path]:
+    """List the other weights in the same folder: other adapters for an adapter, and else other whole models."""
+    folder = weights.parent
+    if weights.name in files.ADAPTER_WEIGHTS:
+        adapters = [folder / name for name in files.ADAPTER_WEIGHTS if (folder / name).is_file()]
+        return adapters[1:]  # the first is the one that is loaded
+    indexes = [path for path in sorted(folder.glob("*.index*.json")) if path.is_file()]
+    shards = {shard for index in indexes for shard in files.shards(index)}  # an index stands for its shards
+    others = []
+    for path in sorted(folder.iterdir()):
+        if not path.is_file() or path == weights or path in shards or path.name in files.ADAPTER_WEIGHTS:
+            continue
+        if path in indexes or holds_weights(path):
+            others.append(path)
+    return others
 
 
 def _is_copy(first: Tensor, second: Tensor) -> bool:
     """Compare in the narrower type, since a copy in half precision is rounded."""
-    wide, narrow = sorted((first, second), key=lambda each: -each.element_size())
+    wide, narrow = sorted((first, second), key=lambda tensor: -tensor.element_size())
     return wide.to(narrow.dtype).equal(narrow) or narrow.to(wide.dtype).equal(wide)
 
 
-def _differ(own: dict[str, Tensor], other: dict[str, Tensor]) -> bool | None:
-    """Return None where `other` is not of this model."""
+def _is_read_by_one_library(first: Path, second: Path) -> bool:
+    libraries = (files.TRANSFORMERS_WEIGHTS, files.DIFFUSERS_WEIGHTS)
+    return any(first.name in names and second.name in names for names in libraries)
+
+
+def _is_rival(checkpoint: Checkpoint, other: Checkpoint) -> bool:
+    """Tell whether `other` holds different weights of the same model, or is another model that a library may load."""
     by_tail: dict[str, list[Tensor]] = {}
-    for key, tensor in other.items():
+    for key, tensor in other.tensors.items():
         for tail in tails(unwrapped(key)):
             by_tail.setdefault(tail, []).append(tensor)
-    pairs = [(tensor, by_tail[name]) for key, tensor in own.items() if (name := unwrapped(key)) in by_tail]
-    if 2 * len(pairs) < len(own):
-        return None
-    return not all(any(_is_copy(tensor, each) for each in counterparts) for tensor, counterparts in pairs)
+    shared_keys = [key for key in checkpoint.tensors if unwrapped(key) in by_tail]
+    is_another_model = 2 * len(shared_keys) < len(checkpoint.tensors)
+    if is_another_model:
+        return _is_read_by_one_library(checkpoint.path, other.path)
+    for key in shared_keys:
+        counterparts = by_tail[unwrapped(key)]
+        if not any(_is_copy(checkpoint.tensors[key], counterpart) for counterpart in counterparts):
+            return True
+    return False
 
 
 def refuse_rivals(weights: Path) -> None:
-    if weights.name in files.ADAPTER_WEIGHTS:
-        others = [path for name in files.ADAPTER_WEIGHTS if (path := weights.with_name(name)).is_file()][1:]
-    else:
-        others = _others(weights)
-    own = read_checkpoint(weights).tensors if others else {}
-    family = next((each for each in (files.TRANSFORMERS_WEIGHTS, files.DIFFUSERS_WEIGHTS) if weights.name in each), ())
+    """Refuse a folder in which it is unclear which weights the user means."""
+    others = _other_weights(weights)
+    if not others:
+        return
+    checkpoint = read_checkpoint(weights)
     for path in others:
         try:
-            differ = _differ(own, read_checkpoint(path).tensors)
+            is_rival = _is_rival(checkpoint, read_checkpoint(path))
         except ProbeError as error:
             notice(f"Using {weights}. {error}")
             continue
-        if differ or (differ is None and path.name in family):
+        if is_rival:
             raise ProbeError(
                 f"{weights.parent} has {weights.name} and {path.name}, which differ. "
                 f"Name the one to measure, as in weights={path}."

@@ -14,13 +14,16 @@ from encoder_probe.models.weights import files
 from encoder_probe.models.weights.files import holds_weights
 
 _SUFFIXES = re.compile(r"(\.[a-z]\w*)+$")
+# A count beside a word such as step: 12_500, 800, 1.5k or 1m.
 _COUNT = r"(?:\d{1,3}(?:[_,]\d{3})*[_,]\d\d0|\d+|\d+(?:\.\d+)?[km])(?![a-z\d]|\.\d|[_,]\d{3}(?!\d))"
-_BARE = r"(?<![a-z\d.])(?:\d{1,3}(?:_\d{3})*_0\d\d|\d+(?:\.\d+)?k|\d+)(?![a-z\d]|\.\d)"  # 300M is a size, not a step
-_STEP, _EPOCH = r"(?:step|iter(?:ation)?|(?<![a-z])it)s?", r"(?:epoch|(?<![a-z])ep)s?"
+# A count with no word beside it. 300M is then a size, not a step.
+_BARE = r"(?<![a-z\d.])(?:\d{1,3}(?:_\d{3})*_0\d\d|\d+(?:\.\d+)?k|\d+)(?![a-z\d]|\.\d)"
+_STEP = r"(?:step|iter(?:ation)?|(?<![a-z])it)s?"
+_EPOCH = r"(?:epoch|(?<![a-z])ep)s?"
 _VALUE = r"[=_-]?\d+(?:\.\d+)?(?:e-?\d+)?[km]?"
 _SCORE = r"(?:acc(?:uracy)?|top_?[15]|loss|err(?:or)?|f1|auc|m?iou|m?ap|psnr|ssim|fid|dice|score|val)"
 _RUN = re.compile(rf"(?<![a-z])(?:seed|fold|run|trial|rep|exp|lr|wd|bs|batch|rank){_VALUE}")
-# Ranking, sizes, datasets, versions and dates. None of their numbers is a step.
+# Scores, sizes, datasets, versions and dates. None of their numbers is a step.
 _OTHER = re.compile(
     rf"(?<![a-z]){_SCORE}{_VALUE}(?:_\d\d?(?![a-z\d]))?|\d+(?:\.\d+)?_?{_SCORE}(?![a-z]|{_VALUE})"
     rf"|(?<![a-z])(?:size|res|dim|depth|layers?|patch(?:\d+(?=_))?|resnet(?=[_-])|imagenet|cifar|v|version){_VALUE}"
@@ -30,9 +33,11 @@ _OTHER = re.compile(
 
 @dataclass(frozen=True)
 class Name:
+    """What a checkpoint's name says."""
+
     step: int | None
     epoch: int | None
-    number: int | None  # the only one with no word to explain it
+    number: int | None  # the name's one number with no word beside it; None if it has several
     run: str  # such as seed1
     stem: str  # with a * for what changes as training goes on
 
@@ -42,119 +47,161 @@ def _number(text: str) -> int:
     return round(float(re.sub("[_,km]", "", text)) * scale)
 
 
-def _take(name: str, word: str, count: str) -> tuple[int | None, str]:
-    """Find the count beside `word`, and return it with the rest of the name."""
-    for form in (rf"{word}[=_-]?({count})", rf"(?<![a-z\d.])(\d+[km]?)[_-]?{word}(?![a-z]|[=_-]?\d)"):
-        if found := re.search(form, name):
-            return _number(found[1]), name.replace(found[0], "*")
+def _take_count(name: str, word: str, count: str) -> tuple[int | None, str]:
+    """Find the count beside `word`, as in step=500 or 500steps. Return it, and the name with a * in its place."""
+    word_first = rf"{word}[=_-]?({count})"
+    count_first = rf"(?<![a-z\d.])(\d+[km]?)[_-]?{word}(?![a-z]|[=_-]?\d)"
+    if match := re.search(word_first, name) or re.search(count_first, name):
+        return _number(match[1]), name.replace(match[0], "*")
     return None, name
 
 
 def read_name(path: Path) -> Name:
-    is_unnamed = path.name in files.IN_A_FOLDER
-    name = _SUFFIXES.sub("", (path.parent.name if is_unnamed else path.name).lower())
+    """Read a checkpoint's name. For a file with a standard name, such as model.safetensors, read its folder's."""
+    name = path.parent.name if path.name in files.IN_A_FOLDER else path.name
+    name = _SUFFIXES.sub("", name.lower())
     run = "-".join(_RUN.findall(name))
-    step, name = _take(_RUN.sub("#", name), _STEP, _COUNT)
-    epoch, name = _take(name, _EPOCH, r"\d+(?![a-z\d]|\.\d)")
+    name = _RUN.sub("#", name)
+    step, name = _take_count(name, _STEP, _COUNT)
+    epoch, name = _take_count(name, _EPOCH, r"\d+(?![a-z\d]|\.\d)")
     name = _OTHER.sub("*", name)
-    bare = re.findall(_BARE, name)
-    number = _number(bare[0]) if len(bare) == 1 else None
-    return Name(step, epoch, number, run, re.sub(r"(?<![a-z\d])\d[\d_.]*[km]?", "*", name))
+    bare_numbers = re.findall(_BARE, name)
+    number = _number(bare_numbers[0]) if len(bare_numbers) == 1 else None
+    stem = re.sub(r"(?<![a-z\d])\d[\d_.]*[km]?", "*", name)
+    return Name(step, epoch, number, run, stem)
 
 
 def split(weights: str) -> tuple[Path, str]:
-    """Split PATH#SET to the path, and the set of weights to take from it."""
-    path, mark, wanted = weights.rpartition("#")
-    is_whole = not mark or "/" in wanted or Path(weights).expanduser().exists()
-    return (Path(weights).expanduser(), "") if is_whole else (Path(path).expanduser(), wanted)
+    """Split PATH#SET into the path and the set of weights to take from it. The # may also be a part of the path."""
+    path, mark, wanted_set = weights.rpartition("#")
+    whole_path = Path(weights).expanduser()
+    if not mark or "/" in wanted_set or whole_path.exists():
+        return whole_path, ""
+    return Path(path).expanduser(), wanted_set
+
+
+def _joined(path: Path, wanted_set: str) -> str:
+    return f"{path}#{wanted_set}" if wanted_set else str(path)
+
+
+def _has_wildcard(path: Path | str) -> bool:
+    return glob.escape(str(path)) != str(path)
 
 
 def is_pattern(weights: str) -> bool:
     path = split(weights)[0]
-    return not path.exists() and glob.escape(str(path)) != str(path)
+    return not path.exists() and _has_wildcard(path)
 
 
-def _order(path: Path) -> list[tuple[str, float]]:
+def _natural_order(path: Path) -> list[tuple[str, float]]:
+    """Sort numbers by their value, so that step 20 comes before step 100."""
     return [(text, int(digits or 0)) for text, digits in re.findall(r"(\D*)(\d*)", str(path))]
 
 
 def _matches(pattern: Path) -> list[Path]:
-    return sorted(map(Path, glob.glob(str(pattern), recursive=True)), key=_order)  # noqa: PTH207
+    names = glob.glob(str(pattern), recursive=True)  # noqa: PTH207
+    return sorted(map(Path, names), key=_natural_order)
 
 
 def tell_of_skipped(models: Iterable[ModelSpec]) -> None:
+    """Warn of the files that a pattern matches, but that hold no weights."""
     for pattern in dict.fromkeys(model.pattern for model in models if model.pattern):
         if skipped := [str(path) for path in _matches(Path(pattern)) if not holds_weights(path)]:
             notice(f"weights={pattern} skips what holds no model's weights: {', '.join(skipped)}.")
 
 
-def _run_of(path: Path, pattern: Path) -> Path:
-    """Name a checkpoint's run.
+def _run_pattern(path: Path, pattern: Path) -> Path:
+    """Narrow the pattern to the run that this checkpoint is from: runs/*/*.pt becomes runs/a/*.pt.
 
     The pattern's last wildcard tells a run's checkpoints apart, and those before it tell runs apart.
     """
-    last = max(place for place, part in enumerate(pattern.parts) if glob.escape(part) != part) - len(pattern.parts)
-    return Path(*path.parts[:last], *pattern.parts[last:])
+    last_wildcard = max(index for index, part in enumerate(pattern.parts) if _has_wildcard(part))
+    from_end = last_wildcard - len(pattern.parts)  # since a ** before it may stand for any number of folders
+    return Path(*path.parts[:from_end], *pattern.parts[from_end:])
 
 
-def _in_run(series: str, path: Path) -> str:
-    return f"{series} ({run})" if (run := read_name(path).run) else series
+def _with_run(series: str, path: Path) -> str:
+    """Add the run that the checkpoint's name states, if any."""
+    run = read_name(path).run
+    return f"{series} ({run})" if run else series
 
 
-def _series(model: ModelSpec, run: Path) -> str:
-    wanted = split(model.checkpoint)[1]
-    return replace(model, weights=f"{run}#{wanted}" if wanted else str(run), given_label="").label
+def _unlabelled_series(model: ModelSpec, run_pattern: Path) -> str:
+    wanted_set = split(model.checkpoint)[1]
+    return replace(model, weights=_joined(run_pattern, wanted_set), given_label="").label
 
 
 def series_alone(model: ModelSpec) -> str:
-    """Name the run of a checkpoint that was given without a pattern."""
+    """Name the series of a checkpoint that was given without a pattern."""
     path = split(model.checkpoint)[0]
-    return _in_run(_series(model, path.parent / f"*{path.suffix}"), path)
+    series = _unlabelled_series(model, path.parent / f"*{path.suffix}")
+    return _with_run(series, path)
 
 
-def _fixed_part(pattern: Path) -> Path:
-    return next(each for each in pattern.parents if glob.escape(str(each)) == str(each))
+def _fixed_folder(pattern: Path) -> Path:
+    """Find the pattern's deepest folder that has no wildcard."""
+    return next(folder for folder in pattern.parents if not _has_wildcard(folder))
+
+
+def _series_of_match(model: ModelSpec, path: Path, pattern: Path) -> str:
+    run_pattern = _run_pattern(path, pattern)
+    if not model.given_label:
+        return _unlabelled_series(model, run_pattern)
+    if run_pattern == pattern:
+        return model.given_label
+    return f"{model.given_label}@{run_pattern.relative_to(_fixed_folder(pattern))}"
 
 
 def at_match(model: ModelSpec, path: Path) -> ModelSpec:
     """Make the model for one file that its pattern matches."""
-    pattern, wanted = split(model.checkpoint)
-    label = model.given_label and f"{model.given_label}@{path.relative_to(_fixed_part(pattern))}"
-    return replace(model, weights=f"{path}#{wanted}" if wanted else str(path), pattern=str(pattern), given_label=label)
+    pattern, wanted_set = split(model.checkpoint)
+    label = model.given_label
+    if label:
+        label += f"@{path.relative_to(_fixed_folder(pattern))}"
+    return replace(model, weights=_joined(path, wanted_set), pattern=str(pattern), given_label=label)
 
 
 def would_match(pattern: Sequence[str], path: Sequence[str]) -> bool:
-    """Match the parts of a path as `glob` does, where the file need not exist."""
-    if not (pattern and path):
-        return not path and set(pattern) <= {"**"}
+    """Match the parts of a path as `glob` does. The file need not exist."""
+    if not path:
+        return all(part == "**" for part in pattern)
+    if not pattern:
+        return False
     is_hidden = path[0].startswith(".") and not pattern[0].startswith(".")
     if pattern[0] == "**":
         return would_match(pattern[1:], path) or (not is_hidden and would_match(pattern, path[1:]))
-    is_step_down = pattern[0] == path[0] or path[0] not in ("/", "..")
-    return is_step_down and not is_hidden and fnmatchcase(path[0], pattern[0]) and would_match(pattern[1:], path[1:])
+    if path[0] in ("/", "..") and pattern[0] != path[0]:  # no wildcard matches these
+        return False
+    return not is_hidden and fnmatchcase(path[0], pattern[0]) and would_match(pattern[1:], path[1:])
 
 
-def expand(model: ModelSpec) -> Iterator[ModelSpec]:
-    """Yield a model for each checkpoint that it names. Those of a pattern come after their untrained control."""
-    if not model.checkpoint:
-        yield model
-        return
+def _single_checkpoint(model: ModelSpec) -> ModelSpec:
+    path = split(model.checkpoint)[0]
+    if not path.exists():
+        hint = did_you_mean(model.weights, ["untrained", "pretrained", *map(str, path.parent.glob("*"))])
+        raise ProbeError(f"weights={model.weights} is no file or folder, nor untrained or untrained:SEED.{hint}")
+    return replace(model, series=model.series or series_alone(model))
+
+
+def _matched_checkpoints(model: ModelSpec) -> Iterator[ModelSpec]:
     pattern = split(model.checkpoint)[0]
-    if not is_pattern(model.checkpoint):
-        if not pattern.exists():
-            hint = did_you_mean(model.weights, ["untrained", "pretrained", *map(str, pattern.parent.glob("*"))])
-            raise ProbeError(f"weights={model.weights} is no file or folder, nor untrained or untrained:SEED.{hint}")
-        yield replace(model, series=model.series or series_alone(model))
-        return
-    if not (paths := list(filter(holds_weights, _matches(pattern)))):
+    paths = [path for path in _matches(pattern) if holds_weights(path)]
+    if not paths:
         raise ProbeError(f"weights={pattern} matches no checkpoint.")
     yield model.control(is_shared=model.module is None and not model.input_size)
     has_named_runs = len({read_name(path).run for path in paths}) > 1
     for path in paths:
-        run = _run_of(path, pattern)
-        name = model.given_label
-        if not name:
-            name = _series(model, run)
-        elif run != pattern:
-            name += f"@{run.relative_to(_fixed_part(pattern))}"
-        yield replace(at_match(model, path), series=model.series or (_in_run(name, path) if has_named_runs else name))
+        series = _series_of_match(model, path, pattern)
+        if has_named_runs:
+            series = _with_run(series, path)
+        yield replace(at_match(model, path), series=model.series or series)
+
+
+def expand(model: ModelSpec) -> Iterator[ModelSpec]:
+    """Yield a model for each checkpoint that `model` names. Those of a pattern come after their untrained control."""
+    if not model.checkpoint:
+        yield model
+    elif is_pattern(model.checkpoint):
+        yield from _matched_checkpoints(model)
+    else:
+        yield _single_checkpoint(model)

@@ -22,7 +22,8 @@ def has_processor(folder: Path) -> bool:
 
 
 def training_notes(folder: Path) -> dict[str, Any]:
-    if not (path := folder / TRAINING_NOTES).is_file():
+    path = folder / TRAINING_NOTES
+    if not path.is_file():
         return {}
     files.check_usable(path)
     notes = json.loads(path.read_bytes())
@@ -31,11 +32,14 @@ def training_notes(folder: Path) -> dict[str, Any]:
 
 def trained_options(folders: Iterable[Path]) -> dict[str, Any]:
     """Collect the processor options that these adapters were trained with."""
-    return {key: value for each in folders for key, value in training_notes(each).get("processor", {}).items()}
+    options: dict[str, Any] = {}
+    for folder in folders:
+        options |= training_notes(folder).get("processor", {})
+    return options
 
 
 def set_options(processors: Iterable[Any], options: dict[str, Any]) -> None:
-    """Set them by hand, because `from_pretrained` passes over a misspelt option in silence."""
+    """Set each option on the last processor that has it. `from_pretrained` would silently ignore a misspelt one."""
     from transformers.image_utils import SizeDict
 
     owners = {key: owner for owner in processors for key in owner.to_dict()}
@@ -47,7 +51,8 @@ def set_options(processors: Iterable[Any], options: dict[str, Any]) -> None:
 
 def inside_sentence_transformer(name: str) -> str:
     """Return the folder of a sentence-transformers model's first module, or else the name as it is."""
-    if not (path := Path(name).expanduser() / "modules.json").is_file():
+    path = Path(name).expanduser() / "modules.json"
+    if not path.is_file():
         return name
     files.check_usable(path)
     first, *others = json.loads(path.read_bytes())
