@@ -21,10 +21,11 @@ class Recipe(Settings):
     seed: Seed = 0
 
     def steps(self, examples: int) -> int:
-        return min(self.epochs * math.ceil(examples / self.batch_size), self.max_steps or 10**12)
+        all_steps = self.epochs * math.ceil(examples / self.batch_size)
+        return min(all_steps, self.max_steps) if self.max_steps else all_steps
 
     def divide(self, questions: Sequence[Question]) -> tuple[list[Question], list[Question]]:
-        """Give training and held-out questions: 70/30 within each category, and without the controls.
+        """Split into training and held-out questions: 70/30 within each category, and without the controls.
 
         Split by answer, no held-out answer is ever trained on, so a memorised one cannot score.
         """
@@ -33,12 +34,18 @@ class Recipe(Settings):
             return question.group if self.split == "plate" else " ".join(sorted(question.entry["answer"]))
 
         plates = [question for question in questions if question.entry["axis"] != "control"]
-        units = defaultdict(set)
+        units_by_category = defaultdict(set)
         for question in plates:
-            units[question.entry["category"]].add(unit(question))
-        trained = set()
-        for names in units.values():
-            shuffled = sorted(names, key=lambda name: stable_hash(f"{self.seed} {name}"))
-            trained.update(shuffled[: round(TRAIN_SHARE * len(names))])
-        training = [question for question in plates if unit(question) in trained and question.entry["repeat"] == 1]
-        return training, [question for question in plates if unit(question) not in trained]
+            units_by_category[question.entry["category"]].add(unit(question))
+        training_units = set()
+        for units in units_by_category.values():
+            shuffled = sorted(units, key=lambda name: stable_hash(f"{self.seed} {name}"))
+            training_units.update(shuffled[: round(TRAIN_SHARE * len(units))])
+        training = []
+        held_out = []
+        for question in plates:
+            if unit(question) not in training_units:
+                held_out.append(question)
+            elif question.entry["repeat"] == 1:
+                training.append(question)
+        return training, held_out

@@ -3,7 +3,7 @@
 import math
 import random
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +24,31 @@ from encoder_probe.store.files import replacing, replacing_folder, write_json
 from encoder_probe.training.recipe import Recipe
 
 _CACHE_BYTES = 4 << 30
-_IGNORED = -100
-
+_IGNORED = -100  # the target of a token that is not scored
 _WARM_UP_SHARE = 0.05
 
 
+def _padded(rows: list[Tensor], value: int) -> Tensor:
+    """Pad on the right, which is out of a causal model's sight and so needs no mask."""
+    return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=value)
+
+
+def _with_answer(inputs: Mapping[str, Tensor], answer: Tensor) -> dict[str, Tensor]:
+    """Append all but the last of the answer's tokens to one prompt's inputs."""
+    tokens = answer[None, :-1]
+    additions = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+    extended = dict(inputs)
+    for key, value in inputs.items():
+        if value.shape == inputs["input_ids"].shape:  # one value a token
+            addition = additions.get(key, torch.zeros_like(tokens))
+            extended[key] = torch.cat([value, addition.to(value.dtype)], dim=1)
+    return extended
+
+
 class AnswerLoss:
-    """The vision tower is frozen, so its features are computed once a plate and spliced into the text.
+    """The loss on the tokens of the right answer.
+
+    The vision tower is frozen, so its features are computed once a plate and spliced into the text.
 
     Where a model's own forward pass does more than that (Qwen-VL's positions, Gemma 3's attention), splicing would
     train something else. It is checked on one example, and such a model gets its own pass, one example at a time.
@@ -41,25 +59,29 @@ class AnswerLoss:
         self._model = chat.model
         self._features: dict[object, Tensor] = {}
         self._prompts: dict[str, Tensor] = {}  # plates are all one size, so the tokens depend on the words alone
-        own = self._hidden_state(self._plain, sample)
+        plain_state = self._last_hidden_state(self._plain, sample)
         try:
-            self.splices = torch.equal(self._hidden_state(self._spliced, sample), own)
+            self.splices = torch.equal(self._last_hidden_state(self._spliced, sample), plain_state)
         except (AttributeError, TypeError, RuntimeError):
             self.splices = False
 
-    def _hidden_state(self, loss: Callable[[Sequence[Question]], Tensor], sample: Question) -> Tensor:
-        """Give the language model's last. The same inputs give the same bits, so no tolerance can hide a difference."""
+    def _last_hidden_state(self, loss: Callable[[Sequence[Question]], Tensor], sample: Question) -> Tensor:
+        """Catch the language model's output. Equal inputs give equal bits, so it is compared without a tolerance."""
         states: list[Tensor] = []
-        with torch.no_grad(), self._model.get_decoder().register_forward_hook(lambda *call: states.append(call[2][0])):
+
+        def keep(_module: Any, _inputs: Any, output: Any) -> None:
+            states.append(output[0])
+
+        with torch.no_grad(), self._model.get_decoder().register_forward_hook(keep):
             loss([sample])
         return states[-1] if states else torch.tensor(torch.nan)
 
     def __call__(self, questions: Sequence[Question]) -> Tensor:
-        """Give the mean loss over the batch's answer tokens."""
+        """Return the mean loss over the batch's answer tokens."""
         return self._spliced(questions) if self.splices else self._plain(questions)
 
     def answer_tokens(self, question: Question) -> Tensor:
-        """Give what the answer adds to the prompt's tokens, and the token that ends the turn."""
+        """Return the tokens that the answer adds to the prompt, and the token that ends the turn."""
         chat = self._chat
         added = chat.reply_tokens(chat.prompt(question), right_reply(question.entry))
         return torch.tensor([*added, chat.tokenizer.eos_token_id], device=chat.device)
@@ -67,17 +89,19 @@ class AnswerLoss:
     def _plain(self, questions: Sequence[Question]) -> Tensor:
         losses = []
         for question in questions:
-            inputs = dict(self._chat.inputs([question]))
             answer = self.answer_tokens(question)
-            shape = inputs["input_ids"].shape
-            fed = answer[None, :-1]
-            for key, value in inputs.items():
-                if value.shape == shape:  # one value a token
-                    more = {"input_ids": fed, "attention_mask": torch.ones_like(fed)}.get(key, torch.zeros_like(fed))
-                    inputs[key] = torch.cat([value, more.to(value.dtype)], dim=1)
+            inputs = _with_answer(self._chat.inputs([question]), answer)
             logits = self._model(**inputs, use_cache=False).logits[0, -len(answer) :]
             losses.append(cross_entropy(logits.float(), answer, reduction="none"))
         return torch.cat(losses).mean()
+
+    def _image_features(self, inputs: Mapping[str, Tensor]) -> Tensor:
+        """Run the vision tower, and return image token × width."""
+        image_inputs = {key: value for key, value in inputs.items() if value.shape != inputs["input_ids"].shape}
+        with torch.no_grad():
+            output: Any = self._model.get_image_features(**image_inputs)
+        parts = getattr(output, "pooler_output", output)
+        return torch.cat([part.reshape(-1, part.shape[-1]) for part in parts])
 
     def _prompt_and_features(self, question: Question) -> tuple[Tensor, Tensor]:
         features = self._features.get(question.image)
@@ -85,40 +109,31 @@ class AnswerLoss:
             inputs = self._chat.inputs([question])
             self._prompts[question.prompt] = inputs["input_ids"][0]
         if features is None:
-            shape = inputs["input_ids"].shape
-            with torch.no_grad():
-                output: Any = self._model.get_image_features(**{k: v for k, v in inputs.items() if v.shape != shape})
-            features = torch.cat(
-                [part.reshape(-1, part.shape[-1]) for part in getattr(output, "pooler_output", output)]
-            )
+            features = self._image_features(inputs)
             if (len(self._features) + 1) * features.nbytes <= _CACHE_BYTES:
                 self._features[question.image] = features.cpu()
         return self._prompts[question.prompt], features.to(self._chat.device)
 
     def _spliced(self, questions: Sequence[Question]) -> Tensor:
         prompts, features = zip(*map(self._prompt_and_features, questions), strict=True)
-        answers = [self.answer_tokens(question) for question in questions]
-
-        def padded(rows: list[Tensor], value: int) -> Tensor:
-            return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=value)
-
-        # Padding on the right is out of a causal model's sight, and needs no mask.
-        tokens = padded(
-            [torch.cat([p, a[:-1]]) for p, a in zip(prompts, answers, strict=True)], self._chat.tokenizer.pad_token_id
-        )
-        targets = padded(
-            [torch.cat([torch.full_like(p[1:], _IGNORED), a]) for p, a in zip(prompts, answers, strict=True)], _IGNORED
-        )
+        token_rows = []
+        target_rows = []  # the token that should follow each
+        for question, prompt in zip(questions, prompts, strict=True):
+            answer = self.answer_tokens(question)
+            token_rows.append(torch.cat([prompt, answer[:-1]]))
+            target_rows.append(torch.cat([torch.full_like(prompt[1:], _IGNORED), answer]))
+        tokens = _padded(token_rows, self._chat.tokenizer.pad_token_id)
+        targets = _padded(target_rows, _IGNORED)
         embeddings = self._model.get_input_embeddings()(tokens)
         is_image = (tokens == self._model.config.image_token_id)[..., None]
         embeddings = embeddings.masked_scatter(is_image, torch.cat(features).to(embeddings.dtype))
-        scored = targets.shape[1] - min(map(len, prompts)) + 1
+        scored = targets.shape[1] - min(map(len, prompts)) + 1  # no answer begins before the shortest prompt ends
         logits = self._model(inputs_embeds=embeddings, use_cache=False, logits_to_keep=scored).logits
         return cross_entropy(logits.float().flatten(0, 1), targets[:, -scored:].flatten(), ignore_index=_IGNORED)
 
 
 def recompute_activations(decoder: Any) -> None:
-    """Turn on gradient checkpointing. It needs training mode, which the blocks get and their dropout does not."""
+    """Turn on gradient checkpointing. It needs training mode, which we set for the blocks but not their dropout."""
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # transformers 5.0 has no other name for it
         decoder.gradient_checkpointing_enable({"use_reentrant": False})
     for module in decoder.modules():
@@ -137,9 +152,8 @@ class Trainer:
         linear = {module for module in decoder.modules() if isinstance(module, torch.nn.Linear)}
         targets = [name for name, module in chat.model.named_modules() if module in linear]
         torch.manual_seed(recipe.seed)
-        self.model = peft.get_peft_model(
-            chat.model, peft.LoraConfig(r=recipe.rank, lora_alpha=2 * recipe.rank, target_modules=targets)
-        )
+        config = peft.LoraConfig(r=recipe.rank, lora_alpha=2 * recipe.rank, target_modules=targets)
+        self.model = peft.get_peft_model(chat.model, config)
         if chat.device.type == "cuda":  # a 7B model's activations would not fit otherwise
             recompute_activations(decoder)
         self._weights = [weight for weight in self.model.parameters() if weight.requires_grad]
@@ -150,15 +164,17 @@ class Trainer:
 
     def _batch(self, step: int) -> list[Question]:
         size = self._recipe.batch_size
-        epoch, place = divmod(step, math.ceil(len(self._examples) / size))
+        batches_per_epoch = math.ceil(len(self._examples) / size)
+        epoch, batch = divmod(step, batches_per_epoch)
         shuffled = random.Random(f"{self._recipe.seed} {epoch}").sample(self._examples, len(self._examples))
-        return shuffled[place * size : (place + 1) * size]
+        return shuffled[batch * size : (batch + 1) * size]
 
     def step(self) -> None:
         """Take one step, at a rate with linear warm-up and then linear decay."""
         step = len(self.losses)
-        share = min((step + 1) / math.ceil(_WARM_UP_SHARE * self.steps), 1 - step / self.steps)
-        self._optimizer.param_groups[0]["lr"] = self._recipe.learning_rate * share
+        warm_up = (step + 1) / math.ceil(_WARM_UP_SHARE * self.steps)
+        decay = 1 - step / self.steps
+        self._optimizer.param_groups[0]["lr"] = self._recipe.learning_rate * min(warm_up, decay)
         torch.manual_seed(self._recipe.seed + step)  # for a block that applies dropout itself
         with cpu_kernels(self._chat.device):
             loss = self._loss(self._batch(step))
@@ -215,9 +231,9 @@ class Trainer:
 
         `base` is the name that finds the base model again: a hub id, or a folder. `notes` are saved with it.
         """
-        self.model.peft_config["default"].base_model_name_or_path = (
-            str(Path(base).expanduser().resolve()) if is_folder(base) else base
-        )
+        if is_folder(base):
+            base = str(Path(base).expanduser().resolve())
+        self.model.peft_config["default"].base_model_name_or_path = base
         folder.parent.mkdir(exist_ok=True)
         with replacing_folder(folder, keep_existing=True) as scratch:
             self.model.save_pretrained(str(scratch), save_embedding_layers=False)

@@ -8,18 +8,22 @@ from encoder_probe.models.private import tree_map_only
 
 
 def _cast(values: Any, dtype: torch.dtype) -> Any:
-    return tree_map_only(torch.Tensor, lambda each: each.to(dtype) if each.is_floating_point() else each, values)
+    def cast_floats(tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(dtype) if tensor.is_floating_point() else tensor
+
+    return tree_map_only(torch.Tensor, cast_floats, values)
 
 
 def vision_tower(model: Any) -> Any:
-    """Give it, or None where the model has none apart from its language model."""
+    """Return the model's vision tower, or None if it has none apart from its language model."""
     tower = model.get_encoder(modality="image")
     return None if tower in (model, model.base_model) else tower
 
 
 def keep_tower_in_fp32(model: Any, half: torch.dtype) -> bool:
-    """Convert the tower. Return False where the model has none."""
-    if (tower := vision_tower(model)) is None:
+    """Run the tower in fp32, and round its output to `half`. Return False if the model has no tower."""
+    tower = vision_tower(model)
+    if tower is None:
         return False
     tower.float()
     tower.register_forward_pre_hook(lambda _, *inputs: _cast(inputs, torch.float32), with_kwargs=True)

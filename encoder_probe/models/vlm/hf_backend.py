@@ -21,7 +21,8 @@ from encoder_probe.models.vlm.tiles import TileReuse
 from encoder_probe.stimuli.question import Question, Save, choice_reply, stable_hash
 from encoder_probe.store.replies import Reply
 
-MAX_TOKENS, MAX_TOKENS_WITH_REASONING = 64, 4096
+MAX_TOKENS = 64
+MAX_TOKENS_WITH_REASONING = 4096
 
 
 class HfBackend:
@@ -36,9 +37,10 @@ class HfBackend:
         tower = vision_tower(self._base_model)
         self.tile_reuse = TileReuse(tower) if tower is not None and chat.device.type == "cpu" else nullcontext()
         keep_freed_memory(chat.device)
-        # A sampled reply is seeded by its question, which only works one at a time.
-        automatic = 16 if self.chat.device.type == "cuda" else 4
-        self._batch_size = 1 if options.generation.temperature else options.batch_size or automatic
+        if options.generation.temperature:
+            self._batch_size = 1  # a sampled reply is seeded by its question, which only works one at a time
+        else:
+            self._batch_size = options.batch_size or (16 if chat.device.type == "cuda" else 4)
 
     @cached_property
     def _grammar_tokenizer(self) -> Any:
@@ -52,11 +54,11 @@ class HfBackend:
             is_constrained = False
         return "constrained" if is_constrained else "text"
 
-    def _new_tokens(self, inputs: Any, processor: decoding.FreeText, most: int) -> list[list[int]]:
+    def _new_tokens(self, inputs: Any, processor: decoding.FreeText, max_tokens: int) -> list[list[int]]:
         chat = self.chat
         temperature = self._generation.temperature
         settings = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
-        settings |= {"max_new_tokens": most, "pad_token_id": chat.tokenizer.pad_token_id}
+        settings |= {"max_new_tokens": max_tokens, "pad_token_id": chat.tokenizer.pad_token_id}
         # A model's own `generate` may drop the processor, as Janus's does.
         for generate in (self._generate, partial(transformers.GenerationMixin.generate, self._base_model)):
             # No autocast: the weights carry the precision.
@@ -71,45 +73,55 @@ class HfBackend:
         options = decoding.Options(self.chat, questions)
         self._new_tokens(inputs, options, options.steps)
         replies = []
-        for question, values in zip(questions, options.log_probabilities, strict=True):
-            best = [option for option, value in values.items() if value == max(values.values())]
-            # Half precision can tie. The first option would then be favoured, so the question decides.
-            choice = best[stable_hash(question.id) % len(best)]
-            replies.append(Reply(choice_reply(choice), output_tokens=0, log_probabilities=values))
+        for question, by_option in zip(questions, options.log_probabilities, strict=True):
+            highest = max(by_option.values())
+            likeliest = [option for option, value in by_option.items() if value == highest]
+            # Half precision can tie. Taking the first option would favour it, so the question's hash breaks the tie.
+            choice = likeliest[stable_hash(question.id) % len(likeliest)]
+            replies.append(Reply(choice_reply(choice), output_tokens=0, log_probabilities=by_option))
         return replies
 
-    def _write(self, questions: Sequence[Question], inputs: Any) -> list[Reply]:
+    def _decoded(self, question: Question, tokens: list[int]) -> Reply:
+        """Turn the generated tokens, up to the end of the turn, into a reply."""
         chat = self.chat
         is_free = self.mode == "text"
+        end = next((position for position, token in enumerate(tokens) if token in chat.end_tokens), None)
+        prompt = chat.prompt(question, answer_at_once=not is_free)
+        text = reading.open_mark(prompt) + chat.decode(tokens[:end])
+        count = len(tokens) if end is None else end + 1
+        return Reply(text, truncated=end is None, output_tokens=count, schema_sent=not is_free)
+
+    def _write(self, questions: Sequence[Question], inputs: Any) -> list[Reply]:
+        is_free = self.mode == "text"
         processor = decoding.FreeText() if is_free else decoding.Constrained(self._grammar_tokenizer, questions)
-        most = self._generation.max_tokens or (MAX_TOKENS_WITH_REASONING if is_free and chat.reasons else MAX_TOKENS)
-        replies = []
-        for question, tokens in zip(questions, self._new_tokens(inputs, processor, most), strict=True):
-            end = next((place for place, token in enumerate(tokens) if token in chat.end_tokens), None)
-            text = reading.open_mark(chat.prompt(question, answer_at_once=not is_free)) + chat.decode(tokens[:end])
-            count = len(tokens) if end is None else end + 1
-            replies.append(Reply(text, end is None, output_tokens=count, schema_sent=not is_free))
-        return replies
+        usual_limit = MAX_TOKENS_WITH_REASONING if is_free and self.chat.reasons else MAX_TOKENS
+        generated = self._new_tokens(inputs, processor, self._generation.max_tokens or usual_limit)
+        return [self._decoded(question, tokens) for question, tokens in zip(questions, generated, strict=True)]
 
     def answer(self, questions: Sequence[Question]) -> list[Reply]:
-        """Answer them in one batch."""
-        mode = self.mode
-        inputs = self.chat.inputs(questions, answer_at_once=mode != "text")
+        """Answer the questions in one batch."""
+        inputs = self.chat.inputs(questions, answer_at_once=self.mode != "text")
         start = time.monotonic()
-        replies = (self._choose if mode == "options" else self._write)(questions, inputs)
+        replies = self._choose(questions, inputs) if self.mode == "options" else self._write(questions, inputs)
         seconds = (time.monotonic() - start) / len(replies)
         lengths = inputs["attention_mask"].sum(dim=1).tolist()
-        return [replace(each, seconds=seconds, input_tokens=n) for each, n in zip(replies, lengths, strict=True)]
+        return [
+            replace(reply, seconds=seconds, input_tokens=length) for reply, length in zip(replies, lengths, strict=True)
+        ]
 
-    def ask(self, questions: Sequence[Question], save: Save) -> None:
-        # Greedy decoding answers a repeated question alike, so it is run once.
-        alike: dict[object, list[Question]] = {}
+    def _group_repeats(self, questions: Sequence[Question]) -> list[list[Question]]:
+        """Group the questions that must get the same reply, as repeats do under greedy decoding."""
+        groups: dict[object, list[Question]] = {}
         for question in questions:
             key = question.id if self._generation.temperature else (question.prompt, question.image)
-            alike.setdefault(key, []).append(question)
-        left = list(alike.values())
-        while left:
-            batch = [same[0] for same in left[: self._batch_size]]
+            groups.setdefault(key, []).append(question)
+        return list(groups.values())
+
+    def ask(self, questions: Sequence[Question], save: Save) -> None:
+        waiting = self._group_repeats(questions)
+        while waiting:
+            groups = waiting[: self._batch_size]
+            batch = [group[0] for group in groups]
             torch.manual_seed(stable_hash(batch[0].id))
             try:
                 replies = self.answer(batch)
@@ -118,7 +130,8 @@ class HfBackend:
                     raise
                 self._batch_size = len(batch) // 2
                 continue
-            for same, reply in zip(left, replies, strict=False):
-                for question in same:
-                    save(question, reply if question is same[0] else replace(reply, seconds=None))
-            left = left[len(batch) :]
+            for (asked, *repeats), reply in zip(groups, replies, strict=True):
+                save(asked, reply)
+                for question in repeats:
+                    save(question, replace(reply, seconds=None))
+            waiting = waiting[len(batch) :]

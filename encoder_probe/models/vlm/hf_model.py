@@ -29,8 +29,10 @@ class ChatModel:
 
     @property
     def identity(self) -> dict[str, str]:
-        tower = {"tower_precision": "fp32"} if self.has_fp32_tower else {}
-        return {"revision": self.revision, "precision": self.precision, **tower}
+        identity = {"revision": self.revision, "precision": self.precision}
+        if self.has_fp32_tower:
+            identity["tower_precision"] = "fp32"
+        return identity
 
     @property
     def tokenizer(self) -> Any:
@@ -38,76 +40,91 @@ class ChatModel:
 
     @property
     def end_tokens(self) -> list[int]:
-        stated = self.model.generation_config.eos_token_id
-        tokens = [*(stated if isinstance(stated, list) else [stated]), self.tokenizer.eos_token_id]
-        return [token for token in dict.fromkeys(tokens) if token is not None]
+        configured = self.model.generation_config.eos_token_id
+        if not isinstance(configured, list):
+            configured = [configured]
+        tokens = dict.fromkeys([*configured, self.tokenizer.eos_token_id])
+        return [token for token in tokens if token is not None]
 
     @property
     def reasons(self) -> bool:
         return any(mark in str(self.processor.chat_template) for mark in reading.MARKS)
 
     def prompt(self, question: Question, *, answer_at_once: bool = False) -> str:
-        """Write the prompt in the model's chat format, up to its reply. `answer_at_once` ends reasoning begun there."""
+        """Write the prompt in the model's chat format, up to where its reply begins.
+
+        Some templates open a block of reasoning there. `answer_at_once` closes it.
+        """
         content: Any = question.prompt
         if self.processor is not self.tokenizer:
-            content = [*([{"type": "image"}] if question.image else []), {"type": "text", "text": question.prompt}]
+            content = [{"type": "text", "text": question.prompt}]
+            if question.image:
+                content.insert(0, {"type": "image"})
         turn = [{"role": "user", "content": content}]
         text = self.processor.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
         mark = reading.open_mark(text)
         return f"{text}\n{reading.MARKS[mark]}\n\n" if mark and answer_at_once else text
 
     def reply_tokens(self, prompt: str, reply: str) -> list[int]:
-        """Give what a reply adds to the prompt's tokens."""
-        reply = reply if prompt[-1].isspace() else f" {reply}"
-        before, after = (self.tokenizer.encode(text, add_special_tokens=False) for text in (prompt, prompt + reply))
-        if after[: len(before)] == before:
-            return after[len(before) :]
+        """Return the tokens that a reply adds to the prompt's."""
+        if not prompt[-1].isspace():
+            reply = f" {reply}"
+        prompt_tokens = self.tokenizer.encode(prompt, add_special_tokens=False)
+        all_tokens = self.tokenizer.encode(prompt + reply, add_special_tokens=False)
+        if all_tokens[: len(prompt_tokens)] == prompt_tokens:
+            return all_tokens[len(prompt_tokens) :]
         return self.tokenizer.encode(reply, add_special_tokens=False)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        """Decode without special tokens, but for those that mark reasoning."""
-        special = {place: each.content for place, each in self.tokenizer.added_tokens_decoder.items() if each.special}
-        kept = [token for token in tokens if token not in special or reading.is_mark(special[token])]
-        return self.tokenizer.decode(kept, skip_special_tokens=False)
+        """Decode without special tokens, except for those that mark reasoning."""
+        added_tokens = self.tokenizer.added_tokens_decoder
+        special = {token: added.content for token, added in added_tokens.items() if added.special}
+        visible = [token for token in tokens if token not in special or reading.is_mark(special[token])]
+        return self.tokenizer.decode(visible, skip_special_tokens=False)
 
     def inputs(self, questions: Sequence[Question], *, answer_at_once: bool = False) -> Any:
         """Build a batch, padded on the left so that every reply begins at the same place."""
-        from PIL import Image
-
         texts = [self.prompt(question, answer_at_once=answer_at_once) for question in questions]
-        images = [[Image.open(io.BytesIO(question.png())).convert("RGB")] for question in questions if question.image]
-        start = self.tokenizer.bos_token
-        batch = self.processor(
-            text=texts,
-            padding=True,
-            return_tensors="pt",
-            add_special_tokens=not (start and texts[0].startswith(start)),
-            **({"images": images} if images else {}),
-        ).to(self.device)
+        images = [[_image_of(question)] for question in questions if question.image]
+        start_token = self.tokenizer.bos_token
+        has_start_token = start_token and texts[0].startswith(start_token)
+        arguments = {"text": texts, "padding": True, "return_tensors": "pt", "add_special_tokens": not has_start_token}
+        if images:
+            arguments["images"] = images
+        batch = self.processor(**arguments).to(self.device)
         return batch.to(self.model.dtype) if images and not self.has_fp32_tower else batch
 
 
-def _set_decoding_aside(model: Any) -> None:
-    """Keep only the token ids of the checkpoint's generation_config."""
-    own = model.generation_config.to_diff_dict()
-    tokens = {key: own[key] for key in ("bos_token_id", "eos_token_id", "pad_token_id") if key in own}
+def _image_of(question: Question) -> Any:
+    from PIL import Image
+
+    return Image.open(io.BytesIO(question.png())).convert("RGB")
+
+
+def _reset_generation_config(model: Any) -> None:
+    """Drop the checkpoint's own decoding settings, and keep only its token ids."""
+    config = model.generation_config.to_diff_dict()
+    tokens = {key: config[key] for key in ("bos_token_id", "eos_token_id", "pad_token_id") if key in config}
     model.generation_config = type(model.generation_config)(**tokens)
 
 
 def _processor(name: str, folders: list[Path], options: AskOptions, trust: dict[str, bool]) -> Any:
-    """Load the last whole processor among `folders`, with the last image processor and the options of training."""
+    """Load the last complete processor among `folders`, with the last image processor and the options of training."""
     import transformers
 
-    whole = [folder for folder in folders if (folder / "tokenizer_config.json").is_file()]
-    whole = list(filter(hf_folders.has_processor, whole)) or whole
-    processor = transformers.AutoProcessor.from_pretrained(whole[-1], **trust)
+    with_tokenizer = [folder for folder in folders if (folder / "tokenizer_config.json").is_file()]
+    with_image_processor = [folder for folder in folders if hf_folders.has_processor(folder)]
+    with_both = [folder for folder in with_tokenizer if folder in with_image_processor]
+    source = (with_both or with_tokenizer)[-1]
+    processor = transformers.AutoProcessor.from_pretrained(source, **trust)
     if not getattr(processor, "chat_template", None):
         raise ProbeError(f"{name} is not a chat model.")
     if hasattr(processor, "image_processor"):
-        if (last := list(filter(hf_folders.has_processor, folders))[-1]) != whole[-1]:
-            processor.image_processor = transformers.AutoImageProcessor.from_pretrained(last, **trust)
-        wanted = hf_folders.trained_options(folders) | options.processor
-        hf_folders.set_options([processor, processor.image_processor], wanted)
+        image_source = with_image_processor[-1]
+        if image_source != source:
+            processor.image_processor = transformers.AutoImageProcessor.from_pretrained(image_source, **trust)
+        processor_options = hf_folders.trained_options(folders) | options.processor
+        hf_folders.set_options([processor, processor.image_processor], processor_options)
     return processor
 
 
@@ -121,6 +138,48 @@ def _precision(options: AskOptions, device: "torch.device") -> str:
     return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
 
 
+@dataclass(frozen=True)
+class _Parts:
+    """What a model is put together from."""
+
+    base: hub.Snapshot  # transformers loads this
+    tuned: Tuned | None  # its tensors are copied over the base's
+    adapters: list[hub.Snapshot]
+    processor_folders: list[Path]  # a later one takes precedence
+
+
+def _parts(snapshots: list[hub.Snapshot]) -> _Parts:
+    """Sort the snapshots. The last whole set of weights replaces all that came before it, adapters too."""
+    last_tuned = max((index for index, snapshot in enumerate(snapshots) if isinstance(snapshot, Tuned)), default=0)
+    base = snapshots[0]
+    weights, *adapters = snapshots[last_tuned:]
+    adapter_folders = [adapter.folder for adapter in adapters]
+    if not isinstance(weights, Tuned):
+        base.refuse_rivals()
+        return _Parts(base, None, adapters, [base.folder, *adapter_folders])
+    folders = [base.folder, *hf_folders.folders_of(weights.weights), *adapter_folders]
+    if weights.is_folder:
+        weights.refuse_rivals()
+        if not weights.wanted_set and (weights.folder / "config.json").is_file():
+            # Load it as a model of its own, since it may have a larger vocabulary than the base.
+            return _Parts(weights, None, adapters, folders)
+    return _Parts(base, weights, adapters, folders)
+
+
+def _complete_weights(model: Any, parts: _Parts, loading_report: Any, is_trusted: bool) -> None:
+    """Copy in the user's weights, if any, and refuse a model in which a tensor is missing or left over."""
+    from encoder_probe.models.weights import tensor_loading
+    from encoder_probe.models.weights.checkpoint_files import read_checkpoint
+
+    all_tensors = tensor_loading.all_of(model)
+    if parts.tuned:
+        checkpoint = read_checkpoint(parts.tuned.weights, trusted=is_trusted)
+        leftovers = tensor_loading.copy_tensors(model, checkpoint, all_tensors, parts.tuned.wanted_set)
+    else:
+        leftovers = tensor_loading.after_from_pretrained(model, parts.base.weights, loading_report)
+    leftovers.refuse(all_tensors)
+
+
 def load(
     name: str, options: AskOptions, weights: str = "", *, needs_images: bool = True, hashes: Path | None = None
 ) -> ChatModel:
@@ -128,50 +187,35 @@ def load(
 
     from encoder_probe.models.devices import DTYPES, choose_device
     from encoder_probe.models.vlm.fp32_tower import keep_tower_in_fp32
-    from encoder_probe.models.weights import adapters, tensor_loading
-    from encoder_probe.models.weights.checkpoint_files import read_checkpoint
+    from encoder_probe.models.weights import adapters
 
     device = choose_device(options.device)
     precision = _precision(options, device)
     snapshots = hf_files.locate(name, weights)
-    last_whole = max((place for place, each in enumerate(snapshots) if isinstance(each, Tuned)), default=0)
-    base = snapshots[0]
-    whole = snapshots[last_whole]
-    own_adapters = snapshots[last_whole + 1 :]
-    tuned = whole if isinstance(whole, Tuned) else None
-    own_folders = hf_folders.folders_of(tuned.weights) if tuned else []
-    folders = [base.folder, *own_folders, *(each.folder for each in own_adapters)]
-    if not tuned or tuned.is_folder:
-        whole.refuse_rivals()
-    if tuned and tuned.is_folder and not tuned.wanted_set and (tuned.folder / "config.json").is_file():
-        base, tuned = tuned, None  # it may have a larger vocabulary than the base
+    parts = _parts(snapshots)
     with (
         hub.transformers_loading(name, options.trust_remote_code) as trust,
-        adapters.without_adapter(base.folder) as folder,
+        adapters.without_adapter(parts.base.folder) as folder,
     ):
-        processor = _processor(name, folders, options, trust)
-        has_image_processor = hasattr(processor, "image_processor")
-        if needs_images and not has_image_processor:
+        processor = _processor(name, parts.processor_folders, options, trust)
+        takes_images = hasattr(processor, "image_processor")
+        if needs_images and not takes_images:
             raise ProbeError(f"{name} is not a chat model that takes images.")
-        auto = transformers.AutoModelForImageTextToText if has_image_processor else transformers.AutoModelForCausalLM
-        model, info = auto.from_pretrained(
+        auto_class = transformers.AutoModelForImageTextToText if takes_images else transformers.AutoModelForCausalLM
+        model, loading_report = auto_class.from_pretrained(
             folder,
-            variant=files.variant(base.weights),
+            variant=files.variant(parts.base.weights),
             dtype=DTYPES[precision],
             device_map=device,
             output_loading_info=True,
             **trust,
         )
-    everything = tensor_loading.all_of(model)
-    if tuned:
-        checkpoint = read_checkpoint(tuned.weights, trusted=options.trust_remote_code)
-        tensor_loading.copy_tensors(model, checkpoint, everything, tuned.wanted_set).refuse(everything)
-    else:
-        tensor_loading.after_from_pretrained(model, base.weights, info).refuse(everything)
-    _set_decoding_aside(model)
-    is_mixed = has_image_processor and precision != "fp32" and options.precision not in PLAIN
-    has_fp32_tower = is_mixed and keep_tower_in_fp32(model, DTYPES[precision])
-    for adapter in own_adapters:
+    _complete_weights(model, parts, loading_report, options.trust_remote_code)
+    _reset_generation_config(model)
+    has_fp32_tower = False
+    if takes_images and precision != "fp32" and options.precision not in PLAIN:
+        has_fp32_tower = keep_tower_in_fp32(model, DTYPES[precision])
+    for adapter in parts.adapters:
         adapter.refuse_rivals()
         model = adapters.attach_adapter(model, adapter.folder)
     revision = hf_files.revision(snapshots, hashes)

@@ -24,7 +24,8 @@ def parse_vlm(text: object, key: str = "vlm") -> ModelSpec:
     """Parse a VLM's name. Only `vlm` may name a baseline."""
     spec = ModelSpec.parse(text)
     forms = {"hf": "hf:ID_OR_FOLDER", "openai": "openai:MODEL"}
-    forms |= {"baseline": "baseline:NAME"} if key == "vlm" else {}
+    if key == "vlm":
+        forms["baseline"] = "baseline:NAME"
     if spec.backend not in forms or not spec.name:
         raise ProbeError(f"Unknown {key} {text!r}: write {' or '.join(forms.values())}.")
     if spec.is_baseline:
@@ -56,7 +57,7 @@ def _url_in_environment() -> str:
 
 
 def usual_key(url: str | None) -> str | None:
-    """Name the variable whose key is known to be meant for this server, if one is."""
+    """Name the environment variable that is known to hold this server's key, or return None."""
     return OPENAI_KEY if url in (OPENAI_URL, _url_in_environment()) else None
 
 
@@ -79,7 +80,8 @@ class ServerOptions(Settings):
     @model_validator(mode="after")
     def _check_prices(self) -> Self:
         prices = (self.input_price, self.output_price)
-        if None in prices and (*prices, self.max_cost) != (None, None, None):
+        wants_costs = any(value is not None for value in (*prices, self.max_cost))
+        if wants_costs and None in prices:
             raise ValueError(": costs and max_cost need both input_price and output_price.")
         return self
 
@@ -111,7 +113,7 @@ class ApiOptions(ServerOptions):
 
 
 class GenerationOptions(Settings):
-    insists_on_temperature: ClassVar[bool] = True  # or leaves it out for a server that refuses it
+    insists_on_temperature: ClassVar[bool] = True  # if False, it is left out for a server that refuses it
 
     mode: Annotated[str, choice(MODES), "or text, constrained, options"] = "auto"
     temperature: Annotated[float | None, number(0, 2), "null is greedy, or the server's default"] = None
@@ -143,15 +145,19 @@ class AskOptions(ModelOptions):
 
     @property
     def sends_schema(self) -> bool | None:
-        """Tell whether a server is sent the schema. Give None where that depends on whether it takes one."""
-        by_setting = {"always": True, "never": False}.get(self.api.send_schema)
-        return {"constrained": True, "text": False}.get(self.generation.mode, by_setting)
+        """Tell whether a server is sent the schema. Return None if that depends on whether the server takes one."""
+        if self.generation.mode in ("constrained", "text"):
+            return self.generation.mode == "constrained"
+        if self.api.send_schema in ("always", "never"):
+            return self.api.send_schema == "always"
+        return None
 
     def check_for(self, model: ModelSpec) -> None:
         if model.backend != "openai":
             return
         _check_url(self.api.base_url)  # it may have come from the environment
-        mode, schema = self.generation.mode, self.api.send_schema
+        mode = self.generation.mode
+        schema = self.api.send_schema
         if mode == "options":
             raise ProbeError(f"generation.mode=options needs a local model's log-probabilities, so not {model.label}.")
         if (mode, schema) in (("constrained", "never"), ("text", "always")):
@@ -162,14 +168,17 @@ class AskOptions(ModelOptions):
 
     def affecting(self, model: ModelSpec) -> dict[str, Any]:
         """List the settings that shape this model's replies, by their names on the command line."""
-        found = {f"generation.{key}": value for key, value in self.generation if not model.is_baseline}
+        if model.is_baseline:
+            return {}
+        settings = {f"generation.{key}": value for key, value in self.generation}
         if model.backend != "hf" or self.generation.mode in ("auto", "text"):
-            found.pop("generation.mode", None)
+            del settings["generation.mode"]
         if model.backend == "hf":
-            found |= {"weights": model.weights or None}
-            found |= {f"++processor.{key}": value for key, value in self.processor.items()}
+            settings["weights"] = model.weights or None
+            settings |= {f"++processor.{key}": value for key, value in self.processor.items()}
         if model.backend == "openai":
-            found |= {"api.base_url": _check_url(self.api.base_url), "api.schema": self.api.send_schema}
-            found |= {"api.detail": None if self.api.detail == "auto" else self.api.detail}
-            found |= {f"++api.extra_body.{key}": value for key, value in self.api.extra_body.items()}
-        return {key: value for key, value in found.items() if value is not None}
+            settings["api.base_url"] = _check_url(self.api.base_url)
+            settings["api.schema"] = self.api.send_schema
+            settings["api.detail"] = None if self.api.detail == "auto" else self.api.detail
+            settings |= {f"++api.extra_body.{key}": value for key, value in self.api.extra_body.items()}
+        return {key: value for key, value in settings.items() if value is not None}

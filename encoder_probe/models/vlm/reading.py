@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Sequence
-from operator import attrgetter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from encoder_probe.store.replies import Reply
 
-# The opening and the closing mark of each model family.
+# The marks with which each model family opens and closes its reasoning.
 MARKS = {
     **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "thought", "reasoning", "seed:think")},
     "◁think▷": "◁/think▷",
@@ -18,7 +17,8 @@ MARKS = {
     "<|channel>": "<channel|>",
     "<|channel|>analysis": "<|channel|>final<|message|>",
 }
-_OPENING, _CLOSING = (re.compile("|".join(map(re.escape, marks)), re.IGNORECASE) for marks in (MARKS, MARKS.values()))
+_OPENING = re.compile("|".join(map(re.escape, MARKS)), re.IGNORECASE)
+_CLOSING = re.compile("|".join(map(re.escape, MARKS.values())), re.IGNORECASE)
 _ANSWER = re.compile(
     r"(?:<answer>|<\|begin_of_solution\|>)(.*?)(?:</answer>|<\|end_of_solution\|>)", re.IGNORECASE | re.DOTALL
 )
@@ -37,73 +37,103 @@ _END_TOKEN = re.compile(
     r"|<(end_of_(turn|utterance)|/s|eos|turn\||seed:eos)>|\[\|endofturn\|\]|\[e~\[",
     re.IGNORECASE,
 )
-_AT_THE_END = re.compile(rf"(\s*({_END_TOKEN.pattern}))+\s*\Z", re.IGNORECASE)
+_TRAILING_END_TOKENS = re.compile(rf"(\s*({_END_TOKEN.pattern}))+\s*\Z", re.IGNORECASE)
+
+
+def _as_lines(texts: Iterable[str]) -> str:
+    return "\n".join(text for text in texts if text)
 
 
 def split(text: str) -> tuple[str, str]:
-    """Separate the reasoning, and the final text.
+    """Split a reply into its reasoning and its final text.
 
-    A block may lack its opening mark, which a chat template can supply.
+    A block of reasoning may lack its opening mark, since a chat template can supply that.
     """
     if not (_OPENING.search(text) or _CLOSING.search(text)):
         return "", text
-    thoughts, final = [], []
-    *closed, rest = _CLOSING.split(text)
-    for piece in closed:
-        before, *inside = _OPENING.split(piece) if _OPENING.search(piece) else ("", piece)
-        final.append(before)
-        thoughts += inside
-    after, *unclosed = _OPENING.split(rest)
-    answer = after.strip() or "".join(final).strip()
-    thoughts += [*(final if after.strip() else ()), *unclosed]
-    wrapped = _ANSWER.fullmatch(answer)
-    return "\n".join(filter(None, map(str.strip, thoughts))), wrapped[1].strip() if wrapped else answer
+    thoughts = []
+    between_blocks = []
+    *closed_pieces, last_piece = _CLOSING.split(text)
+    for piece in closed_pieces:
+        if _OPENING.search(piece):
+            before, *inside = _OPENING.split(piece)
+            between_blocks.append(before)
+            thoughts += inside
+        else:
+            thoughts.append(piece)
+    after_blocks, *unclosed_thoughts = _OPENING.split(last_piece)
+    if answer := after_blocks.strip():
+        thoughts += between_blocks  # they were drafts
+    else:
+        answer = "".join(between_blocks).strip()
+    thoughts += unclosed_thoughts
+    if wrapped := _ANSWER.fullmatch(answer):
+        answer = wrapped[1].strip()
+    return _as_lines(thought.strip() for thought in thoughts), answer
 
 
 def open_mark(prompt: str) -> str:
-    """Find the mark with which a chat template has begun the model's reasoning, if it has."""
+    """Find the mark with which a chat template has begun the model's reasoning. Return "" if there is none."""
     return next((mark for mark in MARKS if prompt.rstrip().endswith(mark)), "")
 
 
 def is_mark(token: str) -> bool:
-    return len(token) > 3 and any(token in mark for pair in MARKS.items() for mark in pair)
+    """Tell whether a special token is a mark of reasoning, or a part of one."""
+    return len(token) > 3 and any(token in mark for mark in (*MARKS, *MARKS.values()))
 
 
 def final_text(reply: Reply) -> str:
-    """Leave out the reasoning, and all from the end of the model's turn on."""
-    return _END_TOKEN.split(split(_AT_THE_END.sub("", reply.text))[1])[0]
+    """Return the reply without its reasoning, and without anything that follows the end of the model's turn."""
+    text = _TRAILING_END_TOKENS.sub("", reply.text)
+    _, answer = split(text)
+    return _END_TOKEN.split(answer)[0]
 
 
 def reasoning_of(reply: Reply) -> str:
-    return "\n".join(filter(None, (reply.reasoning, split(reply.text)[0])))
+    reasoning_in_text, _ = split(reply.text)
+    return _as_lines([reply.reasoning, reasoning_in_text])
 
 
 def why_unscored(reply: Reply) -> str:
-    """Give a key of UNSCORED, or nothing for the model's own finished answer."""
-    if cause := next((name for name in ("filtered", "truncated") if getattr(reply, name)), ""):
-        return cause
-    return "reasoning_only" if not final_text(reply).strip() and reasoning_of(reply).strip() else ""
+    """Return a key of UNSCORED, or "" if the reply is the model's own finished answer."""
+    if reply.filtered:
+        return "filtered"
+    if reply.truncated:
+        return "truncated"
+    if not final_text(reply).strip() and reasoning_of(reply).strip():
+        return "reasoning_only"
+    return ""
 
 
-def _breaks(schema: dict[str, Any], text: str) -> bool:
-    """Tell whether the text breaks one of our schemas, which are flat objects."""
+def _fits_field(value: object, field: dict[str, Any]) -> bool:
+    """Each field of our schemas is a choice or a number."""
+    if "enum" in field:
+        return value in field["enum"]
+    return isinstance(value, int | float)
+
+
+def _fits_schema(text: str, schema: dict[str, Any]) -> bool:
+    """Check the text against one of our schemas, which are flat objects."""
     try:
-        reply = json.loads(text)
+        answer = json.loads(text)
     except (ValueError, RecursionError):
-        return True
-    if not isinstance(reply, dict) or reply.keys() != schema["properties"].keys():
-        return True
-    return any(
-        reply[key] not in wanted["enum"] if "enum" in wanted else not isinstance(reply[key], int | float)
-        for key, wanted in schema["properties"].items()
-    )
+        return False
+    if not isinstance(answer, dict) or answer.keys() != schema["properties"].keys():
+        return False
+    return all(_fits_field(answer[key], field) for key, field in schema["properties"].items())
+
+
+def _is_answer(reply: Reply) -> bool:
+    return not why_unscored(reply) and not reply.declined and bool(final_text(reply).strip())
 
 
 def mode_of_row(asked: Sequence[tuple[Reply, dict[str, Any] | None]]) -> str:
     """Tell how a row was answered, from its replies and their questions' schemas."""
-    mode = min((reply for reply, _ in asked), key=attrgetter("filtered")).mode
-    for reply, schema in asked if mode == "schema" else ():
-        is_answer = not (why_unscored(reply) or reply.declined) and final_text(reply).strip()
-        if schema and is_answer and _breaks(schema, final_text(reply)):
-            return SCHEMA_IGNORED
+    replies = [reply for reply, _ in asked]
+    unfiltered = [reply for reply in replies if not reply.filtered]
+    mode = (unfiltered or replies)[0].mode
+    if mode == "schema":
+        for reply, schema in asked:
+            if schema and _is_answer(reply) and not _fits_schema(final_text(reply), schema):
+                return SCHEMA_IGNORED
     return mode

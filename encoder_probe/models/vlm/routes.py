@@ -1,4 +1,4 @@
-"""The way to a server: direct, or through the proxy that the environment names."""
+"""Connects to a server, directly or through the proxy that the environment names."""
 
 import ipaddress
 import os
@@ -19,7 +19,7 @@ def _is_this_machine(host: str) -> bool:
 
 
 def proxy_for(url: str) -> str | None:
-    """Give None for a server on this machine, which a proxy cannot reach, and for one that no_proxy lists."""
+    """Find the proxy for this URL. There is none if no_proxy lists it, or for this machine, which no proxy reaches."""
     parts = urlsplit(url)
     if _is_this_machine(parts.hostname or "") or urllib.request.proxy_bypass(parts.netloc):
         return None
@@ -29,8 +29,17 @@ def proxy_for(url: str) -> str | None:
 
 
 def proxy_name(proxy: str) -> str:
-    """Leave out the user and the password."""
-    return f"{proxy.partition('://')[0]}://{proxy.partition('://')[2].rpartition('@')[2]}"
+    """Write the proxy's address without its user and password."""
+    scheme, _, rest = proxy.partition("://")
+    host = rest.rpartition("@")[2]
+    return f"{scheme}://{host}"
+
+
+def _certificates_setting() -> str:
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        if name in os.environ:
+            return f"${name}={os.environ[name]}"
+    return ""
 
 
 def transport(url: str, proxy: str | None, limits: httpx2.Limits) -> httpx2.AsyncHTTPTransport:
@@ -41,7 +50,4 @@ def transport(url: str, proxy: str | None, limits: httpx2.Limits) -> httpx2.Asyn
         why = "it needs the package socksio" if isinstance(error, ImportError) else "it is no proxy's address"
         raise StopSweep(f"The proxy {proxy_name(proxy or '')} cannot be used: {why}. See no_proxy.") from None
     except OSError as error:
-        named = next(
-            (f"${name}={os.environ[name]}" for name in ("SSL_CERT_FILE", "SSL_CERT_DIR") if name in os.environ), ""
-        )
-        raise StopSweep(f"The certificates in {named} cannot be read ({describe(error)}).") from None
+        raise StopSweep(f"The certificates in {_certificates_setting()} cannot be read ({describe(error)}).") from None

@@ -16,19 +16,20 @@ _MOST_BYTES = 512 << 20
 
 
 def _tile_count(tensors: list[Tensor]) -> int:
-    """Give N, if these are N×3×H×W pixels and other tensors with a row for each tile. Otherwise give 0."""
-    counts = {len(each) if each.ndim else 0 for each in tensors}
-    has_pixels = any(each.ndim == 4 and each.shape[1] == 3 for each in tensors)
+    """Return N if these are N×3×H×W pixels, with any other tensors that have a row for each tile. Else return 0."""
+    counts = {len(tensor) if tensor.ndim else 0 for tensor in tensors}
+    has_pixels = any(tensor.ndim == 4 and tensor.shape[1] == 3 for tensor in tensors)
     return counts.pop() if has_pixels and len(counts) == 1 else 0
 
 
-def _rows(values: Any, places: list[int]) -> Any:
-    return tree_map_only(Tensor, lambda each: each[places], values)
+def _rows(values: Any, indices: list[int]) -> Any:
+    return tree_map_only(Tensor, lambda tensor: tensor[indices], values)
 
 
 def _key(inputs: Any) -> str:
     def hashed(tensor: Tensor) -> tuple[Any, ...]:
-        return tensor.shape, sha256(tensor.flatten().view(torch.uint8).numpy().tobytes())
+        raw_bytes = tensor.flatten().view(torch.uint8).numpy().tobytes()
+        return tensor.shape, sha256(raw_bytes)
 
     return repr(tree_map_only(Tensor, hashed, inputs))
 
@@ -38,7 +39,7 @@ def _joined(*parts: Any) -> Any:
 
 
 class TileReuse:
-    """While it is entered, it stands in for the `forward` of a tower on the CPU, whose weights must not change."""
+    """A context in which a tower's `forward` is cached by tile. The tower must be on the CPU, and must not change."""
 
     def __init__(self, tower: torch.nn.Module) -> None:
         self._tower = tower
@@ -58,26 +59,27 @@ class TileReuse:
         count = _tile_count(tensors_in(inputs))
         if not (count and self._is_by_tile):
             return self._forward(*args, **kwargs)
-        keys = [_key(_rows(inputs, [place])) for place in range(count)]
-        new_tiles = {key: place for place, key in enumerate(keys) if key not in self._outputs}
-        places = sorted(new_tiles.values())
-        if count > 1 and len(places) < 2 and not self._has_seen_several:
-            places = list(range(count))  # one tile alone cannot show whether the outputs go by tile
-        if places:
-            new_args, new_kwargs = _rows(inputs, places)
+        keys = [_key(_rows(inputs, [index])) for index in range(count)]
+        new_tiles = {key: index for index, key in enumerate(keys) if key not in self._outputs}
+        to_run = sorted(new_tiles.values())
+        if count > 1 and len(to_run) < 2 and not self._has_seen_several:
+            to_run = list(range(count))  # one tile alone cannot show whether the outputs go by tile
+        if to_run:
+            new_args, new_kwargs = _rows(inputs, to_run)
             output = self._forward(*new_args, **new_kwargs)
-            if any(each.shape[:1] != (len(places),) for each in tensors_in(output)):
+            if any(tensor.shape[:1] != (len(to_run),) for tensor in tensors_in(output)):
                 self._is_by_tile = False
-                return output if len(places) == count else self._forward(*args, **kwargs)
-            self._has_seen_several |= len(places) > 1
-            self._outputs.update((keys[place], _rows(output, [row])) for row, place in enumerate(places))
+                return output if len(to_run) == count else self._forward(*args, **kwargs)
+            self._has_seen_several |= len(to_run) > 1
+            for row, index in enumerate(to_run):
+                self._outputs[keys[index]] = _rows(output, [row])
         joined = tree_map(_joined, *(self._outputs[key] for key in keys))
-        self._keep_latest(keys)
+        self._forget_oldest(keys)
         return joined
 
-    def _keep_latest(self, used: list[str]) -> None:
-        for key in used:
+    def _forget_oldest(self, just_used: list[str]) -> None:
+        for key in just_used:
             self._outputs.move_to_end(key)
-        tile_bytes = sum(each.nbytes for each in tensors_in(self._outputs[used[0]]))
+        tile_bytes = sum(tensor.nbytes for tensor in tensors_in(self._outputs[just_used[0]]))
         while len(self._outputs) * tile_bytes > _MOST_BYTES:
             self._outputs.popitem(last=False)
