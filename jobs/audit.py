@@ -42,25 +42,27 @@ COSINES = {"exact": None, "fp32": torch.float32, "fp16": torch.float16, "bf16": 
 
 
 def with_rounded_cosine(distance: NDArray[np.floating], dtype: torch.dtype | None) -> NDArray[np.floating]:
-    """Give the distance 1 − cos, had the cosine been stored in `dtype`. Errors inside the dot product are left out."""
+    """Return 1 − cos as if the cosine had been stored in `dtype`. Errors inside the dot product are left out."""
     if dtype is None:
         return distance
-    return 1 - (1 - torch.tensor(distance, dtype=torch.float64)).to(dtype).double().numpy()
+    cosine = 1 - torch.tensor(distance, dtype=torch.float64)
+    return 1 - cosine.to(dtype).double().numpy()
 
 
 def measure(specs: list[str], cell_count: int, cache: Path) -> pd.DataFrame:
     """Measure mIoU by (variant, cosine) and encoder, over cells that are evenly spaced among the 72."""
     cells = np.unique(np.linspace(0, Protocol().cells - 1, cell_count).round().astype(int)).tolist()
-    stimuli = {name: build_stimuli(Protocol(**changes)).take(cells) for name, changes in VARIANTS.items()}
+    by_variant = {name: build_stimuli(Protocol(**changes)).take(cells) for name, changes in VARIANTS.items()}
     rows: dict[tuple[str, str], dict[str, float]] = {}
     for spec in specs:
         embedder = CachedEmbedder(spec, cache)
-        for name, shown in stimuli.items():
-            print(f"{spec}: {name}", file=sys.stderr, flush=True)
-            distance = solve("adaptive", embedder, shown).distance
+        for variant, stimuli in by_variant.items():
+            print(f"{spec}: {variant}", file=sys.stderr, flush=True)
+            distance = solve("adaptive", embedder, stimuli).distance
+            chance = iou(np.zeros(distance.shape), stimuli.inside).mean()
             for cosine, dtype in COSINES.items():
-                row = rows.setdefault((name, cosine), {"chance": iou(np.zeros(distance.shape), shown.inside).mean()})
-                row[spec] = iou(with_rounded_cosine(distance, dtype), shown.inside).mean()
+                row = rows.setdefault((variant, cosine), {"chance": chance})
+                row[spec] = iou(with_rounded_cosine(distance, dtype), stimuli.inside).mean()
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["variant", "cosine"])
 
 
@@ -80,25 +82,33 @@ def effects(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def read_published(path: Path) -> xr.DataArray:
-    found = Table(path, ["model", "chroma", "hue_deg", "iou"])
-    table = found.numbers("chroma", "hue_deg", "iou").assign(model=found.text("model"))
-    return table.set_index(["model", "chroma", "hue_deg"]).iou.to_xarray().rename(hue_deg="hue")
+    """Read the paper's IoUs, as model × chroma × hue."""
+    table = Table(path, ["model", "chroma", "hue_deg", "iou"])
+    scores = table.numbers("chroma", "hue_deg", "iou").assign(model=table.text("model"))
+    return scores.set_index(["model", "chroma", "hue_deg"]).iou.to_xarray().rename(hue_deg="hue")
+
+
+def _iou_maps(cube: xr.Dataset) -> dict[str, xr.DataArray]:
+    """Collect chroma × hue maps: chance, the ceiling, and the encoders' mean with each rounding of the cosine."""
+    maps = {"chance": cube.chance, "ceiling": cube.ceiling}
+    if cube.sizes["encoder"]:
+        for cosine in ("exact", "fp16", "bf16"):
+            distance = with_rounded_cosine(cube.distance.values, COSINES[cosine])
+            scores = iou(distance, cube.inside.values)
+            maps[f"{len(scores)} encoders, {cosine} cosine"] = cube.chance.copy(data=scores.mean(axis=0))
+    return maps
 
 
 def patterns(published: xr.DataArray, outs: list[Path]) -> pd.DataFrame:
-    """Give Pearson's r between the paper's mean IoU map and ours, over all cells and with chroma's mean removed."""
+    """Correlate the paper's mean IoU map with ours: over all cells, and with each chroma's mean removed."""
     rows = {}
     for out in outs:
         cube = open_cube(out / "thresholds.zarr")
         cube = cube.sel(encoder=cube.metric == "cosine")
-        maps = {"chance": cube.chance, "ceiling": cube.ceiling}
-        for cosine in ("exact", "fp16", "bf16") if cube.sizes["encoder"] else ():
-            scores = iou(with_rounded_cosine(cube.distance.values, COSINES[cosine]), cube.inside.values)
-            maps[f"{len(scores)} encoders, {cosine} cosine"] = cube.chance.copy(data=scores.mean(axis=0))
         protocol = protocol_of(cube)
-        for name, ours in maps.items():
-            ours, theirs = xr.align(ours, published.mean("model"))
-            if ours.std() > 1e-9:
+        for name, iou_map in _iou_maps(cube).items():
+            ours, theirs = xr.align(iou_map, published.mean("model"))
+            if ours.std() > 1e-9:  # a constant map has no correlation
                 rows[f"{protocol.sampling}, {protocol.formula}, bits={protocol.bits}", name] = {
                     "cells": ours.size,
                     "IoU by chroma": " / ".join(f"{value:.2f}" for value in ours.mean("hue").values),

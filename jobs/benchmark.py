@@ -34,6 +34,7 @@ from jobs.speed.timings import Timer
 from jobs.support.cached_embedder import DOWNLOADABLE
 from jobs.support.random_weights import saved_with_random_weights
 
+GPU_PARTS = ("half", "projection")  # a CPU runs these only on request
 PARTS = (
     "linear",
     "passes",
@@ -50,8 +51,7 @@ PARTS = (
     "errors",
     "kernels",
     "roster",
-    "half",
-    "projection",
+    *GPU_PARTS,
 )
 
 
@@ -90,7 +90,7 @@ def _processor() -> str:
 
 def _measure(args: argparse.Namespace) -> list[Target]:
     device = choose_device(args.device)
-    parts = args.parts or (PARTS if device.type == "cuda" else PARTS[:-2])
+    parts = args.parts or [part for part in PARTS if device.type == "cuda" or part not in GPU_PARTS]
     timer = Timer(args.out, device.type, args.threads, args.resume)
     weights = "RANDOM weights" if args.random_weights else "pretrained weights"
     print(f"{device_name(device)}, {args.threads} threads of {_processor()}, torch {torch.__version__}, {weights}\n")
@@ -98,6 +98,7 @@ def _measure(args: argparse.Namespace) -> list[Target]:
         name: saved_with_random_weights(name, args.out / "weights") if args.random_weights else name
         for name in args.encoders
     }
+    first_spec = specs[args.encoders[0]]
     targets = []
     torch.set_num_threads(args.threads)
     if "linear" in parts:
@@ -107,9 +108,9 @@ def _measure(args: argparse.Namespace) -> list[Target]:
     if "comparison" in parts:
         targets += comparison.run(timer, specs, Protocol(), args.slow_cells, args.exact_cells)
     if "command" in parts:
-        targets += whole_command.run(timer, specs[args.encoders[0]], args.slow_cells)
+        targets += whole_command.run(timer, first_spec, args.slow_cells)
     if "card" in parts:
-        targets += whole_command.run_card(timer, specs[args.encoders[0]])
+        targets += whole_command.run_card(timer, first_spec)
     if "search" in parts:
         targets += search.run_rates(device, specs)
     if "catalogue" in parts:
@@ -119,13 +120,14 @@ def _measure(args: argparse.Namespace) -> list[Target]:
     if "half" in parts:
         targets += precision.speeds(timer, specs, Protocol(), args.exact_cells)
     if "interfaces" in parts:
-        interfaces.run(device, specs[args.encoders[0]])
+        interfaces.run(device, first_spec)
     if "vlm" in parts:
         targets += vlm.run(device)
     if "studies" in parts:
         studies.run()
-    for stage in (name for name in stages.STAGES if name in parts):
-        targets += stages.run(stage, device, specs)
+    for stage in stages.STAGES:
+        if stage in parts:
+            targets += stages.run(stage, device, specs)
     if "errors" in parts:
         targets += precision.errors(device, specs, Protocol())
     if "kernels" in parts:
@@ -150,7 +152,7 @@ def main() -> int:
         return 130
     if targets:
         print_targets(targets)
-    return int(not all(target.met for target in targets))
+    return 0 if all(target.met for target in targets) else 1
 
 
 if __name__ == "__main__":

@@ -33,7 +33,8 @@ def main() -> int:
     missed = False
     for spec in args.encoders:
         embedder = CachedEmbedder(spec, args.cache, Scene(protocol))
-        exact, adaptive = solve("exact", embedder, stimuli), solve("adaptive", embedder, stimuli)
+        exact = solve("exact", embedder, stimuli)
+        adaptive = solve("adaptive", embedder, stimuli)
         error = np.abs(iou(adaptive.distance, stimuli.inside) - iou(exact.distance, stimuli.inside))
         passes = Palette.of(stimuli).forward_passes(adaptive.measured).mean()
         print(f"| {spec} | {len(error)} | {error.max():.4f} | {error.mean():.4f} | {passes:.1f} |", flush=True)

@@ -39,26 +39,58 @@ _STEPS = 20
 _BATCH = 8
 
 
-def planted_faults(random: np.random.Generator, own: Normalisation) -> Iterator[tuple[str, Change]]:
-    """Draw faults of N×3×H×W sRGB, written with other code than the stage's, at strengths between its steps."""
-    scale = own.matrix.diag().float()[:, None, None]
-    offset = own.offset.float()[:, None, None]
-    for draw, order in enumerate(list(permutations(range(3)))[1:]):
+def _reordered(images: Tensor, order: list[int]) -> Tensor:
+    return images[:, order]
+
+
+def _rescaled(images: Tensor, gain: float, lift: float) -> Tensor:
+    return (gain * images + lift).clamp(0, 1)
+
+
+def _tinted(images: Tensor, gains: Tensor) -> Tensor:
+    return (gains * images).clamp(0, 1)
+
+
+def _misnormalised(images: Tensor, mean: float, std: float, correct: Normalisation) -> Tensor:
+    """Change the images so that the `correct` normalisation gives what this mean and std would have."""
+    scale = correct.matrix.diag().float()[:, None, None]
+    offset = correct.offset.float()[:, None, None]
+    return ((images - mean) / std - offset) / scale
+
+
+def planted_faults(random: np.random.Generator, normalisation: Normalisation) -> Iterator[tuple[str, Change]]:
+    """Draw five faults of each kind, as changes to N×3×H×W sRGB in [0, 1].
+
+    They share no code with the stage's faults, and their strengths lie between its steps.
+    """
+    wrong_orders = list(permutations(range(3)))[1:]
+    for draw, order in enumerate(wrong_orders):
         is_other_way = draw % 2 == 1
-        yield "channels", partial(lambda x, order: x[:, order], order=list(order))
+        yield "channels", partial(_reordered, order=list(order))
+
         factor = random.uniform(1.4, 2) if is_other_way else random.uniform(0, 0.7)
         yield "saturation", partial(functional.adjust_saturation, saturation_factor=factor)
-        black, white = random.uniform(14, 24) / 255, random.uniform(228, 238) / 255
-        gain, lift = (1 / (white - black), -black / (white - black)) if is_other_way else (white - black, black)
-        yield "range", partial(lambda x, gain, lift: (gain * x + lift).clamp(0, 1), gain=gain, lift=lift)
+
+        black = random.uniform(14, 24) / 255
+        white = random.uniform(228, 238) / 255
+        if is_other_way:
+            yield "range", partial(_rescaled, gain=1 / (white - black), lift=-black / (white - black))
+        else:
+            yield "range", partial(_rescaled, gain=white - black, lift=black)
+
         gamma = random.uniform(1.3, 2.4) ** (-1 if is_other_way else 1)
         yield "gamma", partial(functional.adjust_gamma, gamma=gamma)
-        mean, std = random.uniform(0.4, 0.5), random.uniform(0.35, 0.6)
-        mean, std = ((0, 1), (mean, std), (0, 1 / 255), (mean, std), (mean, 1))[draw]
-        yield "normalisation", partial(lambda x, mean, std: ((x - mean) / std - offset) / scale, mean=mean, std=std)
+
+        random_mean = random.uniform(0.4, 0.5)
+        random_std = random.uniform(0.35, 0.6)
+        mistakes = ((0, 1), (random_mean, random_std), (0, 1 / 255), (random_mean, random_std), (random_mean, 1))
+        mean, std = mistakes[draw]
+        yield "normalisation", partial(_misnormalised, mean=mean, std=std, correct=normalisation)
+
         hue = random.uniform(0, 2 * np.pi)
-        gains = 1 + random.uniform(0.1, 0.25) * torch.cos(hue + 2 * torch.pi * torch.arange(3) / 3)[:, None, None]
-        yield "cast", partial(lambda x, gains: (gains * x).clamp(0, 1), gains=gains)
+        strength = random.uniform(0.1, 0.25)
+        direction = torch.cos(hue + 2 * torch.pi * torch.arange(3) / 3)
+        yield "cast", partial(_tinted, gains=1 + strength * direction[:, None, None])
 
 
 def _with_weights(encoder: Encoder, change: Change) -> Encoder:
@@ -72,6 +104,10 @@ def _noisy(weights: Tensor) -> Tensor:
     return weights + 0.01 * weights.std().nan_to_num() * torch.randn_like(weights)
 
 
+def _rounded(weights: Tensor, dtype: torch.dtype) -> Tensor:
+    return weights.to(dtype).float()
+
+
 def _in_8_bits(weights: Tensor, *, per_channel: bool, is_symmetric: bool) -> Tensor:
     if weights.ndim < 2:
         return weights
@@ -83,10 +119,10 @@ def _in_8_bits(weights: Tensor, *, per_channel: bool, is_symmetric: bool) -> Ten
 
 
 def _tuned(encoder: Encoder, photos: Tensor, kinds: Tensor, rate: float) -> Encoder:
-    """Train all of it, with a new head, to tell the photographs' kinds apart."""
+    """Train the whole model, with a new head, to tell the photographs' kinds apart."""
     model = deepcopy(encoder.model).train()
     head = nn.LazyLinear(int(kinds.max()) + 1)
-    head(encoder.readout_fn(encoder.model, encoder.normalise(photos[:2])))
+    head(encoder.readout_fn(encoder.model, encoder.normalise(photos[:2])))  # so that it learns its input's width
     optimiser = torch.optim.AdamW(model.parameters(), rate)
     optimiser.add_param_group({"params": head.parameters(), "lr": 1e-3})
     for batch in torch.randint(len(photos), (_STEPS, _BATCH)):
@@ -103,9 +139,10 @@ def harmless_changes(encoder: Encoder, folder: Path, table: pd.DataFrame) -> Ite
         rounding = partial(_in_8_bits, per_channel=per_channel, is_symmetric=is_symmetric)
         yield "int8 weights", _with_weights(encoder, rounding), "fp32"
     for half, precision in ((torch.float16, "fp16_plain"), (torch.bfloat16, "bf16_plain")):
-        yield "half precision", _with_weights(encoder, partial(lambda x, half: x.to(half).float(), half=half)), "fp32"
+        yield "half precision", _with_weights(encoder, partial(_rounded, dtype=half)), "fp32"
         yield "half precision", _with_weights(encoder, lambda x: x), precision
-    photos = torch.from_numpy(np.stack([read_picture(folder / name, encoder.size, (1, 1, 1)) for name in table.file]))
+    pictures = [read_picture(folder / name, encoder.size, (1, 1, 1)) for name in table.file]
+    photos = torch.from_numpy(np.stack(pictures))
     kinds = torch.from_numpy(pd.factorize(table.kind)[0])
     for rate in np.geomspace(1e-6, 3e-5, _TUNINGS):
         yield "fine-tuning", _tuned(encoder, photos, kinds, rate), "fp32"
@@ -122,7 +159,7 @@ class Bench:
         self.encoder = loading.load(registry.parse(name), self._settings)
 
     def judge(self, encoder: Encoder, precision: str = "fp32") -> tuple[str, bool]:
-        """Give the fault, and whether the colour weight fails the gate."""
+        """Return the fault that the stage names, and whether the colour weight fails the gate."""
         control = Result.read(self._store, self._name)
         assert control
         arrays: Arrays = {}
@@ -135,7 +172,7 @@ class Bench:
         return cube.fault.values[0], bool(loss_beyond(verdict, "row", self._settings.gate_margin))
 
 
-def _behind(change: Change, encoder: Encoder) -> Encoder:
+def _with_fault(change: Change, encoder: Encoder) -> Encoder:
     """Put the change before the encoder's normalisation."""
 
     def readout(model: nn.Module, images: Tensor) -> Tensor:
@@ -147,8 +184,9 @@ def _behind(change: Change, encoder: Encoder) -> Encoder:
 def trials(bench: Bench, seed: int, folder: Path, table: pd.DataFrame) -> Iterator[dict[str, object]]:
     torch.manual_seed(seed)
     for fault, change in planted_faults(np.random.default_rng(seed), bench.encoder.normalise):
-        for kind, encoder in ((fault, bench.encoder), (f"{fault}, 1% noise", _with_weights(bench.encoder, _noisy))):
-            named, _ = bench.judge(_behind(change, encoder))
+        encoders = {fault: bench.encoder, f"{fault}, 1% noise": _with_weights(bench.encoder, _noisy)}
+        for kind, encoder in encoders.items():
+            named, _ = bench.judge(_with_fault(change, encoder))
             yield {"change": kind, "right": named == fault, "outcome": named}
     for kind, encoder, precision in harmless_changes(bench.encoder, folder, table):
         named, is_worse = bench.judge(encoder, precision)
@@ -167,12 +205,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as out:
             bench = Bench(name, arguments.seed, Path(out))
             outcomes = pd.DataFrame(trials(bench, arguments.seed, arguments.photos, table))
-        print_rows(
-            [
-                {name: change, "right": f"{own.right.sum()} of {len(own)}", "else": ", ".join(own.outcome[~own.right])}
-                for change, own in outcomes.groupby("change", sort=False)
-            ]
-        )
+        rows = []
+        for change, group in outcomes.groupby("change", sort=False):
+            mistakes = ", ".join(group.outcome[~group.right])
+            rows.append({name: change, "right": f"{group.right.sum()} of {len(group)}", "else": mistakes})
+        print_rows(rows)
 
 
 if __name__ == "__main__":

@@ -25,21 +25,27 @@ from encoder_probe.stimuli.cells import build_stimuli
 from encoder_probe.stimuli.protocol import Protocol
 from jobs.speed.precision import accuracy
 from jobs.speed.targets import Target
-from jobs.support.published_files import own_embedding, published_model, write_published
+from jobs.support.published_files import library_embedding, published_model, write_published
 from jobs.support.random_weights import with_random_weights
 
 
 def check(spec: str, device: torch.device) -> str:
-    """Check it on two cells of two samples."""
+    """Run an architecture in fp32 and in centred fp16, on two cells of two samples, and describe how it did."""
     torch.manual_seed(0)
     encoder = with_random_weights(spec)
     stimuli = build_stimuli(Protocol(hues=(40, 220), chromas=(20,), samples=2))
-    vetted_fingerprint(embedder := Embedder(encoder, device, "fp32", 4))
+    embedder = Embedder(encoder, device, "fp32", 4)
+    vetted_fingerprint(embedder)
     half = accuracy(embedder, stimuli, ["fp16"])["fp16"]
-    if not half.typical_chord >= 0:
+    if not half.typical_chord >= 0:  # which catches NaN
         raise ValueError("the embeddings are zero or not finite")
-    facts = [f"{encoder.size[0]} px", encoder.readout, f"{'flat' if encoder.flat_maps else 'full'} maps"]
-    facts += [f"{half.share_in_half:.1%} in half", f"{max(half.errors):.3%} off chords of {half.typical_chord:.0e}"]
+    facts = [
+        f"{encoder.size[0]} px",
+        encoder.readout,
+        "flat maps" if encoder.flat_maps else "full maps",
+        f"{half.share_in_half:.1%} in half",
+        f"{max(half.errors):.3%} off chords of {half.typical_chord:.0e}",
+    ]
     if max(half.errors) > TOLERANCE:
         facts.append("FALLS BACK to fp32")
     return ", ".join(facts)
@@ -54,7 +60,7 @@ def check_file(spec: str, _: torch.device) -> str:
         encoder = loading.load(registry.parse(spec), EncoderOptions()).to(torch.device("cpu"))
     image = torch.rand(1, 3, *encoder.size)
     with torch.no_grad():
-        error = relative_error(encoder(image), own_embedding(spec, model, encoder.normalise(image)))
+        error = relative_error(encoder(image), library_embedding(spec, model, encoder.normalise(image)))
     if not error <= ROUNDING:
         raise ValueError(f"its embedding is {error:.1e} off its library's")
     return f"{encoder.readout}, {error:.0e} off its library's"

@@ -16,8 +16,15 @@ _HEADER = "# Written by `python -m jobs.count_roster`. models/encoders/counting.
 
 def demand_of(spec: str) -> Demand:
     encoder = with_random_weights(spec)
-    whole = published_model(spec) if not spec.startswith("timm:") or "vitamin" in spec else encoder.model
-    return counting.count(encoder, sum(each.nbytes for each in whole.state_dict().values()))
+    # The file may hold more than the encoder: a text tower, or a decoder.
+    is_part_of_its_file = not spec.startswith("timm:") or "vitamin" in spec
+    whole_model = published_model(spec) if is_part_of_its_file else encoder.model
+    file_bytes = sum(tensor.nbytes for tensor in whole_model.state_dict().values())
+    return counting.count(encoder, file_bytes)
+
+
+def _to_three_digits(value: float) -> float:
+    return type(value)(f"{value:.3g}")
 
 
 def main() -> None:
@@ -25,7 +32,7 @@ def main() -> None:
     for spec in registry.roster():
         torch.manual_seed(0)
         counts = asdict(demand_of(spec))
-        table[spec] = {key: type(value)(f"{value:.3g}") if key != "batch" else value for key, value in counts.items()}
+        table[spec] = {key: value if key == "batch" else _to_three_digits(value) for key, value in counts.items()}
         print(spec, table[spec], flush=True)
     text = yaml.safe_dump(table, default_flow_style=None, sort_keys=False, width=300)
     (Path(__file__).parents[1] / "conf" / "demands.yaml").write_text(_HEADER + text)

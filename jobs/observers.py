@@ -11,6 +11,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from itertools import cycle
 from pathlib import Path
 
 import colour
@@ -34,11 +35,12 @@ def mean_colors(png: bytes) -> NDArray[np.float64]:
     """Read linear sRGB in the middles of the left disc, the right disc and the top, without the black between dots."""
     image = np.asarray(Image.open(io.BytesIO(png)))
     side = len(image)
-    reach = len(image) // 10
-    places = [(side // 2, side // 4), (side // 2, 3 * side // 4), (reach, side // 2)]
-    patches = [image[y - reach : y + reach : 2, x - reach : x + reach : 2].reshape(-1, 3) for y, x in places]
+    reach = side // 10
+    centres = [(side // 2, side // 4), (side // 2, 3 * side // 4), (reach, side // 2)]
+    patches = [image[y - reach : y + reach : 2, x - reach : x + reach : 2].reshape(-1, 3) for y, x in centres]
     linear = colour.cctf_decoding(np.arange(256) / 255)
-    return np.array([linear[each[each.any(axis=1)]].mean(axis=0) for each in patches])
+    without_black = [pixels[pixels.any(axis=1)] for pixels in patches]
+    return np.array([linear[pixels].mean(axis=0) for pixels in without_black])
 
 
 def signals(kind: str, linear: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -57,11 +59,17 @@ def signals(kind: str, linear: NDArray[np.float64]) -> NDArray[np.float64]:
 def respond(request: Request) -> Response:
     """Answer a request. The model's name is KIND-THRESHOLD. The same image always gets the same reply."""
     kind, _, threshold = request.body["model"].partition("-")
-    png = base64.b64decode(request.body["messages"][0]["content"][0]["image_url"]["url"].partition(",")[2])
-    found = signals(kind, mean_colors(png))
-    luck = int.from_bytes(hashlib.sha256(png + threshold.encode()).digest()[:4]) / 2**32
-    is_right = not threshold or luck < CURVES.get(kind, CURVES["weibull"])(found.max() / float(threshold))
-    says_left = kind == "left" or (found[0] > found[1]) == is_right
+    image_url = request.body["messages"][0]["content"][0]["image_url"]["url"]
+    png = base64.b64decode(image_url.partition(",")[2])
+    differences = signals(kind, mean_colors(png))
+    is_right = True
+    if threshold:
+        curve = CURVES.get(kind, CURVES["weibull"])
+        digest = hashlib.sha256(png + threshold.encode()).digest()
+        luck = int.from_bytes(digest[:4]) / 2**32  # uniform in [0, 1)
+        is_right = luck < curve(differences.max() / float(threshold))
+    left_differs_more = differences[0] > differences[1]
+    says_left = kind == "left" or left_differs_more == is_right
     return completion(json.dumps({"choice": "left" if says_left else "right"}))
 
 
@@ -69,20 +77,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--observers", type=int, default=20, help="each gives ten thresholds")
     truths = np.geomspace(1, 20, parser.parse_args().observers).round(3)
-    models = [f"openai:{list(CURVES)[place % 2]}-{truth}" for place, truth in enumerate(truths)]
+    models = [f"openai:{kind}-{truth}" for kind, truth in zip(cycle(CURVES), truths)]
     with serving(respond) as api, tempfile.TemporaryDirectory() as out:
         settings = ["psychometric.chromas=[0]", "psychometric.hues=[0]", "psychometric.directions=10", "report=false"]
         settings += [f"vlm={','.join(models)}", f"api.base_url={api.url}", "api.key_env=NO_KEY", f"out={out}"]
         command = [sys.executable, "-m", "encoder_probe", "stage=psychometric", *settings]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        cube = (
-            xr.open_zarr(Path(out, "psychometric.zarr"), chunks=None)
-            .load()
-            .sel(model=models)
-            .squeeze(("chroma", "hue"))
-        )
-    errors = np.log(cube.threshold.values / truths[:, None])
-    coverage = ((cube.threshold_low.values <= truths[:, None]) & (truths[:, None] <= cube.threshold_high.values)).mean()
+        cube = xr.open_zarr(Path(out, "psychometric.zarr"), chunks=None).load()
+    cube = cube.sel(model=models).squeeze(("chroma", "hue"))
+    truth = truths[:, None]
+    errors = np.log(cube.threshold.values / truth)
+    is_covered = (cube.threshold_low.values <= truth) & (truth <= cube.threshold_high.values)
+    coverage = is_covered.mean()
     bias = np.expm1(np.nanmean(errors))
     typical = np.expm1(np.nanmean(np.abs(errors)))
     worst = np.abs(np.expm1(np.nanmean(errors, axis=1))).max()

@@ -16,7 +16,9 @@ from encoder_probe.stimuli.protocol import Protocol
 from jobs.speed.targets import CELL_TOLERANCE
 from jobs.support.markdown import print_rows
 
-_CHROMAS, _HUES = (20,), tuple(range(0, 360, 20))  # inside sRGB, and far enough apart to have a flaw each
+# These cells lie inside sRGB, and far enough apart to have a flaw each.
+_CHROMAS = (20,)
+_HUES = tuple(range(0, 360, 20))
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Flaw:
 
 
 class Flawed(nn.Module):
-    """In a flaw, a spot's colours move far from all others, and those beyond a jump look like their reference."""
+    """A smooth encoder with flaws. A spot's colours move far from all others; a jump's look like their reference."""
 
     def __init__(self, kind: str, flaws: list[Flaw]) -> None:
         super().__init__()
@@ -53,13 +55,16 @@ class Flawed(nn.Module):
 
 def plant(kind: str, stimuli: Stimuli, cell: int, samples: int, random: np.random.Generator) -> Flaw:
     """Plant a flaw of this many samples: a spot around one inside the region, or a cap at the cell's rim."""
-    srgb, reference = (torch.from_numpy(each[cell]).double() for each in (stimuli.srgb, stimuli.reference_srgb))
+    srgb = torch.from_numpy(stimuli.srgb[cell]).double()
+    reference = torch.from_numpy(stimuli.reference_srgb[cell]).double()
     chosen = srgb[random.choice(np.flatnonzero(stimuli.inside[cell]))]
     if kind == "spot":
-        return Flaw(chosen, float((srgb - chosen).norm(dim=1).sort().values[samples - 1]), 0 * chosen, 0)
-    along = (srgb - reference) @ (chosen - reference)
-    reach = float((srgb - reference).norm(dim=1).max())
-    return Flaw(reference, reach, chosen - reference, float(along.sort().values[-samples]))
+        distances = (srgb - chosen).norm(dim=1).sort().values
+        return Flaw(chosen, radius=float(distances[samples - 1]), direction=torch.zeros_like(chosen), beyond=0)
+    direction = chosen - reference
+    projections = ((srgb - reference) @ direction).sort().values
+    radius = float((srgb - reference).norm(dim=1).max())
+    return Flaw(reference, radius, direction, beyond=float(projections[-samples]))
 
 
 def trial(kind: str, samples: int, cells: int, seed: int) -> dict[str, float]:
@@ -69,7 +74,8 @@ def trial(kind: str, samples: int, cells: int, seed: int) -> dict[str, float]:
     flawed = random.permutation(protocol.cells)[:cells]
     model = Flawed(kind, [plant(kind, stimuli, cell, samples, random) for cell in flawed])
     settings: dict[str, Any] = {"hues": _HUES, "chromas": _CHROMAS, "seed": seed, "input_size": 1, "device": "cpu"}
-    adaptive, exact = (probe(model, solver=solver, **settings).isel(encoder=0) for solver in ("adaptive", "exact"))
+    adaptive = probe(model, solver="adaptive", **settings).isel(encoder=0)
+    exact = probe(model, solver="exact", **settings).isel(encoder=0)
     error = abs(adaptive.iou - exact.iou).values.ravel()
     return {
         "alarm": adaptive.flagged_cells.item() > 0,

@@ -16,7 +16,7 @@ from jobs.support.markdown import print_rows, print_table
 
 
 def _by_model(study: Path) -> pd.DataFrame:
-    """Give model × score, signed so that higher is better. A threshold that was not reached is the worst."""
+    """Tabulate model × score, signed so that higher is better. A threshold that was not reached is the worst."""
     table = report.scores(study)
     table = table[~table.shipped & ~table.model.str.startswith("baseline:")]
     signed = table.value.fillna(np.inf) * table.better.map({"higher": 1, "lower": -1})

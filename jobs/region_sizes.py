@@ -1,4 +1,4 @@
-"""Recovers from published IoUs how many samples lay in each cell's region, and sets protocols against that.
+"""Recovers from published IoUs how many samples lay in each cell's region, and compares protocols with that.
 
 The IoU of two sets of n samples that share k is k / (2n − k). Ten models' scores in one cell therefore reveal n.
 """
@@ -12,8 +12,10 @@ from encoder_probe.color.spaces import from_polar
 from encoder_probe.stimuli.cells import region_outline, sampling_radius
 from encoder_probe.stimuli.protocol import Protocol
 
-_OFFSET, _READING_ERROR = -2e-4, 2.5e-4  # the scores were read from a figure, in which 0 reads as −0.0002
-_LEAST_TELLING = 20  # where so small an n fits, the scores are mostly 0, and fit almost any
+# The scores were read from a figure, in which 0 reads as −0.0002.
+_OFFSET = -2e-4
+_READING_ERROR = 2.5e-4
+_SMALLEST_TRUSTED = 20  # if a smaller n fits, the scores are mostly 0, and would fit almost any
 STATED_SIZE = 250
 
 
@@ -22,23 +24,24 @@ def fitting_sizes(scores: ArrayLike, largest: int = STATED_SIZE) -> list[int]:
     iou = np.asarray(scores, float) - _OFFSET
     sizes = np.arange(1, largest + 1)[:, None]
     shared = np.round(2 * sizes * iou / (1 + iou))
-    fits = (np.abs(shared / (2 * sizes - shared) - iou) <= _READING_ERROR).all(axis=1)
+    nearest_iou = shared / (2 * sizes - shared)
+    fits = (np.abs(nearest_iou - iou) <= _READING_ERROR).all(axis=1)
     return sizes[fits, 0].tolist()
 
 
 def expected_size(protocol: Protocol, chroma: float, hue: float) -> float:
-    """Give the mean number of uniform samples that fall inside the region."""
+    """Return the expected number of uniform samples that fall inside the region."""
     reference = from_polar((protocol.lightness, chroma, hue))
     area_over_pi = np.square(region_outline(reference, protocol)).sum(axis=1).mean()
     return float(protocol.samples * area_over_pi / sampling_radius(reference, protocol) ** 2)
 
 
 def recovered(published: xr.DataArray) -> pd.DataFrame:
-    """Make a row for each cell of model × chroma × hue IoUs, with its least fitting n and each formula's."""
+    """From model × chroma × hue IoUs, list each cell's smallest fitting n, and the n that each formula predicts."""
     rows = []
     for (chroma, hue), scores in published.to_series().groupby(["chroma", "hue"]):
         sizes = fitting_sizes(scores)
-        size = sizes[0] if sizes and sizes[0] >= _LEAST_TELLING else np.nan
+        size = sizes[0] if sizes and sizes[0] >= _SMALLEST_TRUSTED else np.nan
         row = {"chroma": chroma, "hue": hue, "n": size, "fits stated": STATED_SIZE in sizes}
         for formula in ("cie94", "ciede2000"):
             row[formula] = expected_size(Protocol(formula=formula), chroma, hue)

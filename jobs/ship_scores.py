@@ -38,7 +38,7 @@ _FACTS = ("revision", "input_size", "device", "versions")
 
 
 def _packed(variable: xr.DataArray) -> NDArray[Any]:
-    """Keep of the similarities only which is the largest, since the score reads no more."""
+    """Shrink a variable. Of the similarities, keep only which is the largest, since the score needs no more."""
     values = variable.values
     if variable.name == "similarity":
         return np.arange(values.shape[-1]) == values.argmax(axis=-1, keepdims=True)
@@ -48,7 +48,9 @@ def _packed(variable: xr.DataArray) -> NDArray[Any]:
 def pack(out: Path, path: Path) -> None:
     arrays: dict[str, Any] = {}
     stages = {}
-    for part in (each for each in battery.PARTS if each.is_in(out)):
+    for part in battery.PARTS:
+        if not part.is_in(out):
+            continue
         cube = open_cube(part.stage.store(out).cube)
         kinds = {label: kind for label, kind in Design.of(cube).kinds.items() if kind != UNTRAINED}
         cube = cube.sel(encoder=list(kinds))
@@ -58,8 +60,8 @@ def pack(out: Path, path: Path) -> None:
             "identity": shipped.identity(cube, variables),
             "kinds": kinds,
             "variables": variables,
+            **{name: cube[name].values.tolist() for name in _FACTS},
         }
-        stages[part.stage.name] |= {name: cube[name].values.tolist() for name in _FACTS}
     np.savez_compressed(path, notes=json.dumps({"version": battery.VERSION, "stages": stages}), **arrays)
 
 
@@ -70,7 +72,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--to", type=Path, default=Path(str(shipped.FILE)))
     arguments = parser.parse_intermixed_args(argv)
     settings = arguments.settings
-    if not any(each.startswith(("encoder=", "models=")) for each in settings):
+    if not any(setting.startswith(("encoder=", "models=")) for setting in settings):
         settings.append(f"encoder={','.join([*MODELS, 'baselines', *ROUND_TRIP_BASELINES])}")
     if code := run(["+sweep=card", f"out={arguments.out}", "report=false", *settings]):
         return code

@@ -13,5 +13,7 @@ T = TypeVar("T")
 def apart(function: Callable[..., T], *arguments: Any) -> T:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["timm", function.__module__])  # which spares each process the imports
-    with ProcessPoolExecutor(1, context, torch.set_num_threads, (torch.get_num_threads(),)) as pool:
+    with ProcessPoolExecutor(
+        1, context, initializer=torch.set_num_threads, initargs=(torch.get_num_threads(),)
+    ) as pool:
         return pool.submit(function, *arguments).result()

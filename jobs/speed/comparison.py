@@ -12,18 +12,21 @@ from jobs.speed.timings import Timer, Timing
 from jobs.support.markdown import print_rows
 
 Contender = tuple[str, str]  # kind, precision
-BASELINE, EXACT, ADAPTIVE = ("plain loop", "fp32"), ("exact", "fp32"), ("adaptive", "fp32")
-BARE = ("bare forward", "bare forward, our way")
-ON_CPU = [BASELINE, *((kind, "fp32") for kind in BARE), EXACT, ADAPTIVE]
-ON_GPU = [*ON_CPU, ("plain loop", "fp16"), (BARE[0], "fp16"), (BARE[1], "fp16_plain"), ("exact", "fp16")]
+BASELINE = ("plain loop", "fp32")
+EXACT = ("exact", "fp32")
+ADAPTIVE = ("adaptive", "fp32")
+BARE = "bare forward"
+BARE_OUR_WAY = "bare forward, our way"
+ON_CPU = [BASELINE, (BARE, "fp32"), (BARE_OUR_WAY, "fp32"), EXACT, ADAPTIVE]
+ON_GPU = [*ON_CPU, ("plain loop", "fp16"), (BARE, "fp16"), (BARE_OUR_WAY, "fp16_plain"), ("exact", "fp16")]
 TRANSFORMERS = ("hf:facebook/dinov2-small", "hf:google/vit-base-patch16-224", "hf:google/siglip-base-patch16-224")
 
 
 def iou_error(timing: Timing, exact: Timing) -> NDArray[np.float64]:
     """Compare the cells that both ran."""
     assert timing.iou is not None and exact.iou is not None
-    _, own, true = np.intersect1d(timing.cells, exact.cells, return_indices=True)
-    return np.abs(timing.iou[own] - exact.iou[true])
+    _, in_timing, in_exact = np.intersect1d(timing.cells, exact.cells, return_indices=True)
+    return np.abs(timing.iou[in_timing] - exact.iou[in_exact])
 
 
 def speed_up(timings: Mapping[Contender, Timing], contender: Contender, over: Contender = BASELINE) -> float:
@@ -47,23 +50,25 @@ def _row(timings: Mapping[Contender, Timing], contender: Contender) -> dict[str,
         row["IoU error: largest, mean"] = f"{error.max():.4f}, {error.mean():.4f}"
     if timing.solver_error:
         row["its own estimate"] = f"{timing.solver_error:.4f}"
-    return row | ({"guard": timing.guard} if timing.guard else {})
+    if timing.guard:
+        row["guard"] = timing.guard
+    return row
 
 
 def _targets(by_encoder: Mapping[str, Mapping[Contender, Timing]]) -> list[Target]:
-    everyone = by_encoder.values()
-    ratios = [speed_up(timings, ADAPTIVE) for timings in everyone]
-    errors = [iou_error(timings[ADAPTIVE], timings[EXACT]) for timings in everyone]
-    share_of = {kind: min(speed_up(timings, EXACT, (kind, "fp32")) for timings in everyone) for kind in BARE}
+    ratios = [speed_up(timings, ADAPTIVE) for timings in by_encoder.values()]
+    errors = [iou_error(timings[ADAPTIVE], timings[EXACT]) for timings in by_encoder.values()]
     targets = [
         Target("adaptive's speed-up, geometric mean", geometric_mean(ratios), "≥", 65),
         Target("adaptive's speed-up, least", min(ratios), "≥", 8),
         Target("adaptive's largest IoU error", max(error.max() for error in errors), "≤", CELL_TOLERANCE),
         Target("adaptive's mean IoU error, worst encoder", max(error.mean() for error in errors), "≤", MEAN_TOLERANCE),
-        *(Target(f"exact's share of the rate of {kind}, least", share, "≥", 0.9) for kind, share in share_of.items()),
     ]
-    if smooth := [timings[ADAPTIVE] for name, timings in by_encoder.items() if name in TRANSFORMERS]:
-        passes = fmean(timing.passes / len(timing.cells) for timing in smooth)
+    for kind in (BARE, BARE_OUR_WAY):
+        share = min(speed_up(timings, EXACT, over=(kind, "fp32")) for timings in by_encoder.values())
+        targets.append(Target(f"exact's share of the rate of {kind}, least", share, "≥", 0.9))
+    if of_transformers := [timings[ADAPTIVE] for name, timings in by_encoder.items() if name in TRANSFORMERS]:
+        passes = fmean(timing.passes / len(timing.cells) for timing in of_transformers)
         targets.append(Target("adaptive's passes a cell, mean of the transformers", passes, "≤", 16))
     return targets
 
@@ -75,13 +80,15 @@ def run(
     by_encoder: dict[str, dict[Contender, Timing]] = {}
     rows = []
     on_gpu = timer.device == "cuda"
+    contenders = ON_GPU if on_gpu else ON_CPU
     for name, spec in specs.items():
-        timings = by_encoder[name] = {}
-        cells = {"exact": exact_cells[name], "adaptive": protocol.cells} | dict.fromkeys(BARE, 1)
-        for kind, precision in ON_GPU if on_gpu else ON_CPU:
+        cells = {"exact": exact_cells[name], "adaptive": protocol.cells, BARE: 1, BARE_OUR_WAY: 1}
+        timings = {}
+        for kind, precision in contenders:
             timings[kind, precision] = timer.run(spec, kind, precision, protocol, cells.get(kind, slow_cells))
-        for kind, precision in timings:
-            contender = f"{kind}, {precision}" if on_gpu else kind
-            rows.append({"encoder": name, "contender": contender} | _row(timings, (kind, precision)))
+        for kind, precision in contenders:
+            title = f"{kind}, {precision}" if on_gpu else kind
+            rows.append({"encoder": name, "contender": title} | _row(timings, (kind, precision)))
+        by_encoder[name] = timings
     print_rows(rows)
     return _targets(by_encoder)

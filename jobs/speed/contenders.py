@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from jobs.speed import plain_loop
 
 Request = dict[str, Any]
-# Loading and warming up give a run, which takes cell × (reference, samples) × 3 sRGB and is timed.
+# A contender loads and warms up, and returns the run that is timed. That takes cell × (reference, samples) × 3 sRGB.
 Run = Callable[[NDArray[np.float32]], dict[str, Any]]
 
 
@@ -35,7 +35,10 @@ def _warm_model(request: Request) -> plain_loop.Model:
 
 
 def _cell_by_cell(distances: Callable[[NDArray[np.float32]], NDArray[np.float32]]) -> Run:
-    return lambda cells: {"distance": np.stack([distances(cell) for cell in cells]), "passes": cells[..., 0].size}
+    def run(cells: NDArray[np.float32]) -> dict[str, Any]:
+        return {"distance": np.stack([distances(cell) for cell in cells]), "passes": cells[..., 0].size}
+
+    return run
 
 
 def plain(request: Request) -> Run:
@@ -50,7 +53,7 @@ def plain_in_scene(request: Request) -> Run:
     model = _warm_model(request)
     _, height, width = model.transform(plain_loop.patch(np.zeros(3, dtype=np.float32))).shape
     layers = Scene(Protocol.parse(request["protocol"])).layers((height, width))
-    gain, (background,) = (torch.tensor(x).float() for x in layers)
+    gain, (background,) = (torch.tensor(layer).float() for layer in layers)
     return _cell_by_cell(lambda srgb: plain_loop.distances_in_scene(model, srgb, gain, background))
 
 
@@ -70,30 +73,36 @@ def _repeat(request: Request, forward: Callable[[], Any], batch_size: int, per_c
 def bare(request: Request) -> Run:
     """Time the library's model as it comes, at the better of two batch sizes."""
     model = _warm_model(request)
+    other_size = 256 if request["device"] == "cuda" else 8
 
-    def at(size: int, cell: NDArray[np.float32]) -> dict[str, Any]:
+    def time_batch(size: int, cell: NDArray[np.float32]) -> dict[str, Any]:
         images = plain_loop.batch_of(model, np.resize(cell, (size, 3))).to(model.device, model.dtype)
         return _repeat(request, lambda: model(images), size, len(cell))
 
-    sizes = (plain_loop.BATCH_SIZE, 256 if request["device"] == "cuda" else 8)
-    return lambda cells: min((at(size, cells[0]) for size in sizes), key=lambda outcome: outcome["seconds"])
+    def run(cells: NDArray[np.float32]) -> dict[str, Any]:
+        outcomes = [time_batch(size, cells[0]) for size in (plain_loop.BATCH_SIZE, other_size)]
+        return min(outcomes, key=lambda outcome: outcome["seconds"])
+
+    return run
 
 
 def _our_encoder(request: Request) -> tuple[Any, Any]:
+    """Load the encoder as the product does. Return it, and the settings."""
     from encoder_probe.experiments.thresholds import ThresholdSettings
     from encoder_probe.models.encoders import loading, registry
 
     settings = ThresholdSettings(device=request["device"], precision=request["precision"])
-    return loading.load(settings.variants_of(registry.parse(request["spec"]))[0], settings).to(
-        torch.device(request["device"])
-    ), settings
+    model = settings.variants_of(registry.parse(request["spec"]))[0]
+    encoder = loading.load(model, settings).to(torch.device(request["device"]))
+    return encoder, settings
 
 
 def bare_flat(request: Request) -> Run:
     """Time the forward pass as our solvers make it; in half precision, without centring."""
     from encoder_probe.models.encoders.embedder import Embedder
 
-    embedder = Embedder(_our_encoder(request)[0], torch.device(request["device"]), request["precision"], None)
+    encoder, _ = _our_encoder(request)
+    embedder = Embedder(encoder, torch.device(request["device"]), request["precision"], None)
 
     def run(cells: NDArray[np.float32]) -> dict[str, Any]:
         colors = torch.from_numpy(np.resize(cells[0], (embedder.batch_size, 3))).to(embedder.device)
@@ -103,7 +112,7 @@ def bare_flat(request: Request) -> Run:
 
 
 def _clock_drawing(request: Request) -> list[float]:
-    """Give a list that gets the seconds of each batch that a scene draws. Waiting for them slows a GPU a little."""
+    """Time each batch that a scene draws from now on, into the list that is returned. That slows a GPU a little."""
     from encoder_probe.models.devices import timed
     from encoder_probe.stimuli.scenes import Scene
 
@@ -120,7 +129,7 @@ def _clock_drawing(request: Request) -> list[float]:
 
 
 def ours(request: Request) -> Run:
-    """Timed with all that the product does after loading: the stimuli, the weights' digest, the checks."""
+    """Time our solver, with all that the product does after loading: the stimuli, the weights' hash, the checks."""
     from encoder_probe.experiments.thresholds.measure import measure
     from encoder_probe.model_spec import ModelSpec
     from encoder_probe.stages.measuring import Identified
@@ -171,7 +180,9 @@ def _peak_bytes() -> int:
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     # Linux's ru_maxrss would start at the parent's.
-    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    status = Path("/proc/self/status").read_text()
+    kilobytes = status.partition("VmHWM:")[2].split()[0]
+    return 1024 * int(kilobytes)
 
 
 def main(path: Path) -> None:

@@ -39,7 +39,7 @@ def write_photographs(folder: Path, count: int, size: tuple[int, int]) -> None:
 
 
 def _clocked(call: Callable[[], object], warm_up: Callable[[], object], device: torch.device) -> dict[str, str]:
-    """Time the call, without the imports that a first call bears."""
+    """Time the call. A warm-up comes first, so that imports are not timed."""
     warm_up()
     images = 0
     in_model = 0.0

@@ -41,9 +41,10 @@ def compiled(forward: Forward, colors: Tensor, mode: FakeTensorMode) -> tuple[in
     graph = GraphLowering(functional, [colors], shape_env=None)
     with V.set_fake_mode(mode), V.set_graph_handler(graph), V.set_debug_handler(DebugContext()):
         graph.run(colors)
-        nodes = [each for each in Scheduler(graph.operations).nodes if not isinstance(each, NopKernelSchedulerNode)]
-        sizes = [each.get_read_write_buffers_sizes() for each in nodes]
-    return sum(map(bool, sizes)), sum(sizes)
+        nodes = [node for node in Scheduler(graph.operations).nodes if not isinstance(node, NopKernelSchedulerNode)]
+        sizes = [node.get_read_write_buffers_sizes() for node in nodes]
+    launches = sum(size > 0 for size in sizes)
+    return launches, sum(sizes)
 
 
 def counts(name: str, *, flat_maps: bool) -> list[dict[str, str]]:
@@ -55,14 +56,17 @@ def counts(name: str, *, flat_maps: bool) -> list[dict[str, str]]:
         centred = Centring(encoder.embed_colors, colors[:2], torch.float16)
         rows = []
         for precision, forward in (("fp32", encoder.embed_colors), ("centred fp16", centred.__call__)):
-            row = {"model": name + ", flat maps" * flat_maps, "arithmetic": precision}
-            found = {"eager": eager(forward, colors), "compiled": compiled(forward, colors, mode)}
-            for how, (launches, moved) in found.items():
+            row = {"model": f"{name}, flat maps" if flat_maps else name, "arithmetic": precision}
+            traffic = {"eager": eager(forward, colors), "compiled": compiled(forward, colors, mode)}
+            for how, (launches, moved_bytes) in traffic.items():
                 row[f"{how}: launches an image"] = f"{launches / BATCH:.2f}"
-                row[f"{how}: MB an image"] = f"{moved / BATCH / 1e6:.0f}"
+                row[f"{how}: MB an image"] = f"{moved_bytes / BATCH / 1e6:.0f}"
             rows.append(row)
     return rows
 
 
 def run() -> None:
-    print_rows([row for name, flat_maps in _MODELS for row in counts(name, flat_maps=flat_maps)])
+    rows = []
+    for name, flat_maps in _MODELS:
+        rows += counts(name, flat_maps=flat_maps)
+    print_rows(rows)

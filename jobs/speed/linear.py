@@ -36,7 +36,7 @@ def _routes(rows: Tensor, weight: Tensor, bias: Tensor) -> dict[str, Callable[[]
 
 
 def _rates() -> dict[str, float]:
-    """Give each route's GFLOP/s. They take turns, and the best round of each layer counts."""
+    """Measure each route's GFLOP/s. They take turns, and the best round of each layer counts."""
     cpu = torch.device("cpu")
     keep_freed_memory(cpu)
     seconds: dict[str, float] = {}

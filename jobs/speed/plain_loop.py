@@ -47,14 +47,16 @@ def _load_hf(folder: str) -> tuple[Any, ...]:
     import transformers
 
     transformers.logging.set_verbosity_error()
-    siglip = transformers.AutoConfig.from_pretrained(folder).model_type == "siglip"
-    module = (transformers.SiglipVisionModel if siglip else transformers.AutoModel).from_pretrained(folder)
+    is_siglip = transformers.AutoConfig.from_pretrained(folder).model_type == "siglip"
+    model_class = transformers.SiglipVisionModel if is_siglip else transformers.AutoModel
+    module = model_class.from_pretrained(folder)
     processor = transformers.AutoImageProcessor.from_pretrained(folder)
 
     def transform(image: object, **steps: bool) -> Tensor:
         return processor(images=image, return_tensors="pt", **steps)["pixel_values"][0]
 
-    return module, transform, partial(transform, do_resize=False, do_center_crop=False, do_rescale=False), _hf_embedding
+    normalise = partial(transform, do_resize=False, do_center_crop=False, do_rescale=False)
+    return module, transform, normalise, _hf_embedding
 
 
 def load(request: dict[str, Any]) -> Model:
@@ -79,13 +81,14 @@ def batches(model: Model, srgb: NDArray[np.float32]) -> DataLoader[Any]:
     return DataLoader(cast(Any, srgb), BATCH_SIZE, collate_fn=lambda colors: batch_of(model, np.stack(colors)))
 
 
-def from_the_first(embeddings: Tensor) -> NDArray[np.float32]:
-    return (1 - torch.cosine_similarity(embeddings[:1].double(), embeddings[1:].double())).float().cpu().numpy()
+def distances_from_first(embeddings: Tensor) -> NDArray[np.float32]:
+    cosines = torch.cosine_similarity(embeddings[:1].double(), embeddings[1:].double())
+    return (1 - cosines).float().cpu().numpy()
 
 
 def distances(model: Model, srgb: NDArray[np.float32]) -> NDArray[np.float32]:
     """Measure from the first of N×3 sRGB colours to each of the others."""
-    return from_the_first(torch.cat([model(batch).clone() for batch in batches(model, srgb)]))
+    return distances_from_first(torch.cat([model(batch).clone() for batch in batches(model, srgb)]))
 
 
 def distances_in_scene(model: Model, srgb: NDArray[np.float32], gain: Tensor, ground: Tensor) -> NDArray[np.float32]:
@@ -94,4 +97,4 @@ def distances_in_scene(model: Model, srgb: NDArray[np.float32], gain: Tensor, gr
     embeddings = []
     while batch := list(islice(images, BATCH_SIZE)):
         embeddings.append(model(torch.stack(batch)).clone())
-    return from_the_first(torch.cat(embeddings))
+    return distances_from_first(torch.cat(embeddings))

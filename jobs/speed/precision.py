@@ -20,7 +20,8 @@ from jobs.speed.timings import Timer, spread_cells
 from jobs.support.half_kernels import HalfKernels
 from jobs.support.markdown import print_rows
 
-_ERROR_CELLS, _ERROR_SAMPLES = 4, 8
+_ERROR_CELLS = 4
+_ERROR_SAMPLES = 8
 _GPU_TARGET = "hf:google/vit-base-patch16-224"
 
 
@@ -32,54 +33,65 @@ class Accuracy:
 
 
 def _chords(embedder: Embedder, stimuli: Stimuli, precision: str) -> tuple[list[Floats], HalfKernels]:
-    """Give each cell's chords, and the kernels that the last cell ran. A CPU emulates the half ones."""
-    guard = Guard(embedder.changed(precision="fp32" if precision in CENTRED else precision), stimuli, precision)
-    found = []
+    """Measure each cell's chords, and count the kernels that the last cell ran. A CPU emulates the half ones."""
+    is_centred = precision in CENTRED
+    guard = Guard(embedder.changed(precision="fp32" if is_centred else precision), stimuli, precision)
+    measure = guard.in_half if is_centred else guard.uncentred
+    chords = []
     for cell in range(len(stimuli.srgb)):
         with HalfKernels(emulate=not embedder.on_gpu) as kernels:
-            found.append((guard.in_half if precision in CENTRED else guard.uncentred)(*stimuli.for_scene(cell)))
-    return found, kernels
+            chords.append(measure(*stimuli.for_scene(cell)))
+    return chords, kernels
 
 
 def accuracy(embedder: Embedder, stimuli: Stimuli, precisions: Sequence[str]) -> dict[str, Accuracy]:
     """Measure each precision, on two cells or more. A batch must hold a whole cell."""
-    true, in_fp32 = _chords(embedder, stimuli, "fp32")
-    found = {}
+    fp32_chords, fp32_kernels = _chords(embedder, stimuli, "fp32")
+    by_precision = {}
     for precision in precisions:
         chords, kernels = _chords(embedder, stimuli, precision)
-        share = kernels.in_half / max(in_fp32.multiply_adds.total(), 1)
-        found[precision] = Accuracy(list(map(cell_error, chords, true)), share, float(np.median(true)))
-    return found
+        by_precision[precision] = Accuracy(
+            errors=list(map(cell_error, chords, fp32_chords)),
+            share_in_half=kernels.in_half / max(fp32_kernels.multiply_adds.total(), 1),
+            typical_chord=float(np.median(fp32_chords)),
+        )
+    return by_precision
 
 
 def errors(device: torch.device, specs: Mapping[str, str], protocol: Protocol) -> list[Target]:
-    few = build_stimuli(protocol.model_copy(update={"samples": _ERROR_SAMPLES}))
-    few = few.take(spread_cells(protocol.cells, _ERROR_CELLS))
+    stimuli = build_stimuli(protocol.model_copy(update={"samples": _ERROR_SAMPLES}))
+    stimuli = stimuli.take(spread_cells(protocol.cells, _ERROR_CELLS))
     rows = []
     worst = 0.0
     for name, spec in specs.items():
         print(f"{spec}: errors of half precision", file=sys.stderr, flush=True)
         encoder = loading.load(registry.parse(spec), EncoderOptions())
-        found = accuracy(Embedder(encoder, device, "fp32", _ERROR_SAMPLES), few, ("fp16_plain", "fp16", "bf16"))
-        ranges = {key: f"{100 * min(each.errors):.3f}–{max(each.errors):.3%}" for key, each in found.items()}
-        rows.append({"encoder": name, **ranges, "multiply-adds in half": f"{found['fp16'].share_in_half:.1%}"})
-        worst = max(worst, *found["fp16"].errors)
+        embedder = Embedder(encoder, device, "fp32", _ERROR_SAMPLES)
+        by_precision = accuracy(embedder, stimuli, ("fp16_plain", "fp16", "bf16"))
+        row = {"encoder": name}
+        for precision, measured in by_precision.items():
+            row[precision] = f"{100 * min(measured.errors):.3f}–{max(measured.errors):.3%}"
+        row["multiply-adds in half"] = f"{by_precision['fp16'].share_in_half:.1%}"
+        rows.append(row)
+        worst = max(worst, *by_precision["fp16"].errors)
     print_rows(rows)
     return [Target("centred fp16's error in a cell, %", 100 * worst, "≤", 100 * TOLERANCE)]
 
 
 def speeds(timer: Timer, specs: Mapping[str, str], protocol: Protocol, cells: Mapping[str, int]) -> list[Target]:
     """Time the exact solver in centred fp16, with its checks, beside fp32."""
-    rows, targets = [], []
+    rows = []
+    targets = []
     for name, spec in specs.items():
-        true, half = (timer.run(spec, "exact", each, protocol, cells[name]) for each in ("fp32", "fp16"))
-        gain = true.seconds / half.seconds
+        full = timer.run(spec, "exact", "fp32", protocol, cells[name])
+        half = timer.run(spec, "exact", "fp16", protocol, cells[name])
+        gain = full.seconds / half.seconds
         rows.append(
             {
                 "encoder": name,
-                "fp32: s per cell": f"{true.seconds_per_cell:.3g}",
+                "fp32: s per cell": f"{full.seconds_per_cell:.3g}",
                 "fp16: × fp32": f"{gain:.2f}",
-                "largest IoU change": f"{iou_error(half, true).max():.4f}",
+                "largest IoU change": f"{iou_error(half, full).max():.4f}",
                 "guard": half.guard,
             }
         )

@@ -23,17 +23,18 @@ def _seconds_per_cell(embedder: Embedder, stimuli: Stimuli) -> dict[str, float]:
     """Time a whole cell on a GPU, and scale up one batch on a CPU. fp16 includes its check."""
     guard = Guard(embedder, stimuli, "fp16")
     reference, samples = stimuli.for_scene(0)
-    some = samples if embedder.on_gpu else samples[: embedder.batch_size]
+    timed_samples = samples if embedder.on_gpu else samples[: embedder.batch_size]
     per_pass = {}
     for precision, measure in (("fp32", guard.uncentred), ("fp16", guard.in_half)):
-        measure(reference, some)  # warms up, and settles the batch size
-        per_pass[precision] = timed(partial(measure, reference, some), embedder.device)[1] / len(some)
+        measure(reference, timed_samples)  # warms up, and settles the batch size
+        _, seconds = timed(partial(measure, reference, timed_samples), embedder.device)
+        per_pass[precision] = seconds / len(timed_samples)
     check = (CHECKED + 1) * per_pass["fp32"]
     return {"fp32": len(samples) * per_pass["fp32"], "fp16": len(samples) * per_pass["fp16"] + check}
 
 
 def run(device: torch.device, specs: list[str] | None = None) -> list[Target]:
-    """Give a total for each precision, since random weights cannot show which the guard would allow."""
+    """Print a total for each precision, since random weights cannot show which the guard would allow."""
     stimuli = build_stimuli(Protocol())
     minutes: dict[str, float] = defaultdict(float)
     rows = []
@@ -46,10 +47,14 @@ def run(device: torch.device, specs: list[str] | None = None) -> list[Target]:
             rows.append({"encoder": spec, "s a cell in fp32": f"FAILED, {describe(error)}"})
             failed += 1
             continue
-        rows.append({"encoder": spec} | {f"s a cell in {name}": f"{each:.3g}" for name, each in seconds.items()})
-        for precision, each in seconds.items():
-            minutes[precision] += each * stimuli.protocol.cells / 60
+        row = {"encoder": spec}
+        for precision, per_cell in seconds.items():
+            row[f"s a cell in {precision}"] = f"{per_cell:.3g}"
+            minutes[precision] += per_cell * stimuli.protocol.cells / 60
+        rows.append(row)
     print_rows(rows)
-    totals = {name: math.nan if failed else total for name, total in minutes.items()}
-    print_rows([{"+sweep=all on this device, without loading": k, "minutes": f"{v:.3g}"} for k, v in totals.items()])
+    if failed:  # a total would be too low
+        minutes = dict.fromkeys(minutes, math.nan)
+    heading = "+sweep=all on this device, without loading"
+    print_rows([{heading: precision, "minutes": f"{total:.3g}"} for precision, total in minutes.items()])
     return [Target("roster architectures that failed", failed, "≤", 0)]

@@ -13,15 +13,20 @@ UNTUNED = Protocol(lightness=58, seed=11, hues=(35, 155, 275), chromas=(10, 40))
 
 
 def run(timer: Timer, specs: Mapping[str, str], protocol: Protocol, slow_cells: int) -> list[Target]:
-    rows, targets = [], []
+    rows = []
+    targets = []
     for scene in ("disc", "texture"):
-        shown = protocol.model_copy(update={"scene": scene})
-        figures = []
+        in_scene = protocol.model_copy(update={"scene": scene})
+        speed_ups, errors, drawing_shares = [], [], []
         for name, spec in specs.items():
-            plain = timer.run(spec, "plain loop in a scene", "fp32", shown, slow_cells)
-            ours = timer.run(spec, "adaptive", "fp32", shown, shown.cells)
-            speed_up, drawing = plain.seconds_per_cell / ours.seconds_per_cell, ours.draw_seconds / ours.seconds
-            figures.append((speed_up, error := iou_error(ours, plain).max(), 100 * drawing))
+            plain = timer.run(spec, "plain loop in a scene", "fp32", in_scene, slow_cells)
+            ours = timer.run(spec, "adaptive", "fp32", in_scene, in_scene.cells)
+            speed_up = plain.seconds_per_cell / ours.seconds_per_cell
+            error = iou_error(ours, plain).max()
+            drawing = ours.draw_seconds / ours.seconds
+            speed_ups.append(speed_up)
+            errors.append(error)
+            drawing_shares.append(drawing)
             rows.append(
                 {
                     "scene": scene,
@@ -34,11 +39,10 @@ def run(timer: Timer, specs: Mapping[str, str], protocol: Protocol, slow_cells: 
                     "drawing": f"{drawing:.2%}",
                 }
             )
-        speed_ups, errors, shares = zip(*figures, strict=True)
         targets += [
             Target(f"{scene}: adaptive's speed-up, least", min(speed_ups), "≥", 12),
             Target(f"{scene}: adaptive's largest IoU error", max(errors), "≤", CELL_TOLERANCE),
-            Target(f"{scene}: time in drawing, %", max(shares), "<", 5),
+            Target(f"{scene}: time in drawing, %", 100 * max(drawing_shares), "<", 5),
         ]
     print_rows(rows)
     return targets

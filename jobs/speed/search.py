@@ -14,7 +14,7 @@ from encoder_probe import probe
 from encoder_probe.experiments.search import STAGE
 from jobs.speed.apart import apart
 from jobs.speed.interfaces import write_photographs
-from jobs.speed.stages import Timed, rates_of
+from jobs.speed.stages import TimedStage, rates_of
 from jobs.speed.targets import Target
 from jobs.support.markdown import print_rows
 
@@ -35,22 +35,30 @@ def run_rates(device: torch.device, specs: dict[str, str]) -> list[Target]:
     with tempfile.TemporaryDirectory() as folder:
         write_photographs(Path(folder), _LARGE_JPEGS, _JPEG_SIZE)
         settings = {"search": _labelled(Path(folder), _LARGE_JPEGS)}
-        timed = Timed(STAGE, lambda arrays: len(arrays["photo"]), 0.85, settings=settings)
+        search = TimedStage(STAGE, lambda arrays: len(arrays["photo"]), least_share=0.85, settings=settings)
         rows = []
         for name, spec in specs.items():
-            _, own, bare, _ = rates_of(timed, spec, device)
-            rows.append({"encoder": name, "search: 2 MP JPEGs a second": f"{own:.1f}", "bare batches": f"{bare:.1f}"})
-            targets.append(Target(f"{name}: search's share of the bare rate", own / bare, "≥", timed.least_share))
+            rates = rates_of(search, spec, device)
+            rows.append(
+                {
+                    "encoder": name,
+                    "search: 2 MP JPEGs a second": f"{rates.stage:.1f}",
+                    "bare batches": f"{rates.bare:.1f}",
+                }
+            )
+            targets.append(Target(f"{name}: search's share of the bare rate", rates.share, "≥", search.least_share))
     print_rows(rows)
     return targets
 
 
 def _large_search(folder: Path) -> tuple[float, float]:
-    """Give the seconds and the peak GB, with a model that costs next to nothing."""
+    """Return the seconds and the peak GB, with a model that costs next to nothing."""
     model = nn.Sequential(nn.Flatten(), nn.Linear(3 * 16 * 16, _WIDTH))
     start = perf_counter()
     probe(model, "search", folder / "study", input_size=16, device="cpu", **_labelled(folder, _CATALOGUE))
-    return perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    seconds = perf_counter() - start
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return seconds, peak_bytes / 1e9
 
 
 def run_memory() -> list[Target]:

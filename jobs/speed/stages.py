@@ -25,13 +25,13 @@ _ONE_VARIATION = {"discrimination": {"variations": ["place"]}}
 
 
 @dataclass(frozen=True)
-class Timed:
+class TimedStage:
     stage: EncoderStage[Any]
-    images: Callable[[Arrays], int]  # those that count, from the result
-    least_share: float
+    images: Callable[[Arrays], int]  # counts the images that the stage embedded, from its result
+    least_share: float  # of the bare rate
     most_images: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
-    encoder: str = ""  # where the stage needs a kind of its own
+    encoder: str = ""  # for a stage that needs a special kind of model
 
 
 def _patterns(arrays: Arrays) -> int:
@@ -47,65 +47,97 @@ def _trips(arrays: Arrays) -> int:
 
 
 STAGES = {
-    "spatial": Timed(spatial.STAGE, _patterns, 0.85),
-    "discrimination": Timed(discrimination.STAGE, _views, 0.9, 3000, _ONE_VARIATION),
-    "words": Timed(
+    "spatial": TimedStage(spatial.STAGE, _patterns, least_share=0.85),
+    "discrimination": TimedStage(
+        discrimination.STAGE, _views, least_share=0.9, most_images=3000, settings=_ONE_VARIATION
+    ),
+    "words": TimedStage(
         words.STAGE,
         lambda arrays: len(arrays["srgb"]),
-        0.9,
+        least_share=0.9,
         settings={"naming": {"templates": ["{}"]}},
         encoder="hf:google/siglip-base-patch16-224",
     ),
-    "roundtrip": Timed(
+    "roundtrip": TimedStage(
         roundtrip.STAGE,
         _trips,
-        0.9,
+        least_share=0.9,
         settings={"input_size": 64, "batch_size": 16, "roundtrip": {"steps": 4, "trips": 3}},
         encoder="diffusers:stabilityai/sd-vae-ft-mse",
     ),
 }
 
 
-def rates_of(own: Timed, spec: str, device: torch.device) -> tuple[int, float, float, float]:
-    """Give the stage's images, and the images a second of all three.
+@dataclass(frozen=True)
+class Rates:
+    """How many images a stage embedded, and the images a second of the stage and of its two yardsticks."""
 
-    The others run between its steps, against drift.
-    """
-    settings = own.stage.settings.parse({"encoder": spec, "device": device.type, "precision": "fp32", **own.settings})
-    encoder = loading.load(model := settings.named()[0], settings)
+    images: int
+    stage: float
+    bare: float
+    one_at_a_time: float
+
+    @property
+    def share(self) -> float:
+        return self.stage / self.bare
+
+
+def rates_of(timed_stage: TimedStage, spec: str, device: torch.device) -> Rates:
+    """Time the stage. The yardsticks run between its steps, so a drift in the machine's speed affects all alike."""
+    stage = timed_stage.stage
+    settings = stage.settings.parse(
+        {"encoder": spec, "device": device.type, "precision": "fp32", **timed_stage.settings}
+    )
+    model = settings.named()[0]
+    encoder = loading.load(model, settings)
     start = perf_counter()
     measurement = Identified(model, encoder, settings).measurement(settings)
-    ready = encoder.normalise(torch.rand(measurement.embedder.batch_size, 3, *encoder.size, device=device))
-    others: dict[Callable[[], object], list[float]] = {
-        lambda: encoder.readout_fn(encoder.model, ready): [],
-        lambda: encoder.readout_fn(encoder.model, ready[:1]): [],
+    batch = encoder.normalise(torch.rand(measurement.embedder.batch_size, 3, *encoder.size, device=device))
+    yardsticks: dict[str, Callable[[], object]] = {
+        "bare": lambda: encoder.readout_fn(encoder.model, batch),
+        "single": lambda: encoder.readout_fn(encoder.model, batch[:1]),
     }
     kernels = cpu_kernels(device)
     if text := encoder.text:
         tokens = text.tokens(["dark red"] * _PROMPTS, device)
-        others[lambda: text.forward(encoder.model, tokens)] = []
-    for step, _ in enumerate(measurement.steps(own.stage.measure)):
-        for work, seconds in others.items() if step % _STEPS_BETWEEN_SAMPLES == 0 else ():
-            with computing_in("fp32", device), kernels:
-                seconds.append(timed(work, device)[1])
-    bare, loop, *of_text = others.values()
-    own_seconds = perf_counter() - start - sum(map(sum, others.values()))
-    for seconds in of_text:  # the prompts' time at the bare rate; any more counts against the images
-        own_seconds -= measurement.arrays["name_error"].size * fmean(seconds) / _PROMPTS
-    images = own.images(measurement.arrays)
-    return images, images / own_seconds, len(ready) * len(bare) / sum(bare), len(loop) / sum(loop)
+        yardsticks["text"] = lambda: text.forward(encoder.model, tokens)
+    seconds: dict[str, list[float]] = {name: [] for name in yardsticks}
+    for step, _ in enumerate(measurement.steps(stage.measure)):
+        if step % _STEPS_BETWEEN_SAMPLES == 0:
+            for name, work in yardsticks.items():
+                with computing_in("fp32", device), kernels:
+                    seconds[name].append(timed(work, device)[1])
+    stage_seconds = perf_counter() - start - sum(map(sum, seconds.values()))
+    if text:  # take off the prompts' time at the bare rate; any more counts against the images
+        stage_seconds -= measurement.arrays["name_error"].size * fmean(seconds["text"]) / _PROMPTS
+    images = timed_stage.images(measurement.arrays)
+    return Rates(
+        images,
+        stage=images / stage_seconds,
+        bare=len(batch) * len(seconds["bare"]) / sum(seconds["bare"]),
+        one_at_a_time=len(seconds["single"]) / sum(seconds["single"]),
+    )
 
 
 def run(stage: str, device: torch.device, specs: Mapping[str, str]) -> list[Target]:
-    own = STAGES[stage]
-    titles = (f"{stage}: images a second", "bare batches", "one at a time")
+    timed_stage = STAGES[stage]
+    if timed_stage.encoder:
+        specs = {timed_stage.encoder: timed_stage.encoder}
     rows = []
     targets = []
-    for name, spec in ({own.encoder: own.encoder} if own.encoder else specs).items():
-        images, *rates = rates_of(own, spec, device)
-        rows.append({"encoder": name, "images": images} | dict(zip(titles, map("{:.1f}".format, rates), strict=True)))
-        targets.append(Target(f"{name}: {stage}'s share of the bare rate", rates[0] / rates[1], "≥", own.least_share))
-        if own.most_images:
-            targets.append(Target(f"{name}: {stage}'s passes", images, "≤", own.most_images))
+    for name, spec in specs.items():
+        rates = rates_of(timed_stage, spec, device)
+        rows.append(
+            {
+                "encoder": name,
+                "images": rates.images,
+                f"{stage}: images a second": f"{rates.stage:.1f}",
+                "bare batches": f"{rates.bare:.1f}",
+                "one at a time": f"{rates.one_at_a_time:.1f}",
+            }
+        )
+        targets.append(Target(f"{name}: {stage}'s share of the bare rate", rates.share, "≥", timed_stage.least_share))
+        if timed_stage.most_images:
+            targets.append(Target(f"{name}: {stage}'s passes", rates.images, "≤", timed_stage.most_images))
     print_rows(rows)
     return targets

@@ -22,10 +22,11 @@ WRITERS: dict[str, Callable[[Path, list[str]], None]] = {
 
 
 def _command(*settings: str) -> tuple[float, float]:
-    """Give its seconds, and its peak memory in GB."""
+    """Run the command. Return its seconds, and its peak memory in GB."""
     start = perf_counter()
     command = [sys.executable, "-m", "encoder_probe", *settings]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise DidNotRun(f"{' '.join(settings)} failed.")
     return perf_counter() - start, usage.ru_maxrss / 1e6
@@ -39,7 +40,7 @@ def run(sizes: Sequence[int] = (20, 200)) -> None:
                 write(Path(folder), [f"python:synthetic:encoder_{index}" for index in range(size)])
                 collecting, memory = _command("stage=collect", "report=false", f"out={folder}")
                 reporting, report_memory = _command("stage=report", f"out={folder}")
-                written = sum(each.stat().st_size for each in Path(folder, "report").rglob("*") if each.is_file())
+                written = sum(path.stat().st_size for path in Path(folder, "report").rglob("*") if path.is_file())
             rows.append(
                 {
                     "stage": stage,

@@ -8,7 +8,6 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,8 +46,9 @@ class Timing:
 
 def spread_cells(total: int, count: int) -> list[int]:
     """Choose `count` cells that spread over chroma and hue. A smaller count's cells are among a larger one's."""
+    # A stride near the golden ratio spreads any count evenly, and one that is coprime reaches every cell.
     stride = next(step for step in range(round(0.618 * total), 2 * total + 1) if math.gcd(step, total) == 1)
-    return sorted((total // 2 + place * stride) % total for place in range(min(count, total)))
+    return sorted((total // 2 + index * stride) % total for index in range(min(count, total)))
 
 
 def weights_of(spec: str) -> dict[str, str]:
@@ -77,9 +77,18 @@ class Timer:
     def run(self, spec: str, kind: str, precision: str, protocol: Protocol, count: int) -> Timing:
         cells = spread_cells(protocol.cells, count)
         stimuli = build_stimuli(protocol).take(cells)
-        request: dict[str, Any] = {"spec": spec, "kind": kind, "precision": precision, "cells": cells}
-        request |= {"device": self.device, "threads": self.threads, "bare_seconds": self.bare_seconds}
-        text = json.dumps(request | {"protocol": protocol.to_json()} | weights_of(spec))
+        request = {
+            "spec": spec,
+            "kind": kind,
+            "precision": precision,
+            "cells": cells,
+            "device": self.device,
+            "threads": self.threads,
+            "bare_seconds": self.bare_seconds,
+            "protocol": protocol.to_json(),
+            **weights_of(spec),
+        }
+        text = json.dumps(request)
         path = self.out / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.json"
         if not (self.resume and path.with_suffix(".npz").exists()):
             print(f"{spec}: {kind}, {precision}, {len(cells)} of {protocol.cells} cells", file=sys.stderr, flush=True)
@@ -100,5 +109,6 @@ class Timer:
         if ended.returncode:
             log = request.with_suffix(".log")
             log.write_text(ended.stderr)
-            cause = (ended.stderr.strip().splitlines() or [f"exit code {ended.returncode}"])[-1]
+            lines = ended.stderr.strip().splitlines()
+            cause = lines[-1] if lines else f"exit code {ended.returncode}"
             raise DidNotRun(f"{cause} (details in {log})")

@@ -25,7 +25,7 @@ _SEED = 7
 
 
 def _answers(asked: list[Question], is_split: bool, device: str, is_plain: bool) -> tuple[float, list[object]]:
-    """Give the seconds a question, and the replies."""
+    """Return the seconds a question, and the replies."""
     is_guest.set(is_plain)  # which leaves the allocator as it is
     settings = {"device": device, "processor": {"do_image_splitting": is_split}, "generation": {"mode": "constrained"}}
     options = AskOptions.parse(settings)
@@ -43,17 +43,17 @@ def run(device: torch.device) -> list[Target]:
     targets = []
     with tempfile.TemporaryDirectory() as folder:
         write_question_set(Path(folder), _SEED, BLOCK)
-        every = questions.read(Path(folder))
+        all_questions = questions.read(Path(folder))
         for name, (is_split, count) in _INPUTS.items():
-            families = select_evenly(every, 12)  # one question of each
-            asked = families[:: len(families) // count]
+            one_per_family = select_evenly(all_questions, 12)
+            asked = one_per_family[:: len(one_per_family) // count]
             plain, expected = apart(_answers, asked, is_split, device.type, True)
             ours, replies = apart(_answers, asked, is_split, device.type, False)
             rows.append(
                 {"images": name, "questions": len(asked), "plain: s each": f"{plain:.2f}", "ours": f"{ours:.2f}"}
             )
-            others = sum(reply != other for reply, other in zip(replies, expected, strict=True))
+            differing = sum(reply != other for reply, other in zip(replies, expected, strict=True))
             targets.append(Target(f"VLM, {name}: speed-up", plain / ours, "≥", 1.5))
-            targets.append(Target(f"VLM, {name}: answers that differ", others, "≤", 0))
+            targets.append(Target(f"VLM, {name}: answers that differ", differing, "≤", 0))
     print_rows(rows)
     return targets

@@ -31,8 +31,8 @@ class CachedEmbedder(Embedder):
         super().__init__(encoder, choose_device("auto"), "fp32", None, scene)
         self._width = 3 + super().embed(torch.zeros(1, 3, device=self.device)).shape[1]
         folder.mkdir(parents=True, exist_ok=True)
-        drawn = "" if scene.is_flat else array_hash(*scene.examples())
-        key = hashlib.sha256(f"{spec} {self.encoder.digest()}{drawn}".encode()).hexdigest()[:16]
+        scene_hash = "" if scene.is_flat else array_hash(*scene.examples())
+        key = hashlib.sha256(f"{spec} {self.encoder.digest()}{scene_hash}".encode()).hexdigest()[:16]
         self._path = folder / f"{key}.f32"
         with self._path.open("ab") as file:  # drop the half row that a kill may leave
             file.truncate(file.tell() - file.tell() % (4 * self._width))

@@ -1,4 +1,4 @@
-"""Watches the kernels that PyTorch really runs, below and apart from our own interception of linear maps."""
+"""Watches the kernels that PyTorch really runs, independently of our own interception of linear maps."""
 
 from collections import Counter
 from typing import Any
@@ -15,7 +15,7 @@ _HALF = (torch.float16, torch.bfloat16)
 
 
 def _multiply_adds(op: Any, args: Any, result: Any) -> int:
-    """Count those of linear maps, convolutions and LSTMs.
+    """Count the multiply-adds of linear maps, convolutions and LSTMs.
 
     Products of two activations, as in attention, are left out.
     """
@@ -49,10 +49,11 @@ class HalfKernels(TorchDispatchMode):
             return NotImplemented  # it comes back with the smaller map
         is_product = op in (aten.convolution.default, aten.mm.default, aten.addmm.default, aten.bmm.default)
         if self._emulate and is_product and args[0].dtype in _HALF:
-            result = op(*tree_map_only(Tensor, Tensor.float, args), **(kwargs or {})).to(args[0].dtype)
+            in_fp32 = tree_map_only(Tensor, Tensor.float, args)
+            result = op(*in_fp32, **(kwargs or {})).to(args[0].dtype)
         else:
             result = op(*args, **(kwargs or {}))
-        # float64 is the rendering and the solver, not the model.
-        if (count := _multiply_adds(op, args, result)) and args[0].dtype != torch.float64:
+        count = _multiply_adds(op, args, result)
+        if count and args[0].dtype != torch.float64:  # float64 is the rendering and the solver, not the model
             self.multiply_adds[args[0].dtype] += count
         return result

@@ -23,7 +23,7 @@ class Request:
 
     @property
     def question(self) -> tuple[str, str]:
-        """Give the SHA-256 of the image's bytes, and the prompt."""
+        """Return the SHA-256 of the image's bytes, and the prompt."""
         content = self.body["messages"][0]["content"]
         if isinstance(content, str):
             return "", content
@@ -50,7 +50,7 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 128
 
     def handle_error(self, *_: Any) -> None:
-        """Pass over a client that hangs up, which is part of the script."""
+        """Ignore a client that hangs up, which is part of the script."""
 
 
 @contextmanager
@@ -68,11 +68,10 @@ def serving(respond: Callable[[Request], Response] = lambda _: completion()) -> 
                 request = Request(len(api.requests), time.monotonic(), self.headers.get("Authorization", ""), body)
                 api.requests.append(request)
             status, headers, content = api.respond(request)
+            headers = {"Content-Type": "application/json", "Content-Length": str(len(content))} | headers
             with suppress(ConnectionError):
                 self.send_response(status)
-                for key, value in (
-                    {"Content-Type": "application/json", "Content-Length": len(content)} | headers
-                ).items():
+                for key, value in headers.items():
                     self.send_header(key, str(value))
                 self.end_headers()
                 self.wfile.write(content)

@@ -1,17 +1,25 @@
 """Prints a job's table in the form that the docs use."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
+
+
+def _text(value: object) -> str:
+    return f"{value:.3f}" if isinstance(value, float) else str(value)
+
+
+def _print_line(cells: Iterable[str]) -> None:
+    print("| " + " | ".join(cells) + " |")
 
 
 def print_rows(rows: Sequence[Mapping[str, object]]) -> None:
     """Print a table. A column that a row lacks stays blank."""
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    print("| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|")
+    _print_line(columns)
+    print("|---" * len(columns) + "|")
     for row in rows:
-        values = (row.get(column, "") for column in columns)
-        print("| " + " | ".join(f"{value:.3f}" if isinstance(value, float) else str(value) for value in values) + " |")
+        _print_line(_text(row.get(column, "")) for column in columns)
     print(flush=True)
 
 

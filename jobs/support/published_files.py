@@ -12,7 +12,8 @@ from jobs.support.random_weights import stable_diffusion_vae
 
 _COMMIT = "0" * 40
 # timm reads these two from their authors' repositories, and converts them.
-_VITAMIN, _MOBILECLIP = "vitamin_base_224.datacomp1b_clip", "vit_base_mci_224.apple_mclip"
+_VITAMIN = "vitamin_base_224.datacomp1b_clip"
+_MOBILECLIP = "vit_base_mci_224.apple_mclip"
 _APPLES_NAMES = (
     (r"patch_embed\.backbone\.(\d)\.conv", r"patch_emb.\1.block.conv"),
     (r"patch_embed\.backbone\.(\d)\.bn", r"patch_emb.\1.block.norm"),
@@ -58,7 +59,8 @@ def _snapshot(cache: Path, repo: str) -> Path:
     root = cache / f"models--{repo.strip('/').replace('/', '--')}"
     (root / "refs").mkdir(parents=True)
     (root / "refs" / "main").write_text(_COMMIT)
-    (folder := root / "snapshots" / _COMMIT).mkdir(parents=True)
+    folder = root / "snapshots" / _COMMIT
+    folder.mkdir(parents=True)
     return folder
 
 
@@ -81,10 +83,11 @@ def write_published(spec: str, model: Any, cache: Path) -> None:
     elif name == _MOBILECLIP:
         torch.save(_in_apples_layout(model), folder / "pytorch_model.bin")
     else:
-        save_file({key: each.contiguous() for key, each in model.state_dict().items()}, folder / "model.safetensors")
+        tensors = {key: tensor.contiguous() for key, tensor in model.state_dict().items()}
+        save_file(tensors, folder / "model.safetensors")
 
 
-def own_embedding(spec: str, model: Any, pixels: Tensor) -> Tensor:
+def library_embedding(spec: str, model: Any, pixels: Tensor) -> Tensor:
     """Embed normalised pixels through the library's own calls."""
     if hasattr(model, "encode_image"):
         return model.encode_image(pixels)

@@ -34,20 +34,20 @@ def stable_diffusion_vae(name: str) -> Any:
     """Build the Stable Diffusion layout, which is written out since the VAEs' own configs are on the hub."""
     import diffusers
 
-    third = "stable-diffusion-3" in name
+    is_version_3 = "stable-diffusion-3" in name
     return diffusers.AutoencoderKL(
         down_block_types=("DownEncoderBlock2D",) * 4,
         up_block_types=("UpDecoderBlock2D",) * 4,
         block_out_channels=(128, 256, 512, 512),
         layers_per_block=2,
-        latent_channels=16 if third else 4,
-        use_quant_conv=not third,
-        use_post_quant_conv=not third,
+        latent_channels=16 if is_version_3 else 4,
+        use_quant_conv=not is_version_3,
+        use_post_quant_conv=not is_version_3,
     )
 
 
 def _transformer(name: str) -> tuple[Any, Any]:
-    """Give the layout and image processor of a hub model, written out."""
+    """Build a hub model and its image processor, from a config that is written out here."""
     import transformers as tf
 
     if name == "facebook/dinov2-small":
@@ -61,7 +61,7 @@ def _transformer(name: str) -> tuple[Any, Any]:
 
 
 def saved_with_random_weights(spec: str, parent: Path) -> str:
-    """Give the spec of a folder under `parent`, so that several processes load the very same weights."""
+    """Save random weights under `parent`, so that several processes load the very same. Return the folder's spec."""
     backend, _, name = spec.partition(":")
     folder = (parent / name.replace("/", "--")).absolute()
     torch.manual_seed(0)
@@ -71,7 +71,8 @@ def saved_with_random_weights(spec: str, parent: Path) -> str:
         if not timm.is_model(name):
             raise ProbeError(f"timm has no architecture {name!r}.")
         # timm would start each residual branch at zero.
-        model = timm.create_model(name, **({"zero_init_last": False} if name.startswith("resnet") else {}))
+        arguments = {"zero_init_last": False} if name.startswith("resnet") else {}
+        model = timm.create_model(name, **arguments)
         timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
     else:
         for part in _transformer(name):

@@ -25,13 +25,15 @@ def write_study(out: Path, labels: list[str], protocol: Protocol) -> None:
         random = np.random.default_rng(index)
         stretch = np.eye(3) + random.normal(0, random.uniform(0.1, 0.8), (len(offsets), 3, 3))
         distance = 1e-5 * ((offsets @ stretch) ** 2).sum(axis=-1) * random.lognormal(0, 0.02, offsets.shape[:2])
-        measured = random.random(distance.shape) < (0.1 if index % 2 else 1)
-        provenance = registry.facts(registry.parse(roster[index % len(roster)])) | {
+        is_adaptive = index % 2 == 1
+        measured = random.random(distance.shape) < (0.1 if is_adaptive else 1)
+        roster_model = registry.parse(roster[index % len(roster)])
+        provenance = registry.facts(roster_model) | {
             **dict.fromkeys(("revision", "weights_sha256", "readout", "activation", "device", "versions"), "synthetic"),
             "parameters": int(10 ** random.uniform(6, 9)),
             "metric": "cosine",
             "input_size": 224,
-            "solver": "adaptive" if index % 2 else "exact",
+            "solver": "adaptive" if is_adaptive else "exact",
             "precision": "fp32",
             "precision_guard": "",
         }
@@ -47,7 +49,7 @@ def write_copies(out: Path, labels: list[str], stage: str, baseline: str, **sett
     measured = Result.read(study, baseline)
     assert measured
     schema = find_stage(stage).schema
-    scores = [name for name, each in schema.own.items() if each.units == "ΔE00" and "encoder" in each.dims]
+    scores = [name for name, variable in schema.own.items() if variable.units == "ΔE00" and "encoder" in variable.dims]
     for index, label in enumerate(labels):
         factor = np.random.default_rng(index).uniform(1, 3)
         arrays = measured.arrays | {name: factor * measured.arrays[name] for name in scores if name in measured.arrays}
