@@ -14,9 +14,9 @@ from encoder_probe.stages.encoder import EncoderStage
 from encoder_probe.store.schema import Schema, Variable, coordinate
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.layers import measure, scoring, section
+    from encoder_probe.experiments.layers import cube, measure, scoring, section
 else:
-    measure, scoring, section = deferred(__name__, "measure", "scoring", "section")
+    cube, measure, scoring, section = deferred(__name__, "cube", "measure", "scoring", "section")
 
 MAX_LAYERS = 255
 
@@ -28,7 +28,8 @@ SCHEMA = Schema(
     layer_name=Variable(_BY_LAYER, "name of the layer"),
     layers=coordinate("encoder", "setting that chose the layers"),
     iou=replace(thresholds.SCHEMA.own["iou"], dims=(*_BY_LAYER, *CELL)),
-    **{name: replace(thresholds.SCHEMA.own[name], dims=_BY_LAYER) for name in ("miou", "miou_in_gamut")},
+    miou=replace(thresholds.SCHEMA.own["miou"], dims=_BY_LAYER),
+    miou_in_gamut=replace(thresholds.SCHEMA.own["miou_in_gamut"], dims=_BY_LAYER),
     **CELL_VARIABLES,
 )
 
@@ -49,14 +50,18 @@ class LayerSettings(ThresholdSettings):
         return super().why_no_effect(key)
 
     def per_row(self) -> dict[str, Any]:
-        names = " ".join(sorted(set(self.layers.names or ())))
-        return super().per_row() | {"layers": names or f"{self.layers.count} blocks"}
+        names = sorted(set(self.layers.names or ()))
+        layers = " ".join(names) or f"{self.layers.count} blocks"
+        return super().per_row() | {"layers": layers}
 
     @classmethod
     def row_as_overrides(cls, per_row: dict[str, Any]) -> dict[str, Any]:
-        blocks = re.fullmatch(r"(\d+) blocks", per_row["layers"])
-        own = {"layers.count": blocks[1]} if blocks else {"layers.names": per_row["layers"].split()}
-        return {"solver": per_row["solver"], **own}
+        overrides = {"solver": per_row["solver"]}
+        if blocks := re.fullmatch(r"(\d+) blocks", per_row["layers"]):
+            overrides["layers.count"] = blocks[1]
+        else:
+            overrides["layers.names"] = per_row["layers"].split()
+        return overrides
 
 
 STAGE = EncoderStage(
@@ -67,7 +72,7 @@ STAGE = EncoderStage(
     purpose="at what depth is the match best?",
     measure=measure.measure,
     stimuli=thresholds.STAGE.stimuli,
-    cube=section.build_cube,
+    cube=cube.build_cube,
     scores=scoring.scores,
     remarks=section.remarks,
     section=section.section,

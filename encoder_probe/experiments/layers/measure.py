@@ -32,36 +32,40 @@ _SAMPLES_IN_FLIGHT = {"cuda": 8000, "cpu": 500}  # which bounds the features hel
 
 
 def _pool(output: Any, batch: int) -> Tensor | None:
-    """Give N×C, averaged over positions or tokens. Always a copy: an in-place ReLU may overwrite `output` next."""
+    """Average a layer's output over positions or tokens, to N×C. Give None if it is not a batch of features.
+
+    The result is always a copy, since an in-place ReLU may overwrite `output` next.
+    """
     if isinstance(output, tuple | list) and output:
         output = output[0]
-    if (
-        not isinstance(output, Tensor)
-        or not output.is_floating_point()
-        or not 2 <= output.ndim <= 4
-        or len(output) != batch
-    ):
+    if not isinstance(output, Tensor) or not output.is_floating_point():
+        return None
+    if not 2 <= output.ndim <= 4 or len(output) != batch:
         return None
     wide = torch.promote_types(output.dtype, torch.float32)
     if output.ndim == 2:
         return output.to(wide, copy=True)
-    channels_last = output.ndim == 3 or output.shape[1] == output.shape[2] != output.shape[3]
-    return output.mean(dim=tuple(range(1, output.ndim - 1)) if channels_last else (2, 3), dtype=wide)
+    if output.ndim == 3:  # N × token × C
+        return output.mean(dim=1, dtype=wide)
+    is_channels_last = output.shape[1] == output.shape[2] != output.shape[3]
+    return output.mean(dim=(1, 2) if is_channels_last else (2, 3), dtype=wide)
 
 
 @contextmanager
 def _recording(model: nn.Module, names: Sequence[str], batch: int) -> Iterator[dict[str, Tensor]]:
-    """Gather pooled outputs in the order that the layers finish. Of a layer that runs twice, the last."""
+    """Gather pooled outputs in the order that the layers finish. A layer that runs twice keeps its last."""
     outputs: dict[str, Tensor] = {}
 
     def record(name: str, _: nn.Module, __: Any, output: Any) -> None:
         outputs.pop(name, None)
-        if (pooled := _pool(output, batch)) is not None:
+        pooled = _pool(output, batch)
+        if pooled is not None:
             outputs[name] = pooled
 
     with ExitStack() as hooks:
         for name in names:
-            hooks.enter_context(model.get_submodule(name).register_forward_hook(partial(record, name)))
+            hook = model.get_submodule(name).register_forward_hook(partial(record, name))
+            hooks.enter_context(hook)
         yield outputs
 
 
@@ -69,49 +73,62 @@ def list_layers(embedder: Embedder) -> dict[str, int]:
     """List every layer that can be probed, in running order, with its width."""
     model = embedder.encoder.model
     grey = torch.full((_TRACE_BATCH, 3), 0.5, device=embedder.device)
-    with (
-        _recording(model, [name for name, _ in model.named_modules() if name], _TRACE_BATCH) as outputs,
-        torch.no_grad(),
-    ):
+    names = [name for name, _ in model.named_modules() if name]
+    with _recording(model, names, _TRACE_BATCH) as outputs, torch.no_grad():
         embedder.forward(grey)
     return {name: pooled.shape[1] for name, pooled in outputs.items()}
 
 
+def _is_in_sequence(model: nn.Module, name: str) -> bool:
+    parent, _, _ = name.rpartition(".")
+    return isinstance(model.get_submodule(parent), nn.ModuleList | nn.Sequential)
+
+
+def _contains_any(name: str, others: Sequence[str]) -> bool:
+    return any(other.startswith(f"{name}.") for other in others)
+
+
 def blocks_among(model: nn.Module, layers: Sequence[str]) -> list[str]:
-    """Find the innermost composite members of the model's lists and sequences; failing those, its plain layers."""
-    composite = {name for name in layers if list(model.get_submodule(name).children())}
-    members = [
-        name
-        for name in layers
-        if name in composite and isinstance(model.get_submodule(name.rpartition(".")[0]), nn.ModuleList | nn.Sequential)
-    ]
-    blocks = [name for name in members if not any(other.startswith(f"{name}.") for other in members)]
-    return blocks if len(blocks) > 1 else [name for name in layers if name not in composite]
+    """Find the model's blocks: the innermost members of its lists and sequences that have children of their own.
+
+    With fewer than two of those, take its layers that have no children.
+    """
+    with_children = {name for name in layers if list(model.get_submodule(name).children())}
+    members = [name for name in layers if name in with_children and _is_in_sequence(model, name)]
+    blocks = [name for name in members if not _contains_any(name, members)]
+    if len(blocks) > 1:
+        return blocks
+    return [name for name in layers if name not in with_children]
 
 
 def describe_layers(encoder: Encoder) -> str:
     layers = list_layers(Embedder(encoder, torch.device("cpu"), "fp32", None))
+    if not layers:
+        return "  It has no inner layers."
     blocks = blocks_among(encoder.model, list(layers))
-    lines = [f"  {name}  ({width} wide{', a block' if name in blocks else ''})" for name, width in layers.items()]
-    return "\n".join(lines) or "  It has no inner layers."
+    lines = []
+    for name, width in layers.items():
+        note = ", a block" if name in blocks else ""
+        lines.append(f"  {name}  ({width} wide{note})")
+    return "\n".join(lines)
 
 
 def choose_layers(embedder: Embedder, names: Sequence[str] | None, count: int) -> dict[str, float]:
-    """Choose the named layers, or `count` evenly spaced blocks, each with the share of the model's layers
-    run by then.
+    """Choose the named layers, or else `count` evenly spaced blocks.
+
+    Give each one's depth: the share of the model's layers that have run by then.
     """
     layers = list(list_layers(embedder))
-    for name in names or ():
+    if names is None:
+        blocks = blocks_among(embedder.encoder.model, layers)
+        places = np.linspace(0, len(blocks) - 1, min(count, len(blocks))).round().astype(int)
+        names = [blocks[place] for place in places]
+    for name in names:
         if name not in layers:
             valid = some_of(layers, _NAMES_IN_A_MESSAGE)
             raise ProbeError(
                 f"It has no layer {name!r}.{did_you_mean(name, layers)} stage=list_layers lists all: {valid}"
             )
-    if names is None:
-        blocks = blocks_among(embedder.encoder.model, layers)
-        names = [
-            blocks[index] for index in np.linspace(0, len(blocks) - 1, min(count, len(blocks))).round().astype(int)
-        ]
     return {name: (place + 1) / (len(layers) + 1) for place, name in enumerate(layers) if name in names}
 
 
@@ -119,7 +136,7 @@ class Taps:
     """Embeds each colour once for all layers, and keeps the pooled features until `forget`."""
 
     def __init__(self, embedder: Embedder, names: Sequence[str]) -> None:
-        self._known: dict[bytes, Tensor] = {}
+        self._features: dict[bytes, Tensor] = {}  # by colour; all the layers' side by side
         self._widths: list[int] = []
         readout = embedder.encoder.readout_fn
 
@@ -135,69 +152,83 @@ class Taps:
     def embed(self, srgb: Tensor, layer: int) -> Tensor:
         """Give one layer's features."""
         keys = [color.tobytes() for color in srgb.cpu().numpy()]
-        if new := [index for index, key in enumerate(keys) if key not in self._known]:
-            rows = self.embedder.embed(srgb[new])
-            self._known.update(zip((keys[index] for index in new), rows, strict=True))
-        own = slice(sum(self._widths[:layer]), sum(self._widths[: layer + 1]))
-        return torch.stack([self._known[key][own] for key in keys])
+        new = [index for index, key in enumerate(keys) if key not in self._features]
+        if new:
+            new_keys = [keys[index] for index in new]
+            self._features.update(zip(new_keys, self.embedder.embed(srgb[new]), strict=True))
+        start = sum(self._widths[:layer])
+        end = start + self._widths[layer]
+        return torch.stack([self._features[key][start:end] for key in keys])
 
     def split(self, features: Tensor) -> tuple[Tensor, ...]:
         return features.split(self._widths, dim=1)
 
     def forget(self) -> None:
-        self._known.clear()
+        self._features.clear()
 
 
 def _solve(taps: Taps, stimuli: Stimuli, solver: str, arrays: Arrays) -> Iterator[float]:
     """Do the unfinished cells. A layer with an all-zero or non-finite feature has no direction, and scores NaN."""
     scores = arrays["iou"]
     done = arrays["done"]
-    wanted = max(1, _SAMPLES_IN_FLIGHT[taps.embedder.device.type] // stimuli.protocol.samples)
-    while cells := np.flatnonzero(~done)[:wanted].tolist():
+    solve = SOLVERS[solver]
+    cells_at_once = max(1, _SAMPLES_IN_FLIGHT[taps.embedder.device.type] // stimuli.protocol.samples)
+    while cells := np.flatnonzero(~done)[:cells_at_once].tolist():
         taps.forget()
-        few = stimuli.take(cells)
+        batch = stimuli.take(cells)
         for layer in range(len(scores)):
-            found = Field.empty(few)
+            field = Field.empty(batch)
             with suppress(NonFinite):
-                for _ in SOLVERS[solver](taps.embedder, few, found, partial(taps.embed, layer=layer)):
+                for _ in solve(taps.embedder, batch, field, partial(taps.embed, layer=layer)):
                     yield float(done.mean())
-                scores[layer, cells] = iou(found.distance, few.inside)
-                arrays["checks"][layer, cells] = found.checks
-                arrays["interpolated"][layer, cells] = (~found.measured).sum(axis=1)
-        if np.isnan(scores[-1, cells]).any():
+                scores[layer, cells] = iou(field.distance, batch.inside)
+                arrays["checks"][layer, cells] = field.checks
+                arrays["interpolated"][layer, cells] = field.interpolated_counts
+        if np.isnan(scores[-1, cells]).any():  # the model's own output must have a direction
             raise NonFinite
         done[cells] = True
         yield float(done.mean())
 
 
+def _empty_arrays(depths: dict[str, float], cells: int) -> Arrays:
+    """Make the arrays for these layers, and after them the model's output."""
+    shape = (len(depths) + 1, cells)
+    return {
+        "layer_name": np.array([*depths, OUTPUT]),
+        "depth": np.array([*depths.values(), 1.0]),
+        "iou": np.full(shape, np.nan),
+        "done": np.zeros(cells, dtype=bool),
+        "checks": np.zeros(shape, CHECKS),
+        "interpolated": np.zeros(shape, dtype=int),
+    }
+
+
+def _largest_errors(arrays: Arrays, stimuli: Stimuli) -> Facts:
+    """Estimate the solver's error in each layer, and keep the largest of each figure."""
+    region_sizes = stimuli.inside.sum(axis=1)
+    by_layer = zip(arrays["checks"], arrays["interpolated"], strict=True)
+    estimates = [error_estimate(checks, interpolated, region_sizes) for checks, interpolated in by_layer]
+    return {name: max(estimate[name] for estimate in estimates) for name in estimates[0]}
+
+
 def measure(embedder: Embedder, settings: LayerSettings, arrays: Arrays) -> Generator[float, None, Facts]:
     """Score every layer, and return the error estimate of the one where it is largest."""
     stimuli = stimuli_for(embedder, build_stimuli(settings.protocol))
-    depths = (
-        {} if embedder.encoder.is_baseline else choose_layers(embedder, settings.layers.names, settings.layers.count)
-    )
+    depths = {}
+    if not embedder.encoder.is_baseline:
+        depths = choose_layers(embedder, settings.layers.names, settings.layers.count)
     taps = Taps(embedder, list(depths))
-    shape = (len(depths) + 1, settings.protocol.cells)
     if "done" not in arrays:
-        arrays |= {
-            "layer_name": np.array([*depths, OUTPUT]),
-            "depth": np.array([*depths.values(), 1.0]),
-            "iou": np.full(shape, np.nan),
-            "done": np.zeros(settings.protocol.cells, dtype=bool),
-            "checks": np.zeros(shape, CHECKS),
-            "interpolated": np.zeros(shape, dtype=int),
-        }
+        arrays |= _empty_arrays(depths, settings.protocol.cells)
 
     def keep(cell: int, chords: Floats) -> None:
-        arrays["iou"][:, cell] = iou(embedder.distance(torch.from_numpy(chords.T)).numpy(), stimuli.inside[cell])
+        distance = embedder.distance(torch.from_numpy(chords.T)).numpy()
+        arrays["iou"][:, cell] = iou(distance, stimuli.inside[cell])
         arrays["done"][cell] = True
 
     facts: Facts = {}
     if settings.precision in CENTRED:
-        facts = yield from Guard(taps.embedder, stimuli, settings.precision, taps.split).run(
-            ~arrays["done"], keep, arrays
-        )
+        guard = Guard(taps.embedder, stimuli, settings.precision, taps.split)
+        facts = yield from guard.run(~arrays["done"], keep, arrays)
     yield from _solve(taps, stimuli, settings.solver, arrays)
-    by_layer = zip(arrays["checks"], arrays["interpolated"], strict=True)
-    estimates = [error_estimate(*each, stimuli.inside.sum(axis=1)) for each in by_layer]
-    return facts | {name: max(each[name] for each in estimates) for name in estimates[0]}
+    return facts | _largest_errors(arrays, stimuli)

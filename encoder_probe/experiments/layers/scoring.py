@@ -8,19 +8,22 @@ from encoder_probe.scores.score import SHARE, Score
 
 
 def scores(cube: xr.Dataset) -> list[Score]:
-    """Declare a score for each layer's name, which the rows that lack that layer do not have."""
+    """Declare the mean over the layers, and a score for each layer's name. A row without that layer has NaN."""
     by_layer = by_unit(cube)  # row × layer × unit
-    names = cube.layer_name.values
+    names = cube.layer_name.values  # row × layer; padded where a row has fewer layers
     error = solver_error(cube)
-    levels = {"ceiling": float(cube.ceiling.mean())}
+    chance = float(cube.chance.mean())
+    yardsticks = {"ceiling": float(cube.ceiling.mean())}
 
-    def over(name: str, is_chosen: np.ndarray, *, main: bool) -> Score:
-        weights = (is_chosen & np.isfinite(by_layer).all(axis=2))[..., None]
+    def mean_over(is_chosen: np.ndarray, name: str, *, main: bool) -> Score:
+        is_counted = (is_chosen & np.isfinite(by_layer).all(axis=2))[..., None]
         with np.errstate(invalid="ignore"):
-            means = np.where(weights, by_layer, 0).sum(axis=1) / weights.sum(axis=1)
-        chance = float(cube.chance.mean())
-        return Score(name, "higher", SHARE, by_unit=means, error=error, chance=chance, yardsticks=levels, main=main)
+            means = np.where(is_counted, by_layer, 0).sum(axis=1) / is_counted.sum(axis=1)
+        return Score(name, "higher", SHARE, by_unit=means, error=error, chance=chance, yardsticks=yardsticks, main=main)
 
-    in_order = dict.fromkeys(name for name in names.ravel() if isinstance(name, str) and name)
-    of_layers = [over(f"mean IoU at {name}", names == name, main=False) for name in in_order]
-    return [over("mean IoU over the layers", np.ones(names.shape, dtype=bool), main=True), *of_layers]
+    every_layer = np.ones(names.shape, dtype=bool)
+    declared = [mean_over(every_layer, "mean IoU over the layers", main=True)]
+    for name in dict.fromkeys(names.ravel()):
+        if isinstance(name, str) and name:
+            declared.append(mean_over(names == name, f"mean IoU at {name}", main=False))
+    return declared

@@ -1,6 +1,6 @@
-"""The cube of scores by layer, and the report's section on it."""
+"""The report's section on layers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,12 +11,9 @@ from matplotlib.figure import Figure
 from encoder_probe.experiments.layers import SCHEMA
 from encoder_probe.experiments.thresholds.cube import (
     by_unit,
-    cell_coordinates,
     reference_colors,
     restored,
     solver_error,
-    stimulus_variables,
-    with_means,
 )
 from encoder_probe.experiments.thresholds.section import ABOUT_IOU, IOU_FORMATS, cell_warnings
 from encoder_probe.plotting import (
@@ -34,46 +31,30 @@ from encoder_probe.scores.design import contenders
 from encoder_probe.scores.runs import Runs
 from encoder_probe.scores.stats import comparison_table, stacked_tests
 from encoder_probe.sections.section import Format, Section, Table
-from encoder_probe.stimuli.cells import build_stimuli
-from encoder_probe.stimuli.protocol import Protocol
-from encoder_probe.store.results import Result, facts_of
-from encoder_probe.store.schema import stacked
-from encoder_probe.store.study import Store
 from encoder_probe.wording import count, some_of, with_interval
 
 _FORMATS = IOU_FORMATS | {"layer_name": Format("Layer"), "depth": Format(digits=2)}
 _NAMED_LINES = 12
 
 
-def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
-    protocol = Protocol.parse(store.settings())
-    shared = stimulus_variables(build_stimuli(protocol))
-    values = {name: stacked([each.arrays[name] for each in results.values()]) for name in ("depth", "layer_name")}
-    values["iou"] = stacked([each.arrays["iou"].reshape(-1, *protocol.shape) for each in results.values()])
-    values |= {name: shared[name] for name in ("chance", "ceiling", "reference_in_gamut")}
-    return with_means(SCHEMA.cube(values | cell_coordinates(protocol), facts_of(results), protocol.to_json()))
-
-
 def _runs(cube: xr.Dataset, layers: Sequence[tuple[str, int]]) -> Runs:
-    """Gather the scores of these conditions, each at a layer's place."""
-    rows, scores = rows_of(cube), by_unit(cube)
+    """Gather the runs' scores for each pair of a condition and a layer's place."""
+    rows = rows_of(cube)
+    scores = by_unit(cube)
     errors = solver_error(cube)
-    by_run = [scores[rows[name], place] for name, place in layers]
-    return Runs.of(by_run, [errors[rows[name]].mean() for name, _ in layers])
+    by_run = [scores[rows[condition], place] for condition, place in layers]
+    return Runs.of(by_run, [errors[rows[condition]].mean() for condition, _ in layers])
 
 
 def layer_table(cube: xr.Dataset) -> pd.DataFrame:
     """Make a row for each condition and layer. `layer` is its place."""
-    columns = ["layer_name", "depth", "miou", "miou_in_gamut"]
-    table = (
-        pooled(cube, columns[2:])[columns]
-        .drop_vars("layer", errors="ignore")
-        .to_dataframe(["encoder", "layer"])
-        .reset_index()
-    )
-    table = table.loc[table.depth.notna(), ["encoder", "layer", *columns]].reset_index(drop=True)
-    _, low, high = _runs(cube, list(zip(table.encoder, table.layer, strict=True))).interval()
-    return table.assign(low=low, high=high)[["encoder", "layer", *columns[:3], "low", "high", columns[3]]]
+    conditions = pooled(cube, ["miou", "miou_in_gamut"])[["layer_name", "depth", "miou", "miou_in_gamut"]]
+    table = conditions.drop_vars("layer", errors="ignore").to_dataframe(["encoder", "layer"]).reset_index()
+    table = table[table.depth.notna()].reset_index(drop=True)
+    layers = list(zip(table.encoder, table.layer, strict=True))
+    _, low, high = _runs(cube, layers).interval()
+    table = table.assign(low=low, high=high)
+    return table[["encoder", "layer", "layer_name", "depth", "miou", "low", "high", "miou_in_gamut"]]
 
 
 @styled
@@ -100,32 +81,46 @@ def plot_layers(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None = No
     return finish_figure(axes, 3, ax)
 
 
-def _against_the_top(cube: xr.Dataset, table: pd.DataFrame) -> tuple[pd.Series, pd.DataFrame]:
-    """Find the highest score of a trained model, and test each of that model's other layers against it."""
-    competing = table[table.encoder.isin(contenders(pooled(cube, ())).encoder.values)]
-    top = table.loc[competing.miou.idxmax()]
-    others = table[(table.encoder == top.encoder) & (table.layer != top.layer)]
-    rows = rows_of(cube)[top.encoder]
+def _best_layer(cube: xr.Dataset, table: pd.DataFrame) -> pd.Series:
+    """Find the row of `table` with the highest score of any trained model."""
+    models = contenders(pooled(cube, ())).encoder.values
+    competing = table[table.encoder.isin(models)]
+    return table.loc[competing.miou.idxmax()]
+
+
+def _tests_against(best: pd.Series, cube: xr.Dataset, table: pd.DataFrame) -> pd.DataFrame:
+    """Test each of a model's other layers against its best one."""
+    others = table[(table.encoder == best.encoder) & (table.layer != best.layer)]
+    rows = rows_of(cube)[best.encoder]
     scores = by_unit(cube)[rows]
     error_of_two = 2 * solver_error(cube)[rows].mean()
-    steps = (Runs.of([scores[:, top.layer] - scores[:, place]], error_of_two) for place in others.layer)
-    tests = [each.contrast(np.array([0]), [1]) for each in steps]
-    return top, comparison_table([top.layer_name] * len(others), others.layer_name.to_numpy(), stacked_tests(tests))
+    tests = []
+    for place in others.layer:
+        differences = Runs.of([scores[:, best.layer] - scores[:, place]], error_of_two)
+        tests.append(differences.contrast(np.array([0]), [1]))
+    return comparison_table([best.layer_name] * len(others), others.layer_name.to_numpy(), stacked_tests(tests))
+
+
+def _best_layer_sentence(best: pd.Series, tests: pd.DataFrame) -> str:
+    score = f"mean IoU {with_interval(best.miou, best.low, best.high)}"
+    if len(tests) and tests.p_holm.isna().all():
+        return f"In {best.encoder}, layer “{best.layer_name}” has {score}, with too few data for a test."
+    if tied := tests.second[~tests.differs].tolist():
+        names = [f"“{name}”" for name in (best.layer_name, *tied)]
+        layers = some_of(names, len(names))
+        return f"In {best.encoder}, the layers {layers} cannot be told apart; the first has {score}."
+    verb = "is its best," if len(tests) else "is"
+    return f"In {best.encoder}, layer “{best.layer_name}” {verb} at {best.depth:.0%} of its depth, with {score}."
 
 
 def remarks(cube: xr.Dataset) -> str:
-    top, tests = _against_the_top(cube, table := layer_table(cube))
-    score = f"mean IoU {with_interval(top.miou, top.low, top.high)}"
-    if len(tests) and tests.p_holm.isna().all():
-        told = f"In {top.encoder}, layer “{top.layer_name}” has {score}, with too few data for a test."
-    elif tied := tests.second[~tests.differs].tolist():
-        layers = some_of([f"“{each}”" for each in (top.layer_name, *tied)], len(tied) + 1)
-        told = f"In {top.encoder}, the layers {layers} cannot be told apart; the first has {score}."
-    else:
-        best = " is its best," if len(tests) else " is"
-        told = f"In {top.encoder}, layer “{top.layer_name}”{best} at {top.depth:.0%} of its depth, with {score}."
-    output = table.miou[(table.encoder == top.encoder) & (table.depth == 1)]
-    return told + "".join(f" Its output has {each:.3f}." for each in output if top.depth < 1)
+    table = layer_table(cube)
+    best = _best_layer(cube, table)
+    sentences = [_best_layer_sentence(best, _tests_against(best, cube, table))]
+    if best.depth < 1:
+        at_output = table[(table.encoder == best.encoder) & (table.depth == 1)]
+        sentences += [f"Its output has {miou:.3f}." for miou in at_output.miou]
+    return " ".join(sentences)
 
 
 def section(cube: xr.Dataset) -> Section:

@@ -42,6 +42,15 @@ _ELLIPSE = {
     "lightness": ("reach along L* over the size", "1"),
 }
 _BY_CELL = ("encoder", *CELL)
+
+
+def _ellipse_variables(prefix: str, dims: tuple[str, ...], owner: str) -> dict[str, Variable]:
+    return {
+        f"{prefix}_{name}": Variable(dims, f"{owner}'s ellipse: {description}", units)
+        for name, (description, units) in _ELLIPSE.items()
+    }
+
+
 SCHEMA = Schema(
     "thresholds",
     distance=Variable((*_BY_CELL, "sample"), "distance between the embeddings of the sample and the reference"),
@@ -61,27 +70,26 @@ SCHEMA = Schema(
     clipped_fraction=Variable(CELL, "share of the samples that were clipped to sRGB"),
     picture=Variable(CELL, "number of the background picture"),
     **CELL_VARIABLES,
-    **{
-        f"ellipse_{key}": Variable(_BY_CELL, f"encoder's ellipse: {about}", units)
-        for key, (about, units) in _ELLIPSE.items()
-    },
-    **{
-        f"human_{key}": Variable(CELL, f"formula's ellipse: {about}", units) for key, (about, units) in _ELLIPSE.items()
-    },
+    **_ellipse_variables("ellipse", _BY_CELL, "encoder"),
+    **_ellipse_variables("human", CELL, "formula"),
 )
 
 
 def choose_solver(setting: str, multiply_adds: float, *, on_gpu: bool) -> str:
-    """Choose from the work of the whole exact run, for a continuous network."""
+    """Choose the solver for a continuous network. `multiply_adds` is the cost of the whole run with the exact one."""
     if setting != "auto":
         return setting
     return "exact" if on_gpu or multiply_adds < _SMALL_RUN else "adaptive"
 
 
 def choose_precision(setting: str, solver: str, *, on_gpu: bool) -> str:
-    """Choose the arithmetic. Only the exact solver makes enough passes to repay centring."""
-    wanted = "fp16" if setting == "auto" and on_gpu else setting
-    return wanted if wanted in PLAIN or (wanted in CENTRED and solver == "exact") else "fp32"
+    """Choose the precision. Only the exact solver makes enough passes for centred half precision to pay off."""
+    precision = "fp16" if setting == "auto" and on_gpu else setting
+    if precision in PLAIN:
+        return precision
+    if precision in CENTRED and solver == "exact":
+        return precision
+    return "fp32"
 
 
 class ThresholdSettings(EncoderSettings):
@@ -97,8 +105,10 @@ class ThresholdSettings(EncoderSettings):
         return {"protocol": protocol.sampling} | changed_settings(protocol)
 
     def passes(self) -> float:
-        in_full = self.protocol.samples + 1
-        return self.protocol.cells * (min(in_full, _ADAPTIVE_PASSES) if self.solver == "adaptive" else in_full)
+        per_cell = self.protocol.samples + 1
+        if self.solver == "adaptive":
+            per_cell = min(per_cell, _ADAPTIVE_PASSES)
+        return self.protocol.cells * per_cell
 
     def work(self) -> str:
         passes = self.protocol.cells * (self.protocol.samples + 1)
@@ -116,9 +126,8 @@ class ThresholdSettings(EncoderSettings):
         if jump and self.solver == "auto" and solver == "adaptive":
             notice(f"Every colour is measured, since the embedding of {model.label} can jump with the colour: {jump}.")
             solver = "exact"
-        return self.model_copy(
-            update={"solver": solver, "precision": choose_precision(self.precision, solver, on_gpu=on_gpu)}
-        )
+        precision = choose_precision(self.precision, solver, on_gpu=on_gpu)
+        return self.model_copy(update={"solver": solver, "precision": precision})
 
     def check(self) -> None:
         super().check()

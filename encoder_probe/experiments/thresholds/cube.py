@@ -1,7 +1,7 @@
 """The threshold cube: its dimensions and variables. docs/reference/cubes.md describes each."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,24 +30,28 @@ def _by_cell(protocol: Protocol, array: NDArray[Any]) -> NDArray[Any]:
 
 
 def stimulus_variables(stimuli: Stimuli) -> dict[str, NDArray[Any]]:
-    protocol, inside = stimuli.protocol, stimuli.inside
-    shown_difference = FORMULAS[protocol.formula](
-        srgb_to_lab(stimuli.reference_srgb)[:, None], srgb_to_lab(stimuli.srgb)
-    )
+    """Give the cube's variables that depend on the stimuli alone."""
+    protocol = stimuli.protocol
+    inside = stimuli.inside
+    formula = FORMULAS[protocol.formula]
+    shown_difference = formula(srgb_to_lab(stimuli.reference_srgb)[:, None], srgb_to_lab(stimuli.srgb))
     clipped = ~in_gamut(lab_to_srgb(stimuli.lab)) & (protocol.gamut == "clip")
-    by_cell = partial(_by_cell, protocol)
-    return {
-        "lab": by_cell(stimuli.lab),
-        "srgb": by_cell(stimuli.srgb),
-        "reference_lab": by_cell(stimuli.reference_lab),
-        "reference_srgb": by_cell(stimuli.reference_srgb),
-        "inside": by_cell(inside),
-        "delta_e": by_cell(stimuli.delta_e),
-        "chance": by_cell(iou(np.zeros(inside.shape), inside)),
-        "ceiling": by_cell(iou(shown_difference, inside)),
-        "reference_in_gamut": by_cell(in_gamut(lab_to_srgb(stimuli.reference_lab))),
-        "clipped_fraction": by_cell(clipped.mean(axis=1)),
-    } | ({"picture": by_cell(stimuli.for_scene()[0][:, 3].astype(int))} if protocol.pictures > 1 else {})
+    variables: dict[str, NDArray[Any]] = {
+        "lab": stimuli.lab,
+        "srgb": stimuli.srgb,
+        "reference_lab": stimuli.reference_lab,
+        "reference_srgb": stimuli.reference_srgb,
+        "inside": inside,
+        "delta_e": stimuli.delta_e,
+        "chance": iou(np.zeros(inside.shape), inside),
+        "ceiling": iou(shown_difference, inside),
+        "reference_in_gamut": in_gamut(lab_to_srgb(stimuli.reference_lab)),
+        "clipped_fraction": clipped.mean(axis=1),
+    }
+    if protocol.pictures > 1:
+        references, _ = stimuli.for_scene()
+        variables["picture"] = references[:, 3].astype(int)
+    return {name: _by_cell(protocol, values) for name, values in variables.items()}
 
 
 def cell_coordinates(protocol: Protocol) -> dict[str, NDArray[Any]]:
@@ -64,105 +68,131 @@ def as_grid(cube: xr.Dataset) -> xr.Dataset:
         return cube
     names = cube.reference.values
     grid = cube.rename(reference="hue").assign_coords(hue=np.arange(len(names)), reference_name=("hue", names))
-    return grid.assign(
-        {
-            name: each.expand_dims(chroma=[0.0], axis=each.dims.index("hue"))
-            for name, each in grid.items()
-            if "hue" in each.dims
-        }
-    )
+    with_chroma = {
+        name: variable.expand_dims(chroma=[0.0], axis=variable.dims.index("hue"))
+        for name, variable in grid.items()
+        if "hue" in variable.dims
+    }
+    return grid.assign(with_chroma)
+
+
+def _evenly_spaced(size: int, count: int) -> NDArray[np.intp]:
+    return np.linspace(0, size - 1, count).astype(int)
 
 
 def thinned(grid: xr.Dataset, cells: int = MAX_CELLS, chromas: int = MAX_CELLS) -> xr.Dataset:
     """Keep evenly spaced chromas and hues, where the grid has more than a figure can show."""
-    rows, columns = grid.sizes["chroma"], grid.sizes["hue"]
-    rows = min(rows, chromas, max(cells // columns, int(np.sqrt(cells))))
-    counts = {"chroma": rows, "hue": min(columns, cells // rows)}
-    return grid.isel({dim: np.linspace(0, grid.sizes[dim] - 1, count).astype(int) for dim, count in counts.items()})
+    all_chromas = grid.sizes["chroma"]
+    all_hues = grid.sizes["hue"]
+    room_for_chromas = max(cells // all_hues, int(np.sqrt(cells)))
+    chroma_count = min(all_chromas, chromas, room_for_chromas)
+    hue_count = min(all_hues, cells // chroma_count)
+    return grid.isel(chroma=_evenly_spaced(all_chromas, chroma_count), hue=_evenly_spaced(all_hues, hue_count))
 
 
 def unit_name(cube: xr.Dataset) -> str:
-    """Name what is resampled and tested: the chromas of one hue are alike, so they count as one."""
+    """Name the unit of intervals and tests. The chromas of one hue are alike, so they count as one."""
     return "reference" if {"reference", "reference_name"} & set(cube.coords) else "hue"
 
 
 @lru_cache(maxsize=4)
-def _alike(references: tuple[tuple[float, ...], ...]) -> NDArray[np.intp]:
+def _near_reference_groups(references: tuple[tuple[float, ...], ...]) -> NDArray[np.intp]:
     return near_groups(np.array(references), ALIKE)
 
 
 def by_unit(cube: xr.Dataset, name: str = "iou") -> NDArray[np.float64]:
     """Give a score with the units as the last axis: the hues, or the references, of which near ones count as one."""
-    scores = cube[name].mean("chroma", skipna=False).values if "chroma" in cube[name].dims else cube[name].values
-    lab_of = {label: tuple(lab) for label, *lab in cube.attrs.get("protocol", {}).get("references") or ()}
+    scores = cube[name]
+    if "chroma" in scores.dims:
+        scores = scores.mean("chroma", skipna=False)
+    references = cube.attrs.get("protocol", {}).get("references") or ()
+    lab_of = {label: tuple(lab) for label, *lab in references}
     labels = cube.coords.get("reference", cube.coords.get("reference_name"))
-    if labels is None or not lab_of.keys() >= set(labels.values):
-        return scores
-    units = _alike(tuple(lab_of[label] for label in labels.values))
-    return scores if units.max() + 1 == len(units) else as_units(scores, units)
+    if labels is None or not set(labels.values) <= lab_of.keys():
+        return scores.values
+    groups = _near_reference_groups(tuple(lab_of[label] for label in labels.values))
+    if groups.max() + 1 == len(groups):  # no two are near each other
+        return scores.values
+    return as_units(scores.values, groups)
 
 
 def solver_error(cube: xr.Dataset) -> Floats:
     """Give the estimated error of each mean IoU. It is 0 for the exact solver, and where none was stored."""
-    scores = cube.iou.count(set(cube.iou.dims) - {"encoder", "variant"})
+    one_per_mean = cube.iou.count(set(cube.iou.dims) - {"encoder", "variant"})
     error = cube.get("solver_error", xr.DataArray(0.0)).fillna(0)
-    return error.broadcast_like(scores).values.astype(float)
+    return error.broadcast_like(one_per_mean).values.astype(float)
 
 
 def with_means(cube: xr.Dataset) -> xr.Dataset:
-    cell = cell_dims(cube)
-    shown = cube.reference_in_gamut
-    in_gamut = cube.iou.where(shown, 0).sum(cell, skipna=False) / shown.sum(cell)
-    return cube.assign(miou=cube.iou.mean(cell, skipna=False), miou_in_gamut=in_gamut)
+    dims = cell_dims(cube)
+    is_in_gamut = cube.reference_in_gamut
+    miou_in_gamut = cube.iou.where(is_in_gamut, 0).sum(dims, skipna=False) / is_in_gamut.sum(dims)
+    return cube.assign(miou=cube.iou.mean(dims, skipna=False), miou_in_gamut=miou_in_gamut)
 
 
 def restored(cube: xr.Dataset, schema: Schema = SCHEMA) -> xr.Dataset:
     """Restore a user's selection or concatenation, with its means taken over the cells that it has now."""
     cube = schema.restore(cube)
-    if "reference_lab" in cube and "hue" in cube.dims:  # `drop=True` drops their labels too
+    if "reference_lab" in cube and "hue" in cube.dims:  # selecting with `drop=True` loses a chroma's or a hue's label
         _, chroma, hue = np.moveaxis(to_polar(cube.reference_lab.values).round(3), -1, 0)
-        found = {"chroma": chroma[:, 0], "hue": hue[-1]}
-        cube = cube.assign_coords({dim: values for dim, values in found.items() if cube[dim].isnull().any()})
+        labels = {"chroma": chroma[:, 0], "hue": hue[-1]}
+        cube = cube.assign_coords({dim: values for dim, values in labels.items() if cube[dim].isnull().any()})
     return with_means(cube)
 
 
-def threshold_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Dataset:
-    """Build it from finished results. IoU and ellipses are computed here, from the very distances stored."""
-    protocol = stimuli.protocol
-    inside = stimuli.inside
-    palette = Palette.of(stimuli)
-    distance, measured = (
-        [each.arrays[name].reshape(inside.shape) for each in results.values()] for name in ("distance", "measured")
-    )
+def _by_row_and_cell(protocol: Protocol, by_row: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Stack the rows' arrays, and unfold the first axis of each, which runs over all the cells."""
+    return np.stack(by_row).reshape(len(by_row), *protocol.shape, *by_row[0].shape[1:])
 
-    def stack(arrays: list[NDArray[Any]]) -> NDArray[Any]:
-        return np.stack(arrays).reshape(len(arrays), *protocol.shape, *arrays[0].shape[1:])
+
+def _ellipse_variables(
+    stimuli: Stimuli, distances: Sequence[NDArray[Any]], metrics: Sequence[str]
+) -> dict[str, NDArray[Any]]:
+    """Fit the formula's ellipses, and those of each row's cell × sample distances."""
+    protocol = stimuli.protocol
 
     def lengths(cells: slice) -> Iterator[Floats]:
         yield stimuli.delta_e[cells] / protocol.threshold
-        for own, result in zip(distance, results.values(), strict=True):
-            yield as_length(own[cells], result.provenance.metric)
+        for distance, metric in zip(distances, metrics, strict=True):
+            yield as_length(distance[cells], metric)
 
-    offsets = (stimuli.lab - stimuli.reference_lab[:, None])[..., -len(protocol.space) :]
-    region, *ellipses = fit_ellipses(offsets, lengths)
-    variables = {
-        "iou": stack([iou(each, inside) for each in distance]),
-        "forward_passes": stack(list(map(palette.forward_passes, measured))),
-        "distance": stack(distance),
-        "measured": stack(measured),
-        **{
-            name: stack([np.resize(each.arrays.get(name, unchecked), len(inside)) for each in results.values()])
-            for name, unchecked in (("centred", False), ("chord_error", np.nan))
-        },
-        **stimulus_variables(stimuli),
-        **{f"ellipse_{name}": stack([each[name] for each in ellipses]) for name in region},
-        **{f"human_{name}": _by_cell(protocol, values) for name, values in region.items()},  # a released name
+    offsets = (stimuli.lab - stimuli.reference_lab[:, None])[..., -len(protocol.space) :]  # in a*b*, or in CIELAB
+    of_formula, *of_rows = fit_ellipses(offsets, lengths)
+    variables = {}
+    for name in of_formula:
+        variables[f"ellipse_{name}"] = _by_row_and_cell(protocol, [ellipses[name] for ellipses in of_rows])
+    for name, values in of_formula.items():
+        variables[f"human_{name}"] = _by_cell(protocol, values)  # a released name
+    return variables
+
+
+def threshold_cube(stimuli: Stimuli, results: Mapping[str, Result]) -> xr.Dataset:
+    """Build the cube from finished results. IoU and ellipses are computed here, from the very distances stored."""
+    protocol = stimuli.protocol
+    inside = stimuli.inside
+    palette = Palette.of(stimuli)
+    rows = [result.arrays for result in results.values()]
+    distances = [row["distance"].reshape(inside.shape) for row in rows]
+    measured = [row["measured"].reshape(inside.shape) for row in rows]
+    by_row: dict[str, list[NDArray[Any]]] = {
+        "iou": [iou(distance, inside) for distance in distances],
+        "forward_passes": [palette.forward_passes(is_measured) for is_measured in measured],
+        "distance": distances,
+        "measured": measured,
+        # A row that was never tried in centred half precision lacks these two.
+        "centred": [np.resize(row.get("centred", False), len(inside)) for row in rows],
+        "chord_error": [np.resize(row.get("chord_error", np.nan), len(inside)) for row in rows],
     }
-    return with_means(SCHEMA.cube(variables | cell_coordinates(protocol), facts_of(results), protocol.to_json()))
+    variables = {name: _by_row_and_cell(protocol, arrays) for name, arrays in by_row.items()}
+    variables |= stimulus_variables(stimuli)
+    variables |= _ellipse_variables(stimuli, distances, [result.provenance.metric for result in results.values()])
+    variables |= cell_coordinates(protocol)
+    return with_means(SCHEMA.cube(variables, facts_of(results), protocol.to_json()))
 
 
 def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
-    return threshold_cube(build_stimuli(Protocol.parse(store.settings())), results)
+    protocol = Protocol.parse(store.settings())
+    return threshold_cube(build_stimuli(protocol), results)
 
 
 def stimulus_arrays(shared: Mapping[str, Any]) -> list[NDArray[Any]]:
@@ -172,7 +202,8 @@ def stimulus_arrays(shared: Mapping[str, Any]) -> list[NDArray[Any]]:
 
 def reference_colors(shared: Mapping[str, Any]) -> NDArray[Any]:
     """Give a study's references as its scene takes them."""
-    return build_stimuli(Protocol.parse(shared)).for_scene()[0]
+    references, _ = build_stimuli(Protocol.parse(shared)).for_scene()
+    return references
 
 
 def protocol_of(cube: xr.Dataset) -> Protocol:
@@ -183,8 +214,10 @@ def color_space_iou(cube: xr.Dataset, spaces: Sequence[str] = COLOR_SPACES) -> x
     """Compute what the colour-space baselines score on the cube's stimuli, whether or not they were in the sweep."""
     scores = []
     for name in spaces:
-        samples, references = BASELINES[name](cube.srgb.values), BASELINES[name](cube.reference_srgb.values)
+        samples = BASELINES[name](cube.srgb.values)
+        references = BASELINES[name](cube.reference_srgb.values)
         distance = np.linalg.norm(samples - references[..., None, :], axis=-1).astype(np.float32)
         scores.append(iou(distance, cube.inside.values))
     labels = column([f"baseline:{name}" for name in spaces])
-    return xr.DataArray(np.stack(scores), {"encoder": labels, **{name: cube[name].values for name in cell_dims(cube)}})
+    cells = {dim: cube[dim].values for dim in cell_dims(cube)}
+    return xr.DataArray(np.stack(scores), {"encoder": labels, **cells})

@@ -1,6 +1,6 @@
 """Fits each cell's field with a local metric: length² ≈ xᵀMx for a step x in a*b*, or in CIELAB."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -14,12 +14,12 @@ _ROUNDEST = 1.01  # below this ratio it is a circle, which has no angle
 
 def _monomials(offsets: Floats, degree: int) -> Floats:
     """List the monomials of the last axis. Those of degree 2 end with a², ab and b², and in CIELAB begin with L²."""
-    factors = combinations_with_replacement(range(offsets.shape[-1]), degree)
-    return np.stack([offsets[..., list(each)].prod(axis=-1) for each in factors], axis=-1)
+    terms = combinations_with_replacement(range(offsets.shape[-1]), degree)
+    return np.stack([offsets[..., list(factors)].prod(axis=-1) for factors in terms], axis=-1)
 
 
 class EllipseFitter:
-    """For the offsets (cell × sample × 2 or 3) that all encoders share.
+    """Fits ellipses at the offsets (cell × sample × 2 or 3) that all encoders share.
 
     Cubic terms are fitted too and then dropped, so that a lopsided field does not bend the metric.
     Each sample is weighted by 1 / |x|², which keeps the rim from outweighing the centre.
@@ -42,32 +42,45 @@ class EllipseFitter:
         """
         metric = np.einsum("cts,cs->ct", self._solver, length**2 / self._radius)
         aa, ab, bb = metric.T[-3:] * [[1], [0.5], [1]]
+        # The eigenvalues of the metric in a*b* are mean ± half_gap.
         mean = (aa + bb) / 2
         half_gap = np.hypot((aa - bb) / 2, ab)
-        valid = (mean - half_gap > _FLATTEST * mean) & (mean > 0) & self._enough_samples
+        is_ellipse = (mean - half_gap > _FLATTEST * mean) & (mean > 0) & self._enough_samples
         fitted = np.sqrt(np.einsum("cst,ct->cs", self._quadratic, metric).clip(0))
-        fit = 1 - ((length - fitted) ** 2).mean(axis=1) / np.where(valid, length.var(axis=1).clip(1e-300), np.nan)
-        low, high = (np.where(fit > 0, mean + sign * half_gap, np.nan) for sign in (-1, 1))
+        variance = np.where(is_ellipse, length.var(axis=1).clip(1e-300), np.nan)
+        r_squared = 1 - ((length - fitted) ** 2).mean(axis=1) / variance
+        low = np.where(r_squared > 0, mean - half_gap, np.nan)
+        high = np.where(r_squared > 0, mean + half_gap, np.nan)
         ratio = np.sqrt(high / low)
+        size = (low * high) ** -0.25
         angle = (np.degrees(np.arctan2(2 * ab, aa - bb)) / 2 + 90) % 180
-        found = {
+        ellipses = {
             "angle": np.where(ratio > _ROUNDEST, angle, np.nan),
             "ratio": ratio,
-            "size": (low * high) ** -0.25,
-            "fit": fit,
+            "size": size,
+            "fit": r_squared,
         }
         if self._has_lightness:
-            found["lightness"] = np.where(metric[:, 0] > _FLATTEST * mean, metric[:, 0], np.nan) ** -0.5 / found["size"]
-        return found
+            ll = metric[:, 0]
+            reach = np.where(ll > _FLATTEST * mean, ll, np.nan) ** -0.5
+            ellipses["lightness"] = reach / size
+        return ellipses
+
+
+def _joined(parts: Sequence[dict[str, Floats]]) -> dict[str, Floats]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def fit_ellipses(offsets: Floats, lengths: Callable[[slice], Iterable[Floats]]) -> list[dict[str, Floats]]:
-    """Fit each field that `lengths` gives for a run of cells. A fitter takes 400 bytes a sample."""
-    step = max(1, _SAMPLES_AT_ONCE // offsets.shape[1])
-    parts = []
-    for cells in (slice(start, start + step) for start in range(0, len(offsets), step)):
-        parts.append(list(map(EllipseFitter(offsets[cells]).fit, lengths(cells))))
-    return [
-        {name: np.concatenate([part[name] for part in field]) for name in field[0]}
-        for field in zip(*parts, strict=True)
-    ]
+    """Fit the ellipses of several fields. `lengths(cells)` gives each field's lengths in those cells.
+
+    The cells are fitted in batches, since a fitter takes 400 bytes a sample.
+    """
+    cells_at_once = max(1, _SAMPLES_AT_ONCE // offsets.shape[1])
+    batches = []
+    for start in range(0, len(offsets), cells_at_once):
+        cells = slice(start, start + cells_at_once)
+        fitter = EllipseFitter(offsets[cells])
+        batches.append([fitter.fit(length) for length in lengths(cells)])
+        del fitter  # before the next is made
+    return [_joined(parts_of_field) for parts_of_field in zip(*batches, strict=True)]

@@ -1,16 +1,24 @@
 "use strict";
-// The field explorer. section.py packs its data.
+// The field explorer. explorer.py packs its data.
 (() => {
+  // explorer.py has the same constants.
+  const MAX_SHADE = 63;
+  const PREDICTED = 64;
+  const MEASURED = 128;
+  const OFFSET_SCALE = 30000;
+  const OUTSIDE_SRGB = 2;
+
   const element = (id) => document.getElementById(id);
   const data = JSON.parse(element("explorer-data").textContent);
   const bytes = (text) => Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
   const offsets = new Int16Array(bytes(data.offsets).buffer);
-  const [flags, differs] = [bytes(data.flags), bytes(data.differs)];
+  const flags = bytes(data.flags);
+  const differs = bytes(data.differs);
   const score = (value) => (value === null ? "not finished" : value.toFixed(3));
   const CIVIDIS = [[240, 205, 30], [188, 175, 111], [124, 123, 120], [65, 77, 107], [0, 34, 78]];
 
   function shade(level) {
-    const position = (level / 63) * (CIVIDIS.length - 1);
+    const position = (level / MAX_SHADE) * (CIVIDIS.length - 1);
     const low = Math.min(Math.floor(position), CIVIDIS.length - 2);
     return `rgb(${CIVIDIS[low].map((value, i) => value + (position - low) * (CIVIDIS[low + 1][i] - value))})`;
   }
@@ -25,17 +33,17 @@
     pen.reset();
     let measured = 0;
     for (let i = cell * data.samples; iou !== null && i < (cell + 1) * data.samples; i++) {
-      const [x, y] = place(offsets[2 * i] / 30000, offsets[2 * i + 1] / 30000);
-      pen.fillStyle = pen.strokeStyle = shade(field[i] & 63);
+      const [x, y] = place(offsets[2 * i] / OFFSET_SCALE, offsets[2 * i + 1] / OFFSET_SCALE);
+      pen.fillStyle = pen.strokeStyle = shade(field[i] & MAX_SHADE);
       pen.lineWidth = 2.5;
       pen.beginPath();
-      pen.arc(x, y, field[i] & 64 ? 9 : 5, 0, 2 * Math.PI);
+      pen.arc(x, y, field[i] & PREDICTED ? 9 : 5, 0, 2 * Math.PI);
       pen.stroke();
-      if (field[i] & 128) {
+      if (field[i] & MEASURED) {
         pen.fill();
         measured++;
       }
-      if (flags[i] & 2) {
+      if (flags[i] & OUTSIDE_SRGB) {
         pen.strokeStyle = "#d55e00";
         pen.lineWidth = 1.5;
         pen.stroke(new Path2D(`M${x - 4} ${y - 4}l8 8m0 -8l-8 8`));
@@ -51,16 +59,21 @@
     return encoder;
   }
 
+  function verdict(left, right) {
+    if (left === right || !data.tested) return "";
+    if (!differs[left * data.encoders.length + right]) return "Over all cells, the paired test cannot tell these two apart.";
+    const better = data.encoders[Math.min(left, right)];
+    return `Over all cells, ${better} scores higher, by the paired test.`;
+  }
+
   function update() {
     const cell = element("chroma").selectedIndex * data.hues.length + element("hue").selectedIndex;
-    const [left, right] = [draw("left", cell), draw("right", cell)];
+    const left = draw("left", cell);
+    const right = draw("right", cell);
     element("swatch").style.background = `rgb(${data.swatch[cell]})`;
     element("cell-facts").textContent =
       `chance ${score(data.chance[cell])}, ceiling ${score(data.ceiling[cell])}, sampled radius ${data.radius[cell].toFixed(1)} in CIELAB`;
-    const better = data.encoders[Math.min(left, right)];
-    element("verdict").textContent = left === right || !data.tested ? ""
-      : differs[left * data.encoders.length + right] ? `Over all cells, ${better} scores higher, by the paired test.`
-      : "Over all cells, the paired test cannot tell these two apart.";
+    element("verdict").textContent = verdict(left, right);
   }
 
   const choices = { chroma: data.chromas, hue: data.hues, "left-encoder": data.encoders, "right-encoder": data.encoders };

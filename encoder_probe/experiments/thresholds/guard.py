@@ -22,22 +22,37 @@ from encoder_probe.store.results import Arrays, Facts
 TOLERANCE = 0.005
 CHECKED = 7  # samples of each cell, which make a batch of 8 with the reference
 _SHORT_CHORD = 0.1  # of the cell's typical one
+_FAILURES_ALLOWED = 3  # half precision is given up once more cells than this have failed, and more than have passed
+
+
+def _root_mean_square(values: Floats) -> Floats:
+    return np.sqrt(np.square(values).mean(axis=0))
 
 
 def cell_error(chords: Floats, true: Floats) -> float:
     """Give the root mean square of the relative errors of sample × readout chords, in the worst readout.
 
-    A chord of nearly nothing, as clipping makes, counts against a tenth of a typical one.
+    Clipping can make a chord nearly 0. The error of such a one is taken relative to a tenth of a typical chord.
     """
     with np.errstate(invalid="ignore", divide="ignore"):
-        errors = np.abs(chords - true) / np.maximum(true, _SHORT_CHORD * np.sqrt(np.square(true).mean(axis=0)))
-    agree = (chords == true) | (np.isnan(chords) & np.isnan(true))  # a layer with no direction has none in either
-    errors = np.where(agree, 0, np.where(np.isnan(errors), np.inf, errors))
-    return float(np.sqrt(np.square(errors).mean(axis=0)).max())
+        errors = np.abs(chords - true) / np.maximum(true, _SHORT_CHORD * _root_mean_square(true))
+    errors = np.where(np.isnan(errors), np.inf, errors)
+    agree = (chords == true) | (np.isnan(chords) & np.isnan(true))  # a layer with no direction is NaN in both
+    errors = np.where(agree, 0, errors)
+    return float(_root_mean_square(errors).max())
+
+
+def _has_overflowed(chords: Floats, true: Floats) -> bool:
+    """Tell whether half precision is not finite in a readout where fp32 is, or is NaN in the last readout."""
+    is_finite_in_fp32 = np.isfinite(true).all(axis=0)
+    return bool((~np.isfinite(chords) & is_finite_in_fp32).any() or np.isnan(chords[:, -1]).any())
 
 
 class Guard:
-    """`split` cuts N×D embeddings into those of several readouts, each of which is checked."""
+    """Tries cells in centred half precision, and records each one's error against fp32.
+
+    `split` cuts N×D embeddings into those of several readouts, each of which is checked.
+    """
 
     def __init__(
         self,
@@ -52,43 +67,62 @@ class Guard:
         self._split = split
         self._batches = Batches(embedder.batch_size)  # its own, since half precision needs more memory than fp32
         self.error = np.full(len(stimuli.inside), np.nan)  # of each cell; NaN until it has been tried
-        self._given_up = ""
+        self._why_given_up = ""
 
     @property
     def passed(self) -> NDArray[np.bool_]:
         return self.error <= TOLERANCE
 
+    @property
+    def failed(self) -> NDArray[np.bool_]:
+        return self.error > TOLERANCE
+
+    def _on_device(self, colors: Colors) -> Tensor:
+        return torch.from_numpy(colors).to(self._embedder.device)
+
     def _chords(self, embeddings: Tensor) -> Tensor:
         """Give (N − 1) × readout chords from N×D embeddings, of which the reference's is the first."""
-        by_readout = map(self._embedder.points, self._split(embeddings) if self._split else [embeddings])
-        return torch.stack([torch.linalg.vector_norm(each[1:] - each[:1], dim=1) for each in by_readout], dim=1)
+        readouts = self._split(embeddings) if self._split else [embeddings]
+        chords = []
+        for readout in readouts:
+            points = self._embedder.points(readout)
+            chords.append(torch.linalg.vector_norm(points[1:] - points[:1], dim=1))
+        return torch.stack(chords, dim=1)
 
     @cached_property
     def _centring(self) -> Centring:
-        inputs = torch.tensor([(*each, 0) for each in TRIAL_COLORS], device=self._embedder.device)
+        inputs = torch.tensor([(*color, 0) for color in TRIAL_COLORS], device=self._embedder.device)
         return Centring(self._embedder.forward, inputs[:, : self._embedder.scene.columns], DTYPES[self._precision])
 
     def in_half(self, reference: Colors, samples: Colors) -> Floats:
         """Give unchecked sample × readout chords. Every batch begins with the reference."""
-        first, others = (torch.from_numpy(each).to(self._embedder.device) for each in (reference[None], samples))
+        reference_row = self._on_device(reference[None])
+        sample_rows = self._on_device(samples)
+
+        def chords_of(batch: Tensor) -> Tensor:
+            embeddings = self._centring(torch.cat([reference_row, batch]))
+            return self._chords(embeddings)
+
         with computing_in("fp32", self._embedder.device):
-            chords = self._batches.run(lambda batch: self._chords(self._centring(torch.cat([first, batch]))), others)
+            chords = self._batches.run(chords_of, sample_rows)
         return chords.cpu().numpy()
 
     def uncentred(self, reference: Colors, samples: Colors) -> Floats:
-        colors = torch.from_numpy(np.vstack([reference, samples])).to(self._embedder.device)
+        """Give sample × readout chords in the embedder's own precision."""
+        colors = self._on_device(np.vstack([reference, samples]))
         return self._chords(self._embedder.embed(colors)).cpu().numpy()
 
     def _measure(self, cell: int) -> Floats:
+        """Give a cell's sample × readout chords in half precision, and record its error."""
         reference, samples = self._stimuli.for_scene(cell)
-        colors, places = np.unique(samples, axis=0, return_inverse=True)
+        colors, color_of_sample = np.unique(samples, axis=0, return_inverse=True)
         differs = (colors != reference).any(axis=1)  # clipping can give a sample the reference's own colour
-        checked = np.random.default_rng(cell).permutation(np.flatnonzero(differs) if differs.any() else 1)[:CHECKED]
+        candidates = np.flatnonzero(differs) if differs.any() else np.array([0])
+        checked = np.random.default_rng(cell).permutation(candidates)[:CHECKED]
         chords = self.in_half(reference, colors)
         true = self.uncentred(reference, colors[checked])
-        has_overflowed = (~np.isfinite(chords) & np.isfinite(true).all(axis=0)).any() or np.isnan(chords[:, -1]).any()
-        self.error[cell] = np.inf if has_overflowed else cell_error(chords[checked], true)
-        return chords[places.ravel()]
+        self.error[cell] = np.inf if _has_overflowed(chords, true) else cell_error(chords[checked], true)
+        return chords[color_of_sample.ravel()]
 
     def run(
         self, cells: NDArray[np.bool_], keep: Callable[[int, Floats], None], arrays: Arrays
@@ -96,12 +130,12 @@ class Guard:
         """Try these cells, and `keep` the chords of each that passes. The others are left for fp32."""
         self.error = arrays.setdefault("chord_error", self.error)
         for cell in np.flatnonzero(cells & np.isnan(self.error)).tolist():
-            if (self.error > TOLERANCE).sum() > max(3, self.passed.sum()):
+            if self.failed.sum() > max(_FAILURES_ALLOWED, self.passed.sum()):
                 break
             try:
                 chords = self._measure(cell)
-            except Exception as error:  # a fault that is the model's own comes again in fp32
-                self._given_up = describe(error)
+            except Exception as error:  # if the model itself is at fault, fp32 will raise it again
+                self._why_given_up = describe(error)
                 break
             if self.passed[cell]:
                 keep(cell, chords)
@@ -110,15 +144,15 @@ class Guard:
         return self._facts()
 
     def _facts(self) -> Facts:
-        """Say, for the provenance, what ran."""
+        """Describe what ran in which precision, for the provenance."""
         name = self._precision
-        failed = (self.error > TOLERANCE).sum()
+        failed = self.failed.sum()
         untried = np.isnan(self.error).sum()
         parts = [f"{self.passed.sum()} of {len(self.error)} cells passed their check in {name}"]
         if failed:
             parts.append(f"redid {failed} in fp32, which were off by up to {np.nanmax(self.error):.2%}")
         if untried:
-            parts.append(f"gave up {name}, and ran {untried} in fp32: {self._given_up or 'most cells failed'}")
+            parts.append(f"gave up {name}, and ran {untried} in fp32: {self._why_given_up or 'most cells failed'}")
         return {
             "precision": name if self.passed.any() else "fp32",
             "precision_guard": "; ".join(parts),

@@ -4,14 +4,19 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
-FEW, MANY = 3, 48  # in each cell; the second once any cell of the run is flagged
-# A sample disagrees where its chord is off by more than this share of the cut, and on the wrong side of it,
-MISS_ACROSS_CUT = 0.1
-# or by this share of the cut or of its predicted chord, whichever is longer. A ResNet misses by 0.4 far from the cut.
-MISS = 0.5
-# A cell stops early only if each is within this many times its expected error, plus this share of the cut.
-SPREADS, SMOOTH_MISS = 2, 0.002
-# A cell is flagged where one disagrees, or where the solver gives up interpolating after this many passes or more.
+# How many are held out in each cell.
+FEW = 3
+MANY = 48  # once any cell of the run is flagged
+
+# A held-out sample disagrees with its prediction if its chord is off by more than one of these two shares.
+MISS_ACROSS_CUT = 0.1  # of the cut, for a sample on the wrong side of it
+MISS = 0.5  # of the cut or of the predicted chord, whichever is longer. A ResNet misses by 0.4 far from the cut.
+
+# A cell stops early only if each held-out chord is within SPREADS × its expected error + SMOOTH_MISS × the cut.
+SPREADS = 2
+SMOOTH_MISS = 0.002
+
+# A cell is flagged if a sample disagrees, or if the solver gives up interpolating after this many passes or more.
 ROUGH_PASSES = 200
 
 # A cell's record. The samples counted are the held-out ones that the solver did not go on to measure for itself.
@@ -31,13 +36,17 @@ def error_estimate(
     A sample on the wrong side of the cut can push another across it, and that swap moves IoU by 2 / size at most.
     """
     used = checks[interpolated > 0]
-    counted, misplaced = used["counted"].sum(), used["misplaced"].sum()
+    counted = used["counted"].sum()
+    misplaced = used["misplaced"].sum()
     if_all_misplaced = float(np.mean(2 * interpolated / size))
-    estimate = max(used["expected_error"].sum() / len(checks), if_all_misplaced * misplaced / max(counted, 1))
+    expected = used["expected_error"].sum() / len(checks)
+    observed = if_all_misplaced * misplaced / max(counted, 1)
+    estimate = max(expected, observed)
     # Clopper–Pearson, without scipy.stats, whose import would delay every start.
     share_limit = betaincinv(misplaced + 1, counted - misplaced, 0.95) if counted > misplaced else 1
+    limit = max(if_all_misplaced * share_limit, estimate)
     return {
         "solver_error": float(min(estimate, 1)),
-        "solver_error_limit": float(min(max(if_all_misplaced * share_limit, estimate), 1)),
+        "solver_error_limit": float(min(limit, 1)),
         "flagged_cells": float(checks["flagged"].sum()),
     }

@@ -21,27 +21,30 @@ SOLVERS = {"adaptive": solve_adaptive, "exact": solve_exact}
 
 def stimuli_for(embedder: Embedder, stimuli: Stimuli) -> Stimuli:
     """Leave the pictures out for a baseline, which is shown none."""
-    return replace(stimuli, protocol=stimuli.protocol.with_scene("flat")) if embedder.scene.is_flat else stimuli
+    if embedder.scene.is_flat:
+        return replace(stimuli, protocol=stimuli.protocol.with_scene("flat"))
+    return stimuli
 
 
 def measure(
     embedder: Embedder, settings: ThresholdSettings, arrays: Arrays, stimuli: Stimuli | None = None
 ) -> Generator[float, None, Facts]:
-    """Take the cells one by one in half precision, and let the solver do those that are left in fp32."""
+    """Try the cells in centred half precision if that is asked for, and let the solver do all that are left."""
     stimuli = stimuli_for(embedder, stimuli or build_stimuli(settings.protocol))
-    found = Field.from_arrays(arrays) if "distance" in arrays else Field.empty(stimuli)
-    arrays |= found.to_arrays()
+    field = Field.from_arrays(arrays) if "distance" in arrays else Field.empty(stimuli)
+    arrays |= field.to_arrays()
 
     def keep(cell: int, chords: Floats) -> None:
-        found.measured[cell] = True
-        found.distance[cell] = embedder.distance(torch.from_numpy(chords[:, 0])).numpy()
+        field.measured[cell] = True
+        field.distance[cell] = embedder.distance(torch.from_numpy(chords[:, 0])).numpy()
 
     facts: Facts = {}
     if settings.precision in CENTRED:
-        facts = yield from Guard(embedder, stimuli, settings.precision).run(found.unfinished, keep, arrays)
-    if found.unfinished.any():
-        for share in SOLVERS[settings.solver](embedder, stimuli, found):
-            arrays |= found.to_arrays()
+        guard = Guard(embedder, stimuli, settings.precision)
+        facts = yield from guard.run(field.unfinished, keep, arrays)
+    if field.unfinished.any():
+        for share in SOLVERS[settings.solver](embedder, stimuli, field):
+            arrays |= field.to_arrays()
             yield share
     del arrays["colors"], arrays["embeddings"]
-    return facts | error_estimate(found.checks, (~found.measured).sum(axis=1), stimuli.inside.sum(axis=1))
+    return facts | error_estimate(field.checks, field.interpolated_counts, stimuli.inside.sum(axis=1))

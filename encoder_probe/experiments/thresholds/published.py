@@ -24,7 +24,7 @@ def beside_published(cube: Cube) -> pd.DataFrame:
 
 
 def agreement(table: pd.DataFrame) -> str:
-    """Word the rank correlation of the rows of `beside_published`."""
+    """Give a sentence on how well our scores and the published ones agree, for a table from `beside_published`."""
     if len(table) < MIN_RANKED:
         return f"A rank correlation needs {MIN_RANKED} encoders with a published score."
     ends = rank_correlation(table.miou.to_numpy(), table.published.to_numpy())
@@ -43,7 +43,8 @@ def plot_published(cube: Cube, *, labels: Labels = None, ax: Axes | None = None)
     >>> report.plot_published(cube).axes[0].get_xlabel()
     'published mean IoU'
     """
-    if (table := beside_published(cube)).empty:
+    table = beside_published(cube)
+    if table.empty:
         raise ProbeError("No row of this cube has a published score. The pretrained encoders of the roster do.")
     axes = new_axes(1.3 * COLUMN, 3.6, ax)
     for row in table.itertuples():

@@ -1,10 +1,13 @@
 """Figures of the threshold scores."""
 
+import math
+
 import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from encoder_probe.experiments.thresholds.cube import thinned, unit_name
 from encoder_probe.experiments.thresholds.statistics import Cube, Ranking, models_first
@@ -32,6 +35,11 @@ _NAMED_TICKS = 60
 MOST_PANELS = 12
 
 
+def tick_places(count: int, most: int) -> NDArray[np.intp]:
+    """Choose evenly spaced places for at most `most` ticks, among `count` items."""
+    return np.arange(0, count, math.ceil(count / most))
+
+
 def name_references(plane: Axes, cube: xr.Dataset, labels: Labels) -> None:
     """Write the names of the user's own colours into the a*b* plane."""
     if unit_name(cube) == "reference" and cube.hue.size <= _NAMED_TICKS:
@@ -43,9 +51,14 @@ def _reference_axis(axes: Axes, cube: xr.Dataset, labels: Labels) -> None:
     """Replace a panel's hue axis, where the cells are named references."""
     if unit_name(cube) == "reference":
         names = cube.reference_name.values
-        ticks = np.arange(0, len(names), -(-len(names) // _NAMED_TICKS))
+        ticks = tick_places(len(names), _NAMED_TICKS)
         axes.set_xticks(ticks, [text(name, labels, 24) for name in names[ticks]], rotation=45, ha="right")
         axes.set(xlabel="reference", title="")
+
+
+def _for_panels(grid: xr.Dataset) -> xr.Dataset:
+    """Keep no more chromas than there can be panels, and put the hues in order."""
+    return thinned(grid, chromas=MOST_PANELS).sortby("hue")
 
 
 @styled
@@ -59,16 +72,17 @@ def plot_ranking(cube: Cube, *, labels: Labels = None, ax: Axes | None = None) -
     >>> report.plot_ranking(cube).axes[0].get_xlabel()
     'mean IoU, with 95% interval'
     """
-    scores = Ranking.of(cube)
-    table = scores.leaderboard.dropna(subset="miou")
-    spaces = scores.spaces.mean(("chroma", "hue")).to_series().drop(table.encoder, errors="ignore")
-    extra = pd.DataFrame({"encoder": spaces.index, "miou": spaces.values, "paradigm": "baseline"})
-    table = pd.concat([table, extra]).sort_values("miou", ascending=False, kind="stable", ignore_index=True)
+    ranking = Ranking.of(cube)
+    table = ranking.leaderboard.dropna(subset="miou")
+    spaces = ranking.spaces.mean(("chroma", "hue")).to_series().drop(table.encoder, errors="ignore")
+    space_rows = pd.DataFrame({"encoder": spaces.index, "miou": spaces.values, "paradigm": "baseline"})
+    table = pd.concat([table, space_rows]).sort_values("miou", ascending=False, kind="stable", ignore_index=True)
 
     names = [text(label, labels) for label in table.encoder]
-    axes = new_axes(COLUMN if max(map(len, names)) <= 20 else PAGE, 1.1 + 0.12 * len(table), ax)
+    width = COLUMN if max(map(len, names)) <= 20 else PAGE
+    axes = new_axes(width, 1.1 + 0.12 * len(table), ax)
     model_rows(axes, table.encoder, (table.miou, table.low, table.high))
-    chance_and_ceiling(axes, scores.cube, vertical=True)
+    chance_and_ceiling(axes, ranking.cube, vertical=True)
     name_rows(axes, names)
     for place, paradigm in enumerate(table.paradigm.replace("unknown", "")):
         beside = axes.get_yaxis_transform()
@@ -90,28 +104,29 @@ def plot_by_hue(cube: Cube, *, labels: Labels = None, fig: Figure | None = None)
     >>> [axes.get_title() for axes in report.plot_by_hue(cube).axes]
     ['chroma 5', 'chroma 20']
     """
-    found = Ranking.of(cube)
-    cube = thinned(found.cube, chromas=MOST_PANELS).sortby("hue")
-    joined = unit_name(found.cube) == "hue"
+    ranking = Ranking.of(cube)
+    cube = _for_panels(ranking.cube)
+    has_hues = unit_name(ranking.cube) == "hue"
     scores = models_first(cube).iou
     chromas = cube.chroma.values
-    ends = np.r_[: _NAMED_LINES // 2, len(scores) - _NAMED_LINES // 2 : len(scores)]
-    looks = series_looks(scores.encoder.values, ends.tolist(), labels)
-    cielab = (
-        thinned(found.spaces.to_dataset(name="iou"), chromas=MOST_PANELS)
-        .sortby("hue")
-        .iou.sel(encoder="baseline:cielab")
-    )
-    for place, axes in enumerate(new_panels(len(chromas), 2, 1.8, fig, 0.7 if joined else 1.6)):
-        here = cube.isel(chroma=place)
-        hue = cube.hue.values
+    hues = cube.hue.values
+    half = _NAMED_LINES // 2
+    best_and_worst = [*range(half), *range(len(scores) - half, len(scores))]
+    looks = series_looks(scores.encoder.values, best_and_worst, labels)
+    cielab = _for_panels(ranking.spaces.to_dataset(name="iou")).iou.sel(encoder="baseline:cielab")
+    level_marker = "_" if len(hues) == 1 else ""  # a line through one point would not show
+    margin = 0.7 if has_hues else 1.6
+    for place, axes in enumerate(new_panels(len(chromas), 2, 1.8, fig, margin)):
+        at_chroma = cube.isel(chroma=place)
         for values, look in zip(scores.values[:, place], looks, strict=True):
-            axes.plot(hue, values, **(look if joined or "marker" not in look else look | {"linestyle": ""}))
-        axes.plot(hue, cielab.values[place], color=GREY, linestyle="-.", linewidth=1, label="CIELAB distance")
-        single = "_" if len(hue) == 1 else ""
-        axes.plot(hue, here.chance, "k:", linewidth=1, marker=single, label="chance")
-        axes.plot(hue, here.ceiling, "k--", linewidth=1, marker=single, label="ceiling")
-        if (outside := hue[~here.reference_in_gamut.values]).size:
+            if not has_hues and "marker" in look:
+                look = look | {"linestyle": ""}
+            axes.plot(hues, values, **look)
+        axes.plot(hues, cielab.values[place], color=GREY, linestyle="-.", linewidth=1, label="CIELAB distance")
+        axes.plot(hues, at_chroma.chance, "k:", linewidth=1, marker=level_marker, label="chance")
+        axes.plot(hues, at_chroma.ceiling, "k--", linewidth=1, marker=level_marker, label="ceiling")
+        outside = hues[~at_chroma.reference_in_gamut.values]
+        if outside.size:
             axes.plot(outside, np.full(outside.size, 0.02), "kx", markersize=4, label="reference outside sRGB")
         axes.set(ylim=(0, 1.03), xlabel="hue (°)", ylabel="IoU", title=f"chroma {chromas[place]:g}")
         _reference_axis(axes, cube, labels)
@@ -129,22 +144,39 @@ def plot_heatmap(cube: Cube, *, labels: Labels = None, fig: Figure | None = None
     >>> [row.get_text() for row in report.plot_heatmap(cube).axes[0].get_yticklabels()]
     ['ceiling', 'baseline:oklab', 'chance']
     """
-    cube = thinned(Ranking.of(cube).cube, chromas=MOST_PANELS).sortby("hue")
+    cube = _for_panels(Ranking.of(cube).cube)
     rows = np.concatenate([cube.ceiling.values[None], cube.iou.values, cube.chance.values[None]])
     names = ["ceiling", *(text(label, labels) for label in cube.encoder.values), "chance"]
-    figure = new_figure(PAGE, (0.8 if unit_name(cube) == "hue" else 1.6) + 0.12 * len(names), fig)
+    margin = 0.8 if unit_name(cube) == "hue" else 1.6
+    figure = new_figure(PAGE, margin + 0.12 * len(names), fig)
     hues = cube.hue.values
-    ticks = np.arange(0, len(hues), -(-len(hues) // max(1, 12 // cube.sizes["chroma"])))
+    ticks = tick_places(len(hues), most=max(1, 12 // cube.sizes["chroma"]))
     panels = figure.subplots(1, cube.sizes["chroma"], squeeze=False)[0]
     for place, axes in enumerate(panels):
         image = axes.imshow(rows[:, place], cmap="viridis", vmin=0, vmax=1, aspect="auto", interpolation="none")
         axes.set_xticks(ticks, [f"{hue:g}" for hue in hues[ticks]])
-        axes.set_yticks(*((range(len(names)), names) if place == 0 else ([],)))
+        if place == 0:
+            axes.set_yticks(range(len(names)), names)
+        else:
+            axes.set_yticks([])
         axes.set_title(f"chroma {cube.chroma.values[place]:g}")
         axes.set_xlabel("hue (°)")
         _reference_axis(axes, cube, labels)
     figure.colorbar(image, ax=panels, label="IoU", fraction=0.02, pad=0.01, aspect=min(40, 3 * len(names)))
     return figure
+
+
+def _draw_groups(axes: Axes, table: pd.DataFrame, key: str, labels: Labels) -> pd.Series:
+    """Draw each group's name and median, and return the place of each row along the x axis."""
+    groups = table.groupby(key).miou
+    centres = np.arange(groups.ngroups)
+    axes.hlines(groups.median(), centres - 0.35, centres + 0.35, color="black", linewidth=1.2)
+    names = [f"{text(name, labels)} ({size})" for name, size in groups.size().items()]
+    axes.set_xticks(centres, names, rotation=50, ha="right", rotation_mode="anchor")
+    axes.set(xlim=(-0.6, groups.ngroups - 0.4), xlabel=key)
+    # The golden ratio spreads a group's points evenly, whatever their number.
+    jitter = (groups.cumcount() * 0.618 + 0.5) % 1 - 0.5
+    return groups.ngroup() + 0.5 * jitter
 
 
 @styled
@@ -158,32 +190,29 @@ def plot_by_group(cube: Cube, *, labels: Labels = None, fig: Figure | None = Non
     >>> [axes.get_xlabel() for axes in report.plot_by_group(cube).axes]
     ['paradigm', 'architecture', 'parameters']
     """
-    scores = Ranking.of(cube)
-    table = scores.leaderboard[scores.leaderboard.encoder.isin(scores.models.encoder.values)].dropna(subset="miou")
+    ranking = Ranking.of(cube)
+    is_model = ranking.leaderboard.encoder.isin(ranking.models.encoder.values)
+    table = ranking.leaderboard[is_model].dropna(subset="miou")
     figure = new_figure(PAGE, 3.4, fig)
-    panels = figure.subplots(1, 3, sharey=True)
-    places = {"parameters": table.parameters.where(table.parameters > 0)}
-    for axes, key in zip(panels, ("paradigm", "architecture"), strict=False):
-        groups = table.groupby(key).miou
-        # The golden ratio spreads a group's points evenly, whatever their number.
-        places[key] = groups.ngroup() + 0.5 * ((groups.cumcount() * 0.618 + 0.5) % 1 - 0.5)
-        at = np.arange(groups.ngroups)
-        axes.hlines(groups.median(), at - 0.35, at + 0.35, color="black", linewidth=1.2)
-        names = [f"{text(name, labels)} ({size})" for name, size in groups.size().items()]
-        axes.set_xticks(at, names, rotation=50, ha="right", rotation_mode="anchor")
-        axes.set(xlim=(-0.6, groups.ngroups - 0.4), xlabel=key)
-    cielab = float(scores.spaces.sel(encoder="baseline:cielab").mean())
-    for axes, key in zip(panels, ("paradigm", "architecture", "parameters"), strict=True):
-        for place, row in zip(places[key], table.itertuples(), strict=True):
+    by_paradigm, by_architecture, by_parameters = figure.subplots(1, 3, sharey=True)
+    parameters = table.parameters.where(table.parameters > 0)
+    places_in = {
+        by_paradigm: _draw_groups(by_paradigm, table, "paradigm", labels),
+        by_architecture: _draw_groups(by_architecture, table, "architecture", labels),
+        by_parameters: parameters,
+    }
+    cielab = float(ranking.spaces.sel(encoder="baseline:cielab").mean())
+    for axes, places in places_in.items():
+        for place, row in zip(places, table.itertuples(), strict=True):
             look = model_style(row.encoder) | {"linestyle": ""}
             if len(table) <= _NAMED_LINES:
                 look["label"] = text(row.encoder, labels)
             interval_line(axes, place, (row.miou, row.low, row.high), look)
-        chance_and_ceiling(axes, scores.cube, vertical=False)
+        chance_and_ceiling(axes, ranking.cube, vertical=False)
         axes.axhline(cielab, color=GREY, linestyle="-.", linewidth=1, label=f"CIELAB distance ({cielab:.3f})")
-    if places["parameters"].notna().any():
-        panels[2].set(xscale="log", xlim=(places["parameters"].min() / 3, places["parameters"].max() * 3))
-    panels[2].set_xlabel("parameters")
-    panels[0].set(ylim=(0, 1.03), ylabel="mean IoU")
-    axes.figure.align_xlabels()
-    return finish_figure(axes, 7)
+    if parameters.notna().any():
+        by_parameters.set(xscale="log", xlim=(parameters.min() / 3, parameters.max() * 3))
+    by_parameters.set_xlabel("parameters")
+    by_paradigm.set(ylim=(0, 1.03), ylabel="mean IoU")
+    by_parameters.figure.align_xlabels()
+    return finish_figure(by_parameters, 7)

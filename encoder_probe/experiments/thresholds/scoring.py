@@ -10,9 +10,9 @@ _CIELAB = "baseline:cielab"
 
 def iou_score(name: str, cube: xr.Dataset, *, main: bool = True) -> Score:
     """Score a cube that has one IoU for each row and cell."""
-    levels = {"ceiling": float(cube.ceiling.mean())}
+    yardsticks = {"ceiling": float(cube.ceiling.mean())}
     if main and "srgb" in cube and _CIELAB not in cube.encoder:
-        levels["CIELAB distance"] = float(color_space_iou(cube, ["cielab"]).mean())
+        yardsticks["CIELAB distance"] = float(color_space_iou(cube, ["cielab"]).mean())
     chance = float(cube.chance.mean())
     return Score(
         name,
@@ -21,7 +21,7 @@ def iou_score(name: str, cube: xr.Dataset, *, main: bool = True) -> Score:
         by_unit=by_unit(cube),
         error=solver_error(cube),
         chance=chance,
-        yardsticks=levels,
+        yardsticks=yardsticks,
         main=main,
     )
 

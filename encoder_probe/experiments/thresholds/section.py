@@ -1,24 +1,13 @@
 """The report's section on thresholds."""
 
-import base64
-from typing import Any
-
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from encoder_probe.color.spaces import in_gamut, lab_to_srgb
 from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, published, score_figures, statistics
-from encoder_probe.experiments.thresholds.cube import (
-    by_unit,
-    protocol_of,
-    reference_colors,
-    thinned,
-    unit_name,
-)
+from encoder_probe.experiments.thresholds.cube import by_unit, reference_colors, unit_name
+from encoder_probe.experiments.thresholds.explorer import explorer_data
 from encoder_probe.scores.stats import MIN_UNITS
 from encoder_probe.sections.section import TEST_FORMATS, Format, Section, Table
-from encoder_probe.stimuli.cells import region_outline, sampling_radius
 from encoder_probe.store.study import slug
 from encoder_probe.wording import count
 
@@ -47,7 +36,6 @@ ABOUT_IOU = (
     "and those that a colour-difference formula does."
 )
 _FIELD_FIGURES = 2
-_EXPLORER_BYTES, _EXPLORER_CELLS = 9_000_000, 1000
 _PROVENANCE = [
     "revision",
     "weights_set",
@@ -66,72 +54,31 @@ _PROVENANCE = [
 ]
 
 
-def _packed(array: Any, dtype: str) -> str:
-    return base64.b64encode(np.ascontiguousarray(array, dtype=dtype).tobytes()).decode()
-
-
-def _rounded(array: Any) -> list[Any]:
-    return np.ma.masked_invalid(np.round(array, 3)).tolist()
-
-
-def _explorer_data(cube: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
-    """Pack the data for explorer.js. A sample takes one byte per encoder: its level (6 bits), predicted, measured."""
-    encoders = cube.sizes["encoder"]
-    cells = cube.chance.size
-    samples = cube.sizes["sample"]
-    kept = int(np.clip(_EXPLORER_BYTES // ((encoders + 5) * cells), 2, samples))
-    shown = np.linspace(0, samples - 1, kept).astype(int)
-    fields = []
-    for index in range(encoders):
-        own = cube.isel(encoder=[index])
-        relative = field_figure.relative_to_cut(own)[..., shown]
-        level = np.round(np.nan_to_num(relative / field_figure.FIELD_RANGE, nan=1).clip(0, 1) * 63)
-        fields.append(_packed(level + 64 * (relative <= 1) + 128 * own.measured.values[..., shown], "u1"))
-    protocol = protocol_of(cube)
-    references = cube.reference_lab.values.reshape(cells, 3)
-    outlines = np.stack([region_outline(each, protocol, every=8) for each in references])
-    radius = np.array([sampling_radius(each, protocol) for each in references])
-    lab = cube.lab.values[:, :, shown].reshape(cells, kept, 3)
-    offsets = (lab - references[:, None])[..., 1:] / radius[:, None, None]
-    differs = np.zeros((encoders, encoders), dtype=bool)
-    differing = pairs[pairs.differs]
-    differs[tuple(cube.indexes["encoder"].get_indexer(differing[side]) for side in ("first", "second"))] = True
-    return {
-        "encoders": cube.encoder.values.tolist(),
-        "firstModels": statistics.models_first(cube).encoder.values[:2].tolist(),
-        "chromas": cube.chroma.values.tolist(),
-        "hues": cube.get("reference_name", cube.hue).values.tolist(),
-        "samples": kept,
-        "allSamples": samples,
-        "fields": fields,
-        "offsets": _packed(np.round(offsets * 30000), "<i2"),
-        "flags": _packed(cube.inside.values[:, :, shown].reshape(cells, kept) + 2 * ~in_gamut(lab_to_srgb(lab)), "u1"),
-        "outlines": _rounded(outlines / radius[:, None, None]),
-        "radius": _rounded(radius),
-        "iou": _rounded(cube.iou.values.reshape(encoders, cells)),
-        "chance": _rounded(cube.chance.values.ravel()),
-        "ceiling": _rounded(cube.ceiling.values.ravel()),
-        "swatch": np.round(cube.reference_srgb.values.reshape(cells, 3).clip(0, 1) * 255).astype(int).tolist(),
-        "differs": _packed(differs | differs.T, "u1"),
-        "tested": cube.sizes["hue"] >= MIN_UNITS,
-    }
-
-
-def yardsticks(cube: xr.Dataset, spaces: xr.DataArray) -> pd.DataFrame:
-    levels = {"ceiling": cube.ceiling, **dict(zip(spaces.encoder.values, spaces, strict=True)), "chance": cube.chance}
-    rows = [(name, float(x.mean()), float(x.where(cube.reference_in_gamut).mean())) for name, x in levels.items()]
+def _yardstick_table(cube: xr.Dataset, spaces: xr.DataArray) -> pd.DataFrame:
+    """Make a row for the ceiling, each colour space and chance."""
+    by_space = dict(zip(spaces.encoder.values, spaces, strict=True))
+    rows = []
+    for name, iou in {"ceiling": cube.ceiling, **by_space, "chance": cube.chance}.items():
+        in_gamut = iou.where(cube.reference_in_gamut)
+        rows.append((name, float(iou.mean()), float(in_gamut.mean())))
     return pd.DataFrame(rows, columns=["observer", "miou", "miou_in_gamut"])
 
 
-def _with_yardsticks(scores: statistics.Ranking) -> pd.DataFrame:
+def _rank_range(best: int, worst: int) -> str:
+    if pd.isna(best):
+        return ""
+    return f"{best}" if best == worst else f"{best}–{worst}"
+
+
+def _printed_leaderboard(ranking: statistics.Ranking) -> pd.DataFrame:
     """Give the ranking with ties as ranges, and after it chance, the ceiling and CIELAB."""
-    table = scores.leaderboard
+    table = ranking.leaderboard
     ranks = zip(table.best_rank, table.worst_rank, strict=True)
-    table = table.assign(rank=["" if pd.isna(a) else f"{a}" if a == b else f"{a}–{b}" for a, b in ranks])
-    others = yardsticks(scores.cube, scores.spaces).rename(columns={"observer": "encoder"}).assign(rank="")
-    others = others[others.encoder.isin(YARDSTICK_NAMES.names) & ~others.encoder.isin(table.encoder)]
+    table = table.assign(rank=[_rank_range(best, worst) for best, worst in ranks])
+    yardsticks = _yardstick_table(ranking.cube, ranking.spaces).rename(columns={"observer": "encoder"}).assign(rank="")
+    is_printed = yardsticks.encoder.isin(YARDSTICK_NAMES.names) & ~yardsticks.encoder.isin(table.encoder)
     columns = ["rank", "encoder", "miou", "low", "high", "miou_in_gamut", "leads"]
-    printed = pd.concat([table, others], ignore_index=True)
+    printed = pd.concat([table, yardsticks[is_printed]], ignore_index=True)
     if "runs" in printed:
         columns.insert(2, "runs")
         printed = printed.astype({"runs": "Int64"})
@@ -150,53 +97,51 @@ def cell_warnings(cube: xr.Dataset) -> list[str]:
     return warnings
 
 
-def _leaderboard(scores: statistics.Ranking) -> Table:
+def _leaderboard(ranking: statistics.Ranking) -> Table:
     formats = _FORMATS | {"encoder": YARDSTICK_NAMES}
-    return Table(scores.leaderboard, formats, printed=_with_yardsticks(scores), bold={"miou": "leads"})
+    return Table(ranking.leaderboard, formats, printed=_printed_leaderboard(ranking), bold={"miou": "leads"})
 
 
-def _tables(scores: statistics.Ranking) -> dict[str, Table | pd.DataFrame]:
-    cube = scores.by_run.cube
-    frames = {
-        "yardsticks": yardsticks(cube, scores.spaces),
-        "rank_stability": statistics.rank_stability(scores),
-        "provenance": pd.DataFrame(
-            {name: cube[name].values.tolist() for name in ["encoder", *_PROVENANCE] if name in cube}
-        ),
-    }
-    tables = {"leaderboard": _leaderboard(scores)}
-    if len(ellipses := ellipse_figures.ellipse_summary(scores)):
-        errors = ["orientation_error", "ratio_error_factor"]
-        printed = ellipses[["encoder", *errors, "size_growth", "fit"]]
+def _tables(ranking: statistics.Ranking) -> dict[str, Table | pd.DataFrame]:
+    cube = ranking.by_run.cube
+    tables: dict[str, Table | pd.DataFrame] = {"leaderboard": _leaderboard(ranking)}
+    ellipses = ellipse_figures.ellipse_summary(ranking)
+    if len(ellipses):
+        printed = ellipses[["encoder", "orientation_error", "ratio_error_factor", "size_growth", "fit"]]
         tables["ellipses"] = Table(ellipses, _FORMATS, printed=printed)
-    return {**tables, **{key: Table(frame, _FORMATS) for key, frame in frames.items()}}
+    tables["yardsticks"] = Table(_yardstick_table(cube, ranking.spaces), _FORMATS)
+    tables["rank_stability"] = Table(statistics.rank_stability(ranking), _FORMATS)
+    provenance = {name: cube[name].values.tolist() for name in ["encoder", *_PROVENANCE] if name in cube}
+    tables["provenance"] = Table(pd.DataFrame(provenance), _FORMATS)
+    return tables
 
 
 def section(cube: xr.Dataset) -> Section:
-    scores = statistics.Ranking(cube)
-    grid = scores.cube
-    tables = _tables(scores)
-    fields = {f"fields-{slug(label)}": label for label in scores.by_run.models.encoder.values[:_FIELD_FIGURES]}
+    ranking = statistics.Ranking(cube)
+    grid = ranking.cube
+    tables = _tables(ranking)
+    fields = {f"fields-{slug(label)}": label for label in ranking.by_run.models.encoder.values[:_FIELD_FIGURES]}
     figures = {
-        "ranking": score_figures.plot_ranking(scores),
-        "by_hue": score_figures.plot_by_hue(scores),
-        "heatmap": score_figures.plot_heatmap(scores),
-        "by_group": score_figures.plot_by_group(scores),
-        **{name: field_figure.plot_fields(scores, label) for name, label in fields.items()},
+        "ranking": score_figures.plot_ranking(ranking),
+        "by_hue": score_figures.plot_by_hue(ranking),
+        "heatmap": score_figures.plot_heatmap(ranking),
+        "by_group": score_figures.plot_by_group(ranking),
+        **{name: field_figure.plot_fields(ranking, label) for name, label in fields.items()},
     }
     if "ellipses" in tables:
-        figures["ellipses"] = ellipse_figures.plot_ellipses(scores)
-    if len(roster_rows := published.beside_published(scores)):
-        figures["published"] = published.plot_published(scores)
+        figures["ellipses"] = ellipse_figures.plot_ellipses(ranking)
+    roster_rows = published.beside_published(ranking)
+    if len(roster_rows):
+        figures["published"] = published.plot_published(ranking)
     facts = {
         "agreement": published.agreement(roster_rows),
         "tested": grid.sizes["hue"] >= MIN_UNITS,
-        "pairs": scores.pairs,
+        "pairs": ranking.pairs,
         "unit": unit_name(grid),
         "has_runs": bool((grid.runs > 1).any()),
         "fields": fields,
         "is_thinned": grid.chance.size > field_figure.MOST_CELLS or grid.sizes["chroma"] > score_figures.MOST_PANELS,
-        "explorer": _explorer_data(thinned(scores.by_run.cube, _EXPLORER_CELLS), scores.by_run.pairs),
+        "explorer": explorer_data(ranking.by_run.cube, ranking.by_run.pairs),
     }
     return Section(
         figures=figures,

@@ -10,11 +10,7 @@ from scipy import stats
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.thresholds.averages import FACTS, as_scores
-from encoder_probe.experiments.thresholds.cube import (
-    as_grid,
-    color_space_iou,
-    unit_name,
-)
+from encoder_probe.experiments.thresholds.cube import as_grid, color_space_iou, unit_name
 from encoder_probe.experiments.thresholds.scoring import iou_score
 from encoder_probe.scores.conditions import has_groups, pooled
 from encoder_probe.scores.design import Design
@@ -24,7 +20,8 @@ from encoder_probe.scores.verdict import Verdict, judge
 def ranked(cube: xr.Dataset) -> xr.Dataset:
     """Give the cube as a grid, with the best first and an encoder with unfinished cells last."""
     cube = as_grid(cube)
-    return cube.isel(encoder=np.argsort(-cube.iou.values.mean(axis=(1, 2)), kind="stable"))
+    miou = cube.iou.values.mean(axis=(1, 2))
+    return cube.isel(encoder=np.argsort(-miou, kind="stable"))
 
 
 def models_first(cube: xr.Dataset) -> xr.Dataset:
@@ -37,12 +34,12 @@ def models_first(cube: xr.Dataset) -> xr.Dataset:
 class Ranking:
     """A threshold cube with its statistics. The report hands one to all its figures, so each is computed once.
 
-    The rows of `cube` are conditions.
+    The rows of `cube` are conditions: the runs of one group are averaged into one row.
     """
 
     def __init__(self, cube: xr.Dataset | xr.DataArray) -> None:
-        self._given = as_scores(cube)
-        self._rows = as_grid(self._given)
+        self._source = as_scores(cube)
+        self._rows = as_grid(self._source)
         self.cube = ranked(pooled(self._rows, ("iou", "miou", "miou_in_gamut")))
 
     @cached_property
@@ -54,14 +51,14 @@ class Ranking:
 
     @cached_property
     def by_run(self) -> "Ranking":
-        """Give the rows as they were measured, for what cannot be averaged."""
+        """Rank every run by itself, with its distances, for the figures and tables that cannot average runs."""
         if "distance" not in self._rows:
             raise ProbeError("This needs a cube of stage=thresholds, as an xarray.Dataset with all its variables.")
         return self.ungrouped
 
     @cached_property
     def ungrouped(self) -> "Ranking":
-        return Ranking(self._given.drop_vars("group")) if has_groups(self._rows) else self
+        return Ranking(self._source.drop_vars("group")) if has_groups(self._rows) else self
 
     @classmethod
     def of(cls, cube: "Cube") -> "Ranking":
@@ -73,7 +70,10 @@ class Ranking:
 
     @cached_property
     def spaces(self) -> xr.DataArray:
-        return color_space_iou(self.cube) if "srgb" in self.cube else self.cube.iou.isel(encoder=[])
+        """Give the IoU of the colour spaces in each cell. There are none if the cube lacks its stimuli."""
+        if "srgb" not in self.cube:
+            return self.cube.iou.isel(encoder=[])
+        return color_space_iou(self.cube)
 
     @property
     def pairs(self) -> pd.DataFrame:
@@ -136,37 +136,55 @@ def leaderboard(cube: Cube) -> pd.DataFrame:
     return Ranking.of(cube).leaderboard
 
 
-def _leaderboard(scores: Ranking) -> pd.DataFrame:
-    cube = scores.cube
+def _times_listed(labels: NDArray[np.object_], column: pd.Series) -> NDArray[np.int64]:
+    return column.value_counts().reindex(labels, fill_value=0).to_numpy()
+
+
+def _leaderboard(ranking: Ranking) -> pd.DataFrame:
+    cube = ranking.cube
     labels = cube.encoder.values.astype(object)
     miou = pd.Series(cube.iou.values.mean(axis=(1, 2)))
-    judged = scores.verdict.rows.reindex(labels)
-    chance, ceiling = float(cube.chance.mean()), float(cube.ceiling.mean())
-    differing = scores.pairs.query("differs")
+    has_score = miou.notna()
+    judged = ranking.verdict.rows.reindex(labels)
+    chance = float(cube.chance.mean())
+    ceiling = float(cube.ceiling.mean())
+    differing = ranking.pairs.query("differs")
+    wins = _times_listed(labels, differing["first"])
+    losses = _times_listed(labels, differing["second"])
+    columns = {
+        "rank": miou.rank(ascending=False, method="min").astype("Int64"),
+        "encoder": labels,
+        "miou": miou,
+        "low": judged.low.to_numpy(),
+        "high": judged.high.to_numpy(),
+        "best_rank": pd.Series(1 + losses).where(has_score).astype("Int64"),
+        "worst_rank": pd.Series(miou.count() - wins).where(has_score).astype("Int64"),
+        "normalised": (miou - chance) / (ceiling - chance) if ceiling > chance + 1e-9 else np.nan,
+        "miou_in_gamut": pd.Series(cube.miou_in_gamut.values).where(has_score),
+        "chance": chance,
+        "ceiling": ceiling,
+        "cells": cube.iou.notnull().values.sum(axis=(1, 2)),
+        "interpolated": 1 - cube.measured.values.mean(axis=(1, 2, 3)) if "measured" in cube else np.nan,
+    }
+    if (cube.runs > 1).any():
+        columns["runs"] = cube.runs.values
+    for name in FACTS:
+        columns[name] = cube[name].values.tolist()
+    columns["leads"] = judged.leads.eq(True).to_numpy()
+    return pd.DataFrame(columns).rename(columns={"published_miou": "published_miou_other_protocol"})
 
-    def times(column: str) -> NDArray[np.int64]:
-        return differing[column].value_counts().reindex(labels, fill_value=0).to_numpy()
 
-    return pd.DataFrame(
-        {
-            "rank": miou.rank(ascending=False, method="min").astype("Int64"),
-            "encoder": labels,
-            "miou": miou,
-            "low": judged.low.to_numpy(),
-            "high": judged.high.to_numpy(),
-            "best_rank": pd.Series(1 + times("second")).where(miou.notna()).astype("Int64"),
-            "worst_rank": pd.Series(miou.count() - times("first")).where(miou.notna()).astype("Int64"),
-            "normalised": (miou - chance) / (ceiling - chance) if ceiling > chance + 1e-9 else np.nan,
-            "miou_in_gamut": pd.Series(cube.miou_in_gamut.values).where(miou.notna()),
-            "chance": chance,
-            "ceiling": ceiling,
-            "cells": cube.iou.notnull().values.sum(axis=(1, 2)),
-            "interpolated": 1 - cube.measured.values.mean(axis=(1, 2, 3)) if "measured" in cube else np.nan,
-            **({"runs": cube.runs.values} if (cube.runs > 1).any() else {}),
-            **{name: cube[name].values.tolist() for name in FACTS},
-            "leads": judged.leads.eq(True).to_numpy(),
-        }
-    ).rename(columns={"published_miou": "published_miou_other_protocol"})
+def _cell_subsets(cube: xr.Dataset) -> dict[str, xr.DataArray]:
+    """Mark the cells of each chroma and each hue, or of each named reference, and those in gamut."""
+    is_named = unit_name(cube) == "reference"
+    axes = ["reference_name"] if is_named else ["chroma", "hue"]
+    subsets = {}
+    for axis in axes:
+        for value in cube[axis].values:
+            name = f"reference {value}" if is_named else f"{axis} {value:g}"
+            subsets[name] = (cube[axis] == value).broadcast_like(cube.chance)
+    subsets["in gamut"] = cube.reference_in_gamut
+    return subsets
 
 
 def rank_stability(cube: Cube) -> pd.DataFrame:
@@ -191,18 +209,17 @@ def rank_stability(cube: Cube) -> pd.DataFrame:
     ['cells', 'kendall_tau', 'leader']
     """
     cube = Ranking.of(cube).cube
-    named = unit_name(cube) == "reference"
+    columns = ["cells", "kendall_tau", "leader"]
     scores = cube.iou.isel(encoder=cube.paradigm.values != "baseline").dropna("encoder")
-    parts = {
-        (f"reference {value}" if named else f"{axis} {value:g}"): (cube[axis] == value).broadcast_like(cube.chance)
-        for axis in (["reference_name"] if named else ["chroma", "hue"])
-        for value in cube[axis].values
-    } | {"in gamut": cube.reference_in_gamut}
+    if len(scores) < 3:
+        return pd.DataFrame([], columns=columns)
     rows = []
-    for name, part in parts.items() if len(scores) >= 3 else ():
-        inside = part.transpose("chroma", "hue").values
-        if inside.any() and not inside.all():
-            here = scores.values[:, inside].mean(axis=1)
-            elsewhere = scores.values[:, ~inside].mean(axis=1)
-            rows.append((name, stats.kendalltau(here, elsewhere).statistic, scores.encoder.values[here.argmax()]))
-    return pd.DataFrame(rows, columns=["cells", "kendall_tau", "leader"])
+    for name, subset in _cell_subsets(cube).items():
+        is_chosen = subset.transpose("chroma", "hue").values
+        if is_chosen.all() or not is_chosen.any():
+            continue
+        here = scores.values[:, is_chosen].mean(axis=1)
+        elsewhere = scores.values[:, ~is_chosen].mean(axis=1)
+        tau = stats.kendalltau(here, elsewhere).statistic
+        rows.append((name, tau, scores.encoder.values[here.argmax()]))
+    return pd.DataFrame(rows, columns=columns)

@@ -29,14 +29,19 @@ def _squared_lengths(weights: Floats, gram: Floats) -> Floats:
 
 
 def _variogram(gaps: Floats, length: Floats, rough_share: Floats) -> Floats:
-    """Give that of a Gaussian kernel plus a Matérn 3/2 one."""
-    return -(length**2) * np.expm1(-0.5 * (gaps / length) ** 2) + rough_share * (1 - (1 + gaps) * np.exp(-gaps))
+    """Give the variogram of a Gaussian kernel plus a Matérn 3/2 one."""
+    gaussian = -(length**2) * np.expm1(-0.5 * (gaps / length) ** 2)
+    matern = 1 - (1 + gaps) * np.exp(-gaps)
+    return gaussian + rough_share * matern
 
 
 def _covariance(gaps: Floats, length: Floats, rough_share: Floats) -> Floats:
-    """Give that of offsets from the reference, which has the first row and column of `gaps`. Its column is dropped."""
-    between = _variogram(gaps, length, rough_share)
-    return between[..., :1] + between[..., :1, 1:] - between[..., 1:]
+    """Give the covariance of the embeddings' offsets from the reference's.
+
+    The reference has the first row and the first column of `gaps`. The result lacks that column.
+    """
+    variogram = _variogram(gaps, length, rough_share)
+    return variogram[..., :1] + variogram[..., :1, 1:] - variogram[..., 1:]
 
 
 def smooth_chords(colors: Floats, known: list[int], points: Floats) -> tuple[Floats, Floats]:
@@ -48,7 +53,8 @@ def smooth_chords(colors: Floats, known: list[int], points: Floats) -> tuple[Flo
     systems = _covariance(gaps[known], lengths, rough_shares)[:, 1:] + _RIDGE * np.eye(count)
     inverses = np.linalg.inv(systems)
     variances = ((inverses * gram).sum(axis=(1, 2)) / count).clip(1e-300)
-    best = np.argmin(np.linalg.slogdet(systems)[1] + count * np.log(variances))
+    _, log_determinants = np.linalg.slogdet(systems)
+    best = np.argmin(log_determinants + count * np.log(variances))  # the likeliest kernel
 
     covariance = _covariance(gaps, *_KERNELS[best])
     weights = covariance @ inverses[best]
@@ -64,22 +70,29 @@ def rough_chords(colors: Floats, known: list[int], points: Floats) -> tuple[Floa
     Give each colour's chord, and its roughness: how badly the known embeddings that it leans on are predicted when
     they are left out.
     """
-    count, gram = len(known), _gram(points)
-    basis = np.column_stack([cdist(colors, colors[known]) ** 3, np.ones(len(colors)), colors])
-    system = np.vstack([basis[known], np.pad(basis[known, count:].T, ((0, 0), (0, 4)))])
+    count = len(known)
+    gram = _gram(points)
+    radial = cdist(colors, colors[known]) ** 3
+    basis = np.column_stack([radial, np.ones(len(colors)), colors])
+    # The last four equations keep the radial part orthogonal to the constant and the linear terms.
+    constraints = np.pad(basis[known, count:].T, ((0, 0), (0, 4)))
+    system = np.vstack([basis[known], constraints])
     inverse = np.linalg.inv(system + _RIDGE * np.diag([1] * count + [-1] * 4))
     weights = basis @ inverse[:, :count]
-    own = inverse[:count, :count]
     chords = np.sqrt(_squared_lengths(weights, gram))
     chords[known] = np.sqrt(gram.diagonal())
-    left_out = _squared_lengths(own, gram) / np.square(own.diagonal()).clip(1e-100)  # Rippa's formula
+    # Rippa's formula gives the squared error of each known embedding when it is left out.
+    radial_inverse = inverse[:count, :count]
+    left_out = _squared_lengths(radial_inverse, gram) / np.square(radial_inverse.diagonal()).clip(1e-100)
     return chords, np.sqrt(np.square(weights) @ left_out)
 
 
 def cut_between(chords: Floats, counts: NDArray[np.intp], size: int) -> float:
     """Give the chord midway between the last sample predicted inside and the first outside."""
     order = chords.argsort(kind="stable")
-    return float(chords[order[np.searchsorted(counts[order].cumsum(), [size, size + 1])]].mean())
+    samples_so_far = counts[order].cumsum()
+    either_side = order[np.searchsorted(samples_so_far, [size, size + 1])]
+    return float(chords[either_side].mean())
 
 
 def wrong_side_probability(chords: Floats, cut: float, error: Floats | float) -> Floats:
@@ -92,6 +105,7 @@ def farthest_points(colors: Floats, known: list[int], weights: Floats | float, c
     gap = cdist(colors, colors[known]).min(axis=1)
     picks = []
     for _ in range(min(count, len(colors) - len(known))):
-        picks.append(int(np.argmax(np.maximum(weights, 1e-100) * gap)))
-        gap = np.minimum(gap, cdist(colors, colors[picks[-1:]])[:, 0])
+        pick = int(np.argmax(np.maximum(weights, 1e-100) * gap))
+        picks.append(pick)
+        gap = np.minimum(gap, cdist(colors, colors[[pick]])[:, 0])
     return picks
