@@ -48,14 +48,15 @@ class ConfusionSettings(EncoderSettings):
 
     @classmethod
     def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
-        own = {f"confusions.{key}": shared[key] for key in ConfusionOptions.model_fields}
-        return own | changed_settings(SceneSettings.parse(shared))
+        options = {f"confusions.{key}": shared[key] for key in ConfusionOptions.model_fields}
+        return options | changed_settings(SceneSettings.parse(shared))
 
     def check(self) -> None:
         super().check()
         if self.protocol.pictures > 1:
             raise ProbeError("stage=confusions compares all colours with each other, so it takes one picture. Name it.")
-        if self.confusions.neighbours >= (colors := self.confusions.steps**3):
+        colors = self.confusions.steps**3
+        if self.confusions.neighbours >= colors:
             raise ProbeError(f"confusions.neighbours must be below {colors}, the number of colours on the lattice.")
 
 

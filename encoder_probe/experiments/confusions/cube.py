@@ -21,13 +21,16 @@ from encoder_probe.store.study import Store
 def formula_radius(steps: int, count: int) -> Floats:
     """Give, for each lattice colour, the ΔE00 of its `count`-th nearest other."""
     lab = srgb_to_lab(lattice(steps))
-    reach = np.empty(len(lab))
+    radius = np.empty(len(lab))
     for row, color in enumerate(lab):
-        # Those nearest in CIELAB bound the reach, and ΔE00 is at least |ΔL*| / 1.75, so few others need a look.
-        near = np.argpartition(((lab - color) ** 2).sum(axis=1), count)[: count + 1]
-        possible = np.abs(lab[:, 0] - color[0]) <= 1.75 * ciede2000(color, lab[near]).max()
-        reach[row] = np.partition(ciede2000(color, lab[possible]), count)[count]
-    return reach
+        # The nearest colours in CIELAB give an upper bound. ΔE00 is at least |ΔL*| / 1.75, which rules out most others.
+        squared_distance = ((lab - color) ** 2).sum(axis=1)
+        near = np.argpartition(squared_distance, count)[: count + 1]
+        upper_bound = ciede2000(color, lab[near]).max()
+        is_candidate = np.abs(lab[:, 0] - color[0]) <= 1.75 * upper_bound
+        delta_e = ciede2000(color, lab[is_candidate])
+        radius[row] = np.partition(delta_e, count)[count]
+    return radius
 
 
 def stimulus_arrays(shared: Mapping[str, Any]) -> list[ArrayLike]:
@@ -36,27 +39,32 @@ def stimulus_arrays(shared: Mapping[str, Any]) -> list[ArrayLike]:
 
 def agreement_by_color(delta_e: NDArray[Any], settings: Mapping[str, Any]) -> NDArray[np.float64]:
     """Give the share of each colour's neighbours (… × colour × rank) that are also its nearest by ΔE00."""
-    reach = formula_radius(settings["steps"], settings["neighbours"])[:, None] * (1 + 1e-9)
-    return (delta_e <= reach.astype(delta_e.dtype)).mean(axis=-1)
+    radius = formula_radius(settings["steps"], settings["neighbours"])[:, None] * (1 + 1e-9)
+    return (delta_e <= radius.astype(delta_e.dtype)).mean(axis=-1)
+
+
+def _main_axis(steps: Floats) -> Floats:
+    """Give the row × 3 main direction of row × colour × 3 CIELAB steps, with its largest component positive."""
+    axis = np.linalg.eigh(steps.transpose(0, 2, 1) @ steps).eigenvectors[:, :, -1]
+    largest = np.abs(axis).argmax(axis=1, keepdims=True)
+    axis *= np.sign(np.take_along_axis(axis, largest, axis=1))
+    return axis
 
 
 def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
     settings = store.settings()
     srgb = lattice(settings["steps"])
     lab = srgb_to_lab(srgb)
-    neighbour, length = (
-        np.stack([result.arrays[name] for result in results.values()]) for name in ("neighbour", "length")
-    )
-    delta_e = np.stack([ciede2000(lab[:, None], lab[each]) for each in neighbour])
-    steps = lab[neighbour[:, :, 0]] - lab
-    axis = np.linalg.eigh(steps.transpose(0, 2, 1) @ steps).eigenvectors[:, :, -1]
-    axis *= np.sign(np.take_along_axis(axis, np.abs(axis).argmax(axis=1, keepdims=True), axis=1))
+    neighbour = np.stack([result.arrays["neighbour"] for result in results.values()])
+    length = np.stack([result.arrays["length"] for result in results.values()])
+    delta_e = np.stack([ciede2000(lab[:, None], lab[of_row]) for of_row in neighbour])
+    steps_to_nearest = lab[neighbour[:, :, 0]] - lab
     values = {
         "neighbour": neighbour,
         "length": length,
         "delta_e": delta_e.astype(np.float32),
         "agreement": agreement_by_color(delta_e, settings).mean(axis=1),
-        "confusion_axis": axis,
+        "confusion_axis": _main_axis(steps_to_nearest),
         "chance": settings["neighbours"] / (len(lab) - 1),
         "srgb": srgb,
         "lab": lab,

@@ -23,30 +23,34 @@ _FORMATS = {
 _PAIRS_SHOWN = 8
 
 
-def _nearest(cube: xr.Dataset) -> pd.DataFrame:
+def _nearest_table(cube: xr.Dataset) -> pd.DataFrame:
     nearest = cube.delta_e.values[:, :, 0].astype(float)
     columns = {
         "encoder": cube.encoder.values,
         "median_delta_e": np.median(nearest, axis=1),
         "worst_delta_e": nearest.max(axis=1),
-        **{f"axis_{name}": values.round(3) for name, values in zip("Lab", cube.confusion_axis.values.T, strict=True)},
     }
-    return pd.DataFrame(columns).iloc[np.argsort(-cube.agreement.values, kind="stable")]
+    for channel, values in zip("Lab", cube.confusion_axis.values.T, strict=True):
+        columns[f"axis_{channel}"] = values.round(3)
+    best_first = np.argsort(-cube.agreement.values, kind="stable")
+    return pd.DataFrame(columns).iloc[best_first]
 
 
 def worst_pairs(cube: xr.Dataset, count: int) -> pd.DataFrame:
     """List, for each encoder, the colours furthest by ΔE00 from their nearest neighbour. No colour shows twice."""
-    codes, neighbours = (
-        list(map(to_hex, each)) for each in (cube.srgb.values, lattice(cube.attrs["protocol"]["steps"]))
-    )
+    # The cube may be a selection of the colours, but a neighbour's number always refers to the whole lattice.
+    codes = [to_hex(srgb) for srgb in cube.srgb.values]
+    lattice_codes = [to_hex(srgb) for srgb in lattice(cube.attrs["protocol"]["steps"])]
     rows = []
-    for label, partner, delta_e in zip(
-        cube.encoder.values, cube.neighbour.values[..., 0], cube.delta_e.values[..., 0], strict=True
-    ):
+    by_encoder = zip(cube.encoder.values, cube.neighbour.values[..., 0], cube.delta_e.values[..., 0], strict=True)
+    for label, nearest, delta_e in by_encoder:
         used: set[str] = set()
         for color in np.argsort(-delta_e, kind="stable"):
-            if len(used) < 2 * count and not used & {*(pair := (codes[color], neighbours[partner[color]]))}:
-                used |= {*pair}
+            if len(used) >= 2 * count:
+                break
+            pair = (codes[color], lattice_codes[nearest[color]])
+            if used.isdisjoint(pair):
+                used.update(pair)
                 rows.append((label, *pair, float(delta_e[color])))
     return pd.DataFrame(rows, columns=["encoder", "color", "nearest", "delta_e"])
 
@@ -66,8 +70,10 @@ def plot_confusions(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None 
     cube = SCHEMA.restore(cube)
     pairs = worst_pairs(cube.sortby("agreement", ascending=False), _PAIRS_SHOWN)
     groups = pairs.groupby("encoder", sort=False)
-    rows, places = groups.ngroup(), groups.cumcount()
-    axes = new_axes(PAGE, 0.3 + max(0.13, min(0.3, 8 / groups.ngroups)) * groups.ngroups, ax)
+    rows = groups.ngroup()
+    places = groups.cumcount()
+    row_height = float(np.clip(8 / groups.ngroups, 0.13, 0.3))
+    axes = new_axes(PAGE, 0.3 + row_height * groups.ngroups, ax)
     for column, shift in (("color", 0), ("nearest", 0.33)):
         axes.barh(rows, 0.33, 0.8, places + shift, color=pairs[column], edgecolor="#999999", linewidth=0.3)
     for row, place, delta_e in zip(rows, places, pairs.delta_e, strict=True):
@@ -78,7 +84,7 @@ def plot_confusions(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None 
 
 
 def section(cube: xr.Dataset) -> Section:
-    table = _nearest(cube)
+    table = _nearest_table(cube)
     pairs = worst_pairs(cube.sel(encoder=list(table.encoder)), _PAIRS_SHOWN)
     return Section(
         figures={"worst_pairs": plot_confusions(cube)},

@@ -20,10 +20,24 @@ if TYPE_CHECKING:
 else:
     cube, measure, scoring, section = deferred(__name__, "cube", "measure", "scoring", "section")
 
-DATASETS = {"combvd": "COMBVD", "bfd_p": "BFD-P", "leeds": "Leeds", "rit_dupont": "RIT-DuPont", "witt": "Witt"}
-DATASETS |= {"macadam": "MacAdam", "luo_rigg": "Luo–Rigg", "combvd_tenth": "COMBVD/10", "own": "Your pairs"}
-_POOLED = ("bfd_p", "leeds", "rit_dupont", "witt")  # as combvd
-FORMULAS = {f"formula: {name.lower().replace('-', '')}": name for name in ("CIEDE2000", "CIELAB", "OKLab", "CAM16-UCS")}
+DATASETS = {
+    "combvd": "COMBVD",
+    "bfd_p": "BFD-P",
+    "leeds": "Leeds",
+    "rit_dupont": "RIT-DuPont",
+    "witt": "Witt",
+    "macadam": "MacAdam",
+    "luo_rigg": "Luo–Rigg",
+    "combvd_tenth": "COMBVD/10",
+    "own": "Your pairs",
+}
+_IN_COMBVD = ("bfd_p", "leeds", "rit_dupont", "witt")
+FORMULAS = {
+    "formula: ciede2000": "CIEDE2000",
+    "formula: cielab": "CIELAB",
+    "formula: oklab": "OKLab",
+    "formula: cam16ucs": "CAM16-UCS",
+}
 OWN_PAIRS_FILE = "human-own-pairs.json"  # in `out`
 
 SCHEMA = Schema(
@@ -53,7 +67,7 @@ def _read_pairs(path: object) -> list[list[float]]:
 
 
 class HumanOptions(Settings):
-    # The file is read here and once, since it may change while the tasks wait.
+    # The file is read once, here, since it may change while the tasks wait.
     pairs: Annotated[
         Annotated[Any, AfterValidator(_read_pairs)] | None, "a table of your own colour pairs and judgements"
     ] = None
@@ -61,17 +75,22 @@ class HumanOptions(Settings):
 
     @property
     def chosen(self) -> list[str] | None:
-        """List the sets that are not pooled, in one order. None is all of them."""
-        wanted = {*(self.datasets or ()), *(_POOLED if "combvd" in (self.datasets or ()) else ())} - {"combvd"}
-        return sorted(wanted) or None
+        """List the chosen sets, sorted, with combvd replaced by its four parts. None means all the sets."""
+        if not self.datasets:
+            return None
+        names = set(self.datasets)
+        if "combvd" in names:
+            names.remove("combvd")
+            names.update(_IN_COMBVD)
+        return sorted(names)
 
 
 class HumanSettings(EncoderSettings):
     human: HumanOptions = Field(default_factory=HumanOptions)
 
     def shared(self) -> dict[str, Any]:
-        own = {"own_pairs": self.human.pairs and sha256(repr(self.human.pairs))[:16], "datasets": self.human.chosen}
-        return own | self.protocol.in_effect().to_json()
+        pairs_hash = sha256(repr(self.human.pairs))[:16] if self.human.pairs else None
+        return {"own_pairs": pairs_hash, "datasets": self.human.chosen} | self.protocol.in_effect().to_json()
 
     def check(self) -> None:
         super().check()
@@ -86,9 +105,12 @@ class HumanSettings(EncoderSettings):
 
     @classmethod
     def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
-        own: dict[str, Any] = {"human.pairs": "YOUR_PAIRS.csv"} if shared["own_pairs"] else {}
-        own |= {"human.datasets": shared["datasets"]} if shared.get("datasets") else {}
-        return own | changed_settings(SceneSettings.parse(shared))
+        overrides: dict[str, Any] = {}
+        if shared["own_pairs"]:
+            overrides["human.pairs"] = "YOUR_PAIRS.csv"
+        if shared.get("datasets"):
+            overrides["human.datasets"] = shared["datasets"]
+        return overrides | changed_settings(SceneSettings.parse(shared))
 
 
 STAGE = EncoderStage(

@@ -1,6 +1,6 @@
 """The chord between an encoder's embeddings of each pair.
 
-Cosine distance is quadratic in a small step, and judgements are not.
+It takes the chord since cosine distance is quadratic in a small step, and judgements are not.
 """
 
 from collections.abc import Iterator
@@ -22,23 +22,27 @@ def pair_chords(embedder: Embedder, colors: Colors, pairs: NDArray[np.intp], arr
     A pair's chord is taken as soon as both its ends are embedded. Memory holds the ends of unfinished pairs only.
     """
     length = arrays.setdefault("length", np.full(len(pairs), np.nan))
-    held = dict(zip(map(int, arrays.get("embedded", ())), arrays.get("embeddings", ()), strict=True))
+    saved_colors = map(int, arrays.get("embedded", ()))
+    embeddings = dict(zip(saved_colors, arrays.get("embeddings", ()), strict=True))
 
-    def needed() -> list[int]:
-        return list(dict.fromkeys(pairs[np.isnan(length)].ravel().tolist()))
+    def needed_colors() -> list[int]:
+        unfinished = pairs[np.isnan(length)]
+        return list(dict.fromkeys(unfinished.ravel().tolist()))
 
-    left = [row for row in needed() if row not in held]
-    for start in range(0, len(left), embedder.step):
-        rows = left[start : start + embedder.step]
-        held.update(
-            zip(rows, map(np.array, embedder.embed_finite(colors[rows])), strict=True)
-        )  # a view keeps its batch
-        for pair in np.flatnonzero(np.isnan(length) & np.isin(pairs, list(held)).all(axis=1)):
-            ends = torch.from_numpy(np.array([held[row] for row in pairs[pair].tolist()]))
-            length[pair] = np.linalg.norm(np.subtract(*embedder.points(ends).numpy()))
-        held = {row: held[row] for row in needed() if row in held}
-        arrays |= {"embedded": list(held), "embeddings": list(held.values())}
-        yield 1 - (len(left) - start - len(rows)) / len(colors)
+    to_embed = [color for color in needed_colors() if color not in embeddings]
+    for start in range(0, len(to_embed), embedder.step):
+        batch = to_embed[start : start + embedder.step]
+        for color, embedding in zip(batch, embedder.embed_finite(colors[batch]), strict=True):
+            embeddings[color] = np.array(embedding)  # a copy, since a view would keep its whole batch in memory
+        has_both_ends = np.isin(pairs, list(embeddings)).all(axis=1)
+        for pair in np.flatnonzero(np.isnan(length) & has_both_ends):
+            ends = np.array([embeddings[color] for color in pairs[pair].tolist()])
+            first, second = embedder.points(torch.from_numpy(ends)).numpy()
+            length[pair] = np.linalg.norm(first - second)
+        embeddings = {color: embeddings[color] for color in needed_colors() if color in embeddings}
+        arrays |= {"embedded": list(embeddings), "embeddings": list(embeddings.values())}
+        still_to_embed = len(to_embed) - start - len(batch)
+        yield 1 - still_to_embed / len(colors)
     for name in ("embedded", "embeddings"):
         arrays.pop(name, None)
 
@@ -49,6 +53,9 @@ def measure(embedder: Embedder, settings: HumanSettings, arrays: Arrays) -> Iter
     sets = all_pairs(settings.human.pairs, settings.human.chosen)
     shown = for_scene(shown_pairs(sets).srgb, settings.protocol)
     # Checkpoints and batches depend on the colours' order, in which Luo and Rigg's come last.
-    is_last = np.repeat([name == "luo_rigg" for name in sets], [2 * each.showable.sum() for each in sets.values()])
-    colors, ends = np.unique(np.column_stack([is_last, shown.reshape(len(is_last), -1)]), axis=0, return_inverse=True)
-    yield from pair_chords(embedder, colors[:, 1:], ends.reshape(-1, 2), arrays)
+    # So each colour is sorted with a flag in front of it.
+    colors_per_set = [2 * pairs.showable.sum() for pairs in sets.values()]
+    is_last = np.repeat([name == "luo_rigg" for name in sets], colors_per_set)
+    flagged = np.column_stack([is_last, shown.reshape(len(is_last), -1)])
+    distinct, ends = np.unique(flagged, axis=0, return_inverse=True)
+    yield from pair_chords(embedder, distinct[:, 1:], ends.reshape(-1, 2), arrays)

@@ -7,17 +7,8 @@ from matplotlib.figure import Figure
 
 from encoder_probe.experiments.human import DATASETS, FORMULAS, SCHEMA
 from encoder_probe.experiments.human.cube import jackknives, with_scores
-from encoder_probe.plotting import (
-    PAGE,
-    Labels,
-    finish_figure,
-    model_rows,
-    name_rows,
-    new_figure,
-    styled,
-    text,
-)
-from encoder_probe.scores.stats import SCORES, comparison_table
+from encoder_probe.plotting import PAGE, Labels, finish_figure, model_rows, name_rows, new_figure, styled, text
+from encoder_probe.scores.stats import comparison_table
 from encoder_probe.sections.section import TEST_FORMATS, Format, Section, Table
 from encoder_probe.stimuli.pairs import for_scene
 from encoder_probe.stimuli.protocol import SceneSettings
@@ -32,14 +23,16 @@ _FORMATS = {
 }
 
 
+def _encoders_and_formulas(cube: xr.Dataset, score: str) -> pd.DataFrame:
+    of_formulas = cube[f"formula_{score}"].to_pandas().rename("formula: {}".format)
+    return pd.concat([cube[score].to_pandas(), of_formulas])
+
+
 def score_table(cube: xr.Dataset, score: str) -> pd.DataFrame:
     """Tabulate encoders and formulas by dataset, in the order of their STRESS on the first."""
-
-    def both(name: str) -> pd.DataFrame:
-        return pd.concat([cube[name].to_pandas(), cube[f"formula_{name}"].to_pandas().rename("formula: {}".format)])
-
-    order = both("stress").iloc[:, 0].sort_values().index
-    return both(score).loc[order].dropna(axis="columns", how="all").rename_axis("observer").reset_index()
+    order = _encoders_and_formulas(cube, "stress").iloc[:, 0].sort_values().index
+    table = _encoders_and_formulas(cube, score).loc[order]
+    return table.dropna(axis="columns", how="all").rename_axis("observer").reset_index()
 
 
 @styled
@@ -58,22 +51,26 @@ def plot_stress(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None =
     table, low, high = (score_table(cube, f"stress{end}").set_index("observer") for end in ("", "_low", "_high"))
     figure = new_figure(PAGE, 0.8 + 0.12 * len(table), fig)
     panels = figure.subplots(1, len(table.columns), sharey=True, squeeze=False)[0]
+    low = low.reindex(columns=table.columns)  # a set without intervals has no column
+    high = high.reindex(columns=table.columns)
+    titles = {**DATASETS, **(labels or {})}
+    row_names = {**FORMULAS, **(labels or {})}
     for axes, dataset in zip(panels, table, strict=True):
-        model_rows(axes, table.index, [each.reindex(columns=[dataset])[dataset] for each in (table, low, high)])
+        model_rows(axes, table.index, (table[dataset], low[dataset], high[dataset]))
         axes.set(xlim=(0, 100), xlabel="STRESS", xticks=(0, 50))
-        axes.set_title(text(dataset, {**DATASETS, **(labels or {})}), fontsize="small")
+        axes.set_title(text(dataset, titles), fontsize="small")
         axes.grid(True)
-    name_rows(panels[0], [text(name, {**FORMULAS, **(labels or {})}, 36) for name in table.index])
+    name_rows(panels[0], [text(name, row_names, 36) for name in table.index])
     return finish_figure(axes, 6)
 
 
 def _against_ciede2000(cube: xr.Dataset) -> pd.DataFrame:
     """Test by how much each encoder's STRESS is above CIEDE2000's, with Holm's adjustment within a set."""
     encoders = np.arange(cube.encoder.size)
-    formula = np.full_like(encoders, cube.encoder.size)
+    ciede2000 = np.full_like(encoders, cube.encoder.size)  # the first row after the encoders
     tables = {}
     for dataset in cube.dataset.values:
-        test = jackknives(cube, dataset)["stress"].difference(encoders, formula).test()
+        test = jackknives(cube, dataset)["stress"].difference(encoders, ciede2000).test()
         tables[dataset] = comparison_table(cube.encoder.values, "", test).drop(columns="second")
     table = pd.concat(tables, names=["dataset"]).dropna(subset="difference").reset_index("dataset")
     return table.rename(columns={"first": "encoder"})
@@ -81,7 +78,8 @@ def _against_ciede2000(cube: xr.Dataset) -> pd.DataFrame:
 
 def section(cube: xr.Dataset) -> Section:
     cube = with_scores(cube)
-    stress, spearman = (score_table(cube, score) for score in SCORES)
+    stress = score_table(cube, "stress")
+    spearman = score_table(cube, "spearman")
     counts = pd.DataFrame({name: cube[name].values for name in ("dataset", "pairs", "left_out", "centres")})
     return Section(
         figures={"stress": plot_stress(cube)},

@@ -48,11 +48,12 @@ SCHEMA = Schema(
 _PASSES_A_TEST = 200
 
 
+def _in_standard_order(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name in TESTS if name in names)
+
+
 class SpatialOptions(Settings):
-    tests: Annotated[
-        Many[Annotated[str, choice(TESTS)]],
-        AfterValidator(lambda names: tuple(name for name in TESTS if name in names)),
-    ] = tuple(TESTS)
+    tests: Annotated[Many[Annotated[str, choice(TESTS)]], AfterValidator(_in_standard_order)] = tuple(TESTS)
     normalise: Annotated[StrictBool, "false leaves out the encoder's input normalisation, as published"] = True
 
 

@@ -34,20 +34,31 @@ def tuning(frequency: Floats, threshold: Floats) -> str:
     if usable.sum() < 2 * MIN_UNITS:
         return "unknown"
     sensitivity = np.convolve(-np.log(threshold[usable].clip(max=1)), np.ones(3) / 3, "valid")
-    low, high = (sensitivity.max() - sensitivity[end] > np.log(FALL) for end in (0, -1))
-    return ("band-pass" if high else "high-pass") if low else ("low-pass" if high else "flat")
+    falls_at_low = sensitivity.max() - sensitivity[0] > np.log(FALL)
+    falls_at_high = sensitivity.max() - sensitivity[-1] > np.log(FALL)
+    if falls_at_low and falls_at_high:
+        return "band-pass"
+    if falls_at_low:
+        return "high-pass"
+    if falls_at_high:
+        return "low-pass"
+    return "flat"
 
 
 def tunings(cube: xr.Dataset) -> pd.DataFrame:
     """Tabulate the tunings, with people's first. `like_people` needs all three axes."""
     columns = {}
-    for test in (test for test in COLOR_AXES if test in cube.test):
-        own = conditions_of(cube, test)
-        columns[COLOR_AXES[test]] = [tuning(own.x.values, each) for each in (own.human.values, *own.contrast.values)]
+    for test, axis in COLOR_AXES.items():
+        if test in cube.test:
+            conditions = conditions_of(cube, test)
+            curves = [conditions.human.values, *conditions.contrast.values]
+            columns[axis] = [tuning(conditions.x.values, thresholds) for thresholds in curves]
+    if not columns:
+        return pd.DataFrame()
     table = pd.DataFrame(columns, pd.Index([PEOPLE, *cube.encoder.values], name="observer"))
     if len(columns) == len(COLOR_AXES):
         table["like_people"] = (table == table.iloc[0]).all(axis=1)
-    return table.reset_index() if columns else pd.DataFrame()
+    return table.reset_index()
 
 
 def agreement(cube: xr.Dataset, miou: pd.Series) -> pd.DataFrame:
@@ -58,10 +69,11 @@ def agreement(cube: xr.Dataset, miou: pd.Series) -> pd.DataFrame:
     trained = cube.score.isel(encoder=is_trained(cube)).to_pandas()
     rows = []
     for test, score in trained.items():
-        both = pd.concat([score * (-1 if test == "matching" else 1), miou], axis=1).dropna()
+        higher_is_better = -score if test == "matching" else score
+        both = pd.concat([higher_is_better, miou], axis=1).dropna()
         if len(both) >= MIN_UNITS and (both.nunique() > 1).all():
             first, second = both.rank().values.T
-            found = stats.pearsonr(first, second, method=stats.PermutationMethod(999, random_state=0))
-            rows.append((test, len(both), found.statistic, found.pvalue))
+            correlation = stats.pearsonr(first, second, method=stats.PermutationMethod(999, random_state=0))
+            rows.append((test, len(both), correlation.statistic, correlation.pvalue))
     table = pd.DataFrame(rows, columns=["test", "encoders", "spearman", "p_holm"])
     return table.assign(p_holm=holm(table.p_holm.to_numpy(float)))

@@ -1,6 +1,6 @@
 """The cube of the spatial tests. docs/reference/cubes.md describes its variables."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,35 +18,40 @@ from encoder_probe.store.study import Store
 
 def stimulus_arrays(shared: Mapping[str, Any]) -> list[ArrayLike]:
     shown = conditions(tuple(shared["tests"]))
-    last = {each.test: each for each in shown}.values()
-    images = [example(each, each.human, PUBLISHED_SIZE)[100:124:4, 100:124:4].round(3) for each in last]
-    return [[(each.x, each.human) for each in shown], *images]
+    last_of_test = {condition.test: condition for condition in shown}
+    crops = []
+    for condition in last_of_test.values():
+        image = example(condition, condition.human, PUBLISHED_SIZE)
+        crops.append(image[100:124:4, 100:124:4].round(3))
+    return [[(condition.x, condition.human) for condition in shown], *crops]
+
+
+def _add_scores(cube: xr.Dataset, tests: Sequence[str], results: Mapping[str, Result]) -> None:
+    """Add each row's scores with their intervals, and those of raw pixels, which are NaN if no row has them."""
+    scores = np.stack([estimates(cube, test).ends for test in tests], axis=-1)  # 3 × row × test
+    names = [result.provenance.encoder_name for result in results.values()]
+    for by_row, end in zip(scores, ("", "_low", "_high"), strict=True):
+        of_pixels = by_row[names.index(PIXELS)] if PIXELS in names else np.full(len(tests), np.nan)
+        cube[f"score{end}"] = ("encoder", "test"), by_row
+        cube[f"pixel_score{end}"] = "test", of_pixels
 
 
 def build_cube(store: Store, results: Mapping[str, Result]) -> xr.Dataset:
     settings = store.settings()
     shown = conditions(tuple(settings["tests"]))
-    test, x, level, human = (
-        column([getattr(each, name) for each in shown]) for name in ("test", "x", "level", "human")
-    )
-    stacked = {
-        name: np.stack([each.arrays[name] for each in results.values()])
-        for name in ("distance", "contrast", "height", "width")
-    }
+    stacked = {}
+    for name in ("distance", "contrast", "height", "width"):
+        stacked[name] = np.stack([result.arrays[name] for result in results.values()])
     values = {
         **stacked,
         "field_degrees": stacked["width"] / PIXELS_PER_DEGREE,
-        "human": human,
+        "human": column([condition.human for condition in shown]),
         "test": column(settings["tests"]),
         "factor": FACTORS,
-        "condition_test": test,
-        "x": x.astype(float),
-        "level": level,
+        "condition_test": column([condition.test for condition in shown]),
+        "x": column([condition.x for condition in shown]).astype(float),
+        "level": column([condition.level for condition in shown]),
     }
     cube = SCHEMA.cube(values, facts_of(results), settings).assign_attrs(pixels_per_degree=PIXELS_PER_DEGREE)
-    scores = np.stack([estimates(cube, name)[0] for name in settings["tests"]], axis=-1)  # 3 × row × test
-    pixels = [row for row, each in enumerate(results.values()) if each.provenance.encoder_name == PIXELS]
-    for by_row, end in zip(scores, ("", "_low", "_high"), strict=True):
-        cube[f"score{end}"] = ("encoder", "test"), by_row
-        cube[f"pixel_score{end}"] = "test", by_row[pixels[0]] if pixels else by_row[0] * np.nan
+    _add_scores(cube, settings["tests"], results)
     return cube

@@ -1,5 +1,6 @@
 """Figures of the spatial tests."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.spatial import SCHEMA, TESTS, analysis
 from encoder_probe.experiments.spatial.scoring import estimates
 from encoder_probe.plotting import (
@@ -28,28 +30,47 @@ from encoder_probe.plotting import (
 from encoder_probe.stimuli.spatial.conditions import PUBLISHED_SIZE, conditions, example
 
 _FREQUENCY = "cycles per degree"
-DETECTION = dict.fromkeys(("gabor_ach", "gabor_rg", "gabor_yv", "noise_ach"), _FREQUENCY)
-DETECTION |= {"luminance": "cd/m²", "area": "square degrees"}
+# The detection tests, with the unit of what each varies.
+DETECTION = {
+    "gabor_ach": _FREQUENCY,
+    "gabor_rg": _FREQUENCY,
+    "gabor_yv": _FREQUENCY,
+    "noise_ach": _FREQUENCY,
+    "luminance": "cd/m²",
+    "area": "square degrees",
+}
+# The masking tests, with the source of each one's human data.
 MASKING = {"masking_coherent": "Foley 1994", "masking_incoherent": "Gegenfurtner & Kiper 1992"}
-_NAMED_LINES, MOST_MATCHING_PANELS = 6, 12  # the seventh colour is black, which is people's
+MOST_MATCHING_PANELS = 12
+_NAMED_LINES = 6  # the seventh colour is black, which is people's
+# Which of a test's conditions is drawn as its example.
+_EXAMPLE_CONDITION = {"luminance": 15, "masking_coherent": -1, "masking_incoherent": -1, "matching": 3}
+_USUAL_EXAMPLE_CONDITION = 6
 
 
 def _looks(cube: xr.Dataset, labels: Labels) -> list[dict[str, Any]]:
     """Give each row's look. Raw pixels are grey."""
     is_model = cube.paradigm.values != "baseline"
-    of_models = iter(series_looks(cube.encoder.values[is_model], range(_NAMED_LINES), labels))
-    return [
-        {"markersize": 2.5, "linewidth": 0.8} | next(of_models)
-        if own
-        else {"color": GREY, "linestyle": "-.", "label": text(label, labels)}
-        for label, own in zip(cube.encoder.values, is_model, strict=True)
-    ]
+    model_looks = iter(series_looks(cube.encoder.values[is_model], range(_NAMED_LINES), labels))
+    looks = []
+    for row, label in enumerate(cube.encoder.values):
+        if is_model[row]:
+            looks.append({"markersize": 2.5, "linewidth": 0.8} | next(model_looks))
+        else:
+            looks.append({"color": GREY, "linestyle": "-.", "label": text(label, labels)})
+    return looks
+
+
+def _reached_thresholds(cube: xr.Dataset) -> Floats:
+    """Give row × condition contrasts, with NaN for a threshold that was not reached."""
+    return cube.contrast.where(np.isfinite(cube.contrast)).values
 
 
 def _log_axes(axes: Axes) -> None:
     axes.set(xscale="log", yscale="log")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(LogLocator(subs=(1,) if np.ptp(np.log10(axis.get_view_interval())) > 2.2 else (1, 3)))
+        decades = np.ptp(np.log10(axis.get_view_interval()))
+        axis.set_major_locator(LogLocator(subs=(1,) if decades > 2.2 else (1, 3)))
         axis.set_major_formatter("{x:g}")
         axis.set_minor_formatter(NullFormatter())
 
@@ -72,14 +93,13 @@ def plot_sensitivity(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | N
     >>> report.plot_sensitivity(cube).axes[0].get_ylabel()
     'sensitivity'
     """
-    tests = _tests_in(cube := SCHEMA.restore(cube), list(DETECTION))
+    cube = SCHEMA.restore(cube)
+    tests = _tests_in(cube, list(DETECTION))
     for axes, test in zip(new_panels(len(tests), 3, 2, fig, 0.5), tests, strict=True):
-        own = analysis.conditions_of(cube, test)
-        axes.plot(own.x, 1 / own.human, color="black", linewidth=2, label="people (predicted by castleCSF)")
-        for contrast, look in zip(
-            own.contrast.where(np.isfinite(own.contrast)).values, _looks(cube, labels), strict=True
-        ):
-            axes.plot(own.x, 1 / contrast, **look)
+        of_test = analysis.conditions_of(cube, test)
+        axes.plot(of_test.x, 1 / of_test.human, color="black", linewidth=2, label="people (predicted by castleCSF)")
+        for contrast, look in zip(_reached_thresholds(of_test), _looks(cube, labels), strict=True):
+            axes.plot(of_test.x, 1 / contrast, **look)
         axes.set(title=TESTS[test], xlabel=DETECTION[test], ylabel="sensitivity")
         _log_axes(axes)
     return finish_figure(axes, 3)
@@ -97,14 +117,13 @@ def plot_masking(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None 
     >>> report.plot_masking(cube).axes[0].get_xlabel()
     'mask contrast'
     """
-    tests = _tests_in(cube := SCHEMA.restore(cube), list(MASKING))
+    cube = SCHEMA.restore(cube)
+    tests = _tests_in(cube, list(MASKING))
     for axes, test in zip(new_panels(len(tests), 2, 2.3, fig, 0.5), tests, strict=True):
-        own = analysis.conditions_of(cube, test)
-        axes.plot(own.x, own.human, color="black", marker="o", linewidth=2, label="people (measured)")
-        for contrast, look in zip(
-            own.contrast.where(np.isfinite(own.contrast)).values, _looks(cube, labels), strict=True
-        ):
-            axes.plot(own.x, contrast, **look)
+        of_test = analysis.conditions_of(cube, test)
+        axes.plot(of_test.x, of_test.human, color="black", marker="o", linewidth=2, label="people (measured)")
+        for contrast, look in zip(_reached_thresholds(of_test), _looks(cube, labels), strict=True):
+            axes.plot(of_test.x, contrast, **look)
         axes.set(title=f"{TESTS[test]} ({MASKING[test]})", xlabel="mask contrast", ylabel="threshold contrast")
         _log_axes(axes)
     return finish_figure(axes, 3)
@@ -123,17 +142,29 @@ def plot_matching(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None
     'matching contrast'
     """
     cube = SCHEMA.restore(cube)
-    own = analysis.conditions_of(cube, "matching")
+    matching = analysis.conditions_of(cube, "matching")
     rows = cube.encoder.values[:MOST_MATCHING_PANELS]
-    for axes, label in zip(new_panels(len(rows) * len(_tests_in(cube, ["matching"])), 3, 2, fig), rows, strict=True):
-        for level in np.unique(own.level):
-            line = own.sel(encoder=label).isel(condition=own.level.values == level)
+    panel_count = len(rows) if _tests_in(cube, ["matching"]) else 0  # `new_panels` refuses 0, with a message
+    for axes, label in zip(new_panels(panel_count, 3, 2, fig), rows, strict=True):
+        for level in np.unique(matching.level):
+            line = matching.sel(encoder=label).isel(condition=matching.level.values == level)
             axes.plot(line.x, line.human, color="black", linestyle="--", linewidth=0.7, label="people (measured)")
             axes.plot(line.x, line.contrast, markersize=2.5, **model_style(label))
         axes.set_title(text(label, labels, 32), fontsize="small")
         axes.set(xlabel=_FREQUENCY, ylabel="matching contrast", ylim=(0.0008, 1.3))
         _log_axes(axes)
     return finish_figure(axes, 2)
+
+
+def _label_score_panel(axes: Axes, test: str, *, is_narrow: bool) -> None:
+    if is_narrow:
+        title = TESTS[test].replace(" ", "\n").replace("–", "–\n")
+        axes.set_title(title, fontsize="x-small")
+        axes.set_xlabel("error" if test == "matching" else "ρ")
+    else:
+        axes.set_title(TESTS[test], fontsize="medium")
+        axes.set_xlabel("error (lower is better)" if test == "matching" else "ρ")
+    axes.locator_params("x", nbins=2 if is_narrow else 5, steps=[1, 2, 5, 10])
 
 
 @styled
@@ -155,25 +186,23 @@ def plot_spatial_scores(cube: xr.Dataset, *, labels: Labels = None, fig: Figure 
     names = [text(label, labels, 36) for label in cube.encoder.values]
     if with_published:
         names.append("45 published models")
-    columns = min(3 if len(names) < 16 else 9, cube.test.size)
-    rows = -(-cube.test.size // columns)
+    most_columns = 3 if len(names) < 16 else len(TESTS)
+    columns = min(most_columns, cube.test.size)
+    rows = math.ceil(cube.test.size / columns)
     figure = new_figure(PAGE, 0.4 + rows * (0.65 + 0.125 * len(names)), fig)
     for place, axes in enumerate(figure.subplots(rows, columns, sharey=True, squeeze=False).flat):
         if place >= cube.test.size:
             axes.set_visible(False)
             continue
-        own = cube.isel(test=place)
-        at = np.arange(cube.encoder.size)
-        test = own.test.item()
-        model_rows(axes, cube.encoder.values, estimates(cube, test)[0])
-        axes.axvline(float(own.pixel_score), color=GREY, linestyle="-.", linewidth=0.8, label="raw pixels")
+        test = cube.test[place].item()
+        model_rows(axes, cube.encoder.values, estimates(cube, test).ends)
+        pixel_score = float(cube.pixel_score.isel(test=place))
+        axes.axvline(pixel_score, color=GREY, linestyle="-.", linewidth=0.8, label="raw pixels")
         if with_published:
-            theirs = analysis.published()[test]
-            axes.plot(theirs, np.full(len(theirs), len(at)), "|", color="black", markeredgewidth=0.4, markersize=6)
-        title = TESTS[test] if columns < 9 else TESTS[test].replace(" ", "\n").replace("–", "–\n")
-        axes.set(xlabel="error (lower is better)"[: 5 if columns == 9 else None] if test == "matching" else "ρ")
-        axes.set_title(title, fontsize="x-small" if columns == 9 else "medium")
-        axes.locator_params("x", nbins=2 if columns == 9 else 5, steps=[1, 2, 5, 10])
+            published = analysis.published()[test]
+            last_row = np.full(len(published), cube.encoder.size)
+            axes.plot(published, last_row, "|", color="black", markeredgewidth=0.4, markersize=6)
+        _label_score_panel(axes, test, is_narrow=columns == len(TESTS))
         name_rows(axes, names)
     return finish_figure(axes, 2)
 
@@ -191,14 +220,12 @@ def plot_patterns(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None
     'Gabor'
     """
     tests = SCHEMA.restore(cube).test.values
-    for axes, test in zip(
-        new_figure(PAGE, 1.15, fig).subplots(1, len(TESTS)), [*tests, *[None] * len(TESTS)], strict=False
-    ):
+    panels = new_figure(PAGE, 1.15, fig).subplots(1, len(TESTS))
+    for axes in panels:
         axes.set_axis_off()
-        if test:
-            shown = conditions((test,))[
-                -1 if test in MASKING else 15 if test == "luminance" else 3 if test == "matching" else 6
-            ]
-            axes.imshow(example(shown, 0.7 * shown.most_contrast, PUBLISHED_SIZE))
-            axes.set_title(TESTS[test].replace(" ", "\n"), fontsize="small")
-    return finish_figure(axes, 1)
+    for axes, test in zip(panels, tests, strict=False):
+        place = _EXAMPLE_CONDITION.get(test, _USUAL_EXAMPLE_CONDITION)
+        condition = conditions((test,))[place]
+        axes.imshow(example(condition, 0.7 * condition.most_contrast, PUBLISHED_SIZE))
+        axes.set_title(TESTS[test].replace(" ", "\n"), fontsize="small")
+    return finish_figure(panels[-1], 1)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import xarray as xr
+from matplotlib.figure import Figure
 
 from encoder_probe.experiments.spatial import TESTS, analysis, figures
 from encoder_probe.scores.design import contenders
@@ -39,46 +40,65 @@ def remarks(cube: xr.Dataset) -> str:
     tunings = analysis.tunings(cube)
     if "like_people" not in tunings:
         return ""
-    alike = tunings[tunings.observer.isin(contenders(cube).encoder.values)].like_people
+    is_contender = tunings.observer.isin(contenders(cube).encoder.values)
+    alike = tunings[is_contender].like_people
     return f"Band-pass for luminance and low-pass for colour, as people are: {alike.sum()} of {len(alike)}."
 
 
 def across_stages(out: Path, cube: xr.Dataset) -> dict[str, Table]:
     """Make the tables that need another stage's cube too."""
     path = Store(out, "thresholds").cube
-    table = analysis.agreement(cube, open_cube(path, ["miou"]).miou.to_series()) if path.exists() else pd.DataFrame()
-    return {"spatial_agreement": Table(table.assign(test=table.test.map(TESTS)), _FORMATS)} if len(table) else {}
+    if not path.exists():
+        return {}
+    miou = open_cube(path, ["miou"]).miou.to_series()
+    table = analysis.agreement(cube, miou)
+    if table.empty:
+        return {}
+    return {"spatial_agreement": Table(table.assign(test=table.test.map(TESTS)), _FORMATS)}
 
 
-def _tables(cube: xr.Dataset, tunings: pd.DataFrame) -> dict[str, Table | pd.DataFrame]:
+def _tables(cube: xr.Dataset) -> dict[str, Table | pd.DataFrame]:
     wide = cube.score.to_pandas().rename_axis(columns=None).reset_index()
     short = wide.rename(columns=_SHORT_NAMES)
     tables: dict[str, Table | pd.DataFrame] = {"scores": Table(wide, _FORMATS, digits=2, printed=short)}
+    tunings = analysis.tunings(cube)
     if len(tunings):
         tables["tuning"] = Table(tunings, _FORMATS)
-    if not cube.attrs["protocol"]["normalise"]:
-        tables["published"] = Table(analysis.published()[cube.attrs["protocol"]["tests"]].reset_index(), _FORMATS)
+    protocol = cube.attrs["protocol"]
+    if not protocol["normalise"]:
+        published = analysis.published()[protocol["tests"]]
+        tables["published"] = Table(published.reset_index(), _FORMATS)
     return tables
 
 
-def section(cube: xr.Dataset) -> Section:
-    tunings = analysis.tunings(cube)
+def _figures(cube: xr.Dataset) -> dict[str, Figure]:
+    tests = set(cube.test.values)
     drawn = {"scores": figures.plot_spatial_scores(cube), "patterns": figures.plot_patterns(cube)}
-    for key, plot, tests in (
-        ("sensitivity", figures.plot_sensitivity, figures.DETECTION),
-        ("masking", figures.plot_masking, figures.MASKING),
-        ("matching", figures.plot_matching, ["matching"]),
-    ):
-        if set(tests) & set(cube.test.values):
-            drawn[key] = plot(cube)
-    section = Section(
-        figures=drawn,
-        tables=_tables(cube, tunings),
-        scope=count(cube.test.size, "test"),
-        about="ρ is the rank correlation between a model's distances and multiples of the contrast that people need.",
-    )
+    if tests & set(figures.DETECTION):
+        drawn["sensitivity"] = figures.plot_sensitivity(cube)
+    if tests & set(figures.MASKING):
+        drawn["masking"] = figures.plot_masking(cube)
+    if "matching" in tests:
+        drawn["matching"] = figures.plot_matching(cube)
+    return drawn
+
+
+def _warnings(cube: xr.Dataset) -> list[str]:
+    height, width = PUBLISHED_SIZE
+    of_other_size = cube.encoder.values[(cube.height != height) | (cube.width != width)]
+    if not len(of_other_size):
+        return []
+    return [f"{some_of(of_other_size)} saw a field of another size than the human data are for."]
+
+
+def section(cube: xr.Dataset) -> Section:
+    scope = count(cube.test.size, "test")
     if not cube.attrs["protocol"]["normalise"]:
-        section.scope += ", without input normalisation"
-    if len(other_size := cube.encoder.values[(cube.height != PUBLISHED_SIZE[0]) | (cube.width != PUBLISHED_SIZE[1])]):
-        section.warnings.append(f"{some_of(other_size)} saw a field of another size than the human data are for.")
-    return section
+        scope += ", without input normalisation"
+    return Section(
+        figures=_figures(cube),
+        tables=_tables(cube),
+        scope=scope,
+        about="ρ is the rank correlation between a model's distances and multiples of the contrast that people need.",
+        warnings=_warnings(cube),
+    )
