@@ -25,15 +25,15 @@ else:
 DECISIONS = ("distance", "linear")
 SENSES = ("lighter", "darker")
 METHOD = "own views"
-ROUNDS = 3  # along a direction; each is placed by those before it
+ROUNDS = 3  # along a direction; each round's levels are chosen from the results of those before it
 LEAST_LEVEL = 0.01  # in ΔE00; a smaller threshold is stored as this
 _MOST_THRESHOLDS = 2000
 _MOST_SEARCHED = 30_000  # images
-_MOST_OF_A_REFERENCE = 256  # images
+_MOST_PER_REFERENCE = 256  # images
 _GRID = ("hues", "chromas", "lightness")
-_OF_THE_PROTOCOL = ("size", "surround", "seed", "references")
+_PROTOCOL_SETTINGS = ("size", "surround", "seed", "references")
 _Objects = Annotated[
-    Any, AfterValidator(find_objects), PlainSerializer(lambda found: [each.to_json() for each in found])
+    Any, AfterValidator(find_objects), PlainSerializer(lambda pictures: [picture.to_json() for picture in pictures])
 ]
 
 
@@ -41,26 +41,35 @@ class Counts(NamedTuple):
     """How many images a variation has of each kind."""
 
     pictures: int  # 0 where the objects are generated
-    of_reference: int
-    in_round: int  # along one direction
+    per_reference: int  # in the reference's own colour
+    per_round: int  # along one direction; 0 where no thresholds are measured
     objects: int  # in the search, each in every colour
-    colors: int
-    gamut: int
+    colors: int  # in the search; 0 where there is none
+    gamut: int  # in random colours, for the readout that is saved
     total: int
 
 
 def counts_of(shared: Mapping[str, Any], variation: str) -> Counts:
     views = shared["views"]
     pictures = len(shared["pictures"]) if variation == "pictures" else 0
-    palette = len(shared["references"] or ())
-    colors = palette if palette > 1 else 0
-    objects = (pictures or 2 * views) if colors else 0
-    in_round = views if shared["thresholds"] or not colors else 0
-    of_reference = min(8 * in_round, _MOST_OF_A_REFERENCE)
-    references = palette or len(shared["hues"]) * len(shared["chromas"])
-    others = references * (of_reference + ROUNDS * in_round * (shared["directions"] + len(SENSES))) + objects * colors
-    gamut = max(40 * views, pictures - others)  # so that every picture is used
-    return Counts(pictures, of_reference, in_round, objects, colors, gamut, others + gamut)
+    named_references = len(shared["references"] or ())
+    references = named_references or len(shared["hues"]) * len(shared["chromas"])
+
+    has_search = named_references > 1
+    objects = colors = 0
+    if has_search:
+        objects = pictures or 2 * views
+        colors = named_references
+
+    has_thresholds = shared["thresholds"] or not has_search
+    per_round = views if has_thresholds else 0
+    per_reference = min(8 * per_round, _MOST_PER_REFERENCE)
+    directions = shared["directions"] + len(SENSES)
+    in_trials = references * (per_reference + ROUNDS * per_round * directions)
+
+    before_gamut = in_trials + objects * colors
+    gamut = max(40 * views, pictures - before_gamut)  # so that every picture is used
+    return Counts(pictures, per_reference, per_round, objects, colors, gamut, total=before_gamut + gamut)
 
 
 class DiscriminationOptions(Settings):
@@ -81,12 +90,15 @@ class DiscriminationOptions(Settings):
     @property
     def chosen(self) -> list[str]:
         """List the variations that run."""
-        wanted = self.variations or [name for name in VARIATIONS if name != "pictures" or self.pictures]
-        return [name for name in VARIATIONS if name in wanted]
+        if self.variations:
+            return [name for name in VARIATIONS if name in self.variations]
+        if self.pictures:
+            return list(VARIATIONS)
+        return [name for name in VARIATIONS if name != "pictures"]
 
 
 class DiscriminationSettings(EncoderSettings):
-    unused_settings = tuple(f"protocol.{name}" for name in Protocol.model_fields if name not in _OF_THE_PROTOCOL)
+    unused_settings = tuple(f"protocol.{name}" for name in Protocol.model_fields if name not in _PROTOCOL_SETTINGS)
 
     protocol: Protocol = Field(default_factory=Protocol)
     discrimination: DiscriminationOptions = Field(default_factory=DiscriminationOptions)
@@ -104,24 +116,24 @@ class DiscriminationSettings(EncoderSettings):
 
     def shared(self) -> dict[str, Any]:
         options = self.discrimination
-        resolved = {"variations": options.chosen, "thresholds": options.thresholds and self._has_palette}
-        return (
-            options.to_json()
-            | resolved
-            | {"method": METHOD}
-            | self.protocol.model_dump(mode="json", include=set(_OF_THE_PROTOCOL))
-        )
+        resolved = {
+            "variations": options.chosen,
+            "thresholds": options.thresholds and self._has_palette,
+            "method": METHOD,
+        }
+        protocol = self.protocol.model_dump(mode="json", include=set(_PROTOCOL_SETTINGS))
+        return options.to_json() | resolved | protocol
 
     @classmethod
     def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         defaults = cls().shared()
-        changed = {key: value for key, value in shared.items() if value != defaults[key] and key != "method"}
-        if "pictures" in changed:
-            changed["pictures"] = "YOUR_PICTURES"
-        return {
-            f"{'protocol' if key in _OF_THE_PROTOCOL else 'discrimination'}.{key}": each
-            for key, each in changed.items()
-        }
+        overrides = {}
+        for key, value in shared.items():
+            if value == defaults[key] or key == "method":
+                continue
+            group = "protocol" if key in _PROTOCOL_SETTINGS else "discrimination"
+            overrides[f"{group}.{key}"] = "YOUR_PICTURES" if key == "pictures" else value
+        return overrides
 
     def passes(self) -> float:
         return sum(counts_of(self.shared(), variation).total for variation in self.discrimination.chosen)
@@ -137,52 +149,53 @@ class DiscriminationSettings(EncoderSettings):
 
     def check(self) -> None:
         super().check()
-        own = self.discrimination
-        if ("pictures" in own.chosen) != bool(own.pictures):
+        options = self.discrimination
+        if ("pictures" in options.chosen) != bool(options.pictures):
             raise ProbeError(
                 "discrimination.pictures, and pictures among discrimination.variations, each need the other."
             )
-        if own.unmarked == "refuse":
-            refuse_partly_marked(own.pictures or ())
+        if options.unmarked == "refuse":
+            refuse_partly_marked(options.pictures or ())
         shared = self.shared()
         references = tracks.references_of(shared)
-        for variation in own.chosen:
+        thresholds = len(references) * (options.directions + len(SENSES))
+        for variation in options.chosen:
             counts = counts_of(shared, variation)
-            if counts.in_round and len(references) * (own.directions + len(SENSES)) > _MOST_THRESHOLDS:
+            if counts.per_round and thresholds > _MOST_THRESHOLDS:
                 raise ProbeError(
                     f"These references and discrimination.directions make over {_MOST_THRESHOLDS} thresholds."
                 )
             if counts.objects * counts.colors > _MOST_SEARCHED:
                 sizes = f"{counts.objects} objects in {counts.colors} colours"
                 raise ProbeError(f"A search among {sizes} is past the limit of {_MOST_SEARCHED:,} images.")
-            self.views_of(variation).shown(references[0], np.arange(1))  # refuses a surround or a picture of no use
+            self.views_of(variation).shown(references[0], np.arange(1))  # refuses an unusable surround or picture
 
 
 _BY_VARIATION = ("encoder", "variation")
 _BY_DECISION = (*_BY_VARIATION, "decision")
 
 
-def _of_tracks(prefix: str, dim: str) -> dict[str, Variable]:
-    """Describe what is found along the directions in a*b*, or along L*."""
-    shown = ("encoder", "variation", *CELL, dim)
-    found = (*_BY_DECISION, *CELL, dim)
+def _track_variables(prefix: str, dim: str) -> dict[str, Variable]:
+    """Describe the variables of the directions in a*b*, or of those along L*."""
+    shown_dims = ("encoder", "variation", *CELL, dim)
+    score_dims = (*_BY_DECISION, *CELL, dim)
     return {
         **with_interval_ends(
-            f"{prefix}threshold", Variable(found, "difference at which 2/3 of the trials are right", "ΔE00")
+            f"{prefix}threshold", Variable(score_dims, "difference at which 2/3 of the trials are right", "ΔE00")
         ),
-        f"{prefix}reached": Variable(found, "whether there is a threshold inside sRGB", is_flag=True),
-        f"{prefix}best_accuracy": Variable(found, "highest accuracy within the levels shown"),
-        f"{prefix}accuracy": Variable((*found, "rung"), "accuracy at the level"),
-        f"{prefix}level": Variable((*shown, "rung"), "difference that was shown", "ΔE00"),
-        f"{prefix}max_level": Variable(shown, "difference that was shown at the edge of sRGB", "ΔE00"),
+        f"{prefix}reached": Variable(score_dims, "whether there is a threshold inside sRGB", is_flag=True),
+        f"{prefix}best_accuracy": Variable(score_dims, "highest accuracy within the levels shown"),
+        f"{prefix}accuracy": Variable((*score_dims, "rung"), "accuracy at the level"),
+        f"{prefix}level": Variable((*shown_dims, "rung"), "difference that was shown", "ΔE00"),
+        f"{prefix}max_level": Variable(shown_dims, "difference that was shown at the edge of sRGB", "ΔE00"),
     }
 
 
 SCHEMA = Schema(
     "discrimination",
     lab_bias=Variable((*_BY_VARIATION, "channel"), "bias of the readout of CIELAB", "CIELAB unit"),
-    **_of_tracks("", "direction"),
-    **_of_tracks("lightness_", "sense"),
+    **_track_variables("", "direction"),
+    **_track_variables("lightness_", "sense"),
     **with_interval_ends("overall_threshold", Variable(_BY_DECISION, "threshold of all the trials together", "ΔE00")),
     overall_accuracy=Variable((*_BY_DECISION, "delta_e"), "accuracy over all references and directions"),
     overall_accuracy_without=Variable((*_BY_DECISION, "delta_e", "view"), "the same without one unit of the views"),

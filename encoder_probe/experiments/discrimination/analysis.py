@@ -1,4 +1,4 @@
-"""Tables of the thresholds. One that is not reached counts as beyond all the others, and is never left out."""
+"""Tables of the thresholds. One that is not reached counts as larger than all the others, and is never left out."""
 
 from itertools import product
 from pathlib import Path
@@ -11,57 +11,64 @@ from encoder_probe.color.difference import ciede2000
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.discrimination import SCHEMA
 
-ENDS = ("", "_low", "_high")
 _BY = ["encoder", "variation", "decision"]
 _MOST_CONFUSED = 5
 
 
+def _track_table(cube: xr.Dataset, prefix: str, dim: str) -> pd.DataFrame:
+    """Tabulate the variables that have this prefix. Their dimension `dim` becomes the column `direction`."""
+    columns = ("threshold", "threshold_low", "threshold_high", "best_accuracy", "max_level")
+    names = {prefix + column: column for column in columns}
+    dims = list(cube[f"{prefix}threshold"].dims)
+    table = cube[list(names)].reset_coords(drop=True).to_dataframe(dims)
+    return table.rename(columns=names).reset_index().rename(columns={dim: "direction"})
+
+
 def thresholds(cube: xr.Dataset) -> pd.DataFrame:
     """Make a row for each encoder, variation, decision, reference and direction."""
-    tables = []
-    for prefix, dim in (("", "direction"), ("lightness_", "sense")):
-        names = {
-            prefix + name: name
-            for name in ("threshold", "threshold_low", "threshold_high", "best_accuracy", "max_level")
-        }
-        table = cube[list(names)].reset_coords(drop=True).to_dataframe(list(cube[f"{prefix}threshold"].dims))
-        table = table.rename(columns=names).reset_index().rename(columns={dim: "direction"})
-        tables.append(table if prefix else table.assign(direction=table.direction.map("{:g}°".format)))
-    table = pd.concat(tables, ignore_index=True)
-    if "chroma" in table:  # grey is measured once
+    in_plane = _track_table(cube, "", "direction")
+    in_plane["direction"] = in_plane.direction.map("{:g}°".format)
+    along_lightness = _track_table(cube, "lightness_", "sense")
+    table = pd.concat([in_plane, along_lightness], ignore_index=True)
+    if "chroma" in table:  # grey is measured once, so it is listed at the first hue only
         table = table[(table.chroma != 0) | (table.hue == table.hue.iloc[0])]
     return table
 
 
 def overview(cube: xr.Dataset) -> pd.DataFrame:
     """Give the overall thresholds, with how many single ones were reached and how far those vary."""
-    names = {f"overall_threshold{end}": f"threshold{end}" for end in ENDS}
-    table = cube[list(names)].assign(best_accuracy=cube.overall_accuracy.max("delta_e")).reset_coords(drop=True)
-    table = table.to_dataframe(_BY).rename(columns=names)
+    names = {f"overall_{column}": column for column in ("threshold", "threshold_low", "threshold_high")}
+    overall = cube[list(names)].assign(best_accuracy=cube.overall_accuracy.max("delta_e"))
+    table = overall.reset_coords(drop=True).to_dataframe(_BY).rename(columns=names)
     single = thresholds(cube)
-    groups = single.assign(beyond=single.threshold.fillna(np.inf)).groupby(_BY)
+    groups = single.assign(or_infinity=single.threshold.fillna(np.inf)).groupby(_BY)
     quartiles = {"lower_quartile": 0.25, "median": 0.5, "upper_quartile": 0.75}
     for name, share in quartiles.items():
-        table[name] = groups.beyond.agg(np.quantile, share, method="inverted_cdf").replace(np.inf, np.nan)
+        table[name] = groups.or_infinity.agg(np.quantile, share, method="inverted_cdf").replace(np.inf, np.nan)
     table["reached"] = groups.threshold.count().astype(str) + " of " + groups.size().astype(str)
     order = ["variation", "decision", "threshold", "best_accuracy"]
-    return table.reset_index().sort_values(order, ascending=[True, True, True, False], key=_in_order, ignore_index=True)
+    return table.reset_index().sort_values(order, ascending=[True, True, True, False], key=_sort_key, ignore_index=True)
 
 
-def _in_order(column: pd.Series) -> pd.Series:
-    return column if column.dtype.kind == "f" else pd.Series(pd.factorize(column)[0], column.index)
+def _sort_key(column: pd.Series) -> pd.Series:
+    """Sort numbers by their value, and names by their first appearance."""
+    if column.dtype.kind == "f":
+        return column
+    codes, _ = pd.factorize(column)
+    return pd.Series(codes, column.index)
 
 
 def confused_pairs(cube: xr.Dataset) -> pd.DataFrame:
     """List the pairs of the palette that each row takes for each other most often, beside the ΔE00 that was shown."""
     first, second = np.triu_indices(cube.sizes["color"], 1)
-    pairs = pd.DataFrame({"first": cube.color.values[first], "second": cube.color.values[second]})
+    names = pd.DataFrame({"first": cube.color.values[first], "second": cube.color.values[second]})
     tables = {}
-    for key in product(*(cube[dim].values for dim in _BY)):
-        shares = cube.confusion.sel(dict(zip(_BY, key, strict=True))).values
-        lab = cube.shown_lab.sel(variation=key[1]).values
-        own = pairs.assign(delta_e=ciede2000(lab[first], lab[second]), confused=(shares + shares.T)[first, second] / 2)
-        tables[key] = own[own.confused > 0].nlargest(_MOST_CONFUSED, "confused")
+    for encoder, variation, decision in product(cube.encoder.values, cube.variation.values, cube.decision.values):
+        shares = cube.confusion.sel(encoder=encoder, variation=variation, decision=decision).values
+        either_way = (shares + shares.T)[first, second] / 2
+        lab = cube.shown_lab.sel(variation=variation).values
+        pairs = names.assign(delta_e=ciede2000(lab[first], lab[second]), confused=either_way)
+        tables[encoder, variation, decision] = pairs[pairs.confused > 0].nlargest(_MOST_CONFUSED, "confused")
     return pd.concat(tables, names=_BY).reset_index(_BY).reset_index(drop=True)
 
 
@@ -90,7 +97,10 @@ def save_readout(cube: xr.Dataset, path: str | Path) -> None:
         "weight": np.ascontiguousarray(weights, np.float32),
         "bias": cube.lab_bias.values[0, 0].astype(np.float32),
     }
-    names = {name: name for name in ("encoder", "variation", "metric", "input_size")}
-    names |= {"held_out_delta_e": "readout_error"}
-    about = {key: str(cube[name].item()) for key, name in names.items() if name in cube}
-    Path(path).write_bytes(save(tensors, about))
+    metadata = {}
+    for name in ("encoder", "variation", "metric", "input_size"):
+        if name in cube:
+            metadata[name] = str(cube[name].item())
+    if "readout_error" in cube:
+        metadata["held_out_delta_e"] = str(cube.readout_error.item())
+    Path(path).write_bytes(save(tensors, metadata))

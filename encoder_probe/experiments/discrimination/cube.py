@@ -1,4 +1,4 @@
-"""Scores what a row has stored: the thresholds from its lengths and readings, and the search from its nearest."""
+"""Scores a row's stored measurements: the thresholds of its oddity trials, and the accuracy of its palette search."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from encoder_probe.store.results import Arrays
 from encoder_probe.store.schema import stacked
 
 _RUNGS = 6  # groups of a track's images, by their levels
-_OF_VARIATIONS = (
+_MEASURED_BY_VARIATION = (
     "tie",
     "test_level",
     "test_chord",
@@ -29,7 +29,7 @@ _OF_VARIATIONS = (
 
 
 def _with_ends(name: str, values: Floats) -> Arrays:
-    """Name the three along the last axis."""
+    """Split … × 3 values into an estimate and the two ends of its interval."""
     return dict(zip((name, f"{name}_low", f"{name}_high"), np.moveaxis(values, -1, 0), strict=True))
 
 
@@ -40,76 +40,99 @@ def _by_track(values: Floats) -> Floats:
 
 def _by_rung(levels: Floats, values: Floats) -> Floats:
     """Average track × image values within each sixth of a track's images, by their levels."""
-    in_order = np.ma.masked_invalid(np.take_along_axis(values, np.argsort(levels, axis=1), axis=1))
-    return np.stack([part.mean(axis=1).filled(np.nan) for part in np.array_split(in_order, _RUNGS, axis=1)], axis=1)
+    by_level = np.take_along_axis(values, np.argsort(levels, axis=1), axis=1)
+    rungs = np.array_split(np.ma.masked_invalid(by_level), _RUNGS, axis=1)
+    return np.stack([rung.mean(axis=1).filled(np.nan) for rung in rungs], axis=1)
 
 
 def _thresholds(images: Images, levels: Floats, shares: Floats, edges: Floats) -> Arrays:
     """Score one decision, from track × image levels and track × image × (1 + unit) shares right."""
-    curves = np.array([Fit.of(*track).accuracy() for track in zip(levels, shares, strict=True)])
+    tracks = range(len(levels))
+    curves = np.array([Fit.of(levels[track], shares[track]).accuracy() for track in tracks])
     if 0 < images.pictures < LEAST_PICTURES:
-        curves[..., 1:] = np.nan
+        curves[..., 1:] = np.nan  # too few pictures for intervals
     largest = levels.max(axis=1)
-    ends = np.array(
-        [threshold_interval(each[:, 0], each[:, 1:], most) for each, most in zip(curves, largest, strict=True)]
-    )
-    of_tracks = _with_ends("threshold", ends) | {
+    ends = np.array([threshold_interval(curves[track, :, 0], curves[track, :, 1:], largest[track]) for track in tracks])
+    by_track = _with_ends("threshold", ends) | {
         "reached": np.isfinite(ends[:, 0]),
         "best_accuracy": curves[..., 0].max(axis=1),
         "accuracy": _by_rung(levels, shares[..., 0]),
     }
     overall = curves[in_pool(edges)].mean(axis=0)
+    overall_ends = threshold_interval(overall[:, 0], overall[:, 1:], largest.max())
     return {
-        **{name: images.tracks.by_cell(values) for name, values in of_tracks.items()},
-        **_with_ends("overall_threshold", threshold_interval(overall[:, 0], overall[:, 1:], largest.max())),
+        **{name: images.tracks.by_cell(values) for name, values in by_track.items()},
+        **_with_ends("overall_threshold", overall_ends),
         "overall_accuracy": overall[:, 0],
         "overall_accuracy_without": overall[:, 1:].astype(np.float32),
     }
 
 
-def _joined(parts: Sequence[Arrays]) -> Arrays:
+def _stacked_by_name(parts: Sequence[Arrays]) -> Arrays:
     return {name: stacked([np.asarray(part[name]) for part in parts]) for name in parts[0]}
 
 
-def _of_trials(images: Images, stored: Arrays) -> Arrays:
+def _trial_scores(images: Images, stored: Arrays) -> Arrays:
     levels = _by_track(stored["test_level"].reshape(images.tests.shape))
+    edges = stored["edge_level"]
     by_distance = oddity.by_distance(images, stored["test_chord"], stored["reference_chord"], stored["tie"])
     by_readout = oddity.by_readout(images, stored["read_lab"])
-    decisions = [
-        _thresholds(images, levels, _by_track(each), stored["edge_level"]) for each in (by_distance, by_readout)
-    ]
-    return _joined(decisions) | {
-        "level": images.tracks.by_cell(np.exp(_by_rung(levels, np.log(levels.clip(1e-9))))),
-        "max_level": images.tracks.by_cell(stored["edge_level"]),
-        "shuffled_accuracy": np.nanmean(oddity.by_readout(images, stored["shuffled_lab"])[..., 0]),
+    decisions = [_thresholds(images, levels, _by_track(shares), edges) for shares in (by_distance, by_readout)]
+    log_levels = np.log(levels.clip(1e-9))
+    rung_levels = np.exp(_by_rung(levels, log_levels))  # geometric means
+    shuffled = oddity.by_readout(images, stored["shuffled_lab"])
+    return _stacked_by_name(decisions) | {
+        "level": images.tracks.by_cell(rung_levels),
+        "max_level": images.tracks.by_cell(edges),
+        "shuffled_accuracy": np.nanmean(shuffled[..., 0]),
     }
 
 
-def _of_search(images: Images, stored: Arrays) -> Arrays:
+def _search_scores(images: Images, stored: Arrays) -> Arrays:
     objects, colors = images.searched.shape
+    ties = (stored["tie"], oddity.LAB_TIE)  # of the two decisions
     decisions = []
-    for nearest, tie in zip(stored["nearest"][:, :objects], (stored["tie"], oddity.LAB_TIE), strict=True):
-        shares = search.retrieved(nearest, tie) * (1 if objects > 1 else np.nan)  # one object has nothing to find
+    for nearest, tie in zip(stored["nearest"][:, :objects], ties, strict=True):
+        shares = search.retrieved(nearest, tie)
+        if objects < 2:  # there is no other image of the colour to find
+            shares = np.full_like(shares, np.nan)
         by_object = shares.diagonal(axis1=1, axis2=2).mean(axis=1)
         ends = _with_ends("top1", search.top1_interval(by_object, colors))
         decisions.append({"confusion": shares.mean(axis=0), "top1_by_object": by_object, **ends})
-    return _joined(decisions)
+    return _stacked_by_name(decisions)
 
 
-def _as_in_the_cube(name: str, values: NDArray[Any], cells: Sequence[int]) -> Arrays:
-    """Unfold the cells of a track's variable, and set lighter and darker apart."""
+def _variation_scores(images: Images, stored: Arrays) -> Arrays:
+    scores: Arrays = {}
+    if "test_level" in stored:
+        with threadpool_limits(1, "blas"):
+            scores |= _trial_scores(images, stored)
+    if "nearest" in stored:
+        scores |= _search_scores(images, stored)
+    return scores
+
+
+def _as_in_the_cube(name: str, values: NDArray[Any], cell_shape: Sequence[int]) -> Arrays:
+    """Unfold the cells of a variable that is by track, and split lighter and darker from the other directions."""
     if f"lightness_{name}" not in SCHEMA.own:
         return {name: values}
-    axis = SCHEMA.own[name].dims.index("chroma") - 1
-    parts = np.split(values, [-len(SENSES)], axis + 1)
-    shaped = (each.reshape(*each.shape[:axis], *cells, *each.shape[axis + 1 :]) for each in parts)
-    return dict(zip((name, f"lightness_{name}"), shaped, strict=True))
+    cell_axis = SCHEMA.own[name].dims.index("chroma") - 1  # a row has no encoder axis
+
+    def unfolded(part: NDArray[Any]) -> NDArray[Any]:
+        return part.reshape(*part.shape[:cell_axis], *cell_shape, *part.shape[cell_axis + 1 :])
+
+    in_plane, along_lightness = np.split(values, [-len(SENSES)], axis=cell_axis + 1)
+    return {name: unfolded(in_plane), f"lightness_{name}": unfolded(along_lightness)}
+
+
+def _cell_shape(shared: Shared) -> list[int]:
+    return [len(labels) for labels in cell_labels(shared).values()]
 
 
 def _labels(shared: Shared, measured: Arrays) -> Arrays:
     labels: dict[str, Any] = cell_labels(shared)
     references = references_of(shared)
-    labels["reference_lab"] = references.reshape(*map(len, labels.values()), 3)
+    labels["reference_lab"] = references.reshape(*_cell_shape(shared), 3)
     labels |= {"variation": shared["variations"], "decision": DECISIONS}
     if "test_level" in measured:
         labels |= {"direction": directions_of(shared), "sense": SENSES, "delta_e": LEVELS}
@@ -125,12 +148,9 @@ def with_scores(measured: Arrays, shared: Shared) -> Arrays:
     variations = []
     for place, variation in enumerate(shared["variations"]):
         images = Images.of(shared, variation)
-        stored = {name: measured[name][place] for name in _OF_VARIATIONS if name in measured}
-        with threadpool_limits(1, "blas"):
-            of_trials = _of_trials(images, stored) if "test_level" in stored else {}
-        variations.append(of_trials | (_of_search(images, stored) if "nearest" in stored else {}))
+        stored = {name: measured[name][place] for name in _MEASURED_BY_VARIATION if name in measured}
+        variations.append(_variation_scores(images, stored))
     scored = measured | _labels(shared, measured)
-    cells = [len(each) for each in cell_labels(shared).values()]
-    for name, values in _joined(variations).items():
-        scored |= _as_in_the_cube(name, values, cells)
+    for name, values in _stacked_by_name(variations).items():
+        scored |= _as_in_the_cube(name, values, _cell_shape(shared))
     return scored

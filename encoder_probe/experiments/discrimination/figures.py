@@ -1,6 +1,7 @@
 """Figures of the discrimination thresholds."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from typing import cast
 
@@ -14,7 +15,7 @@ from encoder_probe.color.spaces import lab_to_srgb, to_polar
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.discrimination import SCHEMA
 from encoder_probe.experiments.discrimination.oddity import CHANCE, CRITERION
-from encoder_probe.experiments.discrimination.scoring import without_each_unit
+from encoder_probe.experiments.discrimination.scoring import ends_of, without_each_unit
 from encoder_probe.plotting import (
     GREY,
     Labels,
@@ -39,10 +40,11 @@ _LEAST_SHOWN = 0.1  # in ΔE00
 
 
 def _panels(cube: xr.Dataset, height: float, fig: Figure | None) -> Iterator[tuple[Axes, xr.Dataset]]:
-    """Yield a panel for each variation and decision."""
+    """Yield a panel for each variation and decision, with that part of the cube."""
     keys = list(product(cube.variation.values, cube.decision.values))
     for axes, (variation, decision) in zip(new_panels(len(keys), 2, height, fig, 0.6), keys, strict=True):
-        axes.set_title(f"{variation}, by {'distance' if decision == 'distance' else 'a linear readout'}")
+        method = "distance" if decision == "distance" else "a linear readout"
+        axes.set_title(f"{variation}, by {method}")
         yield axes, cube.sel(variation=variation, decision=decision)
 
 
@@ -69,13 +71,15 @@ def plot_discrimination(cube: xr.Dataset, *, labels: Labels = None, fig: Figure 
     names = [text(label, labels, 44) for label in cube.encoder.values]
     most = 2 * np.nanmax([float(cube.overall_threshold.max()), 25])
     least = np.nanmin([float(cube.overall_threshold_low.min()), 1]) / 1.5
-    for place, (axes, own) in enumerate(_panels(cube, 0.7 + 0.13 * len(names), fig)):
-        value, low, high = (own[f"overall_threshold{end}"].values for end in ("", "_low", "_high"))
+    for place, (axes, selected) in enumerate(_panels(cube, 0.7 + 0.13 * len(names), fig)):
+        value, low, high = ends_of(selected, "overall_threshold")
         model_rows(axes, cube.encoder.values, (value, low, high.clip(max=most)))
-        for row in np.flatnonzero(own.overall_threshold.isnull()).tolist():
-            told = f"not reached ({float(own.overall_accuracy[row].max()):.0%} right)"
-            axes.text(most / 1.05, row, told, ha="right", va="center", fontsize="small")
-        name_rows(axes, names if place % 2 == 0 else [""] * len(names))
+        for row in np.flatnonzero(selected.overall_threshold.isnull()).tolist():
+            best_accuracy = float(selected.overall_accuracy[row].max())
+            note = f"not reached ({best_accuracy:.0%} right)"
+            axes.text(most / 1.05, row, note, ha="right", va="center", fontsize="small")
+        is_left_column = place % 2 == 0
+        name_rows(axes, names if is_left_column else [""] * len(names))
         axes.set(xscale="log", xlim=(least, most), xlabel="threshold (ΔE00), with 95% interval")
         log_ticks(axes.xaxis, least, most)
         axes.grid(True, axis="x")
@@ -96,14 +100,13 @@ def plot_discrimination_curves(cube: xr.Dataset, *, labels: Labels = None, fig: 
     cube = _best_first(SCHEMA.restore(cube))
     looks = series_looks(cube.encoder.values, range(_NAMED_LINES), labels)
     most = max(float(cube.max_level.max()), float(cube.lightness_max_level.max()), 1)
-    for axes, own in _panels(cube, 2, fig):
-        wide = jackknife_margin(without_each_unit(own))
-        for accuracy, half, look in zip(own.overall_accuracy.values, wide, looks, strict=True):
-            axes.plot(own.delta_e, accuracy, markevery=0.1, **look)
-            if "marker" in look:
-                axes.fill_between(
-                    own.delta_e, accuracy - half, accuracy + half, color=look["color"], alpha=0.15, linewidth=0
-                )
+    for axes, selected in _panels(cube, 2, fig):
+        margins = jackknife_margin(without_each_unit(selected))
+        for accuracy, margin, look in zip(selected.overall_accuracy.values, margins, looks, strict=True):
+            axes.plot(selected.delta_e, accuracy, markevery=0.1, **look)
+            if "marker" in look:  # only the named lines get a band
+                band = (accuracy - margin, accuracy + margin)
+                axes.fill_between(selected.delta_e, *band, color=look["color"], alpha=0.15, linewidth=0)
         axes.axhline(CHANCE, color="black", linestyle=":", linewidth=0.8, label="chance")
         axes.axhline(CRITERION, color="black", linestyle="--", linewidth=0.8, label="threshold")
         axes.set(
@@ -116,7 +119,8 @@ def plot_discrimination_curves(cube: xr.Dataset, *, labels: Labels = None, fig: 
 def _reference_names(cube: xr.Dataset) -> list[str]:
     if "reference" in cube.dims:
         return list(cube.reference.values)
-    return [f"C {chroma:.0f}, h {hue:.0f}°" for _, chroma, hue in to_polar(cube.reference_lab.values.reshape(-1, 3))]
+    polar = to_polar(cube.reference_lab.values.reshape(-1, 3))
+    return [f"C {chroma:.0f}, h {hue:.0f}°" for _, chroma, hue in polar]
 
 
 @styled
@@ -137,13 +141,39 @@ def plot_discrimination_ellipses(cube: xr.Dataset, *, labels: Labels = None, fig
         raise ProbeError("This figure needs the cube's direction. Select without drop=True.")
     looks = series_looks(cube.encoder.values, range(_NAMED_LINES), labels)
     references = cube.reference_lab.values.reshape(-1, 3)[:_MOST_PANELS]
-    found, most = (
-        cube[name].values.reshape(len(looks), -1, cube.direction.size) for name in ("threshold", "max_level")
-    )
-    for cell, axes in enumerate(new_panels(len(references), 4, 2.6 if len(references) < 3 else 1.9, fig, 0.6)):
-        draw_threshold_contours(axes, references[cell], cube.direction.values, found[:, cell], most[0, cell], looks)
-        axes.set_title(text(_reference_names(cube)[cell], labels, 20))
+    names = _reference_names(cube)
+    directions = cube.direction.values
+    shape = (len(looks), -1, len(directions))  # row × cell × direction
+    thresholds = cube.threshold.values.reshape(shape)
+    edges = cube.max_level.values.reshape(shape)
+    height = 2.6 if len(references) < 3 else 1.9
+    for cell, axes in enumerate(new_panels(len(references), 4, height, fig, 0.6)):
+        draw_threshold_contours(axes, references[cell], directions, thresholds[:, cell], edges[0, cell], looks)
+        axes.set_title(text(names[cell], labels, 20))
     return finish_figure(axes, 4)
+
+
+def _color_names(names: xr.DataArray, labels: Labels) -> list[str]:
+    """Give the tick labels of a palette, or none if they would not fit."""
+    if names.size > _MOST_COLORS_NAMED:
+        return []
+    return [text(name, labels, 16) for name in names.values]
+
+
+def _label_colors(axes: Axes, cube: xr.Dataset, labels: Labels) -> None:
+    """Put a swatch and a name beside each row and column of a confusion matrix."""
+    srgb = dict(zip(cube.color.values, lab_to_srgb(cube.color_lab.values).clip(0, 1), strict=True))
+    swatch = partial(Rectangle, edgecolor=GREY, linewidth=0.3)
+    for row, name in enumerate(cube.color.values):
+        axes.add_patch(swatch((-1.5, row - 0.5), 0.85, 1, facecolor=srgb[name]))
+    for column, name in enumerate(cube.retrieved.values):
+        axes.add_patch(swatch((column - 0.5, -1.5), 1, 0.85, facecolor=srgb.get(name, "none")))
+    searched_for = _color_names(cube.color, labels)
+    retrieved = _color_names(cube.retrieved, labels)
+    axes.set_yticks(range(len(searched_for)), searched_for, rotation=0)
+    axes.set_xticks(range(len(retrieved)), retrieved, rotation=90)
+    axes.set(xlim=(-1.6, cube.retrieved.size - 0.5), ylim=(cube.color.size - 0.5, -1.6))
+    axes.set(xlabel="found", ylabel="searched for")
 
 
 @styled
@@ -158,31 +188,15 @@ def plot_retrieval(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | Non
     >>> report.plot_retrieval(cube).axes[0].get_ylabel()
     'searched for'
     """
-    if "confusion" not in (cube := SCHEMA.restore(cube)):
+    cube = SCHEMA.restore(cube)
+    if "confusion" not in cube:
         raise ProbeError("This cube has no palette. Run with protocol.references.")
     cube = _best_first(cube, "top1").isel(variation=0, decision=0, encoder=slice(_NAMED_LINES))
-    srgb = dict(zip(cube.color.values, lab_to_srgb(cube.color_lab.values).clip(0, 1), strict=True))
     for place, axes in enumerate(new_panels(cube.encoder.size, 3, 2.6, fig, 0.1)):
-        own = cube.isel(encoder=place)
-        image = axes.imshow(own.confusion, cmap="Greys", vmin=0, vmax=1, interpolation="none")
-        for at, name in enumerate(cube.color.values):
-            axes.add_patch(Rectangle((-1.5, at - 0.5), 0.85, 1, facecolor=srgb[name], edgecolor=GREY, linewidth=0.3))
-        for at, name in enumerate(cube.retrieved.values):
-            axes.add_patch(
-                Rectangle((at - 0.5, -1.5), 1, 0.85, facecolor=srgb.get(name, "none"), edgecolor=GREY, linewidth=0.3)
-            )
-        for ticks, dim, turn in ((axes.set_yticks, "color", 0), (axes.set_xticks, "retrieved", 90)):
-            names = (
-                [text(name, labels, 16) for name in cube[dim].values] if cube[dim].size <= _MOST_COLORS_NAMED else []
-            )
-            ticks(range(len(names)), names, rotation=turn)
-        axes.set(
-            xlim=(-1.6, cube.retrieved.size - 0.5),
-            ylim=(cube.color.size - 0.5, -1.6),
-            xlabel="found",
-            ylabel="searched for",
-        )
-        axes.set_title(f"{text(own.encoder.item(), labels, 34)}\n{float(own.top1):.0%} right", fontsize="small")
+        row = cube.isel(encoder=place)
+        image = axes.imshow(row.confusion, cmap="Greys", vmin=0, vmax=1, interpolation="none")
+        _label_colors(axes, cube, labels)
+        axes.set_title(f"{text(row.encoder.item(), labels, 34)}\n{float(row.top1):.0%} right", fontsize="small")
     axes.figure.colorbar(image, ax=axes.figure.axes, label="share of searches", shrink=0.6, fraction=0.03)
     return cast(Figure, axes.figure)
 
@@ -199,4 +213,5 @@ def plot_views(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = 
     'place'
     """
     examples = SCHEMA.restore(cube).example
-    return image_rows({text(each.variation.item(), labels): each.values.astype(np.uint8) for each in examples}, fig)
+    rows = {text(images.variation.item(), labels): images.values.astype(np.uint8) for images in examples}
+    return image_rows(rows, fig)

@@ -19,7 +19,7 @@ Numbers = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Images:
-    """Each array holds the numbers of some images, which are shown in this order."""
+    """The numbers of a variation's images, by their purpose. The four kinds are shown in this order."""
 
     tracks: Tracks
     pictures: int  # 0 where the objects are generated
@@ -33,14 +33,15 @@ class Images:
         tracks = Tracks.of(shared)
         counts = counts_of(shared, variation)
         shapes = [
-            (len(tracks.references), counts.of_reference),
-            (ROUNDS, len(tracks.length), counts.in_round),
+            (len(tracks.references), counts.per_reference),
+            (ROUNDS, len(tracks.length), counts.per_round),
             (counts.objects, counts.colors),
             (counts.gamut,),
         ]
         ends = np.cumsum([np.prod(shape) for shape in shapes])
         parts = np.split(np.arange(ends[-1]), ends[:-1])
-        return cls(tracks, counts.pictures, *(part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)))
+        references, tests, searched, gamut = (part.reshape(shape) for part, shape in zip(parts, shapes, strict=True))
+        return cls(tracks, counts.pictures, references, tests, searched, gamut)
 
     @property
     def in_trials(self) -> int:
@@ -49,8 +50,9 @@ class Images:
 
     @cached_property
     def objects(self) -> Numbers:
-        """Number each image's object. A generated one is new, except that a search has each in every colour."""
+        """Number each image's object. Each image has a new generated object, or else the next picture."""
         objects = np.arange(self.gamut[-1] + 1)
+        # But a search shows each of its objects in every colour.
         objects[self.searched] = self.in_trials + np.arange(len(self.searched))[:, None]
         return objects % self.pictures if self.pictures else objects
 
@@ -61,16 +63,29 @@ class Images:
 
     @cached_property
     def folds(self) -> Numbers:
-        """Give each image's fold, which a readout is fitted without. A single picture can only be split by view."""
+        """Give each image's fold, for cross-validating a readout. A single picture can only be split by view."""
         if self.pictures == 1:
             return np.arange(len(self.objects)) % 3
-        return self.objects % (2 if 1 < self.pictures < 9 else 3)
+        fold_count = 2 if 1 < self.pictures < 9 else 3
+        return self.objects % fold_count
+
+    def test_rows(self, tests: Numbers) -> Numbers:
+        """Give the places of these images in an array that has a row for each test image."""
+        return tests - self.references.size
 
     def tests_of(self, reference: int, rounds: int = ROUNDS) -> Numbers:
         """List the test images of a distinct reference in the first rounds."""
         return self.tests[:rounds, self.tracks.origin == reference].ravel()
 
 
+def partner_count(candidates: int) -> int:
+    return min(_PARTNERS, candidates)
+
+
 def partners(tests: Numbers, candidates: int) -> Numbers:
-    """Choose test × partner among so many images of the reference. Their pairs make a test image's trials."""
-    return (_STRIDE * tests[:, None] + np.arange(min(_PARTNERS, candidates))) % candidates
+    """Choose each test image's partners, as test × partner places among the `candidates` images of its reference.
+
+    A test image makes one trial with each pair of its partners.
+    """
+    offsets = np.arange(partner_count(candidates))
+    return (_STRIDE * tests[:, None] + offsets) % candidates

@@ -1,4 +1,4 @@
-"""Shows the images, places each round's levels by the rounds before it, and keeps the lengths and the readings."""
+"""Embeds the images round by round, and stores the lengths between them and the CIELAB that is read from them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,15 +22,20 @@ from encoder_probe.stimuli.views import Shots, placements
 from encoder_probe.store.results import Arrays
 from encoder_probe.store.schema import stacked
 
-_ROUNDING = 1e-5  # of an embedding's length
+_ROUNDING = 1e-5  # of an embedding's length; two chords that differ by less are tied
 _EXAMPLES = 6
 _EXAMPLE_SIZE = (72, 72)
-_TYPICAL_OBJECTS = 8  # by which a level is turned into a step
-_GAMUT_KEY, _SHUFFLING_KEY = 6, 7  # of random streams
+_TYPICAL_OBJECTS = 8  # whose mean ΔE00 turns a level into a step
+# The keys of the random streams.
+_GAMUT_KEY = 6
+_SHUFFLING_KEY = 7
 
 
 def _gamut(seed: int, count: int) -> tuple[Floats, Floats]:
-    """Draw count × 3 CIELAB from all of sRGB, and sRGB backdrops: half greys, and a quarter each tinted and usual."""
+    """Draw count × 3 CIELAB colours from all of sRGB, and count × 3 sRGB backdrops.
+
+    Half of the backdrops are grey and a quarter are tinted. The rest are NaN, which stands for the usual one.
+    """
     colors, tints, greys = uniform(stream(seed, _GAMUT_KEY), count, 3, 3).swapaxes(0, 1)
     backdrops = (1.3 * greys[:, :1] - 0.1).clip(0, 1).repeat(3, axis=1)  # some are pure white or black
     backdrops[2::4] = (backdrops[2::4] + tints[2::4]) / 2
@@ -54,6 +59,11 @@ class _Run:
             typical = self._images.objects[:_TYPICAL_OBJECTS]
             self._levels = Levels(self._images.tracks, lambda lab: self._shown(lab[:, None], typical))
 
+    @property
+    def _planned_steps(self) -> list[Floats]:
+        """List each planned round's track × view steps, in CIELAB units."""
+        return list(self._arrays.get("steps", ()))
+
     def _shown(self, lab: Floats, objects: NDArray[np.intp]) -> Floats:
         """Give the mean CIELAB that the encoder gets. A baseline gets the colour itself."""
         if self._embedder.encoder.is_baseline:
@@ -67,8 +77,9 @@ class _Run:
         lab = np.full((count, 3), np.nan)
         backdrops = np.full((count, 3), np.nan)
         lab[images.references] = images.tracks.references[:, None]
-        for tests, steps in zip(images.tests, self._arrays.get("steps", ()), strict=False):
-            lab[tests] = images.tracks.lab(np.arange(len(steps))[:, None], steps)
+        for tests, steps in zip(images.tests, self._planned_steps, strict=False):
+            every_track = np.arange(len(steps))[:, None]
+            lab[tests] = images.tracks.lab(every_track, steps)
         if images.searched.size:
             lab[images.searched] = self._palette
         lab[images.gamut], backdrops[images.gamut] = _gamut(self._seed, len(images.gamut))
@@ -83,12 +94,14 @@ class _Run:
 
     def _embed_up_to(self, end: int) -> Iterator[float]:
         shots = self._shots()
-        while (done := len(self._embeddings)) < end:
-            self._embeddings.extend(self._embedded(shots[done : min(done + self._embedder.batch_size, end)]))
+        while len(self._embeddings) < end:
+            start = len(self._embeddings)
+            stop = min(start + self._embedder.batch_size, end)
+            self._embeddings.extend(self._embedded(shots[start:stop]))
             yield len(self._embeddings) / len(shots.lab)
 
-    def _so_far(self) -> tuple[Floats, Floats]:
-        """Give the image × D points, and the image × 3 CIELAB that was really shown."""
+    def _points_and_colors(self) -> tuple[Floats, Floats]:
+        """Give the image × D points so far, and the image × 3 CIELAB that was really shown."""
         shots = self._shots()[: len(self._embeddings)]
         points = self._embedder.points(torch.from_numpy(np.array(self._embeddings))).numpy()
         return points, self._shown(shots.lab, shots.objects)
@@ -104,31 +117,38 @@ class _Run:
         return ciede2000(self._shown(starts, images.objects[tests]), shown_lab[tests])
 
     def _next_levels(self, rounds: int) -> Floats:
-        """Give track × view levels for the round after these."""
+        """Give track × view levels for the next round, when `rounds` are done."""
         images = self._images
         if rounds == 0:
-            return placing.survey(self._levels.most, images.tests.shape[2])
-        points, shown_lab = self._so_far()
+            return placing.survey(self._levels.at_edge, images.tests.shape[2])
+        points, shown_lab = self._points_and_colors()
         read_lab = read_unseen(points, shown_lab, images.folds[: len(points)], None)
-        by_distance = oddity.by_distance(images, *oddity.chords(images, points, rounds), self._tie(points), rounds)
+        to_odd, between = oddity.chords(images, points, rounds)
+        by_distance = oddity.by_distance(images, to_odd, between, self._tie(points), rounds)
         by_readout = oddity.by_readout(images, read_lab, rounds)
         levels = self._test_levels(shown_lab, rounds)
-        return placing.near_thresholds(levels, [by_distance[..., 0], by_readout[..., 0]], self._levels.most)
+        return placing.near_thresholds(levels, [by_distance[..., 0], by_readout[..., 0]], self._levels.at_edge)
 
-    def _plan(self, rounds: int) -> None:
-        levels = placing.shuffled(self._next_levels(rounds).clip(LEAST_LEVEL), self._seed, rounds)
-        steps = np.array([self._levels.step(track, each) for track, each in enumerate(levels)])
-        self._arrays["steps"] = np.array([*self._arrays.get("steps", ()), steps])
+    def _plan_next_round(self) -> None:
+        rounds = len(self._planned_steps)
+        levels = self._next_levels(rounds).clip(LEAST_LEVEL)
+        levels = placing.shuffled(levels, self._seed, rounds)
+        steps = np.array([self._levels.step(track, of_track) for track, of_track in enumerate(levels)])
+        self._arrays["steps"] = np.array([*self._planned_steps, steps])
 
-    def steps(self) -> Iterator[float]:
-        for place, tests in enumerate(self._images.tests if self._images.tests.size else ()):
-            if len(self._arrays.get("steps", ())) == place:
-                with threadpool_limits(1, "blas"):  # more would spin on, and slow the model
-                    self._plan(place)
+    def _run_rounds(self) -> Iterator[float]:
+        for round_number, tests in enumerate(self._images.tests):
+            if len(self._planned_steps) == round_number:  # a resumed run may have planned it already
+                with threadpool_limits(1, "blas"):  # more threads would keep spinning, and slow the model
+                    self._plan_next_round()
             yield from self._embed_up_to(tests.max() + 1)
+
+    def embed_all(self) -> Iterator[float]:
+        if self._images.tests.size:
+            yield from self._run_rounds()
         yield from self._embed_up_to(len(self._images.objects))
 
-    def _of_trials(self, points: Floats, shown_lab: Floats) -> dict[str, Any]:
+    def _trial_arrays(self, points: Floats, shown_lab: Floats) -> dict[str, Any]:
         images = self._images
         used = slice(images.in_trials)
         to_odd, between = oddity.chords(images, points)
@@ -140,10 +160,10 @@ class _Run:
             "reference_chord": between.astype(np.float32),
             "read_lab": read_unseen(points[used], shown_lab[used], images.folds[used], images.objects[used]),
             "shuffled_lab": read_unseen(points[order], shown_lab[used], images.folds[used], None),
-            "edge_level": self._levels.most,
+            "edge_level": self._levels.at_edge,
         }
 
-    def _of_saved_readout(self, points: Floats, shown_lab: Floats) -> dict[str, Any]:
+    def _readout_and_search_arrays(self, points: Floats, shown_lab: Floats) -> dict[str, Any]:
         """Fit the readout to the whole gamut and to the palette, and search with it."""
         images = self._images
         used = slice(images.in_trials, None)
@@ -153,8 +173,9 @@ class _Run:
         error = ciede2000(shown_lab[images.gamut], read_lab[images.gamut]).mean()
         measured = {"lab_weights": readout.weights.astype(np.float32), "lab_bias": readout.bias, "readout_error": error}
         if images.searched.size:
-            nearest = [nearest_by_color(each[images.searched]) for each in (points, read_lab)]
-            measured["nearest"] = np.array(nearest, np.float32)
+            by_distance = nearest_by_color(points[images.searched])
+            by_readout = nearest_by_color(read_lab[images.searched])
+            measured["nearest"] = np.array([by_distance, by_readout], np.float32)
             as_drawn = self._views.shown(self._palette, images.objects[images.searched])
             measured["shown_lab"] = as_drawn.mean(axis=0)
         return measured
@@ -163,32 +184,45 @@ class _Run:
         """Draw the first views, in the references' colours in turn."""
         first = self._shots()[:_EXAMPLES]
         objects = np.arange(_EXAMPLES) % (self._images.pictures or _EXAMPLES)
-        shots = Shots(np.resize(self._palette, (_EXAMPLES, 3)), objects, first.placements, first.backdrops * np.nan)
+        lab = np.resize(self._palette, (_EXAMPLES, 3))
+        usual_backdrops = np.full_like(first.backdrops, np.nan)
+        shots = Shots(lab, objects, first.placements, usual_backdrops)
         images = self._views.draw(shots, EXAMPLE_SIZE, torch.device("cpu"))
         small = torch.nn.functional.interpolate(images, _EXAMPLE_SIZE, mode="area")
         return (255 * small).round().byte().permute(0, 2, 3, 1).numpy()
 
     def result(self) -> dict[str, Any]:
-        points, shown_lab = self._so_far()
+        points, shown_lab = self._points_and_colors()
         measured = {"tie": self._tie(points), "example": self._examples()}
-        measured |= self._of_saved_readout(points, shown_lab)
-        return measured | (self._of_trials(points, shown_lab) if self._images.tests.size else {})
+        measured |= self._readout_and_search_arrays(points, shown_lab)
+        if self._images.tests.size:
+            measured |= self._trial_arrays(points, shown_lab)
+        return measured
+
+
+def _joined_variations(arrays: Arrays, variations: list[str]) -> Arrays:
+    """Stack the arrays that are named VARIATION/NAME along a new first axis, under each NAME."""
+    prefix = f"{variations[0]}/"
+    names = [key.removeprefix(prefix) for key in arrays if key.startswith(prefix)]
+    joined = {}
+    for name in names:
+        joined[name] = stacked([np.asarray(arrays[f"{variation}/{name}"]) for variation in variations])
+    return joined
 
 
 def measure(embedder: Embedder, settings: DiscriminationSettings, arrays: Arrays) -> Iterator[float]:
     variations = settings.discrimination.chosen
     for place, variation in enumerate(variations):
-        if f"{variation}/tie" in arrays:
+        if f"{variation}/tie" in arrays:  # it was finished before an interruption
             continue
         run = _Run(embedder, settings, variation, arrays)
-        for share in run.steps():
+        for share in run.embed_all():
             yield (place + share) / len(variations)
         with threadpool_limits(1, "blas"):
             measured = {f"{variation}/{name}": values for name, values in run.result().items()}
         arrays |= {"embeddings": [], "steps": [], **measured}
         yield (place + 1) / len(variations)
 
-    names = [key.partition("/")[2] for key in arrays if key.startswith(f"{variations[0]}/")]
-    joined = {name: stacked([np.asarray(arrays[f"{each}/{name}"]) for each in variations]) for name in names}
+    joined = _joined_variations(arrays, variations)
     arrays.clear()
     arrays |= joined

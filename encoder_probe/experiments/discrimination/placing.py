@@ -22,23 +22,31 @@ def survey(edges: Floats, count: int) -> Floats:
 
 def _for_decision(levels: Floats, shares: Floats, edges: Floats, count: int) -> Floats:
     """Put half of the levels where a track's own threshold may be, and half around the overall threshold."""
-    fits = [Fit.of(levels[:, track].ravel(), shares[:, track].reshape(-1, 1), 3) for track in range(len(edges))]
+    fits = []
+    for track in range(len(edges)):
+        fits.append(Fit.of(levels[:, track].ravel(), shares[:, track].reshape(-1, 1), per_gap=3))
     curves = np.array([fit.accuracy()[:, 0] for fit in fits])
     overall = crossing(curves[in_pool(edges)].mean(axis=0))
-    around = count // 2
-    offsets = (np.arange(around) + 0.5) / around
+    half = count // 2
+    offsets = (np.arange(half) + 0.5) / half
     near_overall = np.minimum(overall, edges)[:, None] * np.exp(_SPREAD * (2 * offsets - 1))
-    return np.hstack([[fit.likely_thresholds(count - around) for fit in fits], near_overall])
+    near_each_track = [fit.likely_thresholds(count - half) for fit in fits]
+    return np.hstack([near_each_track, near_overall])
 
 
-def near_thresholds(levels: Floats, shares: Sequence[Floats], edges: Floats) -> Floats:
-    """Give track × view levels, from the round × track × view levels so far and each decision's shares right."""
-    counts = [len(part) for part in np.array_split(range(levels.shape[2]), len(shares))]
-    wanted = [_for_decision(levels, each, edges, count) for each, count in zip(shares, counts, strict=True)]
+def near_thresholds(levels: Floats, shares_by_decision: Sequence[Floats], edges: Floats) -> Floats:
+    """Give track × view levels, from the round × track × view levels so far and each decision's shares right.
+
+    The decisions divide a round's views between them.
+    """
+    views_by_decision = np.array_split(range(levels.shape[2]), len(shares_by_decision))
+    wanted = []
+    for shares, views in zip(shares_by_decision, views_by_decision, strict=True):
+        wanted.append(_for_decision(levels, shares, edges, len(views)))
     return np.minimum(np.hstack(wanted), edges[:, None])
 
 
 def shuffled(levels: Floats, seed: int, round_number: int) -> Floats:
     """Give a track's levels to its views at random, so that no picture always gets the same one."""
-    order = np.argsort(uniform(stream(seed, _KEY, round_number), *levels.shape), axis=1)
-    return np.take_along_axis(levels, order, axis=1)
+    draws = uniform(stream(seed, _KEY, round_number), *levels.shape)
+    return np.take_along_axis(levels, np.argsort(draws, axis=1), axis=1)

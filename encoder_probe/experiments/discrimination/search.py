@@ -13,11 +13,11 @@ _QUERIES_AT_ONCE = 500
 def nearest_by_color(points: Floats) -> Floats:
     """From object × colour × D points, give object × colour × colour: the length to the nearest other image of each."""
     objects, colors, _ = points.shape
-    every = points.reshape(objects * colors, -1)
+    catalogue = points.reshape(objects * colors, -1)
     nearest = []
-    for start in range(0, len(every), _QUERIES_AT_ONCE):
-        to_all = lengths(every[start : start + _QUERIES_AT_ONCE], every)
-        np.fill_diagonal(to_all[:, start:], np.inf)
+    for start in range(0, len(catalogue), _QUERIES_AT_ONCE):
+        to_all = lengths(catalogue[start : start + _QUERIES_AT_ONCE], catalogue)
+        np.fill_diagonal(to_all[:, start:], np.inf)  # an image must not find itself
         nearest.append(to_all.reshape(-1, objects, colors).min(axis=1))
     return np.concatenate(nearest).reshape(objects, colors, colors)
 
@@ -29,13 +29,17 @@ def retrieved(nearest: Floats, tie: float) -> Floats:
 
 
 def top1_interval(by_object: Floats, colors: int) -> Floats:
-    """Give the share right and its 95% interval: Clopper and Pearson's, for as many searches as its spread is worth.
+    """Give the share right and its 95% interval.
 
-    One image's search finds another whose search finds it, so two searches count as one at most.
+    The interval is Clopper and Pearson's, for the number of independent searches that would have the objects' variance.
+    Two images often find each other, so that number is halved.
     """
     share = float(by_object.mean())
-    if (objects := len(by_object)) < MIN_UNITS:
+    objects = len(by_object)
+    if objects < MIN_UNITS:
         return np.array([share, np.nan, np.nan])
-    variance = by_object.var(ddof=1) / objects * (stdtrit(objects - 1, 1 - ALPHA / 2) / 1.96) ** 2
-    size = min(share * (1 - share) / variance, objects * colors) if variance > 1e-18 else objects
-    return np.array([share, *share_interval(share, size / 2)])
+    t_over_z = stdtrit(objects - 1, 1 - ALPHA / 2) / 1.96
+    variance = by_object.var(ddof=1) / objects * t_over_z**2
+    searches = min(share * (1 - share) / variance, objects * colors) if variance > 1e-18 else objects
+    low, high = share_interval(share, searches / 2)
+    return np.array([share, low, high])

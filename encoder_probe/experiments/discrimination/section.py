@@ -11,13 +11,13 @@ from encoder_probe.sections.section import Format, Section, Table, percentages
 from encoder_probe.store import upgrade
 from encoder_probe.wording import count
 
-_BEYOND = Format(digits=1, missing="not reached")
+_THRESHOLD_FORMAT = Format(digits=1, missing="not reached")
 _ABOUT_THRESHOLD = "At the threshold, a model picks the odd colour among three views 2/3 of the time."
 _ABOUT_SEARCH = "Search accuracy is how often an image's nearest other image has the same colour of the palette."
 _FORMATS = {
     **percentages("confused", best_accuracy="Best accuracy"),
-    **dict.fromkeys(("lower_quartile", "median", "upper_quartile"), _BEYOND),
-    "threshold": replace(_BEYOND, heading="Threshold (ΔE00)"),
+    **dict.fromkeys(("lower_quartile", "median", "upper_quartile"), _THRESHOLD_FORMAT),
+    "threshold": replace(_THRESHOLD_FORMAT, heading="Threshold (ΔE00)"),
     "delta_e": Format("ΔE00", 1),
     "readout_error": Format("Mean error (ΔE00)", 1),
     "max_level": Format("Largest ΔE00 shown", 1),
@@ -37,7 +37,9 @@ def _warnings(cube: xr.Dataset) -> list[str]:
     warnings = ["A result belongs to its variation, and no person was tested on these images."]
     if why := upgrade.why_closed(protocol):
         warnings.append(f"This study is of an earlier method: {why}. Its commands measure with the present one.")
-    elif 0 < (pictures := len(protocol["pictures"] or ())) < LEAST_PICTURES:
+        return warnings
+    pictures = len(protocol["pictures"] or ())
+    if 0 < pictures < LEAST_PICTURES:
         need = f"A threshold's interval needs {LEAST_PICTURES} pictures, and a search needs 2"
         warnings.append(f"{need}. With {count(pictures, 'picture')}, the results hold for those objects only.")
     return warnings
@@ -53,8 +55,8 @@ def _add_thresholds(section: Section, cube: xr.Dataset) -> None:
     section.figures["overview"] = figures.plot_discrimination(cube)
     section.figures["curves"] = figures.plot_discrimination_curves(cube)
     for variation, decision in product(cube.variation.values, cube.decision.values):
-        one = cube.sel(variation=[variation], decision=[decision])
-        section.figures[f"ellipses_{variation}_{decision}"] = figures.plot_discrimination_ellipses(one)
+        selected = cube.sel(variation=[variation], decision=[decision])
+        section.figures[f"ellipses_{variation}_{decision}"] = figures.plot_discrimination_ellipses(selected)
 
 
 def _add_search(section: Section, cube: xr.Dataset) -> None:

@@ -36,9 +36,11 @@ def references_of(shared: Shared) -> Floats:
     else:
         cells = list(product(shared["chromas"], shared["hues"]))
         names = [f"L* {shared['lightness']:g}, chroma {chroma:g}, hue {hue:g}" for chroma, hue in cells]
-        lab = from_polar([(shared["lightness"], *cell) for cell in cells]).round(9) + 0.0
-    if not (inside := in_gamut(lab_to_srgb(lab), _IN_GAMUT)).all():
-        raise ProbeError(f"The reference {names[int(inside.argmin())]} is outside sRGB, so it cannot be shown.")
+        lab = from_polar([(shared["lightness"], *cell) for cell in cells]).round(9) + 0.0  # which turns −0 into 0
+    is_inside = in_gamut(lab_to_srgb(lab), _IN_GAMUT)
+    if not is_inside.all():
+        first_outside = names[int(is_inside.argmin())]
+        raise ProbeError(f"The reference {first_outside} is outside sRGB, so it cannot be shown.")
     return lab
 
 
@@ -46,20 +48,25 @@ def directions_of(shared: Shared) -> Floats:
     return 360 * np.arange(shared["directions"]) / shared["directions"]
 
 
+def _last_step_inside(start: Floats, heading: Floats, steps: Floats) -> float:
+    """Find the last of these steps before a line in CIELAB first leaves sRGB."""
+    is_inside = in_gamut(lab_to_srgb(start + steps[:, None] * heading), _IN_GAMUT)
+    return steps[is_inside.argmin() - 1]
+
+
 def _lengths(starts: Floats, headings: Floats) -> Floats:
-    """Find how far each line runs before it first leaves sRGB."""
-    steps = np.arange(0, _FARTHEST, 0.5)
+    """Find how far each line runs before it first leaves sRGB, to 0.01 CIELAB units."""
+    coarse_steps = np.arange(0, _FARTHEST, 0.5)
     length = np.empty(len(starts))
     for track, (start, heading) in enumerate(zip(starts, headings, strict=True)):
-        last = steps[in_gamut(lab_to_srgb(start + steps[:, None] * heading), _IN_GAMUT).argmin() - 1]
-        finer = last + np.linspace(0, 0.5, 51)
-        length[track] = finer[in_gamut(lab_to_srgb(start + finer[:, None] * heading), _IN_GAMUT).argmin() - 1]
+        coarse = _last_step_inside(start, heading, coarse_steps)
+        length[track] = _last_step_inside(start, heading, coarse + np.linspace(0, 0.5, 51))
     return length
 
 
 @dataclass(frozen=True)
 class Tracks:
-    """Each distinct reference has one for each direction in a*b*, and then one for lighter and one for darker."""
+    """Each distinct reference has a track for each direction in a*b*, and then one lighter and one darker."""
 
     references: Floats  # distinct reference × 3, in CIELAB
     of_cell: NDArray[np.intp]  # each cell's reference; grey has one for all its hues
@@ -85,23 +92,29 @@ class Tracks:
 
 
 class Levels:
-    """Finds the step along a track, in CIELAB units, for which some objects show a level in ΔE00 on average."""
+    """Turns a level in ΔE00 into the step along a track, in CIELAB units, that shows it on average.
+
+    `shown` takes step × 3 CIELAB, and gives the step × object × 3 CIELAB that some typical objects then really have.
+    """
 
     def __init__(self, tracks: Tracks, shown: Callable[[Floats], Floats]) -> None:
         self._steps = np.outer(tracks.length, _KNOTS)
-        colors = (shown(tracks.lab(track, steps)) for track, steps in enumerate(self._steps))
-        self._levels = np.maximum.accumulate([ciede2000(each[0], each).mean(axis=1) for each in colors], axis=1)
-        self.most = self._levels[:, -1]
+        levels = []
+        for track, steps in enumerate(self._steps):
+            lab = shown(tracks.lab(track, steps))
+            levels.append(ciede2000(lab[0], lab).mean(axis=1))
+        self._levels = np.maximum.accumulate(levels, axis=1)
+        self.at_edge = self._levels[:, -1]  # each track's largest level
 
     def step(self, track: int, level: Floats | float) -> Floats:
-        """Give the track's end for a level that it cannot show."""
+        """Give the step for a level. For one beyond the edge of sRGB, give the track's end."""
         return np.asarray(np.interp(level, self._levels[track], self._steps[track]))
 
 
 def in_pool(edges: Floats) -> NDArray[np.bool_]:
-    """Mark the tracks of the overall threshold: those with some room before the edge of sRGB, if any has."""
+    """Mark the tracks of the overall threshold: those with some room before the edge of sRGB, or else all."""
     has_room = edges >= _LEAST_ROOM
-    return has_room | ~has_room.any()
+    return has_room if has_room.any() else np.ones_like(has_room)
 
 
 def stimulus_arrays(shared: Shared) -> list[ArrayLike]:
