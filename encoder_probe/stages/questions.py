@@ -11,7 +11,7 @@ from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.vlm.asker import check_asked
 from encoder_probe.models.vlm.reading import UNSCORED, why_unscored
 from encoder_probe.monitor import Monitor
-from encoder_probe.stages.vlm import VLM_VARIABLES, V, VlmJob, facts_of_replies
+from encoder_probe.stages.vlm import VLM_VARIABLES, Assignment, V, VlmJob, facts_of_replies
 from encoder_probe.stimuli.question import Question, select_evenly
 from encoder_probe.store.files import holds_something, locked, replacing_folder
 from encoder_probe.store.records import recorded_labels
@@ -63,7 +63,7 @@ class FollowUp(Generic[V]):
     """Work on a row after its questions are answered, such as judging the replies."""
 
     is_left: Callable[[Store, str, Wanted], bool]
-    run: Callable[[VlmJob[V], list[Question], Monitor], None]
+    run: Callable[[VlmJob[V], Sequence[Question], Monitor], None]
     announce: Callable[[VlmJob[V]], None] = lambda _: None
 
 
@@ -79,7 +79,7 @@ class QuestionSet(Generic[V]):
     arrays: Callable[[list[Question]], Values] = lambda _: {}  # further variables, which no model affects
     grade: Callable[[Store, str, Answers], list[Values]]  # one model's variables, for each answer
     # For a set whose images are drawn when they are first asked: draws them, and hashes what they show.
-    draw: Callable[[Store, list[Question]], list[Question]] | None = None
+    draw: Callable[[Store, Sequence[Question]], Sequence[Question]] | None = None
     hash_of: Callable[[Path], str | None] = lambda _: None
     trained_on: Callable[[ModelSpec, V], list[str]] = lambda *_: []  # the groups that a model is not scored on
     follow_up: FollowUp[V] | None = None
@@ -99,7 +99,7 @@ class QuestionSet(Generic[V]):
         elif not self.is_own(folder, settings):
             raise ProbeError(f"{folder} has the questions of another seed, size or manifest. Choose another out.")
 
-    def _drawn(self, store: Store, questions: list[Question]) -> list[Question]:
+    def _drawn(self, store: Store, questions: Sequence[Question]) -> Sequence[Question]:
         return self.draw(store, questions) if self.draw else questions
 
     def prepare(self, store: Store, settings: V) -> None:
@@ -114,27 +114,31 @@ class QuestionSet(Generic[V]):
         folder = store.questions
         return self.hash_of(folder) or sha256("".join(sorted({each.sha256 for each in self.read(folder)})))
 
-    def _selected(self, job: VlmJob[V]) -> list[Question]:
+    def _select_for(self, job: VlmJob[V], trained_on: set[str]) -> list[Question]:
         folder = job.store.questions
         selected = self.select(self.read(folder), job.settings)
-        if job.model.backend == "hf" and job.asker().options.generation.mode == "options":
+        if job.model.backend == "hf" and job.asker.options.generation.mode == "options":
             selected = [question for question in selected if question.options]
         if not selected:
             raise ProbeError(f"No question in {folder} fits the selection.")
-        trained = set(self.trained_on(job.model, job.settings))
-        if not (selected := [question for question in selected if question.group not in trained]):
+        unseen = [question for question in selected if question.group not in trained_on]
+        if not unseen:
             raise ProbeError("The adapter was trained on all of these plates. Use another plates.seed, in another out.")
-        return select_evenly(selected, job.settings.limit)
+        return select_evenly(unseen, job.settings.limit)
 
-    def wanted(self, job: VlmJob[V]) -> Wanted:
-        questions = self._selected(job)
+    def assign(self, job: VlmJob[V]) -> Assignment:
+        trained_on = self.trained_on(job.model, job.settings)
+        questions = self._select_for(job, set(trained_on))
         on_disk = [question for question in questions if question.image_sha256 or not self.draw]
-        check_asked(on_disk, replies_of(job.store, job.model.label))
+        check_asked(on_disk, job.asker.replies)
         selection = {key: value for key, value in job.settings.selection().items() if value is not None}
-        return Wanted(selection, [question.id for question in questions], self.trained_on(job.model, job.settings))
+        wanted = Wanted(selection, [question.id for question in questions], trained_on)
+        return Assignment(wanted, questions)
 
-    def announce(self, job: VlmJob[V]) -> None:
-        self._drawn(job.store, self._selected(job))  # now, and not in a job that holds a GPU
+    def announce(self, job: VlmJob[V], assignment: Assignment) -> None:
+        if self.draw:
+            drawn = self.draw(job.store, assignment.questions)  # now, and not in a job that holds a GPU
+            check_asked(drawn, replies_of(job.store, job.model.label))  # `assign` could not check the new images
         if self.follow_up:
             self.follow_up.announce(job)
 
@@ -146,9 +150,10 @@ class QuestionSet(Generic[V]):
         answered, total = self.tally(store, label, wanted)
         return 0 < answered == total and not (self.follow_up and self.follow_up.is_left(store, label, wanted))
 
-    def ask(self, job: VlmJob[V], monitor: Monitor) -> None:
-        questions = self._drawn(job.store, self._selected(job))
-        job.asker().ask(questions, monitor.progress)
+    def ask(self, job: VlmJob[V], assignment: Assignment, monitor: Monitor) -> None:
+        questions = self._drawn(job.store, assignment.questions)
+        job.asker.ask(questions, monitor.progress)
+        job.release_asker()  # a follow-up may need the memory for another model
         if self.follow_up:
             self.follow_up.run(job, questions, monitor)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar, final
 
@@ -15,6 +16,7 @@ from encoder_probe.scores.score import Score
 from encoder_probe.sections.section import Section
 from encoder_probe.stage_settings.vlm import VlmSettings
 from encoder_probe.stages.plan import Plan, Step
+from encoder_probe.stimuli.question import Question
 from encoder_probe.store.records import Record, Status
 from encoder_probe.store.replies import Reply, Wanted, replies_file, replies_of, served_facts
 from encoder_probe.store.schema import Schema, coordinate
@@ -46,19 +48,40 @@ VLM_VARIABLES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class VlmJob(Generic[V]):
-    """One model's row under one command."""
+    """One model's row under one command. Each plan has a new one, since another run may have added replies."""
 
     store: Store
     settings: V
     model: ModelSpec
     baselines: Baselines
 
+    @cached_property
     def asker(self) -> Asker:
-        """Make its asker, which refuses all that can be refused without loading the model."""
+        """The row's asker. Making it reads the saved replies, and refuses all that it can without loading the model."""
         path = replies_file(self.store, self.model.label)
         return Asker(self.model, self.settings, path, self.baselines, self.store.hashes)
+
+    def release_asker(self) -> None:
+        """Free the asker, and any model that it has loaded. The next use of `asker` makes a new one."""
+        del self.asker
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What one command asks of one model."""
+
+    wanted: Wanted  # the part that is stored
+    questions: Sequence[Question] = ()  # empty where the next question depends on the last reply
+
+
+@dataclass(frozen=True, kw_only=True)
+class VlmPlan(Plan):
+    """A plan with the job and the questions that it was made for, so that running it need not select them again."""
+
+    job: VlmJob[Any]
+    assignment: Assignment
 
 
 class Questions(Protocol[V]):
@@ -72,10 +95,10 @@ class Questions(Protocol[V]):
 
     def stimuli_hash(self, store: Store) -> str: ...
 
-    def wanted(self, job: VlmJob[V]) -> Wanted:
-        """Say what the command asks of a model, without writing anything."""
+    def assign(self, job: VlmJob[V]) -> Assignment:
+        """Select what the command asks of a model, without writing anything."""
 
-    def announce(self, job: VlmJob[V]) -> None:
+    def announce(self, job: VlmJob[V], assignment: Assignment) -> None:
         """Get ready for a model that is not done, before any task starts."""
 
     def tally(self, store: Store, label: str, wanted: Wanted) -> tuple[int, int]:
@@ -83,7 +106,7 @@ class Questions(Protocol[V]):
 
     def is_complete(self, store: Store, label: str, wanted: Wanted) -> bool: ...
 
-    def ask(self, job: VlmJob[V], monitor: Monitor) -> None:
+    def ask(self, job: VlmJob[V], assignment: Assignment, monitor: Monitor) -> None:
         """Do what is left."""
 
     def collect(self, store: Store, schema: Schema) -> "xr.Dataset | None": ...
@@ -125,9 +148,6 @@ class VlmStage(Generic[V]):
     def stimuli_hash(self, store: Store) -> str:
         return self.questions.stimuli_hash(store)
 
-    def _job(self, settings: V, model: ModelSpec) -> VlmJob[V]:
-        return VlmJob(self.store(settings.out), settings, model, self.baselines)
-
     def _refuse_lost_replies(self, store: Store, models: Sequence[ModelSpec]) -> None:
         new = [model.label for model in models if not replies_of(store, model.label)]
         if not new or not store.cube.exists():
@@ -163,36 +183,49 @@ class VlmStage(Generic[V]):
         self.questions.prepare(store, settings)
         store.pin_stimuli(self.stimuli_hash(store))
 
-    def prepare(self, settings: V, models: Sequence[ModelSpec]) -> None:
-        """Get the rows ready, once for a sweep and before any task."""
+    def prepare(self, settings: V, models: Sequence[ModelSpec]) -> list[Plan]:
+        """Get the rows ready, once for a sweep and before any task. Return each model's plan."""
         store = self.store(settings.out)
         if self.take_in:
             self.take_in(store, settings)
-        plans = [self.plan(settings, model).checked() for model in models]  # before any model's status changes
-        for model, decided in zip(models, plans, strict=True):
-            job = self._job(settings, model)
-            wanted = self.questions.wanted(job)
+        plans = []
+        for model in models:  # any refusal must come before a model's status changes
+            plan = self._plan_or_raise(settings, model)
+            plan.job.release_asker()  # it holds all of the row's replies
+            plans.append(plan)
+        for model, plan in zip(models, plans, strict=True):
+            wanted = plan.assignment.wanted
             wanted.save(store, model.label)
             if wanted.trained_on:
                 notice(f"{model.label}: the plates that it was trained on are left out.")
-            if not decided.is_finished:
-                self.questions.announce(job)
+            if not plan.is_finished:
+                self.questions.announce(plan.job, plan.assignment)
+        return [Plan(plan.step) for plan in plans]  # without the questions: a task selects its own, under its lock
+
+    def _plan_or_raise(self, settings: V, model: ModelSpec) -> VlmPlan:
+        job = VlmJob(self.store(settings.out), settings, model, self.baselines)
+        has_replies = bool(job.asker.replies)
+        assignment = self.questions.assign(job)
+        if self.questions.is_complete(job.store, model.label, assignment.wanted):
+            step = Step.SKIP
+        elif has_replies:
+            step = Step.RESUME
+        else:
+            step = Step.START
+        return VlmPlan(step, job=job, assignment=assignment)
 
     def plan(self, settings: V, model: ModelSpec) -> Plan:
-        job = self._job(settings, model)
         try:
-            has_replies = bool(job.asker().replies)
-            is_complete = self.questions.is_complete(job.store, model.label, self.questions.wanted(job))
+            return self._plan_or_raise(settings, model)
         except ProbeError as error:
             return Plan(Step.REFUSE, str(error), type(error))
-        if is_complete:
-            return Plan(Step.SKIP)
-        return Plan(Step.RESUME if has_replies else Step.START)
 
-    def run(self, settings: V, model: ModelSpec, monitor: Monitor) -> None:
-        job = self._job(settings, model)
-        self.questions.wanted(job).save(job.store, model.label)
-        self.questions.ask(job, monitor)
+    def run(self, settings: V, model: ModelSpec, monitor: Monitor, plan: Plan | None = None) -> None:
+        """Ask what is left. A `plan` saves selecting the questions again, and must be from under the row's lock."""
+        if not isinstance(plan, VlmPlan):
+            plan = self._plan_or_raise(settings, model)
+        plan.assignment.wanted.save(plan.job.store, model.label)
+        self.questions.ask(plan.job, plan.assignment, monitor)
 
     def status(self, store: Store, label: str) -> Status:
         wanted = Wanted.read(store, label)

@@ -1,5 +1,6 @@
 """Splits the plates, trains a row's adapter on one part, and asks it the other."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ def held_out(every: list[Question], settings: FinetuneSettings) -> list[Question
     return questions.select(rest, settings)
 
 
-def _training(job: VlmJob[FinetuneSettings]) -> list[Question]:
+def _training(job: VlmJob[FinetuneSettings]) -> Sequence[Question]:
     return questions.draw(job.store, job.settings.finetune.divide(questions.read(job.store.questions))[0])
 
 
@@ -62,9 +63,8 @@ def is_left(store: Store, label: str, wanted: Wanted) -> bool:
 def _train(job: VlmJob[FinetuneSettings], adapter: Path, monitor: Monitor) -> None:
     from encoder_probe.training.trainer import Trainer
 
-    asker = job.asker()
-    chat = asker.load(needs_images=True)
-    asker.check_identity(**chat.identity)
+    chat = job.asker.load(needs_images=True)
+    job.asker.check_identity(**chat.identity)
     trainer = Trainer(chat, _training(job), job.settings.finetune)
     monitor.note(f"training for {trainer.steps} steps")
     checkpoint = job.store.file(job.model.label, _CHECKPOINT)
@@ -76,15 +76,15 @@ def _train(job: VlmJob[FinetuneSettings], adapter: Path, monitor: Monitor) -> No
     checkpoint.unlink(missing_ok=True)
 
 
-def train_and_ask(job: VlmJob[FinetuneSettings], asked: list[Question], monitor: Monitor) -> None:
+def train_and_ask(job: VlmJob[FinetuneSettings], asked: Sequence[Question], monitor: Monitor) -> None:
     adapter = _adapter_folder(job.store, job.model.label)
     if not holds_something(adapter):
         _train(job, adapter, monitor)
+    base_options = job.asker.options  # so that the tuned model runs in the same arithmetic
+    job.release_asker()  # and with it the model that was trained, before the adapter is loaded
     tuned = ModelSpec(job.model.source + TUNED, "hf", str(adapter), given_label=job.model.label + TUNED)
-    as_the_base = job.asker().options  # in the same arithmetic
-    Asker(tuned, as_the_base, replies_file(job.store, tuned.label), hashes=job.store.hashes).ask(
-        asked, monitor.progress
-    )
+    asker = Asker(tuned, base_options, replies_file(job.store, tuned.label), hashes=job.store.hashes)
+    asker.ask(asked, monitor.progress)
 
 
 def describe_row(store: Store, label: str) -> dict[str, Any]:

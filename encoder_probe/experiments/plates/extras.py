@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -114,7 +114,7 @@ def is_unjudged(store: Store, label: str, wanted: Wanted) -> bool:
     return bool(judge and _unjudged(store, label, judge))
 
 
-def run_judge(job: VlmJob[PlatesSettings], _: list[Question], monitor: Monitor) -> None:
+def run_judge(job: VlmJob[PlatesSettings], _: Sequence[Question], monitor: Monitor) -> None:
     if judge := job.settings.judge.model:
         path = verdicts_file(job.store, job.model.label, judge.label)
         asker = Asker(judge, job.settings.judging(judge), path, hashes=job.store.hashes)

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -75,18 +76,24 @@ def select(every: list[Question], settings: PlateQuestionSettings) -> list[Quest
     ]
 
 
-def draw(store: Store, wanted: list[Question]) -> list[Question]:
-    """Give these questions with their plates on disk."""
-    if not (missing := {question.entry["id"] for question in wanted if not question.image_sha256}):
-        return wanted
+def _draw_plates(store: Store, ids: set[str]) -> None:
     from encoder_probe.stimuli.plates.generate import draw_plates
 
-    notice(f"Drawing {len(missing)} plates in {store.questions}.")
+    notice(f"Drawing {len(ids)} plates in {store.questions}.")
     with locked(store.questions_lock), progress_bars() as bars:
         bar = bars.add_task("plates", total=1)
-        draw_plates(store.questions, missing, lambda share: bars.update(bar, completed=share))
-    by_id = {question.id: question for question in read(store.questions)}
-    return draw(store, [by_id[question.id] for question in wanted])  # without locks, an entry can be lost
+        draw_plates(store.questions, ids, lambda share: bars.update(bar, completed=share))
+
+
+def draw(store: Store, wanted: Sequence[Question]) -> Sequence[Question]:
+    """Draw any of these questions' plates that are not on disk, and return the questions with their images' hashes."""
+    if all(question.image_sha256 for question in wanted):
+        return wanted
+    by_id = {question.id: question for question in read(store.questions)}  # some may have been drawn since
+    wanted = [by_id[question.id] for question in wanted]
+    if missing := {question.entry["id"] for question in wanted if not question.image_sha256}:
+        _draw_plates(store, missing)
+    return draw(store, wanted)  # which reads the hashes, and draws again any entry that was lost for want of locks
 
 
 def hash_of(folder: Path) -> str | None:

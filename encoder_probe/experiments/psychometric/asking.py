@@ -29,7 +29,7 @@ from encoder_probe.experiments.psychometric.tracks import (
 from encoder_probe.models.vlm.asker import Asker
 from encoder_probe.models.vlm.options import AskOptions, GenerationOptions
 from encoder_probe.monitor import Monitor
-from encoder_probe.stages.vlm import VlmJob
+from encoder_probe.stages.vlm import Assignment, VlmJob
 from encoder_probe.stimuli.discs import PROMPTS, SIDES, question
 from encoder_probe.stimuli.question import Question, choice_reply
 from encoder_probe.store.replies import Wanted, all_replies, first_of, read_failures, replies_file, replies_of
@@ -104,11 +104,12 @@ def stimuli_hash(store: Store) -> str:
     return array_hash(tracks[0].image(0, 0, "left")[::7, ::7], prompt, *(each.ladder.discs for each in tracks))
 
 
-def wanted(job: VlmJob[PsychometricSettings]) -> Wanted:
-    return Wanted(job.settings.selection() if job.model.backend == "hf" else {})
+def assign(job: VlmJob[PsychometricSettings]) -> Assignment:
+    selection = job.settings.selection() if job.model.backend == "hf" else {}  # only a local model can be traced
+    return Assignment(Wanted(selection))
 
 
-def announce(job: VlmJob[PsychometricSettings]) -> None:
+def announce(job: VlmJob[PsychometricSettings], assignment: Assignment) -> None:
     store = job.store
     label = job.model.label
     design = _design(store)
@@ -155,9 +156,9 @@ def _run_trace(store: Store, label: str, spoken: Asker, options: AskOptions, mon
         save_arrays(_trace_file(store, label), arrays)
 
 
-def ask(job: VlmJob[PsychometricSettings], monitor: Monitor) -> None:
+def ask(job: VlmJob[PsychometricSettings], assignment: Assignment, monitor: Monitor) -> None:
     store = job.store
-    spoken = job.asker()
+    spoken = job.asker
     run_staircases(_design(store), SPOKEN, spoken, monitor.progress)
     if job.model.backend != "hf":
         return
