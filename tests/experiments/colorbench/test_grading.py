@@ -14,33 +14,59 @@ from encoder_probe.vlm.colorbench import grade
 B, RED = {"choice": "B"}, {"rgb": [255, 0, 0]}
 
 
-# From ColorBench's own run 0.4.0 (github.com/eob/colorbench).
+# The next two tests have models' answers and their verdicts from the run pilot-20260916 of ColorBench 0.4.0
+# (Edward Benson, github.com/eob/colorbench, results/runs/0.4.0). An estimate is "correct" there within ΔEOK 0.01.
 @pytest.mark.parametrize(
-    ("family", "truth", "estimate", "delta_e_ok", "score", "correct", "outside"),
+    ("family", "truth", "estimate", "delta_e_ok", "score", "tight_score", "correct", "outside"),
     [
-        ("rgb", [192, 64, 80], {"r": 190, "g": 61, "b": 85}, 0.011526, 94.237, False, False),
-        ("rgb", [22, 48, 75], {"r": 25, "g": 48, "b": 78}, 0.006725, 96.637, True, False),
-        ("hsl", [230, 32, 44], {"h": 354, "s": 84, "l": 50}, 0.009401, 95.300, True, False),
-        ("hsl", [60, 140, 100], {"h": 152, "s": 30, "l": 45}, 0.039787, 80.107, False, False),
-        ("oklch", [60, 140, 100], {"l": 0.587, "c": 0.105, "h": 158}, 0.009353, 95.323, True, False),
-        ("oklch", [236, 208, 44], {"l": 0.82, "c": 0.22, "h": 102}, 0.064691, 67.654, False, True),
+        ("rgb", [192, 64, 80], {"r": 190, "g": 61, "b": 85}, 0.01152640, 94.236800, 76.947200, False, False),
+        ("rgb", [22, 48, 75], {"r": 25, "g": 48, "b": 78}, 0.00672539, 96.637305, 86.549220, True, False),
+        ("rgb", [230, 32, 44], {"r": 228, "g": 30, "b": 44}, 0.00478158, 97.609212, 90.436848, True, False),
+        ("rgb", [225, 215, 188], {"r": 228, "g": 218, "b": 189}, 0.00906934, 95.465331, 81.861323, True, False),
+        ("rgb", [24, 158, 82], {"r": 28, "g": 156, "b": 81}, 0.00568927, 97.155366, 88.621463, True, False),
+        ("rgb", [44, 178, 198], {"r": 38, "g": 178, "b": 199}, 0.00246114, 98.769429, 95.077716, True, False),
+        ("hsl", [230, 32, 44], {"h": 354, "s": 84, "l": 50}, 0.00940051, 95.299744, 81.198975, True, False),
+        ("hsl", [236, 208, 44], {"h": 52, "s": 85, "l": 54}, 0.00840241, 95.798796, 83.195185, True, False),
+        ("hsl", [243, 243, 240], {"h": 60, "s": 15, "l": 95}, 0.00343692, 98.281538, 93.126151, True, False),
+        ("hsl", [60, 140, 100], {"h": 152, "s": 30, "l": 45}, 0.03978651, 80.106746, 20.426983, False, False),
+        ("hsl", [22, 48, 75], {"h": 209, "s": 40, "l": 20}, 0.01914974, 90.425130, 61.700521, False, False),
+        ("hsl", [24, 158, 82], {"h": 146, "s": 52, "l": 42}, 0.02907725, 85.461377, 41.845509, False, False),
+        ("hsl", [198, 58, 188], {"h": 296, "s": 55, "l": 50}, 0.02552153, 87.239235, 48.956941, False, False),
+        ("oklch", [60, 140, 100], {"l": 0.55, "c": 0.15, "h": 142}, 0.06775830, 66.120848, 0.000000, False, False),
+        ("oklch", [60, 140, 100], {"l": 0.581, "c": 0.102, "h": 160.5}, 0.00357344, 98.213279, 92.853116, True, False),
+        ("oklch", [60, 140, 100], {"l": 0.55, "c": 0.08, "h": 155}, 0.03611162, 81.944189, 27.776755, False, False),
+        ("oklch", [60, 140, 100], {"l": 0.587, "c": 0.105, "h": 158}, 0.00935309, 95.323456, 81.293822, True, False),
+        ("oklch", [44, 178, 198], {"l": 0.7, "c": 0.112, "h": 210.2}, 0.00344986, 98.275071, 93.100284, True, False),
+        ("oklch", [230, 32, 44], {"l": 0.57, "c": 0.22, "h": 29.2}, 0.02728816, 86.355921, 45.423684, False, False),
+        ("oklch", [236, 208, 44], {"l": 0.82, "c": 0.22, "h": 102}, 0.06469130, 67.654350, 0.000000, False, True),
+        ("oklch", [16, 16, 18], {"l": 0.06, "c": 0, "h": 0}, 0.11401414, 42.992929, 0.000000, False, False),
     ],
 )
-def test_some_published_verdicts(family, truth, estimate, delta_e_ok, score, correct, outside):
+def test_published_verdicts_on_estimates(family, truth, estimate, delta_e_ok, score, tight_score, correct, outside):
     ours = grade(family, {"rgb": truth}, json.dumps(estimate))
-    assert (ours.delta_e_ok, ours.score / 1000) == pytest.approx((delta_e_ok, score / 1000), abs=1e-6)
-    assert (ours.correct, ours.out_of_srgb) == (correct, outside)
+    assert (ours.valid, ours.correct, ours.out_of_srgb) == (True, correct, outside)
+    assert ours.delta_e_ok == pytest.approx(delta_e_ok, abs=1e-6)
+    assert (ours.score, ours.tight_score) == pytest.approx((score, tight_score), abs=1e-5)
 
 
-def test_every_published_verdict_is_reproduced(reference):
-    records = [json.loads(line) for line in (reference / "colorbench-responses.jsonl").read_text().splitlines()]
-    assert len(records) == 34
-    for record in records:
-        ours = grade(record["family"], record["ground_truth"], record["raw_prediction"])
-        correct = record["within_0_01"] if record["correct"] is None else record["correct"]
-        assert (ours.valid, ours.correct, ours.out_of_srgb) == (record["valid"], correct, record["out_of_srgb"])
-        for key in ("delta_e_ok", "score", "tight_score"):
-            assert getattr(ours, key) == pytest.approx(record[key], abs=1e-5)
+@pytest.mark.parametrize(
+    ("family", "truth", "choice", "correct", "score"),
+    [
+        ("binding", "C", "C", True, 100),
+        ("matching", "D", "D", True, 100),
+        ("matching", "C", "B", False, 0),
+        ("matching", "B", "B", True, 100),
+        ("hue", "A", "A", True, 100),
+        ("samediff", "A", "A", True, 100),
+        ("context", "A", "D", False, 0),
+        ("context", "A", "A", True, 100),
+        ("context", "D", "D", True, 100),
+    ],
+)
+def test_published_verdicts_on_choices(family, truth, choice, correct, score):
+    ours = grade(family, {"choice": truth}, json.dumps({"choice": choice}))
+    assert (ours.valid, ours.correct, ours.score) == (True, correct, score)
+    assert (ours.delta_e_ok, ours.tight_score, ours.out_of_srgb) == (None, None, None)
 
 
 @pytest.mark.parametrize(

@@ -147,15 +147,45 @@ def test_the_report_has_the_yardsticks_and_the_vlms_beside_the_text_towers(comma
         assert told in page
 
 
+# Cosine similarities of a word and a flat 8-bit sRGB patch, in open_clip's port of SigLIP B/16. They are every 21st of
+# the 500 (five patches for each of 100 words) that github.com/Jorgvt/HuesAndCues publishes.
+SIGLIP_SIMILARITIES = [
+    ("SALMON", 223, 134, 112, 0.038584),
+    ("FOX", 200, 104, 46, 0.009435),
+    ("TIGER", 218, 131, 42, 0.009374),
+    ("TOAD", 203, 205, 152, 0.002011),
+    ("PUMPKIN", 202, 115, 45, 0.043229),
+    ("EGGPLANT", 106, 67, 121, 0.062195),
+    ("EGG", 226, 213, 114, 0.027667),
+    ("PEARL", 209, 200, 158, 0.031216),
+    ("RUBY", 201, 57, 74, 0.052802),
+    ("AMBER", 230, 162, 42, 0.043930),
+    ("MALLOW", 175, 195, 138, 0.031556),
+    ("CARNATION", 205, 110, 140, 0.054489),
+    ("HURRICANE", 146, 185, 193, 0.010890),
+    ("SEA", 112, 177, 179, 0.027366),
+    ("SUNRISE", 230, 162, 42, -0.009368),
+    ("SUNSET", 235, 169, 52, -0.009293),
+    ("PEACE", 147, 183, 68, -0.004428),
+    ("LONELINESS", 211, 207, 48, -0.021544),
+    ("SUMMER", 208, 206, 51, 0.004694),
+    ("HOPE", 211, 207, 48, -0.020170),
+    ("PIKACHU", 239, 213, 61, 0.013582),
+    ("SMURF", 81, 147, 175, 0.009872),
+    ("SIMPSON", 239, 213, 61, 0.021171),
+    ("PETER PAN", 81, 153, 73, -0.011303),
+]
+
+
 @pytest.mark.hub
-def test_siglip_gives_the_published_similarities(reference, tmp_path):
-    published = pd.read_csv(reference / "naming/published_siglip_top5.csv").iloc[::21]
+def test_siglip_gives_the_published_similarities(tmp_path):
+    published = pd.DataFrame(SIGLIP_SIMILARITIES, columns=["word", "R", "G", "B", "similarity"])
     published[["R", "G", "B"]].to_csv(tmp_path / "colors.csv", index=False)
     words = list(dict.fromkeys(published.word))
     settings = {"colors": tmp_path / "colors.csv", "terms": words, "templates": ["{}"]}
     found = probe("hf:google/siglip-base-patch16-224", stage="words", **settings).similarity.values[0, 0]
     colors = published.groupby(["R", "G", "B"], sort=False).ngroup()  # rows of one colour are pooled
-    assert found[colors, published.word.map(words.index)] == pytest.approx(published.distance, abs=0.002)
+    assert found[colors, published.word.map(words.index)] == pytest.approx(published.similarity, abs=0.002)
 
 
 PIXELS = torch.tensor(2 * SRGB - 1).float()[..., None, None].expand(-1, -1, 32, 32)
