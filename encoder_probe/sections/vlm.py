@@ -53,19 +53,27 @@ _ADVICE = {
 
 
 def scored_answers(cube: xr.Dataset, schema: Schema, needs: str) -> pd.DataFrame:
-    """List them for a figure, from any selection of a cube. `needs` is a coordinate that the stage's cube has."""
-    if needs not in getattr(cube, "variables", ()) or (answers := answered(schema.restore(cube))).empty:
-        raise ProbeError(f"This needs a cube of stage={schema.stage} that has scored replies.")
-    return answers
+    """List the scored answers in any selection of a cube. `needs` is a coordinate that only this stage's cube has."""
+    if needs in getattr(cube, "variables", ()):
+        answers = answered(schema.restore(cube))
+        if not answers.empty:
+            return answers
+    raise ProbeError(f"This needs a cube of stage={schema.stage} that has scored replies.")
 
 
 def _panels(
     table: pd.DataFrame, by: str, columns: int, height: float, labels: Labels, fig: Figure | None
 ) -> Iterator[tuple[Axes, pd.DataFrame]]:
+    """Give a titled panel for each value of the column `by`, with the rows that have that value."""
     groups = table.groupby(by, sort=False)
-    for axes, (name, part) in zip(new_panels(groups.ngroups, columns, height, fig, 0.5), groups, strict=True):
+    panels = new_panels(groups.ngroups, columns, height, fig, 0.5)
+    for axes, (name, part) in zip(panels, groups, strict=True):
         axes.set_title(text(name, labels))
         yield axes, part
+
+
+def _has_chance(table: pd.DataFrame) -> bool:
+    return "chance" in table and bool(table.chance.notna().any())
 
 
 def draw_intervals(
@@ -73,14 +81,16 @@ def draw_intervals(
 ) -> Figure:
     """Draw a row for each model: its accuracy with its interval. `second` names another score to show beside it."""
     models = list(dict.fromkeys(table.model))
-    for place, (axes, part) in enumerate(_panels(table, panel, columns, 0.65 + 0.13 * len(models), labels, fig)):
+    height = 0.65 + 0.13 * len(models)
+    for place, (axes, part) in enumerate(_panels(table, panel, columns, height, labels, fig)):
         rows = part.model.map(models.index)
         model_rows(axes, part.model, (part.accuracy, part.low, part.high), rows)
         if second:
             axes.plot(part[second], rows, "k|", markersize=6, label=second)
-        if "chance" in part and part.chance.notna().any():
+        if _has_chance(part):
             axes.axvline(part.chance.mean(), color="black", linestyle=":", linewidth=1, label="chance")
-        name_rows(axes, [text(model, labels, 36) if place % columns == 0 else "" for model in models])
+        is_first_column = place % columns == 0
+        name_rows(axes, [text(model, labels, 36) if is_first_column else "" for model in models])
         axes.set(xlim=(-0.05, 1.05), xlabel="accuracy")
     return finish_figure(axes, 3)
 
@@ -97,31 +107,32 @@ def draw_against(
     ordinal: bool = False,
 ) -> Figure:
     """Draw accuracy against `x`, a series for each model. An ordinal axis spaces its values evenly."""
+    value_and_ends = ["accuracy", "low", "high"] if y == "accuracy" else [y, f"{y}_low", f"{y}_high"]
     for axes, part in _panels(table.dropna(subset=x), panel, 4, 1.7, labels, fig):
         values = list(dict.fromkeys(part[x]))
         for model, rows in part.groupby("model", sort=False):
             across = rows[x].map(values.index) if ordinal else rows[x]
             order = np.argsort(across.values)
-            style = model_style(model)
-            ends = rows.reindex(columns=[y, *(f"{y}_{end}".removeprefix("accuracy_") for end in ("low", "high"))])
-            interval_line(axes, across.values[order], ends.values[order].T, style | {"label": text(model, labels)})
-        if "chance" in part and part.chance.notna().any():
+            style = model_style(model) | {"label": text(model, labels)}
+            ends = rows.reindex(columns=value_and_ends)
+            interval_line(axes, across.values[order], ends.values[order].T, style)
+        if _has_chance(part):
             axes.axhline(part.chance.mean(), color="black", linestyle=":", linewidth=1, label="chance")
         if ordinal:
-            axes.set_xticks(
-                range(len(values)), [text(value) for value in values], rotation=45 if len(values) > 4 else 0
-            )
+            rotation = 45 if len(values) > 4 else 0
+            axes.set_xticks(range(len(values)), [text(value) for value in values], rotation=rotation)
         else:
             axes.set_xlim(0, 1.15 * part[x].max() or 1)
         axes.set(ylim=(-0.05, 1.05))
         axes.set_xlabel(label)
-        if (place := axes.get_subplotspec()) is None or place.is_first_col() or table[panel].nunique() == 1:
+        place = axes.get_subplotspec()
+        if place is None or place.is_first_col() or table[panel].nunique() == 1:
             axes.set_ylabel("accuracy" if y == "accuracy" else f"{y} accuracy")
     return finish_figure(axes, 3)
 
 
 def real_models(table: pd.DataFrame) -> pd.DataFrame:
-    """Leave out the baselines' rows, unless it has no others."""
+    """Leave out the baselines' rows, unless the table has no others."""
     is_model = ~table.model.str.startswith("baseline:")
     return table[is_model] if is_model.any() else table
 
@@ -138,24 +149,24 @@ def strictness_remark(cube: xr.Dataset) -> str:
 
 
 def unscored_warnings(cube: xr.Dataset) -> list[str]:
-    """Count each model's replies that have no score, where the cube tells them apart."""
+    """Say how many of each model's replies have no score, and why, if the cube records that."""
     if "filtered" not in cube:
         return []
-    questions = cube.filtered.dims[1:]  # none, where the cube has the counts already
-    asked = cube.filtered.count(questions) if questions else cube.asked
+    question_dims = cube.filtered.dims[1:]  # the psychometric cube has none: it holds counts
+    asked = cube.filtered.count(question_dims) if question_dims else cube.asked
     warnings = []
     for place, label in enumerate(cube.model.values):
         for name, cause in UNSCORED.items():
             if number := int(cube[name][place].sum()):
-                told = f"{label}: {number} of {int(asked[place])} replies not scored ({cause})."
-                warnings.append(f"{told} {_ADVICE.get(name, '')}".strip())
+                warning = f"{label}: {number} of {int(asked[place])} replies not scored ({cause})."
+                warnings.append(f"{warning} {_ADVICE.get(name, '')}".strip())
     return warnings
 
 
 def serving_warnings(cube: xr.Dataset) -> list[str]:
     warnings = []
     for label in cube.model.values:
-        row = {name: each.item() for name, each in cube.sel(model=label).coords.items() if not each.dims}
+        row = {name: value.item() for name, value in cube.sel(model=label).coords.items() if not value.dims}
         if row.get("mode") == SCHEMA_IGNORED:
             warnings.append(f"{label}: the server took the JSON schema and ignored it, which lowers the strict scores.")
         if ", " in row.get("provider", ""):
@@ -164,19 +175,23 @@ def serving_warnings(cube: xr.Dataset) -> list[str]:
 
 
 def account_settings(group: str, replies: Sequence[Reply]) -> dict[str, Any]:
-    """List the key's variable, the prices and the cap of the last reply. The variable is never left to its default."""
+    """List the key's variable, the prices and the spending cap that the last reply was asked with.
+
+    The variable is always named, even as None, so that a command never falls back on the default key.
+    """
     account = replies[-1].account if replies else None
     if account is None:
         is_openai = bool(replies) and replies[-1].settings.get("api.base_url") == OPENAI_URL
         account = {"key_env": OPENAI_KEY if is_openai else "YOUR_KEY_VARIABLE"}
-    return {f"{group}.{key}": value for key, value in ({"key_env": None} | account).items()}
+    account = {"key_env": None} | account
+    return {f"{group}.{key}": value for key, value in account.items()}
 
 
 def _as_asked(replies: Sequence[Reply]) -> dict[str, Any]:
-    """List the settings of a row's replies, with all that a default might now fill in otherwise."""
-    first = min(replies, key=attrgetter("filtered"))
+    """List the settings that a row's replies were asked with, including any whose default might now differ."""
+    first = min(replies, key=attrgetter("filtered"))  # the first that was not filtered, if there is one
     settings = dict(first.settings)
-    if first.identity:
+    if first.identity:  # only a local model has one
         settings |= {"generation.mode": first.mode, "precision": precision_setting(first.identity)}
     if "api.base_url" in settings:
         settings = {"api.detail": "auto"} | settings | account_settings("api", replies)
@@ -186,10 +201,12 @@ def _as_asked(replies: Sequence[Reply]) -> dict[str, Any]:
 
 
 def _selections(wanted: Wanted, replies: Replies) -> list[dict[str, Any]]:
-    """List the selections that made a row. Where nothing tells how some replies came, all the questions cover them."""
+    """List the selections of questions that reproduce a row."""
     if wanted.ids is None or replies.keys() <= set(wanted.ids):
         return [wanted.selection]
-    return [*wanted.earlier, wanted.selection] if wanted.earlier else [{}]
+    if wanted.earlier:
+        return [*wanted.earlier, wanted.selection]
+    return [{}]  # nothing records how the other replies were selected, so ask every question
 
 
 def reply_commands(
@@ -200,15 +217,23 @@ def reply_commands(
     for label, replies in all_replies(store).items():
         if not Record(store, label).read().state:  # an adapter has none, since its base model's command makes it
             continue
-        every = list(replies.values())
-        names = {"vlm": every[0].source} | ({"label": label} if label != every[0].source else {})
+        in_order = list(replies.values())
+        source = in_order[0].source
+        names = {"vlm": source}
+        if label != source:
+            names["label"] = label
         for selection in _selections(Wanted.read(store, label), replies):
-            commands.append({**names, **shared, **selection, **more(label, selection), **_as_asked(every)})
+            commands.append({**names, **shared, **selection, **more(label, selection), **_as_asked(in_order)})
     return commands
 
 
 def _short(text: str) -> str:
     return text if len(text) <= _LONGEST_REPLY else f"{text[:_LONGEST_REPLY]}…"
+
+
+def _browser_reply(answer: Any, reply: Reply, verdict: str) -> list[object]:
+    """Give one model's reply as browser.js takes it. An answer that has no truth does not count as missed."""
+    return [answer.model, _short(final_text(reply)), verdict, bool(answer.correct != 0), _short(reasoning_of(reply))]
 
 
 def browser_data(
@@ -223,7 +248,8 @@ def browser_data(
     replies = all_replies(store)
     images: dict[str, str] = {}
     shown = {}
-    for question in select_evenly([each for each in questions if each.id in by_question], None):
+    answered_questions = [question for question in questions if question.id in by_question]
+    for question in select_evenly(answered_questions, None):
         assert isinstance(question.image, Path)
         name = os.path.relpath(question.image, store.out)
         if name not in images:
@@ -232,23 +258,17 @@ def browser_data(
             images[name] = data_uri(question.image.read_bytes())
             image_bytes -= len(images[name])
         rows = list(by_question[question.id].itertuples())
-        own = [replies.get(row.model, {}).get(question.id, Reply("(its file is gone)")) for row in rows]
+        shown_replies = []
+        for row in rows:
+            reply = replies.get(row.model, {}).get(question.id, Reply("(its file is gone)"))
+            shown_replies.append(_browser_reply(row, reply, verdict(row)))
         shown[question.id] = {
             "id": question.id,
             "kind": question.stratum,
             "image": name,
             "prompt": question.prompt,
             "truth": rows[0].truth,
-            "replies": [
-                [
-                    row.model,
-                    _short(final_text(reply)),
-                    verdict(row),
-                    bool(row.correct != 0),
-                    _short(reasoning_of(reply)),
-                ]
-                for row, reply in zip(rows, own, strict=True)
-            ],
+            "replies": shown_replies,
         }
-    in_order = [shown[each.id] for each in questions if each.id in shown]
+    in_order = [shown[question.id] for question in questions if question.id in shown]
     return {"questions": in_order, "images": images, "total": len(by_question)}

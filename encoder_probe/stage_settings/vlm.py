@@ -1,6 +1,8 @@
 """The settings of every stage on VLMs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator
@@ -14,9 +16,21 @@ from encoder_probe.stage_settings.common import StageSettings, labelled
 
 
 def _vlms(value: object) -> list[ModelSpec]:
-    group = [f"baseline:{name}" for name in BASELINE_NAMES]
-    texts = (text for item in as_list(value) for text in (group if item == "baselines" else [item]))
-    return list(dict.fromkeys(map(parse_vlm, texts)))
+    names: list[object] = []
+    for name in as_list(value):
+        if name == "baselines":
+            names += [f"baseline:{baseline}" for baseline in BASELINE_NAMES]
+        else:
+            names.append(name)
+    return list(dict.fromkeys(map(parse_vlm, names)))
+
+
+def _check_weights(models: Sequence[ModelSpec], weights: Sequence[str]) -> None:
+    weighted = [model for model in models if not model.is_baseline]
+    if not weighted or any(model.backend != "hf" for model in weighted):
+        raise ProbeError("weights is for a local model: name it as vlm=hf:ID_OR_FOLDER, and others separately.")
+    if any(map(UNTRAINED.fullmatch, weights)):
+        raise ProbeError("weights=untrained is for encoders. For chance, use vlm=baseline:random.")
 
 
 Vlms = Annotated[tuple[ModelSpec, ...], BeforeValidator(_vlms)]
@@ -31,17 +45,19 @@ class VlmSettings(AskOptions, StageSettings):
     def named(self) -> tuple[ModelSpec, ...]:
         """Give each local model a row for each of `weights`."""
         models = self.vlm or ()
-        weights = self.weights or ("",)
-        if any(weights):
-            takers = [model for model in models if not model.is_baseline] or models
-            if not takers or any(model.backend != "hf" for model in takers):
-                raise ProbeError("weights is for a local model: name it as vlm=hf:ID_OR_FOLDER, and others separately.")
-            if any(map(UNTRAINED.fullmatch, weights)):
-                raise ProbeError("weights=untrained is for encoders. For chance, use vlm=baseline:random.")
-        variants = [replace(model, weights="" if model.is_baseline else each) for model in models for each in weights]
-        given = labelled(list(dict.fromkeys(variants)), self.label)
-        return tuple(each for model in given for each in checkpoint_paths.expand(model) if not each.is_optional)
+        all_weights = self.weights or ("",)
+        if any(all_weights):
+            _check_weights(models, all_weights)
+        variants = []
+        for model, weights in product(models, all_weights):
+            variant = replace(model, weights="" if model.is_baseline else weights)
+            if variant not in variants:
+                variants.append(variant)
+        rows = []
+        for variant in labelled(variants, self.label):
+            rows += [row for row in checkpoint_paths.expand(variant) if not row.is_optional]
+        return tuple(rows)
 
     def selection(self) -> dict[str, Any]:
-        """Give the settings that choose among a study's questions, by their keys. None is unset."""
+        """Give the settings that choose among a study's questions, by their keys. One that is not set is None."""
         return {"limit": self.limit}

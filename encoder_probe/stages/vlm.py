@@ -1,4 +1,4 @@
-"""A stage on VLMs. A row is a file of replies, which is never asked twice and never thrown away."""
+"""A stage on VLMs. A row is a file of replies. No question is asked twice, and no reply is thrown away."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ V = TypeVar("V", bound=VlmSettings)
 
 
 def facts_of_replies(asked: Sequence[tuple[Reply, dict[str, Any] | None]]) -> dict[str, str]:
-    """Tell how a row was answered, for the cube, from its replies and their questions' schemas."""
+    """Give the coordinates that say how a row was answered. `asked` has each reply with its question's schema."""
     replies = [reply for reply, _ in asked]
     facts = {key: replies[0].identity.get(key, "") for key in ("revision", "precision", "tower_precision")}
     return facts | {"mode": mode_of_row(asked)} | served_facts(replies)
@@ -107,7 +107,7 @@ class Questions(Protocol[V]):
     def is_complete(self, store: Store, label: str, wanted: Wanted) -> bool: ...
 
     def ask(self, job: VlmJob[V], assignment: Assignment, monitor: Monitor) -> None:
-        """Do what is left."""
+        """Ask the questions that have no reply yet, and do any work that follows them."""
 
     def collect(self, store: Store, schema: Schema) -> "xr.Dataset | None": ...
 
@@ -128,11 +128,10 @@ class VlmStage(Generic[V]):
     scores: "Callable[[xr.Dataset], Iterable[Score]]"
     remarks: "Callable[[xr.Dataset], str]"  # what the finding says besides the scores
     section: "Callable[[Store, xr.Dataset], Section]"
-    faults: "Callable[[xr.Dataset], dict[str, str]] | None" = None  # of each row that it checks; empty for a sound one
-    # For what a command does besides asking: refuse it, take in the user's files, and write others at its end.
-    check_more: Callable[[Store, V], None] | None = None
-    take_in: Callable[[Store, V], None] | None = None
-    conclude: Callable[[Store, V, bool], None] | None = None  # and whether every model is done
+    faults: "Callable[[xr.Dataset], dict[str, str]] | None" = None  # for the gate, by label; "" for a sound row
+    check_more: Callable[[Store, V], None] | None = None  # the stage's own reasons to refuse a command
+    take_in: Callable[[Store, V], None] | None = None  # imports the user's files, before any task
+    conclude: Callable[[Store, V, bool], None] | None = None  # writes files at the end; True if every model is done
     more_warnings: "Callable[[xr.Dataset], list[str]] | None" = None
 
     opening: ClassVar[None] = None  # only stages on encoders give advice
@@ -149,12 +148,12 @@ class VlmStage(Generic[V]):
         return self.questions.stimuli_hash(store)
 
     def _refuse_lost_replies(self, store: Store, models: Sequence[ModelSpec]) -> None:
-        new = [model.label for model in models if not replies_of(store, model.label)]
-        if not new or not store.cube.exists():
+        without_replies = {model.label for model in models if not replies_of(store, model.label)}
+        if not without_replies or not store.cube.exists():
             return
         from encoder_probe.store.cubes import stored_rows
 
-        if lost := set(new) & set(stored_rows(store) or ()):
+        if lost := without_replies & set(stored_rows(store) or ()):
             raise ProbeError(
                 f"{store.cube} has scores of {min(lost)}, whose replies are gone. Copy "
                 f"{store.folder('replies').name} in to go on with it, or choose another label or out."
@@ -166,7 +165,8 @@ class VlmStage(Generic[V]):
             raise ProbeError("Name a model: vlm=hf:HuggingFaceTB/SmolVLM-256M-Instruct, or vlm=baselines.")
         if settings.redo:
             raise ProbeError("redo is for encoders. Replies are never thrown away: choose another out.")
-        if settings.api.input_price is not None and sum(model.backend == "openai" for model in models) > 1:
+        hosted = [model for model in models if model.backend == "openai"]
+        if settings.api.input_price is not None and len(hosted) > 1:
             raise ProbeError("One price cannot stand for several hosted models. Run each with its own, into one out.")
         for model in models:
             settings.check_for(model)
@@ -231,7 +231,9 @@ class VlmStage(Generic[V]):
         wanted = Wanted.read(store, label)
         status = Record(store, label).status(has_result=self.questions.is_complete(store, label, wanted))
         answered, total = self.questions.tally(store, label, wanted)
-        return Status(status.state, f"{status.detail} [{answered} of {total} answered]".strip() if total else "")
+        if not total:
+            return Status(status.state, "")
+        return Status(status.state, f"{status.detail} [{answered} of {total} answered]".strip())
 
     def collect(self, store: Store) -> "xr.Dataset | None":
         return self.questions.collect(store, self.schema)
@@ -240,24 +242,26 @@ class VlmStage(Generic[V]):
         """List what the scores leave out, for the terminal and the report."""
         from encoder_probe.sections.vlm import serving_warnings, unscored_warnings
 
-        return [
-            *unscored_warnings(cube),
-            *serving_warnings(cube),
-            *(self.more_warnings(cube) if self.more_warnings else ()),
-        ]
+        warnings = [*unscored_warnings(cube), *serving_warnings(cube)]
+        if self.more_warnings:
+            warnings += self.more_warnings(cube)
+        return warnings
 
     def work(self, settings: V, models: Sequence[ModelSpec]) -> str:
         """Say how much these models have to do, once they are prepared."""
         store = self.store(settings.out)
-        tallies = (self.questions.tally(store, each.label, Wanted.read(store, each.label)) for each in models)
-        return f"{count(sum(total - done for done, total in tallies), 'question')} in all"
+        unanswered = 0
+        for model in models:
+            answered, total = self.questions.tally(store, model.label, Wanted.read(store, model.label))
+            unanswered += total - answered
+        return f"{count(unanswered, 'question')} in all"
 
     def section_of(self, store: Store, cube: "xr.Dataset") -> Section:
         section = self.section(store, cube)
         return replace(section, warnings=[*self.warnings(cube), *section.warnings])
 
 
-def vlm_layout(stage: str, *kinds: str, **more: Any) -> Layout:
-    """Lay out a stage whose rows have replies, and files of these further kinds."""
-    folders = (*(f"{stage}-{kind}" for kind in ("replies", *kinds)), *more.pop("folders", ()))
-    return Layout("model", folders, **more)
+def vlm_layout(stage: str, *kinds: str, folders: Sequence[str] = (), **more: Any) -> Layout:
+    """Lay out a stage with a folder STAGE-replies, a folder STAGE-KIND for each of `kinds`, and these `folders`."""
+    stage_folders = [f"{stage}-{kind}" for kind in ("replies", *kinds)]
+    return Layout("model", (*stage_folders, *folders), **more)

@@ -74,7 +74,9 @@ class ColorBenchOptions(Settings):
 
     @property
     def manifest_file(self) -> Path | None:
-        return self.manifest / "manifest.json" if self.manifest and self.manifest.is_dir() else self.manifest
+        if self.manifest and self.manifest.is_dir():
+            return self.manifest / "manifest.json"
+        return self.manifest
 
 
 class ColorBenchSettings(VlmSettings):
@@ -86,16 +88,20 @@ class ColorBenchSettings(VlmSettings):
 
     @model_validator(mode="after")
     def _check_mode(self) -> Self:
-        if self.generation.mode == "options" and (numeric := set(self.colorbench.families or ()) - set(CHOICES)):
+        numeric = set(self.colorbench.families or ()) - set(CHOICES)
+        if numeric and self.generation.mode == "options":
             raise ProbeError(f"generation.mode=options is for choices, and {min(numeric)} asks for numbers.")
         return self
 
     @property
     def families(self) -> tuple[str, ...]:
-        return self.colorbench.families or (tuple(CHOICES) if self.generation.mode == "options" else FAMILIES)
+        if self.colorbench.families:
+            return self.colorbench.families
+        return tuple(CHOICES) if self.generation.mode == "options" else FAMILIES
 
     def shared(self) -> dict[str, Any]:
-        if not (path := self.colorbench.manifest_file):
+        path = self.colorbench.manifest_file
+        if not path:
             return self.colorbench.model_dump(exclude={"families"})
         from encoder_probe.stimuli.colorbench.manifest import fingerprint, read_entries
 
@@ -115,7 +121,7 @@ STAGE = VlmStage(
     vlm_layout("colorbench", questions="colorbench-questions"),
     QuestionSet(
         write=questions.write,
-        is_own=questions.is_own,
+        matches=questions.matches,
         read=questions.read,
         select=questions.select,
         describe=questions.describe,

@@ -30,29 +30,53 @@ def by_separation(answers: pd.DataFrame) -> pd.DataFrame:
     return accuracy_table(separated, by, chance="chance", lenient="correct_lenient").join(lenient)
 
 
-def numeric(answers: pd.DataFrame) -> pd.DataFrame:
-    """Score the estimates.
+def _estimate_scores(family: str, estimates: pd.DataFrame) -> dict[str, object]:
+    distance = estimates.delta_e_ok.dropna()
+    bands = [name for name in estimates if name.startswith("within_")]
+    errors = []
+    for place, component in enumerate(COMPONENTS[family], 1):
+        mean_error = estimates[f"error_{place}"].mean()
+        errors.append(f"{component} –" if pd.isna(mean_error) else f"{component} {mean_error:.3g}")
+    return {
+        "answered": len(estimates),
+        "valid": len(distance),
+        **{band.replace("0_", "0."): estimates[band].mean() for band in bands},
+        "exact": estimates.exact.mean(),
+        "similarity": estimates.score.mean(),
+        "tight_similarity": estimates.tight_score.mean(),
+        "mean_delta_e": distance.mean(),
+        "median_delta_e": distance.median(),
+        "p90_delta_e": distance.quantile(0.9),
+        "out_of_srgb": int(estimates.out_of_srgb.sum()),
+        "component_errors": ", ".join(errors),
+    }
 
-    Strict reading. Bands and similarity count an invalid reply as a miss; errors use valid replies only.
+
+def numeric(answers: pd.DataFrame) -> pd.DataFrame:
+    """Score the estimates, read strictly.
+
+    Bands and similarity count an invalid reply as a miss. Errors use valid replies only.
     """
+    estimates = _in_order(answers[answers.family.isin(COMPONENTS)])
     rows = []
-    for (model, family), part in _in_order(answers[answers.family.isin(COMPONENTS)]).groupby(
-        ["model", "family"], sort=False
-    ):
-        distance = part.delta_e_ok.dropna()
-        errors = (f"{key} {part[f'error_{place}'].mean():.3g}" for place, key in enumerate(COMPONENTS[family], 1))
-        rows.append(
-            {"model": model, "family": family, "answered": len(part), "valid": len(distance)}
-            | {name.replace("0_", "0."): part[name].mean() for name in part if name.startswith("within_")}
-            | {"exact": part.exact.mean(), "similarity": part.score.mean(), "tight_similarity": part.tight_score.mean()}
-            | {
-                "mean_delta_e": distance.mean(),
-                "median_delta_e": distance.median(),
-                "p90_delta_e": distance.quantile(0.9),
-            }
-            | {"out_of_srgb": int(part.out_of_srgb.sum()), "component_errors": ", ".join(errors).replace("nan", "–")}
-        )
+    for (model, family), part in estimates.groupby(["model", "family"], sort=False):
+        rows.append({"model": model, "family": family} | _estimate_scores(str(family), part))
     return pd.DataFrame(rows)
+
+
+def _change(before: pd.Series, after: pd.Series, groups: pd.Series) -> dict[str, object]:
+    change = after - before
+    low, high = change_interval(change, groups)
+    return {
+        "pairs": len(change),
+        "wrong_to_right": (change > 0).sum(),
+        "right_to_wrong": (change < 0).sum(),
+        "before": before.mean(),
+        "after": after.mean(),
+        "change": change.mean(),
+        "low": low,
+        "high": high,
+    }
 
 
 def paired_changes(answers: pd.DataFrame) -> pd.DataFrame:
@@ -60,7 +84,8 @@ def paired_changes(answers: pd.DataFrame) -> pd.DataFrame:
 
     A question whose partner has no reply is left out.
     """
-    small, context = (answers[answers.family == family] for family in ("smallmatch", "context"))
+    small = answers[answers.family == "smallmatch"]
+    context = answers[answers.family == "context"]
     neutral = context.condition.str.startswith("neutral")
     comparisons = {
         "size: 20 px to 84 px": (small[small.condition == "filled-20"], small[small.condition == "filled-84"]),
@@ -69,23 +94,31 @@ def paired_changes(answers: pd.DataFrame) -> pd.DataFrame:
     }
     rows = []
     for name, (before, after) in comparisons.items():
-        for model, pairs in before.merge(after, on=["model", "group", "truth"]).groupby("model", sort=False):
+        all_pairs = before.merge(after, on=["model", "group", "truth"], suffixes=("_before", "_after"))
+        for model, pairs in all_pairs.groupby("model", sort=False):
             for reading, suffix in READINGS.items():
-                first, second = pairs[f"correct{suffix}_x"], pairs[f"correct{suffix}_y"]
-                change = second - first
-                low, high = change_interval(change, pairs.group)
-                rows.append(
-                    {"model": model, "comparison": name, "reading": reading, "pairs": len(pairs)}
-                    | {"wrong_to_right": (change > 0).sum(), "right_to_wrong": (change < 0).sum()}
-                    | {
-                        "before": first.mean(),
-                        "after": second.mean(),
-                        "change": change.mean(),
-                        "low": low,
-                        "high": high,
-                    }
-                )
+                change = _change(pairs[f"correct{suffix}_before"], pairs[f"correct{suffix}_after"], pairs.group)
+                rows.append({"model": model, "comparison": name, "reading": reading} | change)
     return pd.DataFrame(rows)
+
+
+def _same_different_scores(trials: pd.DataFrame, is_right: pd.Series) -> dict[str, object]:
+    is_same = trials.direction == "same" + trials.truth.astype(str)  # the direction names the letter for "same"
+    says_same = (is_same == is_right).astype(float)
+    says_a = (trials.truth == "A") == is_right
+    low, high = accuracy_interval(says_same, trials.group)
+    asked_twice = says_same.groupby(trials.image).agg(["size", "nunique"]).query("size == 2")
+    return {
+        "valid": len(trials),
+        "says_same": says_same.mean(),
+        "low": low,
+        "high": high,
+        "says_a": says_a.mean(),
+        "right_when_same": is_right[is_same].mean(),
+        "right_when_different": is_right[~is_same].mean(),
+        "image_pairs": len(asked_twice),
+        "consistency": (asked_twice["nunique"] == 1).mean(),
+    }
 
 
 def same_different(answers: pd.DataFrame) -> pd.DataFrame:
@@ -93,16 +126,8 @@ def same_different(answers: pd.DataFrame) -> pd.DataFrame:
     trials = answers[(answers.family == "samediff") & answers.direction.isin(["sameA", "sameB"])]
     rows = []
     for reading, suffix in READINGS.items():
-        for model, part in trials[trials[f"valid{suffix}"] == 1].groupby("model", sort=False):
-            is_same = part.direction == "same" + part.truth.astype(str)
-            right = part[f"correct{suffix}"] == 1
-            says_same = (is_same == right).astype(float)
-            both = says_same.groupby(part.image).agg(["size", "nunique"]).query("size == 2")
-            rows.append(
-                {"model": model, "reading": reading, "valid": len(part), "says_same": says_same.mean()}
-                | dict(zip(("low", "high"), accuracy_interval(says_same, part.group), strict=True))
-                | {"says_a": ((part.truth == "A") == right).mean()}
-                | {"right_when_same": right[is_same].mean(), "right_when_different": right[~is_same].mean()}
-                | {"image_pairs": len(both), "consistency": (both["nunique"] == 1).mean()}
-            )
+        valid = trials[trials[f"valid{suffix}"] == 1]
+        for model, part in valid.groupby("model", sort=False):
+            is_right = part[f"correct{suffix}"] == 1
+            rows.append({"model": model, "reading": reading} | _same_different_scores(part, is_right))
     return pd.DataFrame(rows)

@@ -47,6 +47,10 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
+def _with_lower_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return _without_duplicates([(key.lower(), value) for key, value in pairs])
+
+
 def _load(text: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_without_duplicates)
@@ -54,32 +58,43 @@ def _load(text: str) -> Any:
         raise ValueError("not one JSON value") from None
 
 
-def _check(family: str, value: Any) -> Prediction:
+def _checked_choice(family: str, value: Any) -> str:
+    choice = value.strip().upper() if isinstance(value, str) else ""
+    if choice not in list(CHOICES[family]):
+        raise ValueError(f"the choice is not one of {CHOICES[family]}")
+    return choice
+
+
+def _checked_component(family: str, key: str, value: Any) -> float:
+    types = (int,) if family == "rgb" else (int, float)
+    # By `type`, since a bool is an int too. The comparison also fails for NaN, and for an int too large for a float.
+    if type(value) not in types or not abs(value) < 1.7e308:
+        expected = "an integer" if family == "rgb" else "a finite number"
+        raise ValueError(f"{key} is not {expected}")
+    low, high = _RANGES[family].get(key, (-math.inf, math.inf))
+    if not low <= value <= high:
+        raise ValueError(f"{key} is out of range")
+    return value % 360 if key == "h" else value
+
+
+def _checked(family: str, value: Any) -> Prediction:
+    """Turn a JSON value into a family's prediction, or raise ValueError with the reason."""
     keys = list(COMPONENTS.get(family, ["choice"]))
     if not isinstance(value, dict) or set(value) != set(keys):
         raise ValueError(f"not an object with exactly the keys {', '.join(keys)}")
     if family in CHOICES:
-        choice = value["choice"].strip().upper() if isinstance(value["choice"], str) else None
-        if choice not in list(CHOICES[family]):
-            raise ValueError(f"the choice is not one of {CHOICES[family]}")
-        return {"choice": choice}
-    for key in keys:
-        if type(value[key]) not in ((int,) if family == "rgb" else (int, float)) or not abs(value[key]) < 1.7e308:
-            raise ValueError(f"{key} is not {'an integer' if family == 'rgb' else 'a finite number'}")
-        low, high = _RANGES[family].get(key, (-math.inf, math.inf))
-        if not low <= value[key] <= high:
-            raise ValueError(f"{key} is out of range")
-    return {key: value[key] % 360 if key == "h" else value[key] for key in keys}
+        return {"choice": _checked_choice(family, value["choice"])}
+    return {key: _checked_component(family, key, value[key]) for key in keys}
 
 
 def parse_strict(family: str, reply: str) -> Prediction:
-    """Raise ValueError with the reason."""
-    return _check(family, _load(reply.strip()))
+    """Read a reply that is exactly the JSON object asked for, or raise ValueError with the reason."""
+    return _checked(family, _load(reply.strip()))
 
 
 def _objects_in(reply: str) -> Iterator[dict[str, Any]]:
     """Find the outermost JSON objects, with keys in lower case. One that is broken or cut off spoils the reply."""
-    decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: _without_duplicates([(k.lower(), v) for k, v in pairs]))
+    decoder = json.JSONDecoder(object_pairs_hook=_with_lower_keys)
     end = 0
     while start := _OBJECT_START.search(reply, end):
         try:
@@ -108,28 +123,43 @@ def _boxed_letters(reply: str) -> Iterator[str]:
         if _BOX.search(inside):
             yield from _boxed_letters(inside)
             continue
-        letter = len(inside) <= _LONGEST_BARE_REPLY and _BARE_LETTER.fullmatch(_LATEX.sub("", inside))
-        if not letter or _DISOWNED.search(reply[: box.start()][-20:]) or _ALTERNATIVE.match(reply, box.end()):
+        letter = _BARE_LETTER.fullmatch(_LATEX.sub("", inside)) if len(inside) <= _LONGEST_BARE_REPLY else None
+        is_denied = _DISOWNED.search(reply[: box.start()][-20:])
+        has_alternative = _ALTERNATIVE.match(reply, box.end())
+        if not letter or is_denied or has_alternative:
             raise ValueError("no single answer")
         yield letter[1]
+
+
+def _choices_in(family: str, reply: str) -> list[Prediction]:
+    """List every choice that a reply makes: as a bare letter, in a box, or in a JSON object."""
+    unfenced = re.sub(r"```(?:json|text)?", "", reply).strip()
+    if len(unfenced) <= _LONGEST_BARE_REPLY and (bare := _BARE_LETTER.fullmatch(unfenced)):
+        return [_checked(family, {"choice": bare[1]})]
+    choices = [_checked(family, {"choice": letter}) for letter in _boxed_letters(reply)]
+    for value in _objects_in(reply):
+        choices += [_checked(family, {"choice": value[key]}) for key in ("choice", "answer") if key in value]
+    return choices
+
+
+def _estimates_in(family: str, reply: str) -> list[Prediction]:
+    """List the estimate of each JSON object that has all of the family's components."""
+    estimates = []
+    for value in _objects_in(reply):
+        if set(COMPONENTS[family]) <= set(value):
+            components = {key: _plain_number(value[key]) for key in COMPONENTS[family]}
+            estimates.append(_checked(family, components))
+    return estimates
 
 
 def parse_lenient(family: str, reply: str) -> Prediction:
     """Read also a reply that is just a letter, a boxed letter, and JSON among other text, if all of it agrees."""
     with suppress(ValueError):
         return parse_strict(family, reply)
-    unfenced = re.sub(r"```(?:json|text)?", "", reply).strip()
-    if family in CHOICES and len(unfenced) <= _LONGEST_BARE_REPLY and (bare := _BARE_LETTER.fullmatch(unfenced)):
-        return _check(family, {"choice": bare[1]})
-    found = [_check(family, {"choice": letter}) for letter in _boxed_letters(reply)] if family in CHOICES else []
-    for value in _objects_in(reply):
-        if family in CHOICES:
-            found += [_check(family, {"choice": value[key]}) for key in ("choice", "answer") if key in value]
-        elif set(COMPONENTS[family]) <= set(value):
-            found.append(_check(family, {key: _plain_number(value[key]) for key in COMPONENTS[family]}))
-    if not found or any(each != found[0] for each in found):
+    predictions = _choices_in(family, reply) if family in CHOICES else _estimates_in(family, reply)
+    if not predictions or any(prediction != predictions[0] for prediction in predictions):
         raise ValueError("no single answer")
-    return found[0]
+    return predictions[0]
 
 
 @dataclass(frozen=True)
@@ -158,7 +188,7 @@ class Grade:
 
 
 def components_of(family: str, rgb: Sequence[int]) -> dict[str, float]:
-    """Give an 8-bit colour, as a numeric family would have it written."""
+    """Write an 8-bit sRGB colour in a numeric family's components."""
     srgb = np.array(rgb) / 255
     hue, lightness, saturation = colorsys.rgb_to_hls(*srgb.tolist())
     values = {
@@ -205,6 +235,20 @@ def _grade_color(family: str, rgb: Sequence[int], prediction: Prediction) -> Gra
     )
 
 
+def _grade_invalid(family: str, error: str) -> Grade:
+    if family in CHOICES:
+        return Grade(valid=False, correct=False, score=0.0, error=error)
+    return Grade(
+        valid=False,
+        correct=False,
+        score=0.0,
+        tight_score=0.0,
+        within_bands=dict.fromkeys(BANDS, False),
+        exact=False if family == "rgb" else None,
+        error=error,
+    )
+
+
 def grade(family: str, truth: Mapping[str, Any], reply: str | None, *, lenient: bool = False) -> Grade:
     """Grade a model's raw reply by ColorBench's published rules.
 
@@ -239,14 +283,13 @@ def grade(family: str, truth: Mapping[str, Any], reply: str | None, *, lenient: 
     """
     family = one_of("family", family, FAMILIES)
     check_truth(family, truth)
+    parse = parse_lenient if lenient else parse_strict
     try:
-        prediction = (parse_lenient if lenient else parse_strict)(family, split(reply or "")[1])
+        _, answer = split(reply or "")
+        prediction = parse(family, answer)
     except ValueError as error:
-        if family in CHOICES:
-            return Grade(False, False, 0.0, error=str(error))
-        exact = False if family == "rgb" else None
-        return Grade(False, False, 0.0, 0.0, within_bands=dict.fromkeys(BANDS, False), exact=exact, error=str(error))
+        return _grade_invalid(family, str(error))
     if family in COMPONENTS:
         return _grade_color(family, truth["rgb"], prediction)
     correct = prediction["choice"] == truth["choice"]
-    return Grade(True, correct, 100.0 * correct, prediction=prediction)
+    return Grade(valid=True, correct=correct, score=100.0 if correct else 0.0, prediction=prediction)

@@ -23,17 +23,20 @@ from encoder_probe.store.study import Store
 
 
 def _probability_of_truth(reply: Reply, truth: dict[str, Any]) -> dict[str, float]:
-    """Give it among the options, under generation.mode=options."""
-    if not (values := reply.log_probabilities):
+    """Give the right option's probability among the options. Only generation.mode=options has one."""
+    if not reply.log_probabilities:
         return {}
-    weights = {option: math.exp(value - max(values.values())) for option, value in values.items()}
+    highest = max(reply.log_probabilities.values())
+    weights = {option: math.exp(value - highest) for option, value in reply.log_probabilities.items()}
     return {"probability": weights[truth["choice"]] / sum(weights.values())}
 
 
 def write(folder: Path, settings: ColorBenchSettings) -> None:
-    own = settings.colorbench
-    if not (source := own.manifest_file):
-        return write_question_set(folder, own.seed, own.size)
+    options = settings.colorbench
+    source = options.manifest_file
+    if not source:
+        write_question_set(folder, options.seed, options.size)
+        return
     entries = manifest.read_entries(source)
     for name in {entry["imageFilename"] for entry in entries}:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -41,13 +44,13 @@ def write(folder: Path, settings: ColorBenchSettings) -> None:
     write_json(folder / "manifest.json", entries)
 
 
-def is_own(folder: Path, settings: ColorBenchSettings) -> bool:
-    own = settings.colorbench
+def matches(folder: Path, settings: ColorBenchSettings) -> bool:
+    options = settings.colorbench
     entries = manifest.read_entries(folder / "manifest.json")
-    if own.manifest:
+    if options.manifest:
         return manifest.fingerprint(entries) == settings.shared()["manifest"]
     truths = [entry["groundTruth"] for entry in entries if entry["prompt"] == prompt("rgb", "")]
-    return len(entries) == own.size and truths == numeric_truths(own.seed, own.size)
+    return len(entries) == options.size and truths == numeric_truths(options.seed, options.size)
 
 
 def read(folder: Path) -> list[Question]:
@@ -58,12 +61,19 @@ def select(questions: list[Question], settings: ColorBenchSettings) -> list[Ques
     return [question for question in questions if question.stratum in settings.families]
 
 
+def _condition(family: str, design: dict[str, Any]) -> str:
+    if family != "smallmatch" or not design.get("sizePx"):
+        return str(design.get("condition", ""))
+    if design.get("strokePx"):
+        return f"outline-{design['strokePx']}"
+    return f"filled-{design['sizePx']}"
+
+
 def describe(question: Question) -> dict[str, Any]:
-    entry, family = question.entry, question.stratum
-    design, truth = entry["design"], entry["groundTruth"]
-    condition = str(design.get("condition", ""))
-    if family == "smallmatch" and design.get("sizePx"):
-        condition = f"outline-{design['strokePx']}" if design.get("strokePx") else f"filled-{design['sizePx']}"
+    entry = question.entry
+    family = question.stratum
+    design = entry["design"]
+    truth = entry["groundTruth"]
     separation = design.get("intendedSeparation")
     return {
         "family": family,
@@ -73,46 +83,55 @@ def describe(question: Question) -> dict[str, Any]:
         "chance": 1 / len(CHOICES[family]) if family in CHOICES else math.nan,
         "axis": str(design.get("axis", "")),
         "separation": math.nan if separation is None else float(separation),
-        "condition": condition,
+        "condition": _condition(family, design),
         "direction": str(design.get("direction", "")),
     }
 
 
-def grade_answers(store: Store, label: str, answers: Answers) -> list[dict[str, Any]]:
-    def variables(question: Question, reply: Reply) -> dict[str, Any]:
-        family = question.stratum
-        truth = question.entry["groundTruth"]
-        strict = grade(family, truth, final_text(reply))
-        lenient = grade(family, truth, final_text(reply), lenient=True)
-        errors = [strict.component_errors.get(key) for key in COMPONENTS.get(family, "---")]
-        return {
-            **{key: getattr(strict, key) for key in ("correct", "valid", "score", "tight_score", "delta_e_ok")},
-            "exact": strict.exact,
-            "out_of_srgb": strict.out_of_srgb,
-            **{f"within_{band}".replace(".", "_"): strict.within_bands.get(band) for band in BANDS},
-            **{f"error_{place}": error for place, error in enumerate(errors, 1)},
-            "correct_lenient": lenient.correct,
-            "valid_lenient": lenient.valid,
-            "delta_e_ok_lenient": lenient.delta_e_ok,
-            **_probability_of_truth(reply, truth),
-        }
+def _grades(question: Question, reply: Reply) -> dict[str, Any]:
+    family = question.stratum
+    truth = question.entry["groundTruth"]
+    strict = grade(family, truth, final_text(reply))
+    lenient = grade(family, truth, final_text(reply), lenient=True)
+    errors: list[float | None] = [None, None, None]
+    if family in COMPONENTS:
+        errors = [strict.component_errors.get(key) for key in COMPONENTS[family]]
+    return {
+        "correct": strict.correct,
+        "valid": strict.valid,
+        "score": strict.score,
+        "tight_score": strict.tight_score,
+        "delta_e_ok": strict.delta_e_ok,
+        "exact": strict.exact,
+        "out_of_srgb": strict.out_of_srgb,
+        **{f"within_{band}".replace(".", "_"): strict.within_bands.get(band) for band in BANDS},
+        **{f"error_{place}": error for place, error in enumerate(errors, 1)},
+        "correct_lenient": lenient.correct,
+        "valid_lenient": lenient.valid,
+        "delta_e_ok_lenient": lenient.delta_e_ok,
+        **_probability_of_truth(reply, truth),
+    }
 
-    return [variables(*answer) for answer in answers]
+
+def grade_answers(store: Store, label: str, answers: Answers) -> list[dict[str, Any]]:
+    return [_grades(question, reply) for question, reply in answers]
 
 
 def guess(question: Question) -> str:
-    draw = random.Random(question.id)
+    generator = random.Random(question.id)
     family = question.stratum
     if family in CHOICES:
-        return choice_reply(draw.choice(CHOICES[family]))
-    return json.dumps(components_of(family, list(draw.randbytes(3))))
+        return choice_reply(generator.choice(CHOICES[family]))
+    return json.dumps(components_of(family, list(generator.randbytes(3))))
 
 
 def oracle(question: Question) -> str:
     assert isinstance(question.image, Path)
-    entry, family = question.entry, question.stratum
+    entry = question.entry
+    family = question.stratum
+    has_two_options = len(CHOICES.get(family, "")) == 2
     try:
-        direction = entry["design"]["direction"] if len(CHOICES.get(family, "")) == 2 else ""
+        direction = entry["design"]["direction"] if has_two_options else ""
         seen = read_truth(question.image, family, entry["rendered"]["regions"], direction)
     except KeyError as error:
         raise ProbeError(

@@ -42,6 +42,7 @@ _FORMATS = {
     "out_of_srgb": Format("Outside sRGB"),
 }
 _PRINTED = {
+    "families": ["family", "model", "answered", "accuracy", "low", "high", "lenient", "chance"],
     "separation": ["model", "family", "axis", "separation", "accuracy", "low", "high"],
     "numeric": ["model", "family", "within_0.01", "within_0.05", "median_delta_e"],
     "paired": ["model", "comparison", "reading", "change", "low", "high"],
@@ -55,7 +56,9 @@ def _reading(answers: pd.DataFrame) -> str:
 
 
 def separation_curves(separations: pd.DataFrame) -> pd.DataFrame:
-    family, axis = separations.family, separations.axis
+    """Give each family and axis a panel, and leave out the panels that have only one separation."""
+    family = separations.family
+    axis = separations.axis
     curves = separations.assign(panel=family.where(family == axis, family + ": " + axis))
     return curves[curves.groupby("panel").separation.transform("nunique") > 1]
 
@@ -72,9 +75,8 @@ def plot_colorbench(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | No
     >>> report.plot_colorbench(cube).axes[0].get_title()
     'lightness'
     """
-    return draw_intervals(
-        analysis.by_family(scored_answers(cube, SCHEMA, "family")), "family", 4, "lenient", labels, fig
-    )
+    families = analysis.by_family(scored_answers(cube, SCHEMA, "family"))
+    return draw_intervals(families, "family", 4, "lenient", labels, fig)
 
 
 @styled
@@ -92,10 +94,10 @@ def plot_separation(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | No
     answers = scored_answers(cube, SCHEMA, "family")
     separations = analysis.by_separation(answers)
     curves = separation_curves(separations)
-    curves = curves if len(curves) else separations.assign(panel=separations.family)
-    return draw_against(
-        curves, "panel", "separation", "separation (OKLCH)", labels, fig, y=_reading(answers), ordinal=True
-    )
+    if curves.empty:
+        curves = separations.assign(panel=separations.family)
+    reading = _reading(answers)
+    return draw_against(curves, "panel", "separation", "separation (OKLCH)", labels, fig, y=reading, ordinal=True)
 
 
 @styled
@@ -116,13 +118,19 @@ def plot_cost(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | None = N
     return draw_against(families, "family", key, _USAGE[key], labels, fig, y=_reading(answers))
 
 
-def _verdict(row: Any) -> str:
-    def word(valid: float, correct: float, distance: float) -> str:
-        verdict = "invalid" if not valid else "correct" if correct else "wrong"
-        return verdict + (f" (ΔEOK {distance:.4g})" if pd.notna(distance) else "")
+def _verdict_text(valid: float, correct: float, distance: float) -> str:
+    if not valid:
+        verdict = "invalid"
+    elif correct:
+        verdict = "correct"
+    else:
+        verdict = "wrong"
+    return verdict if pd.isna(distance) else f"{verdict} (ΔEOK {distance:.4g})"
 
-    strict = word(row.valid, row.correct, row.delta_e_ok)
-    lenient = word(row.valid_lenient, row.correct_lenient, row.delta_e_ok_lenient)
+
+def _verdict(row: Any) -> str:
+    strict = _verdict_text(row.valid, row.correct, row.delta_e_ok)
+    lenient = _verdict_text(row.valid_lenient, row.correct_lenient, row.delta_e_ok_lenient)
     return strict if strict == lenient else f"{strict}; leniently, {lenient}"
 
 
@@ -131,46 +139,57 @@ def remarks(cube: xr.Dataset) -> str:
 
 
 def _tables(answers: pd.DataFrame, families: pd.DataFrame) -> dict[str, Table | pd.DataFrame]:
-    printed = families[["family", "model", "answered", "accuracy", "low", "high", "lenient", "chance"]]
     frames = {
+        "families": families,
         "separation": analysis.by_separation(answers),
         "numeric": analysis.numeric(answers),
         "paired": analysis.paired_changes(answers),
         "same_different": analysis.same_different(answers),
     }
-    return {
-        "families": Table(families, _FORMATS, printed=printed),
-        **{key: Table(frame, _FORMATS, printed=frame[_PRINTED[key]]) for key, frame in frames.items() if len(frame)},
-    }
+    return {key: Table(frame, _FORMATS, printed=frame[_PRINTED[key]]) for key, frame in frames.items() if len(frame)}
+
+
+def _figures(cube: xr.Dataset, answers: pd.DataFrame, families: pd.DataFrame) -> dict[str, Figure]:
+    figures = {"family": plot_colorbench(cube)}
+    if len(separation_curves(analysis.by_separation(answers))):
+        figures["separation"] = plot_separation(cube)
+    if families.cost.notna().any():
+        figures["cost"] = plot_cost(cube)
+    if families.seconds.notna().any():
+        figures["seconds"] = plot_cost(cube.assign(cost=cube.cost * np.nan))  # without costs, it draws the time
+    return figures
+
+
+def _warnings(cube: xr.Dataset, answers: pd.DataFrame) -> list[str]:
+    warnings = []
+    size = cube.attrs["protocol"]["size"]
+    if cube.question.size < size:
+        warnings.append(f"Only {cube.question.size} of the {size} questions were asked.")
+    modes = sorted(set(real_models(answers).get("mode", ())))
+    if len(modes) > 1:
+        warnings.append(
+            f"The models were asked in different modes ({some_of(modes)}), which affects the strict scores."
+        )
+    return warnings
 
 
 def section(store: Store, cube: xr.Dataset) -> Section:
     protocol = cube.attrs["protocol"]
-    own = {f"colorbench.{key}": protocol[key] for key in ("seed", "size")}
-    commands = reply_commands(store, {"colorbench.manifest": str(store.questions)} if protocol["manifest"] else own)
-    if (answers := answered(cube)).empty:
+    if protocol["manifest"]:
+        shared = {"colorbench.manifest": str(store.questions)}
+    else:
+        shared = {"colorbench.seed": protocol["seed"], "colorbench.size": protocol["size"]}
+    commands = reply_commands(store, shared)
+    answers = answered(cube)
+    if answers.empty:
         return Section(commands=commands)
     families = analysis.by_family(answers)
-    drawn = {"family": plot_colorbench(cube)}
-    if len(separation_curves(analysis.by_separation(answers))):
-        drawn["separation"] = plot_separation(cube)
-    if families.cost.notna().any():
-        drawn["cost"] = plot_cost(cube)
-    if families.seconds.notna().any():
-        drawn["seconds"] = plot_cost(cube.assign(cost=cube.cost * np.nan))
-    warnings = []
-    if cube.question.size < protocol["size"]:
-        warnings.append(f"Only {cube.question.size} of the {protocol['size']} questions were asked.")
-    if len(modes := set(real_models(answers).get("mode", ()))) > 1:
-        warnings.append(
-            f"The models were asked in different modes ({some_of(sorted(modes))}), which affects the strict scores."
-        )
     return Section(
-        figures=drawn,
+        figures=_figures(cube, answers, families),
         tables=_tables(answers, families),
         commands=commands,
         facts={"browser": browser_data(store, questions.read(store.questions), answers, _verdict)},
         scope=count(cube.question.size, "question"),
         about="Each family of questions measures something else. The card has a few, and the stage's view has all.",
-        warnings=warnings,
+        warnings=_warnings(cube, answers),
     )

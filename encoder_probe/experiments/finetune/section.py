@@ -17,10 +17,13 @@ from encoder_probe.store.study import Store
 
 
 def _losses(out: Path) -> dict[str, list[float]]:
+    """Read each adapter's loss by step, under the label of its base model."""
     cube = open_cube(Store(out, "finetune").cube, ["adapter"])
-    adapters = zip(cube.tuned_from.values, cube.adapter.values, strict=True)
-    notes = {model: read_json(out / folder / "training.json") for model, folder in adapters if folder}
-    return {model: training["losses"] for model, training in notes.items() if training}
+    losses = {}
+    for model, folder in zip(cube.tuned_from.values, cube.adapter.values, strict=True):
+        if folder and (notes := read_json(out / folder / "training.json")):
+            losses[model] = notes["losses"]
+    return losses
 
 
 @styled
@@ -45,9 +48,11 @@ def plot_losses(out: str | Path, *, labels: Labels = None, ax: Axes | None = Non
 
 
 def remarks(cube: xr.Dataset) -> str:
+    remark = plates.remarks(cube)
     folders = [folder for folder in cube.adapter.values if folder]
-    where = f"The adapters, within out: {', '.join(folders)}." if folders else ""
-    return " ".join(filter(None, [plates.remarks(cube), where]))
+    if not folders:
+        return remark
+    return f"{remark} The adapters, within out: {', '.join(folders)}.".lstrip()
 
 
 def section(store: Store, cube: xr.Dataset) -> Section:

@@ -31,8 +31,8 @@ def check(store: Store, settings: FinetuneSettings) -> None:
         if model.backend != "hf" or hf_files.adapter_folders(model):
             raise ProbeError(f"Only an hf: base model can be fine-tuned, not {model.label}.")
         # An adapter of another seed's split has been trained on the plates that this one holds out.
-        trained = training_notes(_adapter_folder(store, model.label))
-        if any(trained.get(key, value) != value for key, value in settings.finetune):
+        recipe = training_notes(_adapter_folder(store, model.label))
+        if any(recipe.get(key, value) != value for key, value in settings.finetune):
             raise ProbeError(f"{store.out} has an adapter for {model.label} from another recipe. Choose another out.")
 
 
@@ -41,23 +41,27 @@ def write(folder: Path, settings: FinetuneSettings) -> None:
     questions.write(folder, settings)
 
 
-def held_out(every: list[Question], settings: FinetuneSettings) -> list[Question]:
-    training, rest = settings.finetune.divide(every)
+def held_out(all_questions: list[Question], settings: FinetuneSettings) -> list[Question]:
+    training, rest = settings.finetune.divide(all_questions)
     if not training or not rest:
         raise ProbeError("There are too few plates to split. Raise plates.size, in another out.")
     return questions.select(rest, settings)
 
 
-def _training(job: VlmJob[FinetuneSettings]) -> Sequence[Question]:
-    return questions.draw(job.store, job.settings.finetune.divide(questions.read(job.store.questions))[0])
+def _training_questions(job: VlmJob[FinetuneSettings]) -> Sequence[Question]:
+    """Give the questions to train on, with their plates drawn."""
+    training, _ = job.settings.finetune.divide(questions.read(job.store.questions))
+    return questions.draw(job.store, training)
 
 
 def draw_training_plates(job: VlmJob[FinetuneSettings]) -> None:
-    _training(job)
+    _training_questions(job)
 
 
 def is_left(store: Store, label: str, wanted: Wanted) -> bool:
-    return not replies_of(store, label + TUNED).keys() >= set(wanted.ids or ())
+    """Tell whether the tuned model has questions left to answer."""
+    replies = replies_of(store, label + TUNED)
+    return any(question_id not in replies for question_id in wanted.ids or ())
 
 
 def _train(job: VlmJob[FinetuneSettings], adapter: Path, monitor: Monitor) -> None:
@@ -65,7 +69,7 @@ def _train(job: VlmJob[FinetuneSettings], adapter: Path, monitor: Monitor) -> No
 
     chat = job.asker.load(needs_images=True)
     job.asker.check_identity(**chat.identity)
-    trainer = Trainer(chat, _training(job), job.settings.finetune)
+    trainer = Trainer(chat, _training_questions(job), job.settings.finetune)
     monitor.note(f"training for {trainer.steps} steps")
     checkpoint = job.store.file(job.model.label, _CHECKPOINT)
     trainer.train(checkpoint, monitor)
@@ -88,5 +92,7 @@ def train_and_ask(job: VlmJob[FinetuneSettings], asked: Sequence[Question], moni
 
 
 def describe_row(store: Store, label: str) -> dict[str, Any]:
-    base = label.removesuffix(TUNED) if label.endswith(TUNED) else ""
-    return {"tuned_from": base, "adapter": base and f"adapters/{slug(base)}"}
+    base = label.removesuffix(TUNED)
+    if base == label:
+        return {"tuned_from": "", "adapter": ""}
+    return {"tuned_from": base, "adapter": f"adapters/{slug(base)}"}

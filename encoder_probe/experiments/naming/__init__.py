@@ -32,20 +32,23 @@ def _read_table(value: object) -> object:
 def _terms(value: object) -> list[str]:
     from encoder_probe.stimuli.color_surveys import term_key
 
-    terms = [" ".join(str(each).split()) for each in as_list(value)]
-    if not all(terms) or len(set(map(term_key, terms))) < max(len(terms), 2):
+    terms = [" ".join(str(term).split()) for term in as_list(value)]
+    has_repeats = len(set(map(term_key, terms))) < len(terms)
+    if len(terms) < 2 or has_repeats or not all(terms):
         raise ValueError(" must list two or more different words, as in [red,green].")
     return terms
 
 
 def _share_columns(value: object) -> list[str]:
-    columns = [str(each) for each in as_list(value)]
-    return [] if [each.lower() for each in columns] == ["none"] else _terms(columns)
+    columns = [str(column) for column in as_list(value)]
+    if len(columns) == 1 and columns[0].lower() == "none":
+        return []
+    return _terms(columns)
 
 
 def _templates(value: object) -> list[str]:
-    templates = ["{}" if each == {} else each for each in as_list(value)]  # Hydra reads a bare {} as a mapping
-    if not all(isinstance(each, str) and each.count("{}") == 1 for each in templates):
+    templates = ["{}" if item == {} else item for item in as_list(value)]  # Hydra reads a bare {} as a mapping
+    if not all(isinstance(template, str) and template.count("{}") == 1 for template in templates):
         raise ValueError(""" needs one {} in each, as in 'naming.templates=["the color {}"]'.""")
     return list(dict.fromkeys(templates))
 
@@ -71,11 +74,15 @@ class NamingOptions(Settings):
     def shared(self) -> dict[str, Any]:
         """Give the settings, with the table as its hash."""
         settings = self.model_dump(mode="json", include={"terms", "templates"})
-        settings["colors"] = self.colors and sha256(repr(self.colors) + self._reading(self.colors))
-        return settings if self.shares is None else settings | {"shares": list(self.shares) or "none"}
+        settings["colors"] = None
+        if self.colors:
+            settings["colors"] = sha256(repr(self.colors) + self._reading(self.colors))
+        if self.shares is not None:
+            settings["shares"] = list(self.shares) or "none"
+        return settings
 
     def _reading(self, table: "ColorTable") -> str:
-        """Say how the table is read, where its cells leave room for doubt. One study never mixes two readings."""
+        """Say how a table is read, if it could be read in more than one way, so that a study never mixes two."""
         from encoder_probe.stimuli.color_surveys import shares_in
 
         shares = shares_in(table, self.terms or (), self.shares)
@@ -86,8 +93,10 @@ class NamingOptions(Settings):
 
 def as_overrides(shared: Mapping[str, Any]) -> dict[str, Any]:
     """Give the `naming` keys of a command that would have these shared settings."""
-    given = {key: shared[key] for key in NamingOptions.model_fields if shared.get(key)}
-    return {f"naming.{key}": "YOUR_COLORS" if key == "colors" else value for key, value in given.items()}
+    overrides = {f"naming.{key}": shared[key] for key in NamingOptions.model_fields if shared.get(key)}
+    if "naming.colors" in overrides:
+        overrides["naming.colors"] = "YOUR_COLORS"  # the study has only the table's hash
+    return overrides
 
 
 class NamingSettings(VlmSettings):
@@ -109,7 +118,7 @@ def _color_variables(dim: str) -> dict[str, Variable]:
     }
 
 
-# Those of `words` that the shared analysis reads.
+# The variables of `stage=words` that the shared analysis reads.
 WORDS_VARIABLES = {
     "similarity": Variable(("encoder", "template", "color", "term"), "cosine similarity of the image and the prompt"),
     **_color_variables("color"),
@@ -134,7 +143,7 @@ STAGE = VlmStage(
     vlm_layout("naming", questions="naming-questions"),
     QuestionSet(
         write=questions.write,
-        is_own=questions.is_own,
+        matches=questions.matches,
         read=questions.read,
         select=questions.select,
         describe=questions.describe,

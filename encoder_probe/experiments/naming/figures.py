@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from encoder_probe.color.spaces import Floats, lab_to_srgb, srgb_to_lab, to_polar
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments.naming import analysis
-from encoder_probe.experiments.naming.analysis import NO_TERM, Naming
+from encoder_probe.experiments.naming.analysis import Naming
+from encoder_probe.experiments.naming.truth import NO_TERM
 from encoder_probe.plotting import (
     GREY,
     MARKERS,
@@ -36,7 +37,8 @@ _GREYS_AT = -45  # on the axis of hue; they spread to the right by their chroma
 
 
 def _rows(cubes: Cubes) -> list[Naming]:
-    if not (rows := analysis.namings(cubes)):
+    rows = analysis.namings(cubes)
+    if not rows:
         raise ProbeError("This needs a cube that has scored replies.")
     return rows
 
@@ -53,13 +55,15 @@ def plot_naming(cube: Cubes, *, labels: Labels = None, ax: Axes | None = None) -
     """
     rows = analysis.with_prototypes(_rows(cube))
     axes = new_axes(PAGE, 0.9 + 0.16 * len(rows), ax)
-    names = [f"baseline:{each.label}" if each.label == analysis.PROTOTYPES else each.label for each in rows]
-    model_rows(axes, names, np.transpose([each.accuracy() for each in rows]))
-    for place, each in enumerate(rows):
-        if len(own := each.by_template()) > 1:
-            axes.plot(own, [place] * len(own), "k|", markersize=6, markeredgewidth=0.6, label="one template")
+    names = [f"baseline:{row.label}" if row.label == analysis.PROTOTYPES else row.label for row in rows]
+    model_rows(axes, names, np.transpose([row.accuracy() for row in rows]))
+    for place, row in enumerate(rows):
+        by_template = row.by_template()
+        if len(by_template) > 1:
+            places = [place] * len(by_template)
+            axes.plot(by_template, places, "k|", markersize=6, markeredgewidth=0.6, label="one template")
     axes.axvline(1 / len(rows[0].terms), color="black", linestyle=":", linewidth=0.8, label="chance")
-    name_rows(axes, [text(each.label, labels, 48) for each in rows])
+    name_rows(axes, [text(row.label, labels, 48) for row in rows])
     axes.set(xlim=(-0.02, 1.02), xlabel="balanced accuracy")
     return finish_figure(axes, 3, ax)
 
@@ -78,11 +82,12 @@ def _draw_map(axes: Axes, row: Naming, named: NDArray[np.intp], inks: Floats, la
 
 
 def _inks(row: Naming) -> Floats:
-    """Give each term the survey's sRGB for it, or else its prototype's, or the mean of the colours that get it."""
+    """Give each term an sRGB colour: the survey's for it, or its prototype's, or the mean of those that get it."""
     means = row.shares.T @ row.srgb / row.shares.sum(axis=0).clip(1e-9)[:, None]
-    own = np.where(np.isfinite(row.prototypes), lab_to_srgb(np.nan_to_num(row.prototypes)), means).clip(0, 1)
+    prototypes = lab_to_srgb(np.nan_to_num(row.prototypes))
+    fallbacks = np.where(np.isfinite(row.prototypes), prototypes, means).clip(0, 1)
     survey = dict(zip(xkcd().names, xkcd().srgb, strict=True))
-    return np.array([survey.get(term_key(term), each) for term, each in zip(row.terms, own, strict=True)])
+    return np.array([survey.get(term_key(term), fallback) for term, fallback in zip(row.terms, fallbacks, strict=True)])
 
 
 @styled
@@ -96,10 +101,11 @@ def plot_naming_map(cube: Cubes, *, labels: Labels = None, fig: Figure | None = 
     'people'
     """
     rows = _rows(cube)[:_MOST_MAPS]
-    most = max(rows, key=lambda each: len(each.srgb))
-    maps = [("people", most, most.truth)] if most.is_known.any() else []
-    maps += [(text(each.label, labels, 48), each, each.usual) for each in rows]
+    fullest = analysis.fullest(rows)
+    maps = [("people", fullest, fullest.truth)] if fullest.is_known.any() else []
+    maps += [(text(row.label, labels, 48), row, row.usual) for row in rows]
     for axes, (title, row, named) in zip(new_panels(len(maps), 2, 1.9, fig, 0.5), maps, strict=True):
-        _draw_map(axes, row, named, _inks(most if row.terms == most.terms else row), labels)
+        inks = _inks(fullest if row.terms == fullest.terms else row)  # the same terms get the same inks in every map
+        _draw_map(axes, row, named, inks, labels)
         axes.set_title(title)
     return finish_figure(axes, 6)

@@ -4,7 +4,6 @@ import json
 import random
 import re
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from encoder_probe.experiments.naming import QUESTIONS, NamingSettings
+from encoder_probe.experiments.naming.truth import NO_TERM, commonest_terms, right_terms
 from encoder_probe.hashing import sha256
 from encoder_probe.models.vlm.reading import final_text
 from encoder_probe.stages.questions import Answers
@@ -28,13 +28,14 @@ _NEGATION = re.compile(r"\b(not|no|or|neither)\b|n['’]t\b")
 
 
 def _first_options(labels: list[str], truths: list[int], terms: int) -> list[int]:
-    """Rotate each colour's options, so that every term, and the right one, comes in every place about equally often.
+    """Choose the term at which each colour's list of options starts.
 
+    Every term, and the right one, then comes in every place about equally often.
     That holds under a limit too, which takes one colour of each term in turn.
     """
     turns = defaultdict[int, int](int)
     first = [0] * len(labels)
-    for color in sorted(range(len(labels)), key=lambda each: stable_hash(labels[each])):
+    for color in sorted(range(len(labels)), key=lambda place: stable_hash(labels[place])):
         truth = truths[color]
         first[color] = -(turns[truth] + truth) % terms
         turns[truth] += 1
@@ -49,7 +50,7 @@ def check(store: Store, settings: NamingSettings) -> None:
 def write(folder: Path, settings: NamingSettings) -> None:
     colors = settings.naming.named_colors()
     templates = settings.naming.templates or QUESTIONS
-    truths = np.where(np.isnan(colors.human[:, 0]), -1, colors.human.argmax(axis=1)).tolist()
+    truths = commonest_terms(colors.human).tolist()
     entries = []
     for place, first in enumerate(_first_options(colors.labels, truths, len(colors.terms))):
         rgb = np.round(255 * colors.srgb[place]).astype(np.uint8)
@@ -65,16 +66,16 @@ def write(folder: Path, settings: NamingSettings) -> None:
                 "image_sha256": sha256(image.read_bytes()),
                 "prompt": f"{question} {_FORMAT}",
                 "options": options,
-                "truth": colors.terms[truths[place]] if truths[place] >= 0 else "",
+                "truth": colors.terms[truths[place]] if truths[place] != NO_TERM else "",
                 "human": np.nan_to_num(colors.human[place]).tolist(),
             }
         )
-    prototypes = [each.tolist() if np.isfinite(each).all() else [None] * 3 for each in colors.prototypes]
+    prototypes = [lab.tolist() if np.isfinite(lab).all() else [None] * 3 for lab in colors.prototypes]
     about = {"terms": colors.terms, "prototypes": prototypes}
     write_json(folder / "manifest.json", {"settings": settings.shared(), "about": about, "questions": entries})
 
 
-def is_own(folder: Path, settings: NamingSettings) -> bool:
+def matches(folder: Path, settings: NamingSettings) -> bool:
     return bool(read_json(folder / "manifest.json").get("settings") == settings.shared())
 
 
@@ -96,7 +97,7 @@ def read(folder: Path) -> list[Question]:
 
 
 def select(questions: list[Question], settings: NamingSettings) -> list[Question]:
-    """Spend a limit on the colours that people have a term for, as far as those go."""
+    """Under a limit, ask only the colours that people have a term for, if there are enough of them."""
     known = [question for question in questions if question.entry["truth"]]
     return known if settings.limit and settings.limit <= len(known) else questions
 
@@ -106,9 +107,9 @@ def describe(question: Question) -> dict[str, Any]:
 
 
 def arrays(questions: list[Question]) -> dict[str, Any]:
-    human = np.array([each.entry["human"] for each in questions])
+    human = np.array([question.entry["human"] for question in questions])
     return {
-        "srgb": np.array([each.entry["rgb"] for each in questions]) / 255,
+        "srgb": np.array([question.entry["rgb"] for question in questions]) / 255,
         "human": np.where(human.any(axis=1, keepdims=True), human, np.nan),
         "prototype": np.array(questions[0].entry["prototypes"], dtype=float),
         "term": column(questions[0].entry["terms"]),
@@ -117,38 +118,52 @@ def arrays(questions: list[Question]) -> dict[str, Any]:
 
 def read_strictly(text: str, options: list[str]) -> str:
     """Give the term of a reply that is exactly the object asked for, in any letter case, bare or as Markdown's code."""
-    fenced = _FENCED.fullmatch(text.strip())
-    with suppress(ValueError, RecursionError):
-        match json.loads(fenced[2] if fenced else text, object_pairs_hook=tuple):
-            case (("choice", str(choice)),) as pairs if isinstance(pairs, tuple):
-                return {term_key(each): each for each in options}.get(term_key(choice), "")
+    if fenced := _FENCED.fullmatch(text.strip()):
+        text = fenced[2]
+    try:
+        value = json.loads(text, object_pairs_hook=tuple)  # an object becomes its pairs, so a repeated key shows
+    except (ValueError, RecursionError):
+        return ""
+    match value:
+        case tuple([("choice", str(choice))]):
+            options_by_key = {term_key(option): option for option in options}
+            return options_by_key.get(term_key(choice), "")
     return ""
 
 
 def read_leniently(text: str, options: list[str]) -> str:
     """Give the only term that a reply mentions, unless it denies it or offers another answer."""
     rest = term_key(text)
-    found = []
+    mentioned = []
     for option in sorted(options, key=len, reverse=True):  # “light blue” is no mention of “blue”
         rest, times = re.subn(rf"(?<![^\W_]){re.escape(term_key(option))}(?![^\W_])", " ", rest)
-        found += [option] if times else []
-    return found[0] if len(found) == 1 and not _NEGATION.search(rest) else ""
+        if times:
+            mentioned.append(option)
+    if len(mentioned) != 1 or _NEGATION.search(rest):
+        return ""
+    return mentioned[0]
+
+
+def _is_right(question: Question, term: str) -> bool:
+    if not term:
+        return False
+    is_right = right_terms(np.array(question.entry["human"]))
+    return bool(is_right[question.entry["terms"].index(term)])
+
+
+def _grades(question: Question, text: str) -> dict[str, Any]:
+    strict = read_strictly(text, question.options)
+    named = strict or read_leniently(text, question.options)
+    return {
+        "valid": bool(strict),
+        "named": named,
+        "correct": _is_right(question, strict) if question.entry["truth"] else None,
+        "position": question.options.index(named) if named else None,
+    }
 
 
 def grade(store: Store, label: str, answers: Answers) -> list[dict[str, Any]]:
-    def variables(question: Question, text: str) -> dict[str, Any]:
-        entry = question.entry
-        strict = read_strictly(text, question.options)
-        named = strict or read_leniently(text, question.options)
-        is_right = bool(strict) and entry["human"][entry["terms"].index(strict)] == max(entry["human"])
-        return {
-            "valid": bool(strict),
-            "named": named,
-            "correct": is_right if entry["truth"] else None,
-            "position": question.options.index(named) if named else None,
-        }
-
-    return [variables(question, final_text(reply)) for question, reply in answers]
+    return [_grades(question, final_text(reply)) for question, reply in answers]
 
 
 def guess(question: Question) -> str:

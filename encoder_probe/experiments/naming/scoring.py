@@ -9,16 +9,18 @@ from encoder_probe.scores.stats import stacked_tests
 
 
 def scores(cube: xr.Dataset) -> list[Score]:
-    if not (answered := {each.label: each for each in analysis.namings(cube)}):
+    rows = analysis.namings(cube)
+    if not rows:
         return []
+    by_label = {row.label: row for row in rows}
     labels = cube["encoder" if "encoder" in cube.dims else "model"].values
-    ends = np.transpose([answered[label].accuracy() if label in answered else [np.nan] * 3 for label in labels])
+    ends = np.transpose([by_label[label].accuracy() if label in by_label else [np.nan] * 3 for label in labels])
 
     def compare(first: Rows, second: Rows) -> Test:
         pairs = zip(labels[first], labels[second], strict=True)
-        return stacked_tests(analysis.accuracy_test(answered[one], answered[other]) for one, other in pairs)
+        return stacked_tests(analysis.accuracy_test(by_label[one], by_label[other]) for one, other in pairs)
 
-    rows = list(answered.values())
-    levels = {each.label: each.accuracy()[0] for each in analysis.with_prototypes(rows)[len(rows) :]}
+    baselines = analysis.with_prototypes(rows)[len(rows) :]
+    levels = {baseline.label: baseline.accuracy()[0] for baseline in baselines}
     chance = 1 / cube.term.size
     return [Score("naming accuracy", "higher", SHARE, ends=ends, compare=compare, chance=chance, yardsticks=levels)]

@@ -27,13 +27,14 @@ from encoder_probe.stimuli.plates.vocabulary import COUNTS, DEFAULT_SIZE
 from encoder_probe.store.schema import Schema, Variable, coordinate
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.plates import extras, questions, scoring, section
+    from encoder_probe.experiments.plates import extras, llm_judge, questions, scoring, section
 else:
-    extras, questions, scoring, section = deferred(__name__, "extras", "questions", "scoring", "section")
+    extras, llm_judge, questions = deferred(__name__, "extras", "llm_judge", "questions")
+    scoring, section = deferred(__name__, "scoring", "section")
 
 MAX_REPEATS = 10
 ERRORS = ("wrong_category", "unidentifiable", "complete", "partial", "stock")  # the kinds that the judge tells apart
-# In `out`.
+# Names within `out`.
 PLATES_FOLDER = "plates-questions"
 BENCHMARKS_FILE = "plates-benchmarks.json"
 _LOCAL_JUDGE_TOKENS = 6
@@ -62,11 +63,11 @@ PLATE_VARIABLES = {
 }
 SCHEMA = Schema("plates", **PLATE_VARIABLES)
 
-# What `stage=finetune` shares.
+# `stage=finetune` uses these too.
 BASELINES = {"random": questions.guess, "always_a": lambda _: "A", "oracle": questions.oracle}
 PLATES: QuestionSet[Any] = QuestionSet(
     write=questions.write,
-    is_own=questions.is_own,
+    matches=questions.matches,
     read=questions.read,
     select=questions.select,
     describe=questions.describe,
@@ -126,7 +127,7 @@ class PlateQuestionSettings(VlmSettings):
 
 
 class PlatesSettings(PlateQuestionSettings):
-    needs_model = False  # it then only makes the plates and takes in the user's files
+    needs_model = False  # without one, a command only makes the plates and takes in the user's files
 
     judge: JudgeOptions = Field(default_factory=JudgeOptions)
 
@@ -138,7 +139,9 @@ class PlatesSettings(PlateQuestionSettings):
         return self.plates.plate_set
 
     def uses_gpu(self, model: ModelSpec) -> bool:
-        return super().uses_gpu(model) or super().uses_gpu(self.judge.model or model)
+        if super().uses_gpu(model):
+            return True
+        return self.judge.model is not None and super().uses_gpu(self.judge.model)
 
     @model_validator(mode="after")
     def _check_judges_key(self) -> Self:
@@ -147,7 +150,8 @@ class PlatesSettings(PlateQuestionSettings):
         return self
 
     def selection(self) -> dict[str, Any]:
-        if not (judge := self.judge.model):
+        judge = self.judge.model
+        if not judge:
             return super().selection()
         url = self.judging(judge).affecting(judge).get("api.base_url")
         return super().selection() | {"judge.model": judge.label, "judge.base_url": url}
@@ -159,15 +163,19 @@ class PlatesSettings(PlateQuestionSettings):
             return usual_key(url or self.api.base_url)
         if self.judge.key_env or url in (None, self.api.base_url):
             return self.judge.key_env or self.api.key_env
-        is_for_openai = self.api.key_env != OPENAI_KEY and not os.environ.get("OPENAI_BASE_URL")
-        return OPENAI_KEY if url == OPENAI_URL and is_for_openai else None
+        is_key_for_another_server = self.api.key_env == OPENAI_KEY or os.environ.get("OPENAI_BASE_URL")
+        if url == OPENAI_URL and not is_key_for_another_server:
+            return OPENAI_KEY
+        return None
 
     def judging(self, judge: ModelSpec) -> AskOptions:
         """Give the judge's options. The judge has its own prices, and may have its own server. It shares the rest."""
-        own = self.judge.model_dump(exclude={"model"}) | {"key_env": self._judges_key()}
-        own |= {"base_url": self.judge.base_url or self.api.base_url, "extra_body": {}, "detail": "auto"}
-        generation = _JudgeGeneration(temperature=0, max_tokens=_LOCAL_JUDGE_TOKENS if judge.backend == "hf" else None)
-        api = self.api.model_copy(update=own)
+        server = self.judge.model_dump(exclude={"model"})
+        server["key_env"] = self._judges_key()
+        server["base_url"] = self.judge.base_url or self.api.base_url
+        api = self.api.model_copy(update=server | {"extra_body": {}, "detail": "auto"})
+        max_tokens = _LOCAL_JUDGE_TOKENS if judge.backend == "hf" else None
+        generation = _JudgeGeneration(temperature=0, max_tokens=max_tokens)
         return self.model_copy(update={"api": api, "generation": generation, "processor": {}, "precision": "auto"})
 
 
@@ -187,9 +195,9 @@ STAGE = VlmStage(
         PLATES,
         grade=extras.grade,
         trained_on=extras.trained_on,
-        follow_up=FollowUp(extras.is_unjudged, extras.run_judge),
-        describe_row=extras.describe_row,
-        without_sources=extras.without_sources,
+        follow_up=FollowUp(llm_judge.is_left, llm_judge.run),
+        describe_row=llm_judge.describe_row,
+        lost_variables=extras.lost_variables,
     ),
     baselines=BASELINES,
     title="Colour vision plates",

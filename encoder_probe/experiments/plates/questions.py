@@ -56,7 +56,7 @@ def write(folder: Path, settings: PlateQuestionSettings) -> None:
     list_plates(folder, settings.plates.seed, settings.plates.size)
 
 
-def is_own(folder: Path, settings: PlateQuestionSettings) -> bool:
+def matches(folder: Path, settings: PlateQuestionSettings) -> bool:
     manifest = questions.read_manifest(folder)
     return {"seed": manifest["seed"], "size": len(manifest["plates"])} == settings.plates.plate_set
 
@@ -65,15 +65,14 @@ def read(folder: Path) -> list[Question]:
     return questions.read_questions(folder, MAX_REPEATS)
 
 
-def select(every: list[Question], settings: PlateQuestionSettings) -> list[Question]:
-    own = settings.plates
-    return [
-        question
-        for question in every
-        if question.entry["repeat"] <= own.repeats
-        and (not own.categories or question.entry["category"] in own.categories)
-        and (not own.tasks or question.entry["task"].lower() in own.tasks)
-    ]
+def select(all_questions: list[Question], settings: PlateQuestionSettings) -> list[Question]:
+    options = settings.plates
+    selected = [question for question in all_questions if question.entry["repeat"] <= options.repeats]
+    if options.categories:
+        selected = [question for question in selected if question.entry["category"] in options.categories]
+    if options.tasks:
+        selected = [question for question in selected if question.entry["task"].lower() in options.tasks]
+    return selected
 
 
 def _draw_plates(store: Store, ids: set[str]) -> None:
@@ -97,39 +96,43 @@ def draw(store: Store, wanted: Sequence[Question]) -> Sequence[Question]:
 
 
 def hash_of(folder: Path) -> str | None:
-    """Hash what the plates show, where they are drawn one by one. A reply has the hash of its own image."""
+    """Hash what the plates show, if they are drawn on first use. Each reply has the hash of its own image."""
     manifest = questions.read_manifest(folder)
+    if not manifest.get("drawn_when_asked"):
+        return None
     shown = [(plate["id"], plate["answer"], plate["axis"]) for plate in manifest["plates"] + manifest["controls"]]
-    return sha256(repr((manifest["seed"], shown))) if manifest.get("drawn_when_asked") else None
+    return sha256(repr((manifest["seed"], shown)))
 
 
 def check_same_plates(source: Store, target: Store) -> None:
     """Compare plate by plate, since two studies need not have drawn the same ones."""
-    own = {each.id: each.image_sha256 for each in read(target.questions)} if target.questions.exists() else {}
-    for each in read(source.questions):
-        if each.image_sha256 and own.get(each.id, "") not in ("", each.image_sha256):
-            raise ProbeError(f"The plate {each.entry['id']} is another image there.")
+    target_hashes = {}
+    if target.questions.exists():
+        target_hashes = {question.id: question.image_sha256 for question in read(target.questions)}
+    for question in read(source.questions):
+        target_hash = target_hashes.get(question.id)
+        if question.image_sha256 and target_hash and question.image_sha256 != target_hash:
+            raise ProbeError(f"The plate {question.entry['id']} is another image there.")
 
 
 def describe(question: Question) -> dict[str, Any]:
     keys = ("category", "task", "repeat", "axis", "palette", "contrast", "image")
-    return {key: question.entry[key] for key in keys} | {
-        "group": question.group,
-        "truth": questions.answer_text(question.entry),
-    }
+    coordinates = {key: question.entry[key] for key in keys}
+    return coordinates | {"group": question.group, "truth": questions.answer_text(question.entry)}
 
 
 def grade(store: Store, label: str, answers: Answers) -> list[dict[str, Any]]:
-    verdicts = judge.judge_replies([(question, final_text(reply)) for question, reply in answers])
-    return [
-        {
+    texts = [(question, final_text(reply)) for question, reply in answers]
+    all_grades = []
+    for (question, text), verdict in zip(texts, judge.judge_replies(texts), strict=True):
+        grades = {
             "correct": verdict.error is None,
             "valid": not verdict.declined,
-            "meteor": meteor(questions.right_reply(question.entry), final_text(reply)),
-            **{f"error_{name}": verdict.error == name for name in ERRORS},
+            "meteor": meteor(questions.right_reply(question.entry), text),
         }
-        for (question, reply), verdict in zip(answers, verdicts, strict=True)
-    ]
+        errors = {f"error_{name}": verdict.error == name for name in ERRORS}
+        all_grades.append(grades | errors)
+    return all_grades
 
 
 def attributes() -> dict[str, Any]:
@@ -137,18 +140,20 @@ def attributes() -> dict[str, Any]:
 
 
 def _reply(category: str, task: str, parts: tuple[str, ...]) -> str:
-    return questions.model_answer(category, task, ("" if category == "number" else " and ").join(parts))
+    separator = "" if category == "number" else " and "
+    return questions.model_answer(category, task, separator.join(parts))
 
 
 def guess(question: Question) -> str:
     """Give the answer of a freshly drawn plate: of the category named in CVTE, and of any in CVTH."""
     from encoder_probe.stimuli.plates.generate import plan_plate
 
-    chance = random.Random(question.id)
+    generator = random.Random(question.id)
     category = question.entry["category"]
     if question.entry["task"] == "CVTH":
-        (category,) = chance.choices(list(vocabulary.COUNTS), list(vocabulary.COUNTS.values()))
-    return _reply(category, question.entry["task"], plan_plate(chance.getrandbits(64), category, 0).parts)
+        (category,) = generator.choices(list(vocabulary.COUNTS), list(vocabulary.COUNTS.values()))
+    plate = plan_plate(generator.getrandbits(64), category, 0)
+    return _reply(category, question.entry["task"], plate.parts)
 
 
 def oracle(question: Question) -> str:

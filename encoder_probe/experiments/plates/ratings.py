@@ -28,26 +28,22 @@ _RATINGS = {
 
 
 def item_id(model: str, question: str, text: str) -> str:
-    """Name a reply for a rater, without its model, and with a first letter so that no spreadsheet sees a number."""
-    return f"item{stable_hash(f'{model} {question} {text}') >> 16:012x}"
+    """Name a reply without giving away its model. The name starts with letters, so no spreadsheet sees a number."""
+    digest = stable_hash(f"{model} {question} {text}") >> 16
+    return f"item{digest:012x}"
 
 
 def sheet(store: Store, questions: Iterable[Question], *, with_unscored: bool = False) -> pd.DataFrame:
     """List every answer, in an order that mixes the models."""
     by_id = {question.id: question for question in questions}
-    rows = [
-        (
-            item_id(reply.source, key, reply.text),
-            by_id[key].entry["image"],
-            answer_text(by_id[key].entry),
-            final_text(reply),
-            "",
-        )
-        for replies in all_replies(store).values()
-        for key, reply in replies.items()
-        if with_unscored or not why_unscored(reply)
-    ]
-    return pd.DataFrame(sorted(set(rows)), columns=["item", "image", "truth", "reply", "rating"])
+    rows = set()
+    for replies in all_replies(store).values():
+        for question_id, reply in replies.items():
+            if with_unscored or not why_unscored(reply):
+                item = item_id(reply.source, question_id, reply.text)
+                plate = by_id[question_id].entry
+                rows.add((item, plate["image"], answer_text(plate), final_text(reply), ""))
+    return pd.DataFrame(sorted(rows), columns=["item", "image", "truth", "reply", "rating"])
 
 
 def write_sheet(table: pd.DataFrame, path: Path) -> None:
@@ -64,9 +60,9 @@ def read_ratings(path: Path, items: Collection[str]) -> dict[str, int]:
     """Read a sheet. A blank rating is no rating."""
     ratings: dict[str, int] = {}
     table = Table(path, ["item", "rating"])
-    for (line, item), rating in zip(
-        table.text("item").str.lower().items(), table.text("rating").str.lower(), strict=True
-    ):
+    item_by_line = table.text("item").str.lower()
+    rating_by_line = table.text("rating").str.lower()
+    for (line, item), rating in zip(item_by_line.items(), rating_by_line, strict=True):
         if not rating:
             continue
         if item not in items:
@@ -81,8 +77,17 @@ def read_ratings(path: Path, items: Collection[str]) -> dict[str, int]:
 
 
 def _raters(store: Store) -> dict[Path, dict[str, Any]]:
-    files = {path: read_json(path) for path in sorted(store.folder("ratings").glob("*.json"))}
-    return {path: each for path, each in files.items() if isinstance(each, dict) and {"rater", "ratings"} <= set(each)}
+    """Read each rater's record, by its file."""
+    raters = {}
+    for path in sorted(store.folder("ratings").glob("*.json")):
+        record = read_json(path)
+        if isinstance(record, dict) and "rater" in record and "ratings" in record:
+            raters[path] = record
+    return raters
+
+
+def _has_lost_sheet(store: Store, rater: dict[str, Any]) -> bool:
+    return "source" not in rater or not (store.out / rater["source"]).exists()
 
 
 def _changed(rater: dict[str, Any], ratings: dict[str, int]) -> dict[str, int]:
@@ -91,17 +96,13 @@ def _changed(rater: dict[str, Any], ratings: dict[str, int]) -> dict[str, int]:
 
 
 def _file_of_rater(store: Store, raters: dict[Path, Any], path: Path, source: str, ratings: dict[str, int]) -> Path:
-    """Find the rater's file.
+    """Find the file in which the ratings of the sheet at `path` are stored, or name a new one.
 
-    A sheet that is new here may be one that has moved, if a rater of its name has lost theirs.
+    A sheet at a new path may be an earlier rater's that has moved, if it has their name and theirs is gone.
     """
     if same := [file for file, rater in raters.items() if rater.get("source") == source]:
         return same[0]
-    lost = [
-        file
-        for file, rater in raters.items()
-        if rater["rater"] == path.stem and not ("source" in rater and (store.out / rater["source"]).exists())
-    ]
+    lost = [file for file, rater in raters.items() if rater["rater"] == path.stem and _has_lost_sheet(store, rater)]
     if moved := [file for file in lost if not _changed(raters[file], ratings)]:
         notice(f"{path} is taken as the sheet of the earlier rater {path.stem}, with whose ratings it agrees.")
         return moved[0]
@@ -116,7 +117,7 @@ def _file_of_rater(store: Store, raters: dict[Path, Any], path: Path, source: st
 def import_ratings(store: Store, paths: Sequence[Path], items: Collection[str]) -> None:
     """Take in the sheets.
 
-    A file is a rater. The same file again adds to their ratings or corrects them, and what it replaces is kept.
+    Each file is one rater. Importing it again adds to their ratings or corrects them, and the old values are kept.
     """
     raters = _raters(store)
     changes = {}
@@ -136,12 +137,14 @@ def import_ratings(store: Store, paths: Sequence[Path], items: Collection[str]) 
 
 def merge_raters(source: Store, target: Store) -> None:
     """Pool the ratings. A sheet at the same place in both studies is one rater's."""
-    own = {path.name: rater for path, rater in _raters(target).items()}
+    target_raters = {path.name: rater for path, rater in _raters(target).items()}
     for path, rater in _raters(source).items():
-        if _changed(known := own.get(path.name, rater), rater["ratings"]):
+        in_target = target_raters.get(path.name, rater)
+        if _changed(in_target, rater["ratings"]):
             raise ProbeError(f"The rater {rater['rater']} has other ratings of the same replies there.")
+        pooled = rater["ratings"] | in_target["ratings"]
         target.folder("ratings").mkdir(exist_ok=True)
-        write_json(target.folder("ratings") / path.name, known | {"ratings": rater["ratings"] | known["ratings"]})
+        write_json(target.folder("ratings") / path.name, in_target | {"ratings": pooled})
 
 
 def votes_by_item(store: Store) -> dict[str, list[int]]:
@@ -155,13 +158,17 @@ def votes_by_item(store: Store) -> dict[str, list[int]]:
 def summarise(votes: Sequence[int]) -> dict[str, float]:
     """Sum up an item's votes.
 
-    Agreement is the share of pairs of raters who agree. An item under 0.5 is set aside; one rater stands alone.
+    Agreement is the share of pairs of raters who agree. An item under 0.5 is set aside. A lone rater's vote stands.
     """
-    count, yes = len(votes), sum(votes)
-    agreement = (math.comb(yes, 2) + math.comb(count - yes, 2)) / math.comb(count, 2) if count > 1 else math.nan
-    kept = count and not agreement < MIN_AGREEMENT
+    count = len(votes)
+    yes = sum(votes)
+    agreement = math.nan
+    if count > 1:
+        agreeing_pairs = math.comb(yes, 2) + math.comb(count - yes, 2)
+        agreement = agreeing_pairs / math.comb(count, 2)
+    has_verdict = count == 1 or agreement >= MIN_AGREEMENT
     return {
-        "correct_human": float(2 * yes > count) if kept else math.nan,
+        "correct_human": float(2 * yes > count) if has_verdict else math.nan,
         "raters": count,
         "raters_saying_correct": yes,
         "rater_agreement": agreement,

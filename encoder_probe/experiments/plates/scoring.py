@@ -10,5 +10,8 @@ _TASKS = {"CVTE": "with a hint", "CVTH": "without a hint"}
 
 def scores(cube: xr.Dataset) -> list[Score]:
     is_plate = cube.axis.values != "control"
-    by_task = {words: is_plate & (cube.task.values == task) for task, words in _TASKS.items()}
-    return [accuracy_score(f"accuracy {words}", cube.isel(question=chosen)) for words, chosen in by_task.items()]
+    declared = []
+    for task, words in _TASKS.items():
+        asked = cube.isel(question=is_plate & (cube.task.values == task))
+        declared.append(accuracy_score(f"accuracy {words}", asked))
+    return declared

@@ -13,7 +13,15 @@ from PIL import Image
 
 from encoder_probe.color.deficiency import DEFICIENCIES, simulate
 from encoder_probe.color.spaces import linear_to_srgb, srgb_to_xyz
-from encoder_probe.experiments.plates import BENCHMARKS_FILE, ERRORS, PLATES_FOLDER, SCHEMA, analysis, extras, questions
+from encoder_probe.experiments.plates import (
+    BENCHMARKS_FILE,
+    ERRORS,
+    PLATES_FOLDER,
+    SCHEMA,
+    analysis,
+    llm_judge,
+    questions,
+)
 from encoder_probe.plotting import PAGE, Labels, new_figure, styled, text
 from encoder_probe.scores.stats import answered
 from encoder_probe.sections.section import Format, Section, Table, percentages
@@ -111,15 +119,16 @@ def plot_plate_examples(out: str | Path, *, labels: Labels = None, fig: Figure |
     >>> report.plot_plate_examples("outputs/study").axes[0].get_title()
     'as shown'
     """
-    questions = [each for each in read_questions(Path(out, PLATES_FOLDER), 1) if each.image_sha256]
-    by_contrast = sorted(questions, key=lambda question: question.entry["contrast"])
-    chosen = {question.entry["axis"]: question for question in by_contrast}
+    drawn = [question for question in read_questions(Path(out, PLATES_FOLDER), 1) if question.image_sha256]
+    by_contrast = sorted(drawn, key=lambda question: question.entry["contrast"])
+    chosen = {question.entry["axis"]: question for question in by_contrast}  # the highest contrast of each kind
     kinds = [kind for kind in ("hue", *DEFICIENCIES, "control") if kind in chosen]
     figure = new_figure(PAGE, 0.2 + 1.35 * len(kinds), fig)
     for kind, row in zip(kinds, figure.subplots(len(kinds), 5, squeeze=False), strict=True):
         with Image.open(str(chosen[kind].image)) as image:
             srgb = np.asarray(image.reduce(2)) / 255
-        views = {"as shown": srgb, "luminance": linear_to_srgb(srgb_to_xyz(srgb)[..., [1, 1, 1]]).clip(0, 1)}
+        luminance = srgb_to_xyz(srgb)[..., [1, 1, 1]]
+        views = {"as shown": srgb, "luminance": linear_to_srgb(luminance).clip(0, 1)}
         views |= {f"{name} simulation": simulate(srgb, name) for name in DEFICIENCIES}
         for axes, (title, view) in zip(row, views.items(), strict=True):
             axes.imshow(view)
@@ -135,20 +144,24 @@ def _verdict(row: Any) -> str:
 
 
 def remarks(cube: xr.Dataset) -> str:
-    if (answers := answered(cube)).empty:
+    answers = answered(cube)
+    if answers.empty:
         return NOTHING_SCORED
     return "Only controls were scored." if (answers.axis == "control").all() else ""
 
 
-def _failed_controls(axes: pd.DataFrame) -> list[str]:
-    controls = axes[(axes.axis == "control") & ~axes.model.str.startswith("baseline:")].groupby("model").accuracy.mean()
-    failed = controls.index[controls < 0.5].tolist()
-    told = f"Most dark-on-light controls were missed by {some_of(failed)}, so low scores say little of colour."
-    return [told] if failed else []
+def _failed_controls(by_axis: pd.DataFrame) -> list[str]:
+    controls = by_axis[(by_axis.axis == "control") & ~by_axis.model.str.startswith("baseline:")]
+    accuracy = controls.groupby("model").accuracy.mean()
+    failed = accuracy.index[accuracy < 0.5].tolist()
+    if not failed:
+        return []
+    return [f"Most dark-on-light controls were missed by {some_of(failed)}, so low scores say little of colour."]
 
 
 def _table(key: str, frame: pd.DataFrame) -> Table:
-    if not (within := _COMPARED_WITHIN.get(key)):
+    within = _COMPARED_WITHIN.get(key)
+    if not within:
         return Table(frame, _FORMATS)
     printed = frame[[*within, "model", "answered", "accuracy", "low", "high"]]
     return Table(frame, _FORMATS, printed=printed)
@@ -158,7 +171,8 @@ def plate_scores(
     store: Store, cube: xr.Dataset, commands: Sequence[Mapping[str, object]], **more: pd.DataFrame
 ) -> Section:
     """Make what this section and the one on fine-tuning both show. `more` adds tables."""
-    if (answers := answered(cube)).empty:
+    answers = answered(cube)
+    if answers.empty:
         return Section(commands=commands)
     frames = {
         "tasks": analysis.by_task(answers),
@@ -188,21 +202,26 @@ def plate_scores(
 def _judge_settings(store: Store, label: str, selection: Mapping[str, Any]) -> dict[str, Any]:
     if not selection.get("judge.base_url"):
         return {}
-    return account_settings("judge", every_reply(extras.verdicts_file(store, label, selection["judge.model"])))
+    verdicts = every_reply(llm_judge.verdicts_file(store, label, selection["judge.model"]))
+    return account_settings("judge", verdicts)
 
 
 def section(store: Store, cube: xr.Dataset) -> Section:
     shared = {f"plates.{key}": value for key, value in store.settings().items()}
     commands = reply_commands(store, shared, partial(_judge_settings, store))
-    if (answers := answered(cube)).empty:
+    answers = answered(cube)
+    if answers.empty:
         return plate_scores(store, cube, commands)
     more = {"judges": analysis.judge_agreement(answers), "raters": analysis.rater_agreement(answers)}
     unmatched: list[str] = []
     if benchmarks := read_json(store.out / BENCHMARKS_FILE):
         more["benchmarks"], unmatched = analysis.correlations(answers, pd.DataFrame(benchmarks))
-    found = plate_scores(store, cube, commands, **more)
-    found.figures["examples"] = plot_plate_examples(store.out)
-    found.facts |= {"judges": sorted(set(filter(None, cube.judge.values))), "unmatched": unmatched}
-    if (asked := answers.group.nunique()) < (size := cube.attrs["protocol"]["size"]):
-        found.warnings.append(f"Only {asked} of the {size} plates were scored.")
-    return found
+    section = plate_scores(store, cube, commands, **more)
+    section.figures["examples"] = plot_plate_examples(store.out)
+    judges = {judge for judge in cube.judge.values if judge}
+    section.facts |= {"judges": sorted(judges), "unmatched": unmatched}
+    scored = answers.group.nunique()
+    size = cube.attrs["protocol"]["size"]
+    if scored < size:
+        section.warnings.append(f"Only {scored} of the {size} plates were scored.")
+    return section

@@ -45,20 +45,20 @@ class PsychometricOptions(Design):
 
 class PsychometricSettings(VlmSettings):
     usual_mode = "constrained"
-    allows_half = False  # its rounding is as large as the smallest steps
+    allows_half = False  # half precision's rounding is as large as the smallest steps
 
     psychometric: PsychometricOptions = Field(default_factory=PsychometricOptions)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        own = self.psychometric
+        options = self.psychometric
         if self.limit:
             raise ProbeError("limit is for fixed questions. Set psychometric.trials, .directions, .hues or .chromas.")
-        if len(own.hues) * len(own.chromas) * own.directions > _MOST_THRESHOLDS:
+        if len(options.hues) * len(options.chromas) * options.directions > _MOST_THRESHOLDS:
             raise ProbeError(f"psychometric.hues, .chromas and .directions make over {_MOST_THRESHOLDS} thresholds.")
-        if own.trace and own.task != "dots":
+        if options.trace and options.task != "dots":
             raise ProbeError("psychometric.trace needs psychometric.task=dots: any layer can read a noiseless disc.")
-        if own.trace and self.vlm and not any(model.backend == "hf" for model in self.vlm):
+        if options.trace and self.vlm and not any(model.backend == "hf" for model in self.vlm):
             raise ProbeError("psychometric.trace reads a model's layers, so it needs an hf: model.")
         return self
 
@@ -69,10 +69,10 @@ class PsychometricSettings(VlmSettings):
         return {"psychometric.trace": True} if self.psychometric.trace else {}
 
 
-def _of_tracks(prefix: str, method: str, cell: tuple[str, ...], units: str) -> dict[str, Variable]:
+def _track_variables(prefix: str, method: str, cell: tuple[str, ...], units: str) -> dict[str, Variable]:
     """Describe what one method finds on one kind of track."""
     by_track = ("model", *cell)
-    found = {
+    variables = {
         "reached": Variable(by_track, "whether there is a threshold", is_flag=method == "spoken"),
         "at_limit": Variable(by_track, "whether it is at or below the smallest level", is_flag=method == "spoken"),
         **with_interval_ends("threshold", Variable(by_track, "level at 75% correct", units)),
@@ -84,17 +84,20 @@ def _of_tracks(prefix: str, method: str, cell: tuple[str, ...], units: str) -> d
         "accuracy": Variable(by_track, "accuracy"),
         "shuffled": Variable(by_track, "accuracy with the sides shuffled"),
     }
-    return {prefix + name: replace(each, long_name=f"{method}: {each.long_name}") for name, each in found.items()}
+    return {
+        prefix + name: replace(variable, long_name=f"{method}: {variable.long_name}")
+        for name, variable in variables.items()
+    }
 
 
 SCHEMA = Schema(
     "psychometric",
-    **_of_tracks("", "spoken", _CELL, "ΔE00"),
-    **_of_tracks("line_", "spoken", ("line",), "u′v′"),
-    **_of_tracks("mirror_", "mirror", _CELL, "ΔE00"),
-    **_of_tracks("mirror_line_", "mirror", ("line",), "u′v′"),
-    **_of_tracks("trace_", "linear readout", ("site", *_CELL), "ΔE00"),
-    **_of_tracks("trace_line_", "linear readout", ("site", "line"), "u′v′"),
+    **_track_variables("", "spoken", _CELL, "ΔE00"),
+    **_track_variables("line_", "spoken", ("line",), "u′v′"),
+    **_track_variables("mirror_", "mirror", _CELL, "ΔE00"),
+    **_track_variables("mirror_line_", "mirror", ("line",), "u′v′"),
+    **_track_variables("trace_", "linear readout", ("site", *_CELL), "ΔE00"),
+    **_track_variables("trace_line_", "linear readout", ("site", "line"), "u′v′"),
     chroma=CELL_VARIABLES["chroma"],
     hue=CELL_VARIABLES["hue"],
     direction=coordinate("direction", "direction of the step, from +a*", "degree", blank=np.nan),

@@ -46,19 +46,29 @@ def run_staircases(design: Design, method: Method, asker: Asker, progress: Calla
     rungs = rungs_asked(asker.replies)
 
     def unasked(track: Track, first: int) -> Iterator[Question]:
-        if (key := (track.name, first // 2)) not in rungs:
+        """Give the questions that have no reply, of the pair of trials that begins at `first`."""
+        pair = (track.name, first // 2)
+        if pair not in rungs:
             earlier = list(answered_trials(track, method, asker.replies, rungs, range(first)))
-            rungs[key] = staircase_after(track, earlier).next_rung()
-        for number, view in product(range(first, min(first + 2, design.trials)), method.views):
-            if (name := question_id(track, number, rungs[key], view)) not in asker.replies:
-                image = track.image(number, rungs[key], track.side(number))
-                yield question(name, image[:, ::-1] if view == "mirror" else image, design.task)
+            rungs[pair] = staircase_after(track, earlier).next_rung()
+        numbers = range(first, min(first + 2, design.trials))
+        for number, view in product(numbers, method.views):
+            name = question_id(track, number, rungs[pair], view)
+            if name in asker.replies:
+                continue
+            image = track.image(number, rungs[pair], track.side(number))
+            if view == "mirror":
+                image = image[:, ::-1]
+            yield question(name, image, design.task)
 
     def show_progress(first: int, share: float) -> None:
         progress(min(1, (first + 2 * share) / design.trials))
 
     for first in range(0, design.trials, 2):
-        if questions := [each for track in tracks_of(design).values() for each in unasked(track, first)]:
+        questions: list[Question] = []
+        for track in tracks_of(design).values():
+            questions += unasked(track, first)
+        if questions:
             asker.ask(questions, partial(show_progress, first))
 
 
@@ -69,19 +79,20 @@ def _design(store: Store) -> Design:
 def _trials_remaining(store: Store, label: str, method: Method) -> int:
     design = _design(store)
     replies = replies_of(store, label, "mirror" if method is MIRROR else "replies")
-    return sum(design.trials - len(each) for each in all_trials(design, method, replies).values())
+    return sum(design.trials - len(trials) for trials in all_trials(design, method, replies).values())
 
 
 def _trace_file(store: Store, label: str) -> Path:
     return store.folder("trace") / f"{slug(label)}.npz"
 
 
-def _trace(store: Store, label: str) -> Arrays:
-    return saved[0] if (saved := read_arrays(_trace_file(store, label))) else {}
+def _read_trace(store: Store, label: str) -> Arrays:
+    saved = read_arrays(_trace_file(store, label))
+    return saved[0] if saved else {}
 
 
 def _untraced(store: Store, label: str) -> list[str]:
-    traced = _trace(store, label)
+    traced = _read_trace(store, label)
     return [name for name in tracks_of(_design(store)) if f"{name} right" not in traced]
 
 
@@ -101,7 +112,8 @@ def stimuli_hash(store: Store) -> str:
     design = _design(store)
     tracks = list(tracks_of(design).values())
     prompt = list(PROMPTS[design.task].encode())
-    return array_hash(tracks[0].image(0, 0, "left")[::7, ::7], prompt, *(each.ladder.discs for each in tracks))
+    sample = tracks[0].image(0, 0, "left")[::7, ::7]
+    return array_hash(sample, prompt, *(track.ladder.discs for track in tracks))
 
 
 def assign(job: VlmJob[PsychometricSettings]) -> Assignment:
@@ -113,14 +125,14 @@ def announce(job: VlmJob[PsychometricSettings], assignment: Assignment) -> None:
     store = job.store
     label = job.model.label
     design = _design(store)
-    told = f"{_trials_remaining(store, label, SPOKEN)} requests to make, "
-    told += f"of {len(tracks_of(design))} thresholds × {design.trials} trials"
+    work = f"{_trials_remaining(store, label, SPOKEN)} requests to make, "
+    work += f"of {len(tracks_of(design))} thresholds × {design.trials} trials"
     if job.model.backend == "hf":
         passes = 2 * _trials_remaining(store, label, MIRROR)
         if job.settings.psychometric.trace:
             passes += len(_untraced(store, label)) * (2 * design.trials + 3)
-        told += f", and {passes} more forward passes"
-    notice(f"{label}: {told}.")
+        work += f", and {passes} more forward passes"
+    notice(f"{label}: {work}.")
 
 
 def tally(store: Store, label: str, wanted: Wanted) -> tuple[int, int]:
@@ -134,9 +146,12 @@ def is_complete(store: Store, label: str, wanted: Wanted) -> bool:
         return False
     first = first_of(replies_of(store, label))
     is_local = first is not None and bool(first.identity)
-    return not is_local or not (
-        _trials_remaining(store, label, MIRROR) or (wanted.selection and _untraced(store, label))
-    )
+    if not is_local:  # only a local model has a mirror and a trace
+        return True
+    if _trials_remaining(store, label, MIRROR):
+        return False
+    wants_trace = bool(wanted.selection)
+    return not (wants_trace and _untraced(store, label))
 
 
 def _run_trace(store: Store, label: str, spoken: Asker, options: AskOptions, monitor: Monitor) -> None:
@@ -147,12 +162,13 @@ def _run_trace(store: Store, label: str, spoken: Asker, options: AskOptions, mon
     backend = HfBackend(spoken.load(needs_images=True), options)
     spoken.check_identity(**backend.identity)
     store.folder("trace").mkdir(exist_ok=True)
-    arrays = _trace(store, label)
-    left = _untraced(store, label)
-    for place, name in enumerate(left):
-        progress = monitor.part(name, place, len(left)).progress
-        found = Tracer(backend).trace(tracks_of(design)[name], design.trials, progress)
-        arrays[f"{name} right"], arrays[f"{name} shuffled"] = found
+    arrays = _read_trace(store, label)
+    untraced = _untraced(store, label)
+    for place, name in enumerate(untraced):
+        progress = monitor.part(name, place, len(untraced)).progress
+        right, shuffled = Tracer(backend).trace(tracks_of(design)[name], design.trials, progress)
+        arrays[f"{name} right"] = right
+        arrays[f"{name} shuffled"] = shuffled
         save_arrays(_trace_file(store, label), arrays)
 
 
@@ -164,8 +180,9 @@ def ask(job: VlmJob[PsychometricSettings], assignment: Assignment, monitor: Moni
         return
     by_options = job.settings.model_copy(update={"generation": GenerationOptions(mode="options")})
     mirror = Asker(job.model, by_options, replies_file(store, job.model.label, "mirror"), hashes=store.hashes)
-    mirror.load = spoken.load  # one model,
-    mirror.first = spoken.first  # whose identity the first reply has
+    # The two askers share one loaded model, and check it against the identity in the first spoken reply.
+    mirror.load = spoken.load
+    mirror.first = spoken.first
     run_staircases(_design(store), MIRROR, mirror, monitor.progress)
     if job.settings.psychometric.trace:
         _run_trace(store, job.model.label, spoken, by_options, monitor)
@@ -175,17 +192,16 @@ def collect(store: Store, schema: Schema) -> "xr.Dataset | None":
     from encoder_probe.experiments.psychometric.cube import Finished, build_cube
     from encoder_probe.store.cubes import previous_cube
 
-    rows = {
-        label: Finished(
-            replies,
-            {} if _trials_remaining(store, label, MIRROR) else replies_of(store, label, "mirror"),
-            {} if _untraced(store, label) else _trace(store, label),
-            read_failures(replies_file(store, label)),
-        )
-        for label, replies in all_replies(store).items()
-        if not _trials_remaining(store, label, SPOKEN)
-    }
-    return build_cube(_design(store), rows, previous_cube(store.cube)) if rows else None
+    rows = {}
+    for label, spoken in all_replies(store).items():
+        if _trials_remaining(store, label, SPOKEN):
+            continue
+        mirror = {} if _trials_remaining(store, label, MIRROR) else replies_of(store, label, "mirror")
+        trace = {} if _untraced(store, label) else _read_trace(store, label)
+        rows[label] = Finished(spoken, mirror, trace, read_failures(replies_file(store, label)))
+    if not rows:
+        return None
+    return build_cube(_design(store), rows, previous_cube(store.cube))
 
 
 def guess(asked: Question) -> str:
@@ -194,6 +210,8 @@ def guess(asked: Question) -> str:
 
 def oracle(asked: Question) -> str:
     """Choose the side with more pixels of a colour that the top of the image lacks."""
-    colors = np.asarray(Image.open(io.BytesIO(asked.png()))).astype(int) @ (1 << 16, 1 << 8, 1)
-    left, right = np.hsplit(~np.isin(colors, colors[: len(colors) // 5]), 2)
+    image = Image.open(io.BytesIO(asked.png()))
+    colors = np.asarray(image).astype(int) @ (1 << 16, 1 << 8, 1)  # one number for each pixel
+    top_fifth = colors[: len(colors) // 5]
+    left, right = np.hsplit(~np.isin(colors, top_fifth), 2)
     return choice_reply("left" if left.sum() > right.sum() else "right")

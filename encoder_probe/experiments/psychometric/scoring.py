@@ -14,7 +14,8 @@ def scores(cube: xr.Dataset) -> list[Score]:
         return []
     declared = []
     for method, rows in analysis.overview(cube).groupby("method", sort=False):
-        ends = rows.set_index("model")[["threshold", "threshold_low", "threshold_high"]]
+        ends = rows.set_index("model")[analysis.THRESHOLD_AND_ENDS]
+        # A threshold that was not reached ranks last, and has no interval.
         ends = ends.fillna({"threshold": np.inf, "threshold_high": np.inf})
         ends.loc[np.isinf(ends.threshold), ["threshold_low", "threshold_high"]] = np.nan
         by_row = ends.reindex(cube.model.values).to_numpy().T

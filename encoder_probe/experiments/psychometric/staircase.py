@@ -15,8 +15,8 @@ from scipy.special import entr, logsumexp
 from encoder_probe.color.spaces import Floats
 
 _THRESHOLDS = 180
-_BELOW, _ABOVE = 4, 4  # how far the thresholds that are considered reach beyond the levels
-# Each grid with its prior. The steepest slope is a model that never wavers.
+_REACH = 4  # the factor by which the thresholds that are considered reach beyond the levels, at each end
+# The values of each parameter, with their prior weights. The steepest slope is a model that never wavers.
 _SLOPES = {1.0: 1, 1.5: 2, 2.2: 3, 3.3: 3, 5.0: 2, 8.0: 1, 15.0: 1, 40.0: 1}
 _LAPSES = {0.002: 4, 0.02: 3, 0.06: 2, 0.13: 1}
 _INVALID_AT_ANY_LEVEL = {0.001: 12, 0.05: 1, 0.2: 1, 0.5: 1, 0.9: 1}
@@ -32,12 +32,15 @@ class Outcome(IntEnum):
 
 
 def _axis(grid: dict[float, int], later_axes: int) -> tuple[Floats, Floats]:
-    """Give its values and log prior."""
-    values, weights = (np.reshape(list(each), (-1, *[1] * later_axes)) for each in (grid, grid.values()))
+    """Give a parameter's values and their log prior, shaped to broadcast against `later_axes` more axes."""
+    shape = (-1,) + (1,) * later_axes
+    values = np.reshape(list(grid), shape)
+    weights = np.reshape(list(grid.values()), shape)
     return values, np.log(weights / weights.sum())
 
 
 def seen(level: Floats | float, threshold: Floats | float, slope: Floats | float, lapse: Floats | float) -> Floats:
+    """Give S, the probability that the observer sees a level."""
     k = -np.log1p(-0.5 / (1 - 2 * lapse))
     return (1 - 2 * lapse) * -np.expm1(-k * (level / threshold) ** slope)
 
@@ -58,14 +61,19 @@ class Estimate:
 @lru_cache(maxsize=256)
 def _grid(levels: tuple[float, ...]) -> tuple[Floats, Floats]:
     """Give the edges of the thresholds' bins, in log units; and S as rung × threshold × slope × lapse."""
-    edges = np.linspace(np.log(levels[0] / _BELOW), np.log(levels[-1] * _ABOVE), _THRESHOLDS + 1)
+    edges = np.linspace(np.log(levels[0] / _REACH), np.log(levels[-1] * _REACH), _THRESHOLDS + 1)
     thresholds = np.exp((edges[1:] + edges[:-1]) / 2)[:, None, None]
-    sees = seen(np.reshape(levels, (-1, 1, 1, 1)), thresholds, _axis(_SLOPES, 1)[0], _axis(_LAPSES, 0)[0])
+    slopes, _ = _axis(_SLOPES, 1)
+    lapses, _ = _axis(_LAPSES, 0)
+    sees = seen(np.reshape(levels, (-1, 1, 1, 1)), thresholds, slopes, lapses)
     return edges, sees.astype(np.float32)
 
 
 def _log_likelihood(sees: Floats, counts: NDArray[np.intp]) -> Floats:
-    """Give the log likelihood of rung × … `sees`, with the two kinds of invalid reply summed out."""
+    """Give the log likelihood of the rung × outcome `counts`, with the two kinds of invalid reply summed out.
+
+    `sees` is S, as rung × any further axes. The result has those further axes.
+    """
     wrong, right, invalid = counts.T[:3].astype(np.float32)
 
     def of_valid(guessing: float) -> Floats:
@@ -74,7 +82,7 @@ def _log_likelihood(sees: Floats, counts: NDArray[np.intp]) -> Floats:
 
     if not invalid.any():
         return of_valid(1)
-    (anywhere, anywhere_prior) = _axis(_INVALID_AT_ANY_LEVEL, sees.ndim - 1)
+    anywhere, anywhere_prior = _axis(_INVALID_AT_ANY_LEVEL, sees.ndim - 1)
     terms = []
     for for_a_guess, prior in zip(*_axis(_INVALID_FOR_A_GUESS, 0), strict=True):
         chance = anywhere[:, None] + (1 - anywhere[:, None]) * (1 - sees[invalid > 0]) * for_a_guess
@@ -87,8 +95,9 @@ def _log_likelihood(sees: Floats, counts: NDArray[np.intp]) -> Floats:
 class Staircase:
     def __init__(self, levels: Floats) -> None:
         self._levels = levels
-        (self._edges, self._sees) = _grid(tuple(levels))
-        (self._slopes, slope_prior), (self._lapses, lapse_prior) = _axis(_SLOPES, 1), _axis(_LAPSES, 0)
+        self._edges, self._sees = _grid(tuple(levels))
+        self._slopes, slope_prior = _axis(_SLOPES, 1)
+        self._lapses, lapse_prior = _axis(_LAPSES, 0)
         self._prior = slope_prior + lapse_prior - np.log(_THRESHOLDS)
         self._counts = np.zeros((len(levels), len(Outcome)), dtype=int)
 
@@ -96,9 +105,7 @@ class Staircase:
         self._counts[rung, outcome] += 1
 
     def _posterior(self) -> tuple[Floats, float]:
-        """Give the posterior, as threshold × slope × lapse, and the log Bayes factor over an observer that
-        sees nothing.
-        """
+        """Give the posterior, as threshold × slope × lapse, and the log Bayes factor over a blind observer."""
         tried = np.flatnonzero(self._counts.any(axis=1))
         joint = self._prior + _log_likelihood(self._sees[tried], self._counts[tried])
         blind = _log_likelihood(np.zeros((len(tried), 1)), self._counts[tried])
@@ -107,22 +114,32 @@ class Staircase:
 
     def next_rung(self) -> int:
         """Choose the rung whose answer is expected to leave the least entropy in the threshold."""
-        posterior = self._posterior()[0]
+        posterior, _ = self._posterior()
         sees = np.einsum("rtsl,tsl->rt", self._sees, posterior.astype(np.float32))
-        either = posterior.sum(axis=(1, 2))
-        joint = np.stack([either + sees, (either - sees).clip(0)]) / 2
-        return int((entr(joint).sum(axis=2) - entr(joint.sum(axis=2))).sum(axis=0).argmin())
+        by_threshold = posterior.sum(axis=(1, 2))
+        joint = np.stack([by_threshold + sees, (by_threshold - sees).clip(0)]) / 2  # right or wrong × rung × threshold
+        entropy_left = entr(joint).sum(axis=2) - entr(joint.sum(axis=2))
+        return int(entropy_left.sum(axis=0).argmin())
+
+    def _widened(self, low: float, high: float) -> tuple[float, float]:
+        """Widen an interval to the next levels that can be shown, since no trial tells what happens between two."""
+        levels = self._levels
+        if low >= levels[0]:
+            low = float(levels[levels <= low].max())
+        if high <= levels[-1]:
+            high = float(levels[levels >= high].min())
+        return low, high
 
     def estimate(self) -> Estimate:
         posterior, evidence = self._posterior()
-        below = np.append(0, posterior.sum(axis=(1, 2)).cumsum())
-        low, middle, high = np.exp(np.interp([0.025, 0.5, 0.975], below, self._edges)).tolist()
+        cumulative = np.append(0, posterior.sum(axis=(1, 2)).cumsum())
+        low, middle, high = np.exp(np.interp([0.025, 0.5, 0.975], cumulative, self._edges)).tolist()
         if middle > self._levels[-1] or evidence < np.log(_EVIDENCE):
-            return Estimate(np.nan, np.nan, np.nan, False, False, np.nan, np.nan)
-        # No trial tells what happens between two levels, so the interval reaches out to the next that can be shown.
-        low = float(self._levels[self._levels <= low].max(initial=low if low < self._levels[0] else 0))
-        high = float(self._levels[self._levels >= high].min(initial=high if high > self._levels[-1] else np.inf))
-        shape = float(np.exp((posterior * np.log(self._slopes)).sum())), float((posterior * self._lapses).sum())
-        if middle <= (least := float(self._levels[0])):
-            return Estimate(least, 0, max(high, least), True, True, *shape)
-        return Estimate(middle, low, high, True, False, *shape)
+            return Estimate(np.nan, np.nan, np.nan, reached=False, at_limit=False, slope=np.nan, lapse=np.nan)
+        low, high = self._widened(low, high)
+        slope = float(np.exp((posterior * np.log(self._slopes)).sum()))
+        lapse = float((posterior * self._lapses).sum())
+        least = float(self._levels[0])
+        if middle <= least:
+            return Estimate(least, 0, max(high, least), reached=True, at_limit=True, slope=slope, lapse=lapse)
+        return Estimate(middle, low, high, reached=True, at_limit=False, slope=slope, lapse=lapse)

@@ -16,15 +16,21 @@ from encoder_probe.experiments.psychometric.tracks import SITES, Track, trace_pl
 from encoder_probe.models.vlm.hf_backend import HfBackend
 from encoder_probe.stimuli.discs import question
 
-FOLDS, SHUFFLES = 10, 20
-_PENALTIES = np.logspace(-3, 2, 11)  # of the kernel's mean eigenvalue
+FOLDS = 10
+SHUFFLES = 20
+_PENALTIES = np.logspace(-3, 2, 11)  # as multiples of the kernel's mean eigenvalue
 
-_BY_TOKEN = 2  # the first sites have a vector for each place in the image
+# The first two sites have a vector for each place in the image. The others are read at the last token.
+_TOWER = 0
+_PROJECTOR = 1
+_IMAGE_SITES = 2
+_LANGUAGE_SITES = len(SITES) - _IMAGE_SITES
 
 
 def _predict(features: Floats, targets: Floats, held_out: NDArray[np.bool_]) -> Floats:
-    """Fit a ridge regression for each column of trial × column `targets`, with its penalty by leave-one-
-    out on the rest.
+    """Predict the held-out trials of trial × column `targets`, by a ridge regression on the other trials.
+
+    Each column has its own penalty, chosen by leave-one-out.
     """
     known = features[~held_out]
     scaled = (features - known.mean(axis=0)) / known.std(axis=0).clip(1e-12)
@@ -33,8 +39,10 @@ def _predict(features: Floats, targets: Floats, held_out: NDArray[np.bool_]) -> 
     values, vectors = np.linalg.eigh(kernel[~held_out])
     inverses = np.einsum("ik,pk,jk->pij", vectors, 1 / (values + _PENALTIES[:, None]), vectors, optimize=True)
     weights = inverses @ targets[~held_out]
-    errors = np.square(weights / np.diagonal(inverses, axis1=1, axis2=2)[..., None]).sum(axis=1)
-    return kernel[held_out] @ np.take_along_axis(weights, errors.argmin(axis=0)[None, None], axis=0)[0]
+    left_out_residuals = weights / np.diagonal(inverses, axis1=1, axis2=2)[..., None]  # penalty × trial × column
+    best_penalty = np.square(left_out_residuals).sum(axis=1).argmin(axis=0)
+    best_weights = np.take_along_axis(weights, best_penalty[None, None], axis=0)[0]
+    return kernel[held_out] @ best_weights
 
 
 def read_sides(features: Floats, levels: Floats, is_left: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], float]:
@@ -44,6 +52,7 @@ def read_sides(features: Floats, levels: Floats, is_left: NDArray[np.bool_]) -> 
     """
     pair = np.arange(len(levels)) // 2
     swaps = np.random.default_rng(0).choice([-1, 1], (pair[-1] + 1, SHUFFLES))[pair]
+    # Column 0 has the true sides, and each other column has them swapped in a random half of the pairs.
     signs = np.where(is_left, 1, -1)[:, None] * np.column_stack([np.ones(len(pair)), swaps])
     predicted = np.empty(signs.shape)
     for fold in np.unique(pair % FOLDS):
@@ -51,6 +60,12 @@ def read_sides(features: Floats, levels: Floats, is_left: NDArray[np.bool_]) -> 
         predicted[held_out] = _predict(features, signs * levels[:, None], held_out)
     is_right = (predicted > 0) == (signs > 0)
     return is_right[:, 0], float(is_right[:, 1:].mean())
+
+
+def _positive_shares(values: Tensor) -> Tensor:
+    """Scale the positive values to sum to 1, and set the others to 0."""
+    positive = values.relu()
+    return positive / positive.sum().clamp_min(1e-30)
 
 
 class Tracer:
@@ -61,9 +76,10 @@ class Tracer:
         model = backend.chat.model
         self._tower = model.get_encoder(modality="image")
         self._decoder = model.get_decoder()
-        if not (layers := getattr(self._decoder, "layers", None)) or self._tower in (model, None):
+        layers = getattr(self._decoder, "layers", None)
+        if not layers or self._tower in (model, None):
             raise ProbeError("psychometric.trace cannot find this model's vision tower or its language layers.")
-        depths = np.arange(1, len(SITES) - _BY_TOKEN + 1) / (len(SITES) - _BY_TOKEN)
+        depths = np.arange(1, _LANGUAGE_SITES + 1) / _LANGUAGE_SITES
         self._layers = [layers[int(np.ceil(depth * len(layers))) - 1] for depth in depths]
 
     def _states(self, image: NDArray[np.uint8]) -> list[Tensor]:
@@ -73,49 +89,57 @@ class Tracer:
         def keep(site: int, value: Any) -> None:
             tensor = value if isinstance(value, Tensor) else value[0]
             tokens = tensor.reshape(-1, tensor.shape[-1]).float()
-            if site >= _BY_TOKEN:
+            if site >= _IMAGE_SITES:
                 states[site] = tokens[-1:].clone()  # each step of the reply overwrites the one before
             elif site not in states:
                 states[site] = tokens.clone()
 
+        def keep_output(site: int, module: Any, inputs: Any, output: Any) -> None:
+            keep(site, output)
+
+        def keep_embeddings(module: Any, inputs: Any, named_inputs: dict[str, Any]) -> None:
+            if named_inputs.get("inputs_embeds") is not None:
+                keep(_PROJECTOR, named_inputs["inputs_embeds"])
+
         with ExitStack() as hooks:
-            hooks.enter_context(self._tower.register_forward_hook(lambda *call: keep(0, call[2])))
-            hook = lambda _, __, named: None if named.get("inputs_embeds") is None else keep(1, named["inputs_embeds"])  # noqa: E731
-            hooks.enter_context(self._decoder.register_forward_pre_hook(hook, with_kwargs=True))
-            for site, layer in enumerate(self._layers, _BY_TOKEN):
-                hooks.enter_context(layer.register_forward_hook(partial(lambda site, *call: keep(site, call[2]), site)))
+            hooks.enter_context(self._tower.register_forward_hook(partial(keep_output, _TOWER)))
+            hooks.enter_context(self._decoder.register_forward_pre_hook(keep_embeddings, with_kwargs=True))
+            for site, layer in enumerate(self._layers, _IMAGE_SITES):
+                hooks.enter_context(layer.register_forward_hook(partial(keep_output, site)))
             self._backend.answer([question("trace", image, "dots")])
         if missing := [name for site, name in enumerate(SITES) if site not in states]:
             raise ProbeError(f"psychometric.trace cannot read this model at its {missing[0]}.")
         return [states[site] for site in range(len(SITES))]
 
     def _token_weights(self, track: Track) -> list[Tensor]:
-        """Weigh the left disc's tokens against the right one's.
+        """Give each site's weights for its tokens: positive on the left disc, and negative on the right one.
 
-        Three images find them, however the model tiles its input.
+        A blank image and one with a disc on each side show which tokens those are, however the model tiles its input.
         """
         top = len(track.ladder.levels) - 1
         blank, left, right = (self._states(track.image(2**32, top, side)) for side in (None, "left", "right"))
         weights = []
-        for site in range(_BY_TOKEN):
-            lead = (left[site] - blank[site]).square().sum(dim=1) - (right[site] - blank[site]).square().sum(dim=1)
-            weights.append(
-                sum(sign * (sign * lead).relu() / (sign * lead).relu().sum().clamp_min(1e-30) for sign in (1, -1))
-            )
-        return [*weights, *[torch.ones(1, device=blank[0].device)] * (len(SITES) - _BY_TOKEN)]  # type: ignore[list-item]
+        for site in range(_IMAGE_SITES):
+            left_change = (left[site] - blank[site]).square().sum(dim=1)
+            right_change = (right[site] - blank[site]).square().sum(dim=1)
+            lead = left_change - right_change
+            weights.append(_positive_shares(lead) - _positive_shares(-lead))
+        last_token = torch.ones(1, device=blank[0].device)
+        return weights + [last_token] * _LANGUAGE_SITES
 
     def trace(self, track: Track, trials: int, progress: Callable[[float], None]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Tell for site × image whether it is read right, and give each site's accuracy with the sides shuffled."""
         weights = self._token_weights(track)
-        (rungs, sides) = trace_plan(track, trials)
-        features = []
+        rungs, sides = trace_plan(track, trials)
+        features: list[list[Floats]] = [[] for _ in SITES]  # site × image × D
         for number, (rung, side) in enumerate(zip(rungs, sides, strict=True)):
             states = self._states(track.image(2**32 + 1 + number, rung, side))
-            features.append(
-                [(each @ state).double().cpu().numpy() for each, state in zip(weights, states, strict=True)]
-            )
+            for site, state in enumerate(states):
+                pooled = weights[site] @ state
+                features[site].append(pooled.double().cpu().numpy())
             progress((number + 1) / len(rungs))
         levels = track.ladder.levels[rungs]
         is_left = np.array(sides) == "left"
-        found = [read_sides(np.stack(site), levels, is_left) for site in zip(*features, strict=True)]
-        return np.stack([right for right, _ in found]), np.array([shuffled for _, shuffled in found])
+        readings = [read_sides(np.stack(at_site), levels, is_left) for at_site in features]
+        right, shuffled = zip(*readings, strict=True)
+        return np.stack(right), np.array(shuffled)

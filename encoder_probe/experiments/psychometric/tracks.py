@@ -35,7 +35,7 @@ class Track:
     def side(self, number: int) -> str:
         """Give a trial's side.
 
-        Trials come in pairs at one level, with one on each side. A bias can then never pass for seeing.
+        Trials come in pairs at one level, with one on each side, so a bias to one side cannot pass for seeing.
         """
         return SIDES[(number + stable_hash(f"{self.seed} {number // 2}")) % 2]
 
@@ -54,24 +54,26 @@ def tracks_of(design: Design) -> dict[str, Track]:
     with_dots = design.task == "dots"
     cells = {track_name(*cell): cell for cell in product(design.chromas, design.hues, directions(design))}
     ladders = {name: direction_ladder(design.lightness, *cell, with_dots=with_dots) for name, cell in cells.items()}
-    ladders |= {line: line_ladder(design.lightness, line) for line in LINES if with_dots and design.lines}
+    if with_dots and design.lines:
+        ladders |= {line: line_ladder(design.lightness, line) for line in LINES}
     return {name: Track(name, ladder, stable_hash(f"{design.seed} {name}")) for name, ladder in ladders.items()}
 
 
 def trace_plan(track: Track, trials: int) -> tuple[list[int], list[str]]:
-    """Plan the rung and side of each of the trace's images: `trials` pairs, at levels evenly spaced in
-    their logarithm.
-    """
+    """Give the rung and the side of each of the trace's images: `trials` pairs, evenly spaced in log level."""
     log_levels = np.log(track.ladder.levels)
     wanted = np.linspace(log_levels[0], log_levels[-1], trials).repeat(2)
-    return np.abs(wanted[:, None] - log_levels).argmin(axis=1).tolist(), list(SIDES) * trials
+    nearest_rungs = np.abs(wanted[:, None] - log_levels).argmin(axis=1)
+    return nearest_rungs.tolist(), list(SIDES) * trials
 
 
 def chosen_side(text: str) -> str | None:
-    """Find the side that it gives as its choice, or else the only one that it names, unless it denies anything."""
+    """Find the side that a reply gives as its choice. Failing that, take the only side named, if nothing is denied."""
     text = text.lower()
-    named = set(_NAMED_CHOICE.findall(text)) or (set() if _NO_ANSWER.search(text) else set(_SIDE_WORD.findall(text)))
-    return named.pop() if len(named) == 1 else None
+    sides = set(_NAMED_CHOICE.findall(text))
+    if not sides and not _NO_ANSWER.search(text):
+        sides = set(_SIDE_WORD.findall(text))
+    return sides.pop() if len(sides) == 1 else None
 
 
 def spoken_outcome(side: str, replies: Sequence[Reply]) -> Outcome:
@@ -83,9 +85,13 @@ def spoken_outcome(side: str, replies: Sequence[Reply]) -> Outcome:
 
 def mirror_outcome(side: str, replies: Sequence[Reply]) -> Outcome:
     """Tell whether the log-odds of the true side are higher for the image than for its mirror."""
-    other = SIDES[side == "left"]
-    logs = [reply.log_probabilities or {} for reply in replies]
-    image, mirror = (each[side] - each[other] for each in logs)
+    other = "right" if side == "left" else "left"
+
+    def log_odds(reply: Reply) -> float:
+        log_probabilities = reply.log_probabilities or {}
+        return log_probabilities[side] - log_probabilities[other]
+
+    image, mirror = map(log_odds, replies)
     return Outcome.INVALID if image == mirror else Outcome(image > mirror)
 
 
@@ -113,8 +119,11 @@ def question_id(track: Track, number: int, rung: int, view: str) -> str:
 
 def rungs_asked(replies: Replies) -> dict[tuple[str, int], int]:
     """List the rungs by track and pair of trials. Where two runs asked a pair, the first stands."""
-    parts = (key.split("/") for key in reversed(list(replies)))
-    return {(name, int(number) // 2): int(rung) for name, number, rung, _ in parts}
+    rungs: dict[tuple[str, int], int] = {}
+    for asked_id in replies:
+        name, number, rung, _ = asked_id.split("/")
+        rungs.setdefault((name, int(number) // 2), int(rung))
+    return rungs
 
 
 def answered_trials(
@@ -131,9 +140,8 @@ def answered_trials(
 def all_trials(design: Design, method: Method, replies: Replies) -> dict[str, list[Trial]]:
     rungs = rungs_asked(replies)
     numbers = range(design.trials)
-    return {
-        name: list(answered_trials(each, method, replies, rungs, numbers)) for name, each in tracks_of(design).items()
-    }
+    tracks = tracks_of(design)
+    return {name: list(answered_trials(track, method, replies, rungs, numbers)) for name, track in tracks.items()}
 
 
 def staircase_after(track: Track, trials: Sequence[Trial]) -> Staircase:

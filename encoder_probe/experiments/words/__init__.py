@@ -60,7 +60,9 @@ def _stimulus_arrays(shared: Mapping[str, Any]) -> list[Any]:
     """List what decides the images, besides the user's table, whose hash is among the settings."""
     from encoder_probe.stimuli.color_surveys import xkcd
 
-    return [*hashed_layers(SceneSettings.parse(shared)), () if shared["colors"] else xkcd().srgb]
+    layers = hashed_layers(SceneSettings.parse(shared))
+    survey_colors = () if shared["colors"] else xkcd().srgb
+    return [*layers, survey_colors]
 
 
 _BY_NAME = ("encoder", "template", "name")

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from encoder_probe.color.spaces import lab_to_srgb
 from encoder_probe.errors import ProbeError
@@ -40,13 +41,43 @@ _ERRORS = {
 def word_to_color(cube: xr.Dataset) -> pd.DataFrame:
     """Give each encoder's mean error over the names, with its 95% interval. A baseline has none."""
     rows = []
-    for own in cube.get("name_error", ()):
-        if np.isfinite(errors := own.values).all():
-            low, high = skewed_interval(errors.mean(axis=0)).clip(0)
-            row = {"encoder": own.encoder.item(), "error": errors.mean(), "low": low, "high": high}
-            row |= {"median": np.median(errors), "chance": float(cube.name_chance.mean())}
-            rows.append(row | {"best_template": errors.mean(axis=1).min(), "worst_template": errors.mean(axis=1).max()})
+    for name_error in cube.get("name_error", ()):
+        errors = name_error.values  # template × name
+        if not np.isfinite(errors).all():
+            continue
+        low, high = skewed_interval(errors.mean(axis=0)).clip(0)
+        by_template = errors.mean(axis=1)
+        rows.append(
+            {
+                "encoder": name_error.encoder.item(),
+                "error": errors.mean(),
+                "low": low,
+                "high": high,
+                "median": np.median(errors),
+                "chance": float(cube.name_chance.mean()),
+                "best_template": by_template.min(),
+                "worst_template": by_template.max(),
+            }
+        )
     return pd.DataFrame(rows)
+
+
+def _encoders_with_names(cube: xr.Dataset) -> NDArray[np.bool_]:
+    """Tell which encoders have a best colour for every name, and refuse a cube that has none."""
+    if "best_lab" in cube:
+        has_names = cube.name_error.notnull().all(("template", "name")).values
+        if has_names.any():
+            return has_names
+    raise ProbeError("This needs a text tower, and colours with names or shares.")
+
+
+def _shown_names(cube: xr.Dataset) -> list[int]:
+    """Give the places of the names to draw: the terms, and then other names at even steps."""
+    is_term = np.isin(cube["name"].values, cube.term.values)
+    others = np.flatnonzero(~is_term)
+    room = max(_NAMES_SHOWN - is_term.sum(), 1)
+    step = max(len(others) // room, 1)
+    return [*np.flatnonzero(is_term), *others[::step]][:_NAMES_SHOWN]
 
 
 @styled
@@ -64,29 +95,29 @@ def plot_word_colors(cube: xr.Dataset, *, labels: Labels = None, ax: Axes | None
     'people'
     """
     cube = SCHEMA.restore(cube)
-    if "best_lab" not in cube or not (has_names := cube.name_error.notnull().all(("template", "name")).values).any():
-        raise ProbeError("This needs a text tower, and colours with names or shares.")
-    is_term = np.isin(cube["name"].values, cube.term.values)
-    others = np.flatnonzero(~is_term)
-    spread = others[:: max(len(others) // max(_NAMES_SHOWN - is_term.sum(), 1), 1)]
-    own = cube.isel(encoder=has_names, template=0, name=[*np.flatnonzero(is_term), *spread][:_NAMES_SHOWN])
-    swatches = lab_to_srgb(np.vstack([own.name_lab.values[None], own.best_lab.values])).clip(0, 1)
-    axes = new_axes(PAGE, 1.1 + 0.2 * len(swatches), ax)
-    axes.pcolormesh(*(np.arange(size + 1) - 0.5 for size in swatches.shape[1::-1]), swatches, edgecolors="white")
-    axes.set_xticks(range(swatches.shape[1]), [text(each, labels, 18) for each in own["name"].values], rotation=90)
-    name_rows(axes, ["people", *(text(each, labels) for each in own.encoder.values)])
+    has_names = _encoders_with_names(cube)
+    shown = cube.isel(encoder=has_names, template=0, name=_shown_names(cube))
+    lab = np.vstack([shown.name_lab.values[None], shown.best_lab.values])
+    swatches = lab_to_srgb(lab).clip(0, 1)
+    rows, columns, _ = swatches.shape
+    axes = new_axes(PAGE, 1.1 + 0.2 * rows, ax)
+    axes.pcolormesh(np.arange(columns + 1) - 0.5, np.arange(rows + 1) - 0.5, swatches, edgecolors="white")
+    axes.set_xticks(range(columns), [text(name, labels, 18) for name in shown["name"].values], rotation=90)
+    encoders = [text(encoder, labels) for encoder in shown.encoder.values]
+    name_rows(axes, ["people", *encoders])
     axes.set_frame_on(False)
     return cast(Figure, axes.figure)
 
 
 def beside_vlms(out: Path, cube: xr.Dataset) -> dict[str, Table]:
     """Score the study's VLMs and text towers together, if they had the same colours and terms."""
-    if not (path := naming.STAGE.store(out).cube).exists():
+    path = naming.STAGE.store(out).cube
+    if not path.exists():
         return {}
-    other = open_cube(path)
-    if any(other.attrs["protocol"].get(key) != cube.attrs["protocol"].get(key) for key in ("colors", "terms")):
+    vlms = open_cube(path)
+    if any(vlms.attrs["protocol"].get(key) != cube.attrs["protocol"].get(key) for key in ("colors", "terms")):
         return {}
-    return {"words_and_naming": scores_table(analysis.namings([cube, other]))}
+    return {"words_and_naming": scores_table(analysis.namings([cube, vlms]))}
 
 
 def remarks(cube: xr.Dataset) -> str:
@@ -94,14 +125,16 @@ def remarks(cube: xr.Dataset) -> str:
 
 
 def section(cube: xr.Dataset) -> Section:
+    section = color_to_word(cube)
+    errors = word_to_color(cube)
+    if len(errors):
+        section.tables["word_to_color"] = Table(errors, _ERRORS)
+        section.figures["word_colors"] = plot_word_colors(cube)
     trained = cube.encoder.values[is_trained(cube)].tolist()
-    own = color_to_word(cube)
-    if len(errors := word_to_color(cube)):
-        own.tables["word_to_color"] = Table(errors, _ERRORS)
-        own.figures["word_colors"] = plot_word_colors(cube)
+    symptoms = symptom_warnings(cube.sel(encoder=trained)) if trained else []
     return replace(
-        own,
-        scope=f"{own.scope}, {count(cube.template.size, 'template')}",
-        warnings=[*(symptom_warnings(cube.sel(encoder=trained)) if trained else ()), *own.warnings],
+        section,
+        scope=f"{section.scope}, {count(cube.template.size, 'template')}",
+        warnings=[*symptoms, *section.warnings],
         colors=lambda _: cube.srgb.values,
     )

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import transformers
 
-from encoder_probe.experiments.plates import analysis, extras
+from encoder_probe.experiments.plates import analysis, llm_judge
 from encoder_probe.scores.stats import answered
 from encoder_probe.stimuli.plates.questions import answer_text, read_questions
 from encoder_probe.store.replies import read_replies
@@ -131,7 +131,7 @@ def test_a_local_judge_says_what_the_librarys_own_pipeline_says(run, graded, pla
     pipeline = transformers.pipeline("text-generation", name, dtype="float32", device="cpu")
     questions, expected = {each.id: each for each in read_questions(plate_study / "plates-questions", 1)}, {}
     for key, line in replies.items():
-        case = extras.case_for(questions[key], line)
+        case = llm_judge.case_for(questions[key], line)
         assert f"shows: {questions[key].entry['answer'][0]}" in case.prompt
         (output,) = pipeline([{"role": "user", "content": case.prompt}], max_new_tokens=6, do_sample=False)
         said = output["generated_text"][-1]["content"]

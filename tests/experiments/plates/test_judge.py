@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from encoder_probe.experiments.plates import extras, judge, ratings
+from encoder_probe.experiments.plates import judge, llm_judge, ratings
 from encoder_probe.experiments.plates.judge.stance import read_reply
 from encoder_probe.experiments.plates.questions import meteor
 from encoder_probe.models.vlm.reading import split
@@ -114,7 +114,7 @@ def test_meteor_on_paper():
     ("text", "expected"), [("Yes.", True), ("**no**, it", False), ("Nothing", None), ("yes or no", None), ("", None)]
 )
 def test_the_llm_judges_verdict_is_never_guessed(text, expected):
-    assert extras.verdict(Reply(text)) is expected
+    assert llm_judge.verdict(Reply(text)) is expected
 
 
 @pytest.mark.parametrize(

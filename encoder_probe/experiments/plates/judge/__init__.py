@@ -11,26 +11,31 @@ from encoder_probe.experiments.plates.judge.stance import Reading, read_reply
 from encoder_probe.stimuli.question import Question
 
 VERSION = 1
-STOCK_SHARE, STOCK_PLATES = 0.25, 3
+STOCK_SHARE = 0.25
+STOCK_PLATES = 3
 
 
 def is_correct(reading: Reading, category: str, answer: Sequence[str]) -> bool:
     """Tell whether every part of the answer is named, and nothing else. A number may be given digit by digit."""
-    given = set(reading.answer)
+    offered = set(reading.answer)
     truth = {(category, part) for part in answer}
     if category == "number":
         digits = [text for kind, text in reading.answer if kind == category and len(text) == 1]
         if len(digits) > 1 and "".join(digits) == answer[0]:
-            given = given - {(category, digit) for digit in digits} | truth
-    return not reading.hedged and bool(given) and given <= truth <= given | set(reading.asides)
+            offered -= {(category, digit) for digit in digits}
+            offered |= truth
+    if reading.hedged or not offered:
+        return False
+    named = offered | set(reading.asides)
+    return offered <= truth and truth <= named
 
 
 def _is_partial(guess: str, category: str, answer: Sequence[str]) -> bool:
     if category != "number":
         return guess in answer
     truth = answer[0]
-    in_place = len(guess) == len(truth) and any(a == b for a, b in zip(guess, truth, strict=True))
-    return in_place or guess in truth
+    has_digit_in_place = len(guess) == len(truth) and any(a == b for a, b in zip(guess, truth, strict=True))
+    return has_digit_in_place or guess in truth
 
 
 def error_types(cases: Sequence[tuple[Reading, str, Sequence[str], str]]) -> list[str | None]:
@@ -40,22 +45,22 @@ def error_types(cases: Sequence[tuple[Reading, str, Sequence[str], str]]) -> lis
     that prompt, and for plates with three or more different answers.
     """
     asked = Counter(prompt for *_, prompt in cases)
-    given = defaultdict(list)
+    truths_by_reply = defaultdict(list)
     for reading, _, answer, prompt in cases:
-        given[prompt, reading.guesses].append(tuple(answer))
+        truths_by_reply[prompt, reading.guesses].append(tuple(answer))
 
     def classify(reading: Reading, category: str, answer: Sequence[str], prompt: str) -> str | None:
         if is_correct(reading, category, answer):
             return None
         if reading.declined:
             return "unidentifiable"
-        alike = given[prompt, reading.guesses]
-        if reading.guesses and len(set(alike)) >= STOCK_PLATES and len(alike) >= STOCK_SHARE * asked[prompt]:
+        truths = truths_by_reply[prompt, reading.guesses]
+        if reading.guesses and len(set(truths)) >= STOCK_PLATES and len(truths) >= STOCK_SHARE * asked[prompt]:
             return "stock"
-        own = [guess for kind, guess in reading.guesses if kind == category]
-        if reading.guesses and not own:
+        in_category = [guess for kind, guess in reading.guesses if kind == category]
+        if reading.guesses and not in_category:
             return "wrong_category"
-        return "partial" if any(_is_partial(guess, category, answer) for guess in own) else "complete"
+        return "partial" if any(_is_partial(guess, category, answer) for guess in in_category) else "complete"
 
     return [classify(*case) for case in cases]
 
@@ -67,5 +72,8 @@ class Verdict(NamedTuple):
 
 def judge_replies(replies: Sequence[tuple[Question, str]]) -> list[Verdict]:
     """Judge all of one model's replies, from their questions and their final texts."""
-    cases = [(read_reply(text), each.entry["category"], each.entry["answer"], each.prompt) for each, text in replies]
-    return [Verdict(error, reading.declined) for (reading, *_), error in zip(cases, error_types(cases), strict=True)]
+    cases = []
+    for question, text in replies:
+        cases.append((read_reply(text), question.entry["category"], question.entry["answer"], question.prompt))
+    errors = error_types(cases)
+    return [Verdict(error, reading.declined) for (reading, *_), error in zip(cases, errors, strict=True)]

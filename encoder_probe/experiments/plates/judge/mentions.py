@@ -9,16 +9,23 @@ from encoder_probe.stimuli.plates import vocabulary
 
 Guess = tuple[str, str]  # category, answer
 
-_TABLES = [
-    *(("animal", vocabulary.ANIMALS), ("object", vocabulary.OBJECTS), ("shape", vocabulary.SHAPES)),
-    *vocabulary.OTHER_GUESSES.items(),
-]
-_WORDS = {word: (category, name) for category, table in _TABLES for name, words in table.items() for word in words}
-_UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
-_NUMBER_WORDS = {word: value for value, word in enumerate(f"{_UNITS} seventeen eighteen nineteen".split())} | {
-    word: 10 * value
-    for value, word in enumerate("twenty thirty forty fifty sixty seventy eighty ninety".split(), 2)  # noqa: SIM905
-}
+
+def _guesses_by_word() -> dict[str, Guess]:
+    tables = [("animal", vocabulary.ANIMALS), ("object", vocabulary.OBJECTS), ("shape", vocabulary.SHAPES)]
+    tables += vocabulary.OTHER_GUESSES.items()
+    guesses: dict[str, Guess] = {}
+    for category, table in tables:
+        for name, words in table.items():
+            guesses |= dict.fromkeys(words, (category, name))
+    return guesses
+
+
+_WORDS = _guesses_by_word()
+_UNITS = "zero one two three four five six seven eight nine"
+_TEENS = "ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_NUMBER_WORDS = {word: value for value, word in enumerate(f"{_UNITS} {_TEENS}".split())}
+_NUMBER_WORDS |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
 _HANZI = "\u4e00-\u9fff"
 _TOKEN = re.compile(rf"[{_HANZI}]+|[0-9]+|[^\W\d{_HANZI}]+(?:'[a-z]+)?|[^\w ]")
 _HUE = r"(?:red|orange|yellow|green|blue|purple|violet|pink|brown|grey|gray|teal|cyan|magenta|olive|dark|light)\w*"
@@ -91,10 +98,13 @@ def plain_text(reply: str) -> str:
     text = unicodedata.normalize("NFKC", reply).replace("’", "'").replace("‘", "'").replace("。", ". ")
     for pattern, replacement in _MARKUP:
         text = re.sub(pattern, replacement, text, flags=re.IGNORECASE | re.MULTILINE)
-    if re.search(r"^ *1[.)] +\S.*^ *2[.)] +\S", text, re.MULTILINE | re.DOTALL):
+    has_numbered_list = re.search(r"^ *1[.)] +\S.*^ *2[.)] +\S", text, re.MULTILINE | re.DOTALL)
+    if has_numbered_list:
         text = re.sub(r"^ *\d[.)] +(?=\S)", "", text, flags=re.MULTILINE)
     text = re.sub(" +", " ", text)
-    for pattern, replacement in (dict.fromkeys(_NOISE, " … ") | _COMPOUNDS).items():
+    for pattern in _NOISE:
+        text = re.sub(pattern, " … ", text, flags=re.IGNORECASE)
+    for pattern, replacement in _COMPOUNDS.items():
         text = re.sub(pattern, replacement, text, flags=re.IGNORECASE)
     return re.sub(" +", " ", text)
 
@@ -105,11 +115,11 @@ def _noun(word: str) -> Guess | None:
 
 
 def _number(words: list[str], start: int) -> tuple[str, int]:
-    """Read the number that begins at `start`, and where it ends."""
+    """Read the number that begins at the word `start`. Give its digits, and the place of the word after it."""
     if words[start].isdigit():
         return words[start], start + 1
     value = 0
-    room = 1000
+    room = 1000  # a further number word must be worth less than this
     end = start
     for place in range(start, min(len(words), start + 8)):
         word = words[place]
@@ -131,16 +141,68 @@ def _is_number(word: str) -> bool:
     return word in _NUMBER_WORDS or (word.isascii() and word.isdigit())
 
 
+def _number_or_digits(words: list[str], start: int) -> tuple[str, int]:
+    """Read a number as `_number` does, or one that is given digit by digit, as in "2 8 6" or "seven-four"."""
+    digits, end = _number(words, start)
+    if len(digits) > 1:
+        return digits, end
+    while end < len(words):
+        following = end + 1 if words[end] == "-" else end
+        if following == len(words) or not _is_number(words[following]):
+            break
+        digit, after_digit = _number(words, following)
+        if len(digit) > 1:
+            break
+        digits += digit
+        end = after_digit
+    return digits, end
+
+
+def _is_count(number_words: list[str], next_word: str, before: str, after: str) -> bool:
+    """Tell whether a number counts something, or is the pronoun "one", and so is not the hidden figure."""
+    if _noun(next_word):
+        return True
+    if number_words[0] == "two" and re.search(r"\b(?:there are|are) \Z", before):
+        return True
+    before = before.lower()
+    after = after.lower()
+    if re.search(r"\b(?:number|numeral|digit) \Z", before):
+        return False
+    if _COUNTED.match(after):
+        return True
+    if number_words == ["one"]:
+        is_alone = re.match(rf" (?:\w+ed |hidden )?{_LINK}|(?! \w)", after)
+        return not (_BEFORE_ONE.search(before) and is_alone)
+    return False
+
+
 def _is_letter(token: str, before: str, after: str) -> bool:
     """Tell a letter from the pronoun I, the article a, and the V of V-neck."""
-    if not (len(token) == 1 and token.isascii() and token.isalpha()) or re.match(r"-\w|\.[a-z]| …", after):
+    if not (len(token) == 1 and token.isascii() and token.isalpha()):
         return False
-    if not re.match(r" +[\w(]", after) or (token != "a" and before.lower().endswith("letter ")):
+    if re.match(r"-\w|\.[a-z]| …", after):
+        return False
+    is_before_a_word = re.match(r" +[\w(]", after)
+    if not is_before_a_word:
         return True
-    if token in "AI":
-        is_named = token == "A" and (_BEFORE_LETTER.search(before) or after.startswith(" ("))
-        return bool(is_named or _AFTER_LETTER.match(after))
-    return token.isupper() or (token != "a" and after.startswith(" ("))
+    if token == "a":
+        return False
+    if before.lower().endswith("letter "):
+        return True
+    if token == "A":
+        return bool(_BEFORE_LETTER.search(before) or after.startswith(" (") or _AFTER_LETTER.match(after))
+    if token == "I":
+        return bool(_AFTER_LETTER.match(after))
+    return token.isupper() or after.startswith(" (")
+
+
+def _figure(token: str, before: str, after: str) -> Guess | None:
+    """Give the figure that a token other than a number names, if any."""
+    if re.fullmatch(rf"(?:.*(?<!不)[是字为])?(?![是为])[{_HANZI}]", token):
+        return ("character", token[-1])
+    if _is_letter(token, before, after):
+        return ("character", token.upper())
+    return _noun(token.lower())
 
 
 def find_mentions(text: str) -> Iterator[Mention]:
@@ -148,34 +210,18 @@ def find_mentions(text: str) -> Iterator[Mention]:
     words = [token[0].lower() for token in tokens]
     place = 0
     while place < len(tokens):
-        token = tokens[place][0]
         start = tokens[place].start()
-        end = place + 1
-        guess = _noun(words[place])
         before = text[max(0, start - 40) : start]
         if _is_number(words[place]):
-            digits, end = _number(words, place)
-            is_spelt_out = len(digits) == 1
-            while is_spelt_out and end < len(words):  # "2 8 6", or "seven-four"
-                following = end + (words[end] == "-")
-                if following == len(words) or not _is_number(words[following]):
-                    break
-                digit, after_digit = _number(words, following)
-                if is_spelt_out := len(digit) == 1:
-                    digits = digits + digit
-                    end = after_digit
-            after = text[tokens[end - 1].end() :][:80].lower()
-            is_named = re.search(r"\b(?:number|numeral|digit) \Z", before.lower())
-            is_count: object = (_COUNTED.match(after) and not is_named) or _noun("".join(words[end : end + 1]))
-            is_count = is_count or (re.search(r"\b(?:there are|are) \Z", before) and words[place] == "two")
-            if words[place:end] == ["one"] and not is_named:
-                is_alone = re.match(rf" (?:\w+ed |hidden )?{_LINK}|(?! \w)", after)
-                is_count = is_count or not (_BEFORE_ONE.search(before.lower()) and is_alone)
+            digits, next_place = _number_or_digits(words, place)
+            end = tokens[next_place - 1].end()
+            next_word = words[next_place] if next_place < len(words) else ""
+            is_count = _is_count(words[place:next_place], next_word, before, text[end : end + 80])
             guess = None if is_count else ("number", digits)
-        elif re.fullmatch(rf"(?:.*(?<!不)[是字为])?(?![是为])[{_HANZI}]", token):
-            guess = ("character", token[-1])
-        elif _is_letter(token, before, text[tokens[place].end() :][:40]):
-            guess = ("character", token.upper())
+        else:
+            next_place = place + 1
+            end = tokens[place].end()
+            guess = _figure(tokens[place][0], before, text[end : end + 40])
         if guess:
-            yield Mention(start, tokens[end - 1].end(), guess)
-        place = end
+            yield Mention(start, end, guess)
+        place = next_place
