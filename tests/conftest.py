@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -6,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from encoder_probe.cli import main
@@ -19,6 +21,13 @@ settings.load_profile("seeded")
 # pytest-xdist starts a worker for each core, and PyTorch would take every core in each.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
+
+
+gc.set_threshold(50_000)  # as in __main__: walking the libraries' millions of objects again and again takes minutes
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -66,6 +75,27 @@ def importable_toys():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=os.pathsep)
         yield
+
+
+@pytest.fixture(scope="session")
+def made_once(tmp_path_factory):
+    """Gives a folder that `fill(folder)` fills once for all the workers of a run. Tests must not write into it."""
+    root = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        root = root.parent
+
+    def folder_of(name, fill):
+        folder = root / name
+        is_whole = root / f"{name}.whole"
+        with FileLock(root / f"{name}.lock"):
+            if not is_whole.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                is_whole.touch()
+        return folder
+
+    return folder_of
 
 
 @pytest.fixture

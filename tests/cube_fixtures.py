@@ -32,13 +32,16 @@ def cube(study):
 
 
 @pytest.fixture(scope="session")
-def whole_study(tmp_path_factory, published, tiny_vlm):
+def whole_study(made_once, tmp_path_factory, published, tiny_vlm):
     """A small study of every stage, as today's code makes it."""
+    return made_once("whole_study", lambda out: run_every_stage(out, tmp_path_factory, published, tiny_vlm))
+
+
+def run_every_stage(out, tmp_path_factory, published, tiny_vlm):
     import torch
     from tiny_clips import save_tiny_clip
     from toy_encoders import layered
 
-    out = tmp_path_factory.mktemp("stages")
     shutil.copytree(published, out / "colorbench-questions")
     for step in (1, 2):
         state = {key: value * step for key, value in layered().state_dict().items()}
@@ -74,7 +77,6 @@ def whole_study(tmp_path_factory, published, tiny_vlm):
     ):
         arguments = [*settings, "device=cpu", "report=false", f"out={out}"]
         assert main.main(arguments, lambda tasks, _: [task.run_in_array() for task in tasks]) == 0
-    return out
 
 
 @pytest.fixture(scope="session")

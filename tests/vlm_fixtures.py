@@ -23,10 +23,8 @@ def as_graded_now(cube):
 
 
 @pytest.fixture(scope="session")
-def published(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("published")
-    write_question_set(folder, seed=0, size=512)
-    return folder
+def published(made_once):
+    return made_once("published", lambda folder: write_question_set(folder, seed=0, size=512))
 
 
 @pytest.fixture
@@ -46,18 +44,19 @@ def graded(command):
 
 
 @pytest.fixture(scope="session")
-def tiny_vlm(tmp_path_factory):
+def tiny_vlm(made_once):
     from tiny_vlm import save_tiny_vlm
 
-    return save_tiny_vlm(tmp_path_factory.mktemp("tiny_vlm"))
+    return made_once("tiny_vlm", save_tiny_vlm)
 
 
 @pytest.fixture(scope="session")
-def plates(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("plates")
-    list_plates(folder, seed=0, size=40)
-    draw_plates(folder, {question.entry["id"] for question in read_questions(folder, 1)})
-    return folder
+def plates(made_once):
+    def fill(folder):
+        list_plates(folder, seed=0, size=40)
+        draw_plates(folder, {question.entry["id"] for question in read_questions(folder, 1)})
+
+    return made_once("plates", fill)
 
 
 @pytest.fixture
