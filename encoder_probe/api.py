@@ -22,14 +22,21 @@ S = TypeVar("S", bound="EncoderSettings")
 
 
 def _entries(models: Any) -> list[Any]:
-    """List them as `models` takes them. Several modules of one class are numbered."""
+    """List them as the setting `models` takes them. Several modules of one class are numbered."""
     if isinstance(models, Mapping):
-        return [models] if "encoder" in models else [{"encoder": each, "label": key} for key, each in models.items()]
+        if "encoder" in models:  # one entry, and no mapping from labels
+            return [models]
+        return [{"encoder": model, "label": label} for label, model in models.items()]
     entries = []
-    seen = Counter[str]()
-    for each in models:
-        seen[name := f"module:{type(each).__name__}"] += callable(each)
-        entries.append({"encoder": each, "label": f"{name} ({seen[name]})"} if seen[name] > 1 else each)
+    modules_seen = Counter[str]()
+    for model in models:
+        name = f"module:{type(model).__name__}"
+        if callable(model):
+            modules_seen[name] += 1
+        if modules_seen[name] > 1:
+            entries.append({"encoder": model, "label": f"{name} ({modules_seen[name]})"})
+        else:
+            entries.append(model)
     return entries
 
 
@@ -38,57 +45,79 @@ def _named_protocol(name: object) -> dict[str, Any]:
     import yaml
 
     folder = resources.files("encoder_probe.conf") / "protocol"
-    files = {each.name.removesuffix(".yaml"): each for each in folder.iterdir()}
-    return yaml.safe_load(files[one_of("protocol", name, sorted(files))].read_text(encoding="utf-8"))
+    files = {file.name.removesuffix(".yaml"): file for file in folder.iterdir()}
+    chosen = files[one_of("protocol", name, sorted(files))]
+    return yaml.safe_load(chosen.read_text(encoding="utf-8"))
+
+
+def _short_name(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
+def _keywords(kind: "type[EncoderSettings]") -> dict[str, str]:
+    """Map each keyword that a caller may use to its dotted key.
+
+    A setting of a group may also go by its short name. Those of other stages are known too, so that the error can say
+    which stage they are for. Later entries win: a full key over another stage's short name, and this stage's over both.
+    """
+    from encoder_probe.experiments import STAGES
+
+    keywords: dict[str, str] = {}
+    for stage in STAGES.values():
+        if stage.model_key == "encoder":
+            keywords |= {_short_name(key): key for key in stage.settings.used_keys()}
+    for settings in (*(stage.settings for stage in STAGES.values()), kind):
+        keywords |= {key: key for key in settings.dotted_fields()}
+    keywords |= {_short_name(key): key for key in kind.used_keys() if _short_name(key) not in kind.model_fields}
+    del keywords["encoder"], keywords["array_task"]
+    return keywords
 
 
 def _by_dotted_key(kind: "type[EncoderSettings]", settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Take a group's setting from a mapping, by its dotted key, or by its own name alone."""
-    from encoder_probe.experiments import STAGES
-
-    fields = [key for each in (*(stage.settings for stage in STAGES.values()), kind) for key in each.dotted_fields()]
-    of_encoders = [
-        key for stage in STAGES.values() if stage.model_key == "encoder" for key in stage.settings.used_keys()
-    ]
-    keys = {key: key for key in fields}
-    keys = {key.rpartition(".")[2]: key for key in of_encoders} | keys
-    keys |= {key.rpartition(".")[2]: key for key in kind.used_keys() if key.rpartition(".")[2] not in kind.model_fields}
-    del keys["encoder"], keys["array_task"]
-    given: list[tuple[str, Any]] = []
+    """Take a group's setting from a mapping, by its dotted key, or by its short name."""
+    keywords = _keywords(kind)
+    flat: list[tuple[str, Any]] = []
     for key, value in settings.items():
         if key == "protocol" and not isinstance(value, Mapping):
-            given += [(f"protocol.{name}", each) for name, each in _named_protocol(value).items()]
-        elif isinstance(value, Mapping) and any(each.startswith(f"{key}.") for each in fields):
-            given += [(f"{key}.{name}", each) for name, each in value.items()]
+            value = _named_protocol(value)
+        is_group = any(keyword.startswith(f"{key}.") for keyword in keywords)
+        if is_group and isinstance(value, Mapping):
+            flat += [(f"{key}.{name}", inner) for name, inner in value.items()]
         else:
-            given.append((key, value))
-    check_keys("setting", (key for key, _ in given), keys)
-    for key, times in Counter(keys[key] for key, _ in given).items():
+            flat.append((key, value))
+    check_keys("setting", (key for key, _ in flat), keywords)
+    for key, times in Counter(keywords[key] for key, _ in flat).items():
         if times > 1:
             raise ProbeError(f"{key} is given twice.")
-    return {keys[key]: value for key, value in given}
+    return {keywords[key]: value for key, value in flat}
 
 
 def _parse(kind: type[S], models: Any, settings: Mapping[str, Any]) -> S:
     from encoder_probe.experiments import refuse_unused
 
-    given = _by_dotted_key(kind, settings)
-    values: dict[str, Any] = {}
-    for key in filter(kind.used_keys().__contains__, given):
-        group, dot, name = key.rpartition(".")
-        (values.setdefault(group, {}) if dot else values)[name] = given[key]
+    by_key = _by_dotted_key(kind, settings)
+    used_keys = kind.used_keys()
+    nested: dict[str, Any] = {}
+    for key, value in by_key.items():
+        if key not in used_keys:
+            continue
+        group, _, name = key.rpartition(".")
+        if group:
+            nested.setdefault(group, {})[name] = value
+        else:
+            nested[name] = value
     if isinstance(models, list | tuple | Mapping):
-        if values.get("models") is not None:
+        if nested.get("models") is not None:
             raise ProbeError("Give the models either as the first argument or as models=, and not both.")
-        parsed = kind.parse(values | {"models": _entries(models)})
+        parsed = kind.parse(nested | {"models": _entries(models)})
     else:
-        parsed = kind.parse(values | {"encoder": models})
-    refuse_unused((key for key, value in given.items() if value is not None), [parsed])
+        parsed = kind.parse(nested | {"encoder": models})
+    refuse_unused((key for key, value in by_key.items() if value is not None), [parsed])
     return parsed
 
 
 def _measure(stage: "EncoderStage[Any]", settings: "EncoderSettings", *, stores: bool) -> "xarray.Dataset":
-    """Run the sweep in this process. A study that is stored gets all that can be measured, before the first error."""
+    """Run the sweep in this process. A stored study gets every row that works before the first error is raised."""
     from encoder_probe.models.devices import choose_device
     from encoder_probe.runner import collecting, gate
     from encoder_probe.runner.driver import Sweep
@@ -121,8 +150,10 @@ def _measure(stage: "EncoderStage[Any]", settings: "EncoderSettings", *, stores:
             cube = collecting.labelled_cube(stage, store, cube)
 
     sweep.run(execute, finish)
-    if errors or cube is None:
-        raise errors[0] if errors else ProbeError("None of these models has an untrained form.")
+    if errors:
+        raise errors[0]
+    if cube is None:
+        raise ProbeError("None of these models has an untrained form.")
     gate.check_tasks(sweep.tasks)
     named = (model for model in models if not (model.is_baseline and model.is_optional))
     labels = [model.label for model in named if model.label in cube.indexes["encoder"]]
@@ -179,16 +210,17 @@ def probe(
     from encoder_probe.stages.encoder import EncoderStage
 
     name = source_of(stage) if isinstance(stage, EncoderStage) else stage
-    on_encoders = [key for key, each in STAGES.items() if isinstance(each, EncoderStage)]
+    on_encoders = [key for key, built_in in STAGES.items() if isinstance(built_in, EncoderStage)]
     settings["stage"] = name if is_own_code(name) else one_of("stage", name, on_encoders)
     models = settings.pop("model", None) if spec_or_module is None else spec_or_module
     with caller.as_guest(), ExitStack() as stack:
-        found = cast("EncoderStage[Any]", find_stage(settings["stage"]))
+        stage = cast("EncoderStage[Any]", find_stage(settings["stage"]))
         if out is None:
             settings |= {"out": stack.enter_context(tempfile.TemporaryDirectory()), "checkpoint_seconds": 3600}
         else:
             settings["out"] = out
-        return _measure(found, _parse(found.settings, models, settings), stores=out is not None)
+        parsed = _parse(stage.settings, models, settings)
+        return _measure(stage, parsed, stores=out is not None)
 
 
 def embed(model: Any, images_or_srgb: Any, **settings: Any) -> "xarray.DataArray":

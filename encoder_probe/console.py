@@ -23,8 +23,8 @@ def _console() -> "Console":
 def _printable(text: str, stream: TextIO) -> str:
     """Drop control characters, which a model or server may send, and escape what the stream's encoding lacks."""
     encoding = stream.encoding or "utf-8"
-    kept = "".join(each for each in text if each.isprintable() or each == "\n")
-    return kept.encode(encoding, "backslashreplace").decode(encoding)
+    printable = "".join(character for character in text if character.isprintable() or character == "\n")
+    return printable.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(text: str = "", *, error: bool = False) -> None:
@@ -83,8 +83,10 @@ def print_frame(frame: "pd.DataFrame") -> None:
         ends = zip(frame.low, frame.high, strict=True)
         spans = [f"{show(low)} to {show(high)}" if show(low) != "–" else "" for low, high in ends]
         frame = frame.assign(low=spans).drop(columns="high").rename(columns={"low": "95% interval"})
-    table = Table(*(Column(title.replace("_", " "), overflow="fold") for title in frame.columns), box=box.SIMPLE_HEAD)
+    columns = [Column(title.replace("_", " "), overflow="fold") for title in frame.columns]
+    table = Table(*columns, box=box.SIMPLE_HEAD)
     dash = "–" if _printable("–", sys.stdout) == "–" else "-"
     for row in frame.itertuples(index=False):
-        table.add_row(*(_printable(show(cell).replace("–", dash), sys.stdout) for cell in row))
+        cells = [show(cell).replace("–", dash) for cell in row]
+        table.add_row(*(_printable(cell, sys.stdout) for cell in cells))
     _console().print(table)

@@ -97,7 +97,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 
 def one_of(key: str, value: object, options: Collection[str]) -> str:
     """Find the option that `value` names, in any letter case."""
-    if (text := str(value).lower()) not in options:
+    text = str(value).lower()
+    if text not in options:
         raise ProbeError(f"{key}={value} is not one of {', '.join(options)}.{did_you_mean(text, options)}")
     return text
 
@@ -109,7 +110,7 @@ def check_keys(kind: str, given: Iterable[str], known: Collection[str]) -> None:
 
 
 def describe(error: BaseException) -> str:
-    """Word one line for any exception; a foreign one keeps its type."""
+    """Describe an exception in one line. One that is not ours keeps the name of its type."""
     text = " ".join(str(error).split())
     if isinstance(error, ProbeError):
         return text

@@ -27,7 +27,12 @@ class Deferred:
             raise AttributeError(name)
         if not name.islower():  # a class or a constant, which cannot wait
             return getattr(importlib.import_module(self.module), name)
-        return lambda *given, **named: getattr(importlib.import_module(self.module), name)(*given, **named)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            function = getattr(importlib.import_module(self.module), name)
+            return function(*args, **kwargs)
+
+        return call
 
 
 def deferred(package: str, *modules: str) -> list[Deferred]:
@@ -42,14 +47,14 @@ def import_named(name: str, kind: str) -> Any:
     """Import what `MODULE:NAME` names. `kind` says what it should be, for messages."""
     if not re.fullmatch("[^:]+:[^:]+", name):
         raise ProbeError(f"'python:{name}' should read python:MODULE:{kind.upper()}.")
-    module_name, _, own_name = name.partition(":")
+    module_name, _, attribute = name.partition(":")
     try:
         module = importlib.import_module(module_name)
     except Exception as error:
         is_absent = isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}.")
-        raise (UnknownModel if is_absent else ProbeError)(
-            f"Cannot import {module_name} ({describe(error)}). It must be in the current folder or on PYTHONPATH."
-        ) from error
-    if not hasattr(module, own_name):
-        raise UnknownModel(f"{module_name} has no {kind} {own_name!r}.{did_you_mean(own_name, dir(module))}")
-    return getattr(module, own_name)
+        error_type = UnknownModel if is_absent else ProbeError
+        advice = "It must be in the current folder or on PYTHONPATH."
+        raise error_type(f"Cannot import {module_name} ({describe(error)}). {advice}") from error
+    if not hasattr(module, attribute):
+        raise UnknownModel(f"{module_name} has no {kind} {attribute!r}.{did_you_mean(attribute, dir(module))}")
+    return getattr(module, attribute)

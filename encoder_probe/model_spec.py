@@ -53,7 +53,8 @@ class ModelSpec:
     @property
     def untrained_seed(self) -> int | None:
         """Give the seed, or None for trained weights."""
-        return int(found[1] or 0) if (found := UNTRAINED.fullmatch(self.weights)) else None
+        match = UNTRAINED.fullmatch(self.weights)
+        return int(match[1] or 0) if match else None
 
     @property
     def checkpoint(self) -> str:
@@ -67,7 +68,8 @@ class ModelSpec:
     def with_size_in_label(self) -> "ModelSpec":
         """Tell it from the same model at another size."""
         mark = size_mark(self.input_size or 0)
-        return replace(self, given_label=self.label + mark, series=self.series and self.series + mark)
+        series = self.series + mark if self.series else ""
+        return replace(self, given_label=self.label + mark, series=series)
 
     def pretrained(self) -> "ModelSpec":
         return replace(self, weights="", given_label="", series="", pattern="", group="", compared_with="")
@@ -75,7 +77,8 @@ class ModelSpec:
     @property
     def design(self) -> dict[str, str]:
         """Give its place in the study's design, as far as the user has said."""
-        return {key: value for key, value in (("group", self.group), ("control", self.compared_with)) if value}
+        design = {"group": self.group, "control": self.compared_with}
+        return {key: value for key, value in design.items() if value}
 
     def with_readout(self, readout: str) -> "ModelSpec":
         """Change its readout, which shows in a given label too."""

@@ -13,19 +13,21 @@ class Estimates:
 
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
-        self._start: tuple[float, float] | None = None  # the time and the share
+        self._start_time: float | None = None
+        self._start_share = 0.0
         self._share = 0.0
         self._due = 0.0
 
     def __call__(self, share: float) -> None:
         now = time.monotonic()
-        if self._start is None or share < self._share - _STEP_BACK:
-            self._start = (now, share)
+        if self._start_time is None or share < self._share - _STEP_BACK:
+            self._start_time = now
+            self._start_share = share
             self._due = now + _LOG_SECONDS
-        elif now > self._due and share > self._start[1]:
+        elif now > self._due and share > self._start_share:
             self._due = now + _LOG_SECONDS
-            left = (now - self._start[0]) * (1 - share) / (share - self._start[1])
-            self._note(f"{share:.0%}, about {left / 60:.1f} min left")
+            seconds_left = (now - self._start_time) * (1 - share) / (share - self._start_share)
+            self._note(f"{share:.0%}, about {seconds_left / 60:.1f} min left")
         self._share = share
 
 

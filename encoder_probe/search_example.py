@@ -37,7 +37,8 @@ def draw_product(color: str, kind: str, number: int) -> Image.Image:
     corners = _SIDE * (0.5 + random.uniform(0.32, 0.46) * outline(0, number))
     mask = Image.new("1", (_SIDE, _SIDE))
     ImageDraw.Draw(mask).polygon(corners.ravel().tolist(), fill=1)
-    return Image.fromarray(np.where(np.asarray(mask)[..., None], cloth, 255).clip(0, 255).astype(np.uint8))
+    on_white = np.where(np.asarray(mask)[..., None], cloth, 255)
+    return Image.fromarray(on_white.clip(0, 255).astype(np.uint8))
 
 
 def write_catalogue(folder: Path, each: int = 6) -> None:

@@ -33,7 +33,8 @@ def _between(kind: str, low: float, high: float) -> WrapValidator:
     return WrapValidator(check)
 
 
-whole, number = partial(_between, "whole number"), partial(_between, "number")
+whole = partial(_between, "whole number")
+number = partial(_between, "number")
 
 
 def choice(options: Collection[str]) -> BeforeValidator:
@@ -68,11 +69,12 @@ Seed = Annotated[int, whole(0, 2**32 - 1)]
 
 def takes_text(annotation: Any) -> bool:
     """Tell whether a field's value, or each item of its list, is text and never a number, a flag or a mapping."""
-    kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    kind = get_origin(annotation) or annotation
+    arguments = get_args(annotation)
     if kind in (Union, UnionType):
-        return all(takes_text(each) for each in arguments if each is not NoneType)
+        return all(takes_text(option) for option in arguments if option is not NoneType)
     if kind is Literal:
-        return all(isinstance(each, str) for each in arguments)
+        return all(isinstance(value, str) for value in arguments)
     if kind in (Annotated, tuple, list, set, frozenset, Sequence):
         return bool(arguments) and takes_text(arguments[0])
     return not (isinstance(kind, type) and issubclass(kind, int | float | Mapping))
@@ -108,10 +110,10 @@ class Settings(
     @classmethod
     def dotted_fields(cls) -> dict[str, FieldInfo]:
         """List the fields by their keys on the command line."""
-        found: dict[str, FieldInfo] = {}
+        fields: dict[str, FieldInfo] = {}
         for name, field in cls.model_fields.items():
             if group := getattr(field.annotation, "dotted_fields", None):
-                found |= {f"{name}.{key}": inner for key, inner in group().items()}
+                fields |= {f"{name}.{key}": inner for key, inner in group().items()}
             elif name not in cls.derived:
-                found[field.alias or name] = field
-        return found
+                fields[field.alias or name] = field
+        return fields

@@ -21,29 +21,54 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 def _parsed(thing: Any) -> list[ast.stmt]:
     """Give the statements of a module, a class or a function. There are none where Python has no source for it."""
     try:
-        return ast.parse("if 1:\n" + textwrap.indent(inspect.getsource(thing), " ")).body[0].body  # type: ignore[attr-defined]
+        indented = textwrap.indent(inspect.getsource(thing), " ")
+        block = ast.parse(f"if 1:\n{indented}").body[0]  # a block, since a method's source is indented
     except (OSError, TypeError, SyntaxError):
         return []
+    assert isinstance(block, ast.If)
+    return block.body
 
 
 def _names_in(nodes: Iterable[ast.AST]) -> list[str]:
-    found = (getattr(each, "id", getattr(each, "attr", None)) for node in nodes for each in ast.walk(node))
-    return list(dict.fromkeys(filter(None, found)))
+    """List the variables and attributes that they name, each once."""
+    names = []
+    for node in nodes:
+        for part in ast.walk(node):
+            if isinstance(part, ast.Name):
+                names.append(part.id)
+            elif isinstance(part, ast.Attribute):
+                names.append(part.attr)
+    return list(dict.fromkeys(names))
+
+
+def _assigns(statement: ast.stmt, name: str) -> bool:
+    if isinstance(statement, ast.Assign):
+        return name in _names_in(statement.targets)
+    return isinstance(statement, ast.AnnAssign) and name in _names_in([statement.target])
+
+
+def _imported_module(statement: ast.ImportFrom, importer: ModuleType) -> ModuleType | None:
+    package = ""
+    if statement.level:
+        package = (importer.__package__ or "").rsplit(".", statement.level - 1)[0]
+    parts = [part for part in (package, statement.module) if part]
+    return sys.modules.get(".".join(parts))
 
 
 class _Plain(ast.NodeTransformer):
     """Drops docstrings and annotations, and numbers the names that the code itself gives."""
 
     def __init__(self, statements: Iterable[ast.stmt]) -> None:
-        own: list[str] = []
+        defined: list[str] = []
         for statement in statements:
-            own += [statement.name] if isinstance(statement, _DEFINITIONS) else []
+            if isinstance(statement, _DEFINITIONS):
+                defined.append(statement.name)
             for node in ast.walk(statement):
                 if isinstance(node, ast.arg):
-                    own.append(node.arg)
+                    defined.append(node.arg)
                 elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                    own.append(node.id)
-        self.numbers = {name: f"_{place}" for place, name in enumerate(dict.fromkeys(own))}
+                    defined.append(node.id)
+        self.numbers = {name: f"_{place}" for place, name in enumerate(dict.fromkeys(defined))}
 
     def visit_Expr(self, node: ast.Expr) -> Any:
         return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
@@ -73,12 +98,18 @@ class _Reach:
         self._seen: set[object] = set()
 
     def _is_users(self, module: ModuleType | None) -> bool:
-        if module is None or (package := module.__name__.partition(".")[0]) in _LIBRARIES:
+        if module is None:
+            return False
+        package = module.__name__.partition(".")[0]
+        if package in _LIBRARIES:
             return False
         if package in ("__main__", self._package):
             return True
-        path = getattr(module, "__file__", None)
-        return bool(path) and not any(Path(str(path)).resolve().is_relative_to(each) for each in _INSTALLED)
+        file = getattr(module, "__file__", None)
+        if not file:
+            return False
+        path = Path(str(file)).resolve()
+        return not any(path.is_relative_to(folder) for folder in _INSTALLED)
 
     def _is_new(self, key: object) -> bool:
         is_new = key not in self._seen
@@ -87,7 +118,8 @@ class _Reach:
 
     def follow(self, thing: Any) -> None:
         thing = thing.func if isinstance(thing, partial) else getattr(thing, "__func__", thing)
-        thing = inspect.unwrap(thing) if inspect.isfunction(thing) else thing
+        if inspect.isfunction(thing):
+            thing = inspect.unwrap(thing)
         if not (inspect.isfunction(thing) or inspect.isclass(thing)):
             return
         module = sys.modules.get(thing.__module__)
@@ -95,8 +127,11 @@ class _Reach:
             return
         statements = _parsed(thing)
         self._add(statements, module)
-        if inspect.isclass(thing):  # in a notebook, only its methods have a source
-            for part in (*thing.__bases__, *([] if statements else vars(thing).values())):
+        if inspect.isclass(thing):
+            parts: list[Any] = list(thing.__bases__)
+            if not statements:  # in a notebook, only its methods have a source
+                parts += vars(thing).values()
+            for part in parts:
                 self.follow(part)
 
     def _add(self, statements: list[ast.stmt], module: ModuleType) -> None:
@@ -122,13 +157,10 @@ class _Reach:
     def _assignments(self, module: ModuleType, name: str, names: list[str]) -> Iterator[ast.stmt]:
         """Yield the statements that give a constant its value, and follow one that is imported."""
         for statement in _parsed(module):
-            if (isinstance(statement, ast.Assign) and name in _names_in(statement.targets)) or (
-                isinstance(statement, ast.AnnAssign) and name in _names_in([statement.target])
-            ):
+            if _assigns(statement, name):
                 yield statement
             elif isinstance(statement, ast.ImportFrom):
-                package = (module.__package__ or "").rsplit(".", statement.level - 1)[0] if statement.level else ""
-                origin = sys.modules.get(".".join(filter(None, (package, statement.module))))
+                origin = _imported_module(statement, module)
                 for alias in statement.names:
                     if name == (alias.asname or alias.name) and origin and self._is_users(origin):
                         self._follow_name(origin, alias.name, names)
@@ -147,5 +179,8 @@ def source_hash(things: Iterable[Any], package: str = "") -> str:
     reach = _Reach(package)
     for thing in things:
         reach.follow(thing)
+    if not reach.statements:
+        return ""
     plain = _Plain(reach.statements)
-    return sha256("\n".join(map(plain.text, reach.statements)))[:16] if reach.statements else ""
+    text = "\n".join(plain.text(statement) for statement in reach.statements)
+    return sha256(text)[:16]

@@ -11,17 +11,22 @@ import torch
 from torch import Tensor
 from torchvision.transforms import v2
 
-_SIDE, _BATCH, _SHAPES = 96, 24, 6
+_SIDE = 96
+_BATCH = 24
+_SHAPES = 6
 
 
 def shapes(generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Draw N×3×H×W sRGB in [0, 1] of flowers with 2 to 7 petals on grey, and their classes."""
     kind = torch.randint(_SHAPES, (_BATCH, 1, 1, 1), generator=generator)
     turn, size, grey, shift = torch.rand(4, _BATCH, 1, 1, 1, generator=generator)
-    y, x = torch.meshgrid(*[torch.linspace(-1, 1, _SIDE)] * 2, indexing="ij")
-    is_inside = x.hypot(y) < (0.4 + 0.25 * size) * (1 + 0.4 * torch.sin((kind + 2) * y.atan2(x) + 7 * turn))
+    axis = torch.linspace(-1, 1, _SIDE)
+    y, x = torch.meshgrid(axis, axis, indexing="ij")
+    petals = torch.sin((kind + 2) * y.atan2(x) + 7 * turn)
+    is_inside = x.hypot(y) < (0.4 + 0.25 * size) * (1 + 0.4 * petals)
     hue = (kind + 0.5 * shift) / _SHAPES - torch.arange(3).view(3, 1, 1) / 3
-    return torch.where(is_inside, 0.5 + 0.35 * torch.cos(2 * torch.pi * hue), 0.3 + 0.4 * grey), kind.flatten()
+    color = 0.5 + 0.35 * torch.cos(2 * torch.pi * hue)
+    return torch.where(is_inside, color, 0.3 + 0.4 * grey), kind.flatten()
 
 
 def train(folder: Path, augment: v2.Transform, seed: int, steps: int, every: int) -> None:
@@ -35,7 +40,9 @@ def train(folder: Path, augment: v2.Transform, seed: int, steps: int, every: int
         if step % every == 0:
             torch.save({"state_dict": model.state_dict(), "global_step": step}, folder / f"step={step}.ckpt")
         images, classes = shapes(generator)
-        loss = torch.nn.functional.cross_entropy(model(normalise(torch.stack(list(map(augment, images))))), classes)
+        augmented = torch.stack([augment(image) for image in images])
+        logits = model(normalise(augmented))
+        loss = torch.nn.functional.cross_entropy(logits, classes)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()

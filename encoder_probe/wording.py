@@ -7,27 +7,48 @@ from collections.abc import Mapping, Sequence
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    if number != 1:
+        noun = plural or f"{noun}s"
+    return f"{number:,} {noun}"
 
 
 def number(value: float, digits: int = 3, *, is_signed: bool = False) -> str:
-    return f"{round(value, digits) + 0:{'+' * is_signed}.{digits}f}".replace("-", "−")
+    rounded = round(value, digits) + 0  # which turns −0 into 0
+    sign = "+" if is_signed else ""
+    return f"{rounded:{sign}.{digits}f}".replace("-", "−")
 
 
 def with_interval(value: float, low: float, high: float, digits: int = 3, *, is_signed: bool = False) -> str:
-    told, least, most = (number(each, digits, is_signed=is_signed) for each in (value, low, high))
+    value_text, low_text, high_text = (number(end, digits, is_signed=is_signed) for end in (value, low, high))
     if math.isfinite(low) and math.isfinite(high):
-        return f"{told} (95% interval {least} to {most})"
+        return f"{value_text} (95% interval {low_text} to {high_text})"
     if math.isfinite(low):
-        return f"{told} (95% interval {least} or more)"
-    return f"{told} (95% interval up to {most})" if math.isfinite(high) else told
+        return f"{value_text} (95% interval {low_text} or more)"
+    if math.isfinite(high):
+        return f"{value_text} (95% interval up to {high_text})"
+    return value_text
 
 
 def some_of(names: Sequence[object], most: int = 3) -> str:
-    shown = list(map(str, names[:most]))
+    """List the first few, as in "a, b, c and 2 more"."""
+    shown = [str(name) for name in names[:most]]
     if len(names) > most:
         shown.append(f"{len(names) - most} more")
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    if len(shown) < 2:
+        return "".join(shown)
+    return f"{', '.join(shown[:-1])} and {shown[-1]}"
+
+
+def _quoted(text: str) -> str:
+    """Quote it for Hydra, which takes backslashes as escapes only before a quote. The closing quote counts."""
+
+    def escape(match: re.Match[str]) -> str:
+        backslashes, quote = match.groups()
+        return 2 * backslashes + (r"\"" if quote else "")
+
+    text = text.replace("${", r"\${")
+    text = re.sub(r'(\\*)("|\Z)', escape, text)
+    return f'"{text}"'
 
 
 def _value(value: object) -> str:
@@ -40,13 +61,10 @@ def _value(value: object) -> str:
     if value is None:
         return "null"
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    if re.fullmatch(r"[\w./:@+-]+", text, re.ASCII):
-        return text
-    # Hydra takes backslashes as escapes only before a quote, and the closing one counts.
-    escaped = re.sub(r'(\\*)("|\Z)', lambda match: 2 * match[1] + (match[2] and r"\""), text.replace("${", r"\${"))
-    return f'"{escaped}"'
+    return text if re.fullmatch(r"[\w./:@+-]+", text, re.ASCII) else _quoted(text)
 
 
 def command_line(settings: Mapping[str, object]) -> str:
     """Write settings as a command that the shell and Hydra both read as meant."""
-    return " ".join(["python -m encoder_probe", *(shlex.quote(f"{k}={_value(v)}") for k, v in settings.items())])
+    overrides = [shlex.quote(f"{key}={_value(value)}") for key, value in settings.items()]
+    return " ".join(["python -m encoder_probe", *overrides])

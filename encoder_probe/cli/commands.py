@@ -26,7 +26,7 @@ from encoder_probe.wording import command_line
 
 if TYPE_CHECKING:
     from encoder_probe.runner.cluster import Launcher
-    from encoder_probe.runner.housekeeping import Name
+    from encoder_probe.runner.finding_rows import Name
 
 
 class CommandSettings(ThresholdSettings):
@@ -39,22 +39,24 @@ class CommandSettings(ThresholdSettings):
         """List the models that `encoder` or `vlm` names."""
         if key == "encoder":
             return self.named()
-        return (
-            VlmSettings.model_construct(vlm=self.vlm, weights=self.weights, label=self.label).named()
-            if self.vlm
-            else ()
-        )
+        if not self.vlm:
+            return ()
+        return VlmSettings.model_construct(vlm=self.vlm, weights=self.weights, label=self.label).named()
 
     def models_with_settings(self) -> list[tuple[ModelSpec, StageSettings]]:
         """List the encoders, the VLMs and the judge, each with settings of its own kind."""
-        of_vlms = VlmSettings(trust_remote_code=self.trust_remote_code)
-        vlms = filter(None, [*(self.vlm or ()), self.judge.model])
-        return [*((model, self) for model in self.named()), *((model, of_vlms) for model in vlms)]
+        vlms = list(self.vlm or ())
+        if self.judge.model:
+            vlms.append(self.judge.model)
+        vlm_settings = VlmSettings(trust_remote_code=self.trust_remote_code)
+        models: list[tuple[ModelSpec, StageSettings]] = [(model, self) for model in self.named()]
+        return models + [(model, vlm_settings) for model in vlms]
 
 
 def _existing(out: Path) -> list[Stage]:
     complete_change(out)
-    if not (stages := stages_in(out)):
+    stages = stages_in(out)
+    if not stages:
         raise ProbeError(f"{out} holds no study. Give the out that the sweep was run with.")
     for stage in stages:
         stage.store(out).settings()  # refuses a foreign or newer format
@@ -85,12 +87,14 @@ def _report(settings: CommandSettings, _: "Launcher | None") -> int:
 def _status(settings: CommandSettings, _: "Launcher | None") -> int:
     """List what the study has recorded, and any model that the command names besides."""
     is_new = settings.as_given() and not stages_in(settings.out)
-    for stage in [STAGES["thresholds"]] if is_new else _existing(settings.out):
+    stages = [STAGES["thresholds"]] if is_new else _existing(settings.out)
+    for stage in stages:
         store = stage.store(settings.out)
         statuses = collecting.statuses(stage, store)
         statuses |= {model.label: stage.status(store, model.label) for model in settings.named_by(stage.model_key)}
-        counts = Counter[str](each.state for each in statuses.values())
-        say(f"{stage.name}: " + ", ".join(f"{counts[s]} {s}" for s in ("done", "running", "failed", "missing")))
+        counts = Counter[str](status.state for status in statuses.values())
+        summary = ", ".join(f"{counts[state]} {state}" for state in ("done", "running", "failed", "missing"))
+        say(f"{stage.name}: {summary}")
         for label, status in statuses.items():
             say(collecting.status_line(label, status))
         if store.cube.exists() and not store.parts.is_dir():
@@ -101,7 +105,8 @@ def _status(settings: CommandSettings, _: "Launcher | None") -> int:
 def _fetch(settings: CommandSettings, _: "Launcher | None") -> int:
     from encoder_probe.cli.fetching import fetch_all
 
-    if not (models := settings.models_with_settings()):
+    models = settings.models_with_settings()
+    if not models:
         raise ProbeError("Name what to fetch: +sweep=all, encoder=… or vlm=…")
     return fetch_all(models)
 
@@ -109,7 +114,7 @@ def _fetch(settings: CommandSettings, _: "Launcher | None") -> int:
 def _list_layers(settings: CommandSettings, _: "Launcher | None") -> int:
     if not settings.as_given():
         raise ProbeError("Name an encoder: encoder=timm:resnet18.a1_in1k.")
-    from encoder_probe.experiments.layers.measure import describe_layers
+    from encoder_probe.experiments.layers.taps import describe_layers
     from encoder_probe.models.encoders import loading
 
     for model in settings.named():
@@ -138,31 +143,39 @@ class RowSettings(EncoderOptions, StageSettings):
             ("encoder", "baselines"): registry.BASELINE_LABELS,
             ("vlm", "baselines"): [f"baseline:{name}" for name in BASELINE_NAMES],
         }
-        return [ModelSpec.parse(each) for each in groups.get((key, text), [text])]
+        return [ModelSpec.parse(name) for name in groups.get((key, text), [text])]
+
+    def _name_of_label(self, label: str, stages: list[Stage]) -> "Name":
+        """Name a row by its label alone. The study tells whether that is an encoder's or a VLM's."""
+        from encoder_probe.runner.finding_rows import Name, labels_in
+
+        keys = {stage.model_key for stage in stages if label in labels_in(stage.store(self.out))}
+        if len(keys) > 1:
+            raise ProbeError(f"An encoder and a VLM have the label {label}. Write encoder={label} or vlm={label}.")
+        key = keys.pop() if keys else "encoder"
+        return Name(key, [ModelSpec(label, "", "", given_label=label, input_size=self.input_size)])
 
     def names(self, label: str | None = None) -> "list[Name]":
-        """List what must each match a row. A study need not have every member of a group."""
-        from encoder_probe.runner.housekeeping import Name, labels_in
+        """List what must each match a row. A study need not have every member of a group, such as the roster."""
+        from encoder_probe.runner.finding_rows import Name
 
         if self.models:
             raise ProbeError(f"stage={self.stage} takes encoder=LABEL, and no models file.")
-        stages_in(self.out, needs_all=True)
+        stages_in(self.out, needs_all=True)  # refuses a study whose code is not all at hand
         stages = _existing(self.out)
         if label and not (self.encoder or self.vlm):
-            keys = {stage.model_key for stage in stages if label in labels_in(stage.store(self.out))} or {"encoder"}
-            if len(keys) > 1:
-                raise ProbeError(f"An encoder and a VLM have the label {label}. Write encoder={label} or vlm={label}.")
-            return [Name(keys.pop(), [ModelSpec(label, "", "", given_label=label, input_size=self.input_size)])]
-        found = [
-            (key, variants)
-            for key, texts in (("encoder", self.encoder), ("vlm", self.vlm))
-            for text in texts or ()
-            for variants in zip(*map(self.variants_of, self._members(key, text)), strict=True)
-        ]
-        models = [model for _, variants in found for model in variants]
-        with_labels = dict(zip(models, labelled(models, label), strict=True))
-        sized = {model: replace(each, input_size=self._size_of(model)) for model, each in with_labels.items()}
-        return [Name(key, [sized[model] for model in variants]) for key, variants in found]
+            return [self._name_of_label(label, stages)]
+
+        names = []
+        for key, texts in (("encoder", self.encoder), ("vlm", self.vlm)):
+            for text in texts or ():
+                variants_by_member = [self.variants_of(member) for member in self._members(key, text)]
+                names += [Name(key, members) for members in zip(*variants_by_member, strict=True)]
+        models = [model for name in names for model in name.models]
+        as_stored = {}
+        for model, with_label in zip(models, labelled(models, label), strict=True):
+            as_stored[model] = replace(with_label, input_size=self._size_of(model))
+        return [Name(name.key, [as_stored[model] for model in name.models]) for name in names]
 
     def _size_of(self, model: ModelSpec) -> int | None:
         """Give the size that the command names, for a model that has one."""
@@ -183,7 +196,8 @@ def _update_report(settings: RowSettings) -> int:
 def _remove(settings: RowSettings, _: "Launcher | None") -> int:
     from encoder_probe.runner.housekeeping import remove_rows
 
-    if not (names := settings.names(settings.label)):
+    names = settings.names(settings.label)
+    if not names:
         raise ProbeError("Name the rows to remove: encoder=LABEL, or vlm=LABEL. stage=status lists them.")
     lines, kept = remove_rows(settings.out, names)
     for line in lines:
@@ -196,7 +210,8 @@ def _remove(settings: RowSettings, _: "Launcher | None") -> int:
 def _rename(settings: RowSettings, _: "Launcher | None") -> int:
     from encoder_probe.runner.housekeeping import rename_row
 
-    if not settings.label or len(names := settings.names()) != 1:
+    names = settings.names() if settings.label else []
+    if not settings.label or len(names) != 1:
         raise ProbeError("stage=rename takes one row and its new name: encoder=OLD label=NEW.")
     label = rename_row(settings.out, names[0], settings.label)
     say(f"Renamed {label} to {settings.label}. To resume or check it, add that label to its command.")
@@ -206,7 +221,8 @@ def _rename(settings: RowSettings, _: "Launcher | None") -> int:
 def _merge(settings: RowSettings, _: "Launcher | None") -> int:
     from encoder_probe.runner.housekeeping import merge_studies
 
-    if not (sources := [each for each in settings.sources or () if each.resolve() != settings.out.resolve()]):
+    sources = [path for path in settings.sources or () if path.resolve() != settings.out.resolve()]
+    if not sources:
         raise ProbeError("Name the other studies to copy into out: 'sources=[outputs/a,outputs/b]'.")
     merge_studies(sources, settings.out)
     say(f"Merged {', '.join(map(str, sources))} into {settings.out}.")

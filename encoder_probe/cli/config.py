@@ -19,6 +19,7 @@ from encoder_probe.errors import ProbeError, check_keys, did_you_mean
 from encoder_probe.runner.cluster import Launcher
 from encoder_probe.settings import takes_text
 
+_DEFAULTS = "setting_defaults"
 _MODEL_KEYS = ("encoder", "vlm", "weights", "sources")
 _LAUNCHERS_TEXT = re.compile(r"hydra\.launcher\.(name|partition|account|qos|comment|constraint|exclude)")
 # A whole item of a list or a sweep, outside quotes, calls and interpolations.
@@ -33,12 +34,15 @@ def _resolved(node: DictConfig) -> Any:
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
-    return _resolved(OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"]))
+    """Give our own settings, without Hydra's."""
+    keys = [str(key) for key in config if key != "hydra"]
+    return _resolved(OmegaConf.masked_copy(config, keys))
 
 
 def as_yaml(config: DictConfig, part: str) -> str:
     hydra = {"hydra": OmegaConf.to_container(config.hydra)}
-    return OmegaConf.to_yaml({"job": plain(config), "hydra": hydra, "all": hydra | plain(config)}[part])
+    parts = {"job": plain(config), "hydra": hydra, "all": hydra | plain(config)}
+    return OmegaConf.to_yaml(parts[part])
 
 
 def launcher(config: DictConfig) -> Launcher | None:
@@ -46,7 +50,9 @@ def launcher(config: DictConfig) -> Launcher | None:
     options = {key: value for key, value in _resolved(config.hydra.launcher).items() if value is not None}
     name = options.pop("_target_", "").rpartition(".")[2]
     check_keys("launcher", [name], _LAUNCHERS)
-    return Launcher(_LAUNCHERS[name], options, _resolved(config.hydra.job.env_set)) if _LAUNCHERS[name] else None
+    if not _LAUNCHERS[name]:
+        return None
+    return Launcher(_LAUNCHERS[name], options, _resolved(config.hydra.job.env_set))
 
 
 def _explain(error: Exception, known: Collection[str]) -> str:
@@ -74,7 +80,7 @@ def hydra_session(defaults: Mapping[str, Any]) -> Iterator[None]:
     node = OmegaConf.create()
     for key, value in defaults.items():
         OmegaConf.update(node, key, str(value) if isinstance(value, Path) else value)
-    ConfigStore.instance().store("setting_defaults", node)
+    ConfigStore.instance().store(_DEFAULTS, node)
     with initialize_config_module("encoder_probe.conf", job_name="encoder_probe", version_base="1.3"):
         try:
             yield
@@ -84,28 +90,43 @@ def hydra_session(defaults: Mapping[str, Any]) -> Iterator[None]:
 
 def _check_against_defaults(given: Mapping[str, Any]) -> None:
     """Refuse a misspelt key, also in the groups that this stage does not use."""
-    known = plain(compose("setting_defaults"))
+    known = plain(ConfigStore.instance().load(f"{_DEFAULTS}.yaml").node)
     check_keys("setting", given, known)
     for group, values in given.items():
-        if isinstance(known[group], dict) and not isinstance(values, dict):
+        if not isinstance(known[group], dict):
+            continue
+        if not isinstance(values, dict):
             raise ProbeError(f"{group} is a group of settings. Set one of them, such as {group}.{min(known[group])}.")
-        if isinstance(known[group], dict) and group != "processor":  # whose options are the model's own
+        if group != "processor":  # whose options are the model's own
             check_keys(f"{group} setting", values, known[group])
 
 
-def as_typed(override: str, fields: Mapping[str, FieldInfo]) -> str:
+def _is_text_setting(key: str, fields: Mapping[str, FieldInfo]) -> bool:
+    if key in fields:
+        return takes_text(fields[key].annotation)
+    return _LAUNCHERS_TEXT.fullmatch(key) is not None
+
+
+def _quote_word(match: re.Match[str]) -> str:
+    bare_word = match[1]
+    return f"'{bare_word}'" if bare_word else match[0]
+
+
+def with_text_quoted(override: str, fields: Mapping[str, FieldInfo]) -> str:
     """Quote each bare word in the value of a key that takes text. `null` keeps its meaning.
 
     Hydra would read 1.10 and 2025_12_25 as numbers, and refuse the = in epoch=3-step=800.ckpt.
     """
     key, equals, value = override.partition("=")
     name = key.lstrip("+")
-    if not (takes_text(fields[name].annotation) if name in fields else _LAUNCHERS_TEXT.fullmatch(name)):
+    if not _is_text_setting(name, fields):
         return override
     if _PLAIN.fullmatch(value):
-        items = map(str.strip, value.split(","))
-        return key + equals + ",".join(item if item == "null" else f"'{item}'" for item in items)
-    return key + equals + _WORD.sub(lambda found: f"'{found[1]}'" if found[1] else found[0], value)
+        items = [item.strip() for item in value.split(",")]
+        quoted = ",".join(item if item == "null" else f"'{item}'" for item in items)
+    else:
+        quoted = _WORD.sub(_quote_word, value)
+    return key + equals + quoted
 
 
 def compose_variants(overrides: list[str]) -> list[DictConfig]:
@@ -141,4 +162,8 @@ def typed_settings(overrides: list[str], known: Collection[str]) -> list[str]:
         if not override.is_delete():
             typed += _dotted(override.key_or_group, override.value())
     typed = ["protocol.sampling" if key == "protocol" else key for key in typed]
-    return [key for key in known if any(f"{each}.".startswith(f"{key}.") for each in typed)]
+
+    def is_typed(setting: str) -> bool:
+        return any(key == setting or key.startswith(f"{setting}.") for key in typed)
+
+    return [setting for setting in known if is_typed(setting)]

@@ -15,7 +15,8 @@ from encoder_probe.models.weights import files, hub
 from encoder_probe.stage_settings.common import StageSettings
 from encoder_probe.stage_settings.encoder import EncoderSettings
 
-_PYTHON_GB, _CUDA_CONTEXT_GB = 2.5, 0.6
+_PYTHON_GB = 2.5
+_CUDA_CONTEXT_GB = 0.6
 _START_SECONDS = 20
 _LOADED_MB_A_SECOND = 100  # read, checked and hashed
 _GFLOP_A_CORE_SECOND = 50
@@ -53,25 +54,26 @@ def _lacking_repo(model: ModelSpec) -> str:
 def _minutes(model: ModelSpec, settings: EncoderSettings, demand: Demand, cores: int, *, on_gpu: bool) -> float:
     settings = settings.resolved(model, demand.gflop * 1e9 / 2, "", on_gpu=on_gpu)
     if not on_gpu:
-        a_pass = demand.gflop / _GFLOP_A_CORE_SECOND / cores
+        pass_seconds = demand.gflop / _GFLOP_A_CORE_SECOND / cores
     elif settings.precision in CENTRED:
-        a_pass = demand.centred_ms / 1e3
+        pass_seconds = demand.centred_ms / 1e3
     else:
-        a_pass = demand.fp32_ms / 1e3
-    loading = _START_SECONDS + demand.file_mb / _LOADED_MB_A_SECOND
-    return (loading + settings.passes() * a_pass) / 60
+        pass_seconds = demand.fp32_ms / 1e3
+    loading_seconds = _START_SECONDS + demand.file_mb / _LOADED_MB_A_SECOND
+    return (loading_seconds + settings.passes() * pass_seconds) / 60
 
 
 def _of_encoder(model: ModelSpec, settings: EncoderSettings, cores: int) -> Cost:
     if model.backend in registry.USERS_OWN:
-        return Cost(model.label, 0, False)
+        return Cost(model.label, download_gb=0, is_gated=False)
     cost = Cost(model.label, lacking_repo=_lacking_repo(model))
     is_cached = not cost.lacking_repo
     if is_cached:
         cost = replace(cost, download_gb=0, is_gated=False)
     elif facts := registry.described().get(model.source):
         cost = replace(cost, is_gated=facts.get("gated", False))
-    if (demand := demand_of(model, settings)) is None:
+    demand = demand_of(model, settings)
+    if demand is None:
         return cost
     at_rest = _CUDA_CONTEXT_GB + 1.5 * demand.weights_mb / 1e3  # centring keeps a copy in half precision
     return replace(
@@ -88,14 +90,16 @@ def _of_encoder(model: ModelSpec, settings: EncoderSettings, cores: int) -> Cost
 def _of_vlm(model: ModelSpec) -> Cost:
     """Go by the size of its files. How long its replies are, and what they hold in memory, shows only when it runs."""
     if model.backend != "hf":
-        return Cost(model.label, 0, False, _PYTHON_GB, 0, 0)
+        return Cost(model.label, download_gb=0, is_gated=False, host_gb=_PYTHON_GB, gpu_gb=0, least_gpu_gb=0)
     try:
         with hub.cache_only():
             weights = hf_files.locate(model.name)[0].weights
     except hub.NotCached as repo:
         return Cost(model.label, lacking_repo=str(repo))
     size = sum(path.stat().st_size for path in (weights, *files.shards(weights))) / 1e9
-    return Cost(model.label, 0, False, _PYTHON_GB + size, least_gpu_gb=_CUDA_CONTEXT_GB + size)
+    return Cost(
+        model.label, download_gb=0, is_gated=False, host_gb=_PYTHON_GB + size, least_gpu_gb=_CUDA_CONTEXT_GB + size
+    )
 
 
 def cost_of(model: ModelSpec, settings: StageSettings, cores: int) -> Cost:

@@ -61,7 +61,8 @@ def _disk(settings: ThresholdSettings) -> Lines:
     if settings.as_given():
         tasks = Sweep([settings.model_copy(update={"stage": "thresholds"})]).tasks  # refuses as a sweep would
         if not settings.redo:
-            yield f"{sum(task.plan().is_finished for task in tasks)} of {len(tasks)} encoders are done there"
+            finished = sum(task.plan().is_finished for task in tasks)
+            yield f"{finished} of {len(tasks)} encoders are done there"
 
 
 def _cache(forecast: Forecast) -> Lines:
@@ -132,7 +133,7 @@ def examine(settings: ThresholdSettings, models: Models, slurm: Launcher | None)
     checks: dict[str, Callable[[], Lines]] = {
         "device": partial(_device, settings, slurm),
         "driver": _driver,
-        "torch": lambda: iter([cuda.build()]),
+        "torch": lambda: iter([cuda.describe_torch()]),
         "disk": partial(_disk, settings),
         "cache": partial(_cache, forecast),
         "costs": partial(_costs, forecast),

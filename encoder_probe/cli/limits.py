@@ -4,7 +4,7 @@ import math
 import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
 import pandas as pd
@@ -43,11 +43,14 @@ class Limits:
         options = launcher.options
         gres = str(options.get("gres", ""))
         has_gpu = device != "cpu" and ("gpu" in gres or any(key.startswith("gpus_per") for key in options))
+        gpu_gb = 0.0
+        if has_gpu:
+            gpu_gb = _SMALLEST_A100_GB if "a100" in gres.lower() else math.nan
         return cls(
             host_gb=options.get("mem_gb", math.nan) * _GB_IN_A_GIB,
             host_advice="Raise hydra.launcher.mem_gb.",
             cores=options.get("cpus_per_task", 1),
-            gpu_gb=(_SMALLEST_A100_GB if "a100" in gres.lower() else math.nan) if has_gpu else 0,
+            gpu_gb=gpu_gb,
             at_once=options.get("array_parallelism", 1),
             minutes=options.get("timeout_min", math.inf),
             requeues=options.get("max_num_timeout", 0),
@@ -57,8 +60,9 @@ class Limits:
     def here(cls, device: str) -> "Limits":
         granted_mib = float(os.environ.get("SLURM_MEM_PER_NODE") or 0)
         gpus = [] if device == "cpu" else cuda.memory_of_gpus()
+        host_gb = granted_mib / 1024 * _GB_IN_A_GIB if granted_mib else psutil.virtual_memory().total / 1e9
         return cls(
-            host_gb=granted_mib / 1024 * _GB_IN_A_GIB or psutil.virtual_memory().total / 1e9,
+            host_gb=host_gb,
             host_advice="Run it where there is more, or leave it out.",
             cores=cores_here(),
             gpu_gb=max(gpus, default=0) / 1e9,
@@ -67,8 +71,9 @@ class Limits:
 
 
 def nearest_folder(path: Path) -> Path:
-    """Find the folder that is there, in which this one would be made."""
-    return next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
+    """Find the nearest existing folder, in which this one would be made."""
+    path = path.absolute()
+    return next(folder for folder in (path, *path.parents) if folder.exists())
 
 
 def _duration(minutes: float) -> str:
@@ -76,11 +81,14 @@ def _duration(minutes: float) -> str:
         return "?"
     if minutes < 100:
         return f"{math.ceil(minutes)} min"
-    return f"{minutes / 60:.0f} h" if minutes < 72 * 60 else f"{minutes / 60 / 24:.0f} days"
+    hours = minutes / 60
+    return f"{hours:.0f} h" if hours < 72 else f"{hours / 24:.0f} days"
 
 
 def _gigabytes(size: float) -> str:
-    return "?" if math.isnan(size) else f"{size:.2f}" if 0 < size < 0.1 else f"{size:.1f}"
+    if math.isnan(size):
+        return "?"
+    return f"{size:.2f}" if 0 < size < 0.1 else f"{size:.1f}"
 
 
 @dataclass
@@ -93,9 +101,9 @@ class Forecast:
 
     @classmethod
     def of(cls, rows: Sequence[tuple[ModelSpec, StageSettings]], launcher: Launcher | None, device: str) -> "Forecast":
-        is_on_slurm = launcher is not None and launcher.cluster == "slurm"
-        limits = Limits.of_jobs(launcher, device) if launcher and is_on_slurm else Limits.here(device)
-        costs, faults = [], []
+        limits = Limits.of_jobs(launcher, device) if launcher and launcher.cluster == "slurm" else Limits.here(device)
+        costs = []
+        faults = []
         for model, settings in rows:
             if model.is_baseline:
                 continue
@@ -103,7 +111,8 @@ class Forecast:
                 costs.append((model, cost_of(model, settings, limits.cores)))
             except ProbeError as error:
                 faults.append(f"{model.label}: {error}")
-        table = pd.DataFrame(map(asdict, with_each_download_once(costs)), columns=list(asdict(Cost(""))))
+        records = [asdict(cost) for cost in with_each_download_once(costs)]
+        table = pd.DataFrame(records, columns=[column.name for column in fields(Cost)])
         return cls(table, limits, faults)
 
     @property
@@ -145,7 +154,8 @@ class Forecast:
             )
         if late := self._labels(self._minutes > limits.minutes):
             lines.append(f"Past the time limit of {limits.minutes:g} min, and so requeued to go on: {late}.")
-        if limits.on_gpu and (cramped := self._labels(self.costs.gpu_gb > limits.gpu_gb)):
+        cramped = self._labels(self.costs.gpu_gb > limits.gpu_gb)
+        if cramped and limits.on_gpu:
             lines.append(f"On a GPU of {limits.gpu_gb:.0f} GB, the batch may be halved for {cramped}.")
         return lines
 
@@ -153,20 +163,24 @@ class Forecast:
         """List what would stop a model, each with its cure."""
         from huggingface_hub import constants, get_token
 
-        costs, limits = self.costs, self.limits
+        costs = self.costs
+        limits = self.limits
         lines = list(self.faults)
         cache = nearest_folder(Path(constants.HF_HUB_CACHE))
         free = shutil.disk_usage(cache).free / 1e9
-        if (download := costs.download_gb.sum()) > free:
+        download = costs.download_gb.sum()
+        if download > free:
             room = f"The downloads need about {download:.1f} GB, and {cache} has {free:.1f} GB free."
             lines.append(f"{room} Free some space, or set HF_HOME elsewhere.")
-        if (gated := self._labels(costs.is_gated.eq(True))) and not get_token():
+        gated = self._labels(costs.is_gated.eq(True))
+        if gated and not get_token():
             lines.append(f"Gated, and you are not logged in: {gated}. Accept its terms, and run `hf auth login`.")
         if large := self._labels(costs.host_gb > limits.host_gb):
             need = f"needs up to {costs.host_gb.max():.1f} GB of memory, and a task has {limits.host_gb:.1f} GB"
             lines.append(f"{large} {need}. {limits.host_advice}")
-        if limits.on_gpu and (large := self._labels(costs.least_gpu_gb > limits.gpu_gb)):
-            lines.append(f"{large} cannot fit a GPU of {limits.gpu_gb:.0f} GB. Ask for a larger one.")
+        too_large = self._labels(costs.least_gpu_gb > limits.gpu_gb)
+        if too_large and limits.on_gpu:
+            lines.append(f"{too_large} cannot fit a GPU of {limits.gpu_gb:.0f} GB. Ask for a larger one.")
         if endless := self._labels(self._minutes > limits.minutes * (1 + limits.requeues)):
             lines.append(f"{endless} would not end within its requeues. Raise hydra.launcher.timeout_min.")
         return lines

@@ -21,8 +21,11 @@ from encoder_probe.imports import is_own_code
 from encoder_probe.runner.task import Executor
 from encoder_probe.stage_settings.common import StageSettings
 
-_ENVIRONMENT = {"USE_HUB_KERNELS": "NO"} | {
-    f"{name}_VERBOSITY": "error" for name in ("HF_HUB", "TRANSFORMERS", "DIFFUSERS")
+_ENVIRONMENT = {
+    "USE_HUB_KERNELS": "NO",
+    "HF_HUB_VERBOSITY": "error",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "DIFFUSERS_VERBOSITY": "error",
 }
 _VERSIONS = ("encoder_probe", "torch", "timm", "transformers", "open_clip_torch", "diffusers")
 _EXAMPLES = """examples:
@@ -36,10 +39,12 @@ _EXAMPLES = """examples:
 """
 
 
-def all_fields(own: Iterable[Stage] = ()) -> dict[str, FieldInfo]:
-    """List every setting by its key, with those of the user's `own` stages."""
-    found = {key: each for stage in (*STAGES.values(), *own) for key, each in stage.settings.dotted_fields().items()}
-    return found | {"sources": RowSettings.model_fields["sources"]}
+def all_fields(users_stages: Iterable[Stage] = ()) -> dict[str, FieldInfo]:
+    """List every setting by its key."""
+    fields: dict[str, FieldInfo] = {}
+    for stage in (*STAGES.values(), *users_stages):
+        fields |= stage.settings.dotted_fields()
+    return fields | {"sources": RowSettings.model_fields["sources"]}
 
 
 def _settings_help(fields: Mapping[str, FieldInfo]) -> str:
@@ -47,7 +52,8 @@ def _settings_help(fields: Mapping[str, FieldInfo]) -> str:
     for key, field in fields.items():
         default = json.dumps(field.default, default=str).replace('"', "")
         about = "".join(item for item in field.metadata if isinstance(item, str))
-        lines.append(f"  {f'{key}: {default}':34} {about}".rstrip())
+        setting = f"{key}: {default}"
+        lines.append(f"  {setting:34} {about}".rstrip())
     return "\n".join(lines)
 
 
@@ -60,23 +66,36 @@ def _described(typed: str) -> tuple[str, type[StageSettings], str]:
     return name, stage.settings, stage.purpose
 
 
+def _general_help() -> str:
+    lines = [_EXAMPLES, "experiments, as stage=NAME:"]
+    lines += [f"  {name:16} {stage.purpose}" for name, stage in STAGES.items()]
+    lines.append(f"  {battery.NAME:16} {battery.PURPOSE}")
+    lines.append("  python:MODULE:STAGE is your own")
+    lines.append("\ncommands, as stage=NAME:")
+    lines += [f"  {name:16} {command.purpose}" for name, command in COMMANDS.items()]
+    lines.append("\nstage=NAME --help lists only that stage's settings.\n")
+    lines.append(_settings_help(all_fields()))
+    return "\n".join(lines)
+
+
 def _help(overrides: Sequence[str]) -> str:
     """Describe the stages, or the settings of the one that is named."""
-    if not (typed := _typed_stages(overrides)):
-        lines = ["experiments, as stage=NAME:", *(f"  {name:16} {each.purpose}" for name, each in STAGES.items())]
-        lines.append(f"  {battery.NAME:16} {battery.PURPOSE}")
-        lines += ["  python:MODULE:STAGE is your own", "\ncommands, as stage=NAME:"]
-        lines += (f"  {name:16} {each.purpose}" for name, each in COMMANDS.items())
-        lines += ["\nstage=NAME --help lists only that stage's settings.\n"]
-        return "\n".join([_EXAMPLES, *lines, _settings_help(all_fields())])
-    name, kind, purpose = _described(typed[-1])
+    stages = _typed_stages(overrides)
+    if not stages:
+        return _general_help()
+    name, kind, purpose = _described(stages[-1])
     used = set(kind.used_keys()) - {"stage"}
-    fields = {key: each for key, each in kind.dotted_fields().items() if key in used}
+    fields = {key: field for key, field in kind.dotted_fields().items() if key in used}
     return f"stage={name}: {purpose}\n\n{_settings_help(fields)}"
 
 
 def _typed_stages(overrides: Sequence[str]) -> list[str]:
-    return [each.partition("=")[2] for each in overrides if each.lstrip("+").startswith("stage=")]
+    return [override.partition("=")[2] for override in overrides if override.lstrip("+").startswith("stage=")]
+
+
+def _users_stages(overrides: Sequence[str]) -> list[Stage]:
+    names = re.findall(r"python:[^,'\"]*", ",".join(_typed_stages(overrides)))
+    return [find_stage(name) for name in names]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -97,30 +116,33 @@ def _parser() -> argparse.ArgumentParser:
 
 def _parsed(values: dict[str, Any]) -> StageSettings:
     name, kind, _ = _described(values.get("stage", "thresholds"))
-    return kind.parse({key: values[key] for key in kind.model_fields if key in values} | {"stage": name})
+    its_values = {key: values[key] for key in kind.model_fields if key in values}
+    return kind.parse(its_values | {"stage": name})
 
 
 def _run(arguments: argparse.Namespace, here: Executor | None) -> int:
     from encoder_probe.cli import config, sweeps
 
-    known = all_fields(map(find_stage, re.findall(r"python:[^,'\"]*", ",".join(_typed_stages(arguments.overrides)))))
-    overrides = [config.as_typed(each, known) for each in arguments.overrides]
-    with config.hydra_session({key: each.get_default(call_default_factory=True) for key, each in known.items()}):
+    fields = all_fields(_users_stages(arguments.overrides))
+    overrides = [config.with_text_quoted(override, fields) for override in arguments.overrides]
+    defaults = {key: field.get_default(call_default_factory=True) for key, field in fields.items()}
+    with config.hydra_session(defaults):
         configs = config.compose_variants(overrides)
         if arguments.cfg:
             say(config.as_yaml(configs[0], arguments.cfg))
             return 0
-        given = list(map(config.plain, configs))
+        values = [config.plain(composed) for composed in configs]
         launcher = config.launcher(configs[0])
-    variants = list(map(_parsed, given))
+
+    variants = [_parsed(of_variant) for of_variant in values]
     commands = [settings for settings in variants if settings.stage in COMMANDS]
     if not commands:
-        refuse_unused(config.typed_settings(overrides, known), variants)
+        refuse_unused(config.typed_settings(overrides, fields), variants)
         options = {"plan_only": arguments.plan, "baselines_here": arguments.baselines_here}
         return sweeps.run_sweep(variants, launcher, here or sweeps.in_pool, **options)
     if commands != variants or arguments.plan:
         raise ProbeError(f"stage={commands[0].stage} runs by itself, without --plan or a measuring stage.")
-    return max(COMMANDS[each.stage].run(each, launcher) for each in commands)
+    return max(COMMANDS[settings.stage].run(settings, launcher) for settings in commands)
 
 
 def main(argv: list[str], here: Executor | None = None) -> int:

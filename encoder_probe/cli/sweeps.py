@@ -23,10 +23,11 @@ from encoder_probe.wording import count, some_of
 def _import_for_collecting(tasks: Sequence[Task]) -> None:
     from encoder_probe.color.spaces import srgb_to_cam16ucs
 
-    parts = (part for task in tasks for part in task.parts)
-    own = {f"encoder_probe.experiments.{task.stage.name}.section" for task in parts if not task.stage.source}
-    for name in (*own, "zarr", "matplotlib.backends.backend_pdf"):
-        import_module(name)
+    parts = [part for task in tasks for part in task.parts]
+    for name in {part.stage.name for part in parts if not part.stage.source}:
+        import_module(f"encoder_probe.experiments.{name}.section")
+    import_module("zarr")
+    import_module("matplotlib.backends.backend_pdf")
     srgb_to_cam16ucs([0.5, 0.5, 0.5])  # which imports colour-science
 
 
@@ -36,22 +37,24 @@ def in_pool(tasks: Sequence[Task], _: Callable[[], object]) -> None:
 
 def _after_baselines(tasks: Sequence[Task], here: Executor) -> list[Task]:
     """Run the encoder baselines on this machine, and return the other tasks. An array would hold a GPU for each."""
-    light = [task for task in tasks if task.model.is_baseline and isinstance(task.stage, EncoderStage)]
+    baselines = [task for task in tasks if task.model.is_baseline and isinstance(task.stage, EncoderStage)]
+    on_cpu = [Task(task.settings.model_copy(update={"device": "cpu"}), task.model) for task in baselines]
     with redirect_stdout(sys.stderr):  # a script reads the plan
-        here([Task(task.settings.model_copy(update={"device": "cpu"}), task.model) for task in light], lambda: None)
-    return [task for task in tasks if task not in light]
+        here(on_cpu, lambda: None)
+    return [task for task in tasks if task not in baselines]
 
 
 def _announce(left: Sequence[Task], tell: Callable[[str], None]) -> None:
     """Say what each study has left to do."""
     for store in dict.fromkeys(task.store for task in left):
-        own = [task for task in left if task.store == store]
-        stage: Any = own[0].stage
-        models = [task.model for task in own if not task.model.is_baseline]
-        who = [(len(models), "model"), (len(own) - len(models), "baseline")]
-        told = f"stage={stage.name}: {some_of([count(*each) for each in who if each[0]])} to run, into {store.out}"
-        work = stage.work(own[0].settings, models) if models else ""
-        tell(f"{told}: {work}." if work else f"{told}.")
+        tasks = [task for task in left if task.store == store]
+        stage: Any = tasks[0].stage
+        models = [task.model for task in tasks if not task.model.is_baseline]
+        numbers = {"model": len(models), "baseline": len(tasks) - len(models)}
+        rows = some_of([count(number, noun) for noun, number in numbers.items() if number])
+        line = f"stage={stage.name}: {rows} to run, into {store.out}"
+        work = stage.work(tasks[0].settings, models) if models else ""
+        tell(f"{line}: {work}." if work else f"{line}.")
 
 
 def _tell_costs(left: Sequence[Task], launcher: Launcher | None) -> None:
@@ -73,20 +76,33 @@ def _tell_costs(left: Sequence[Task], launcher: Launcher | None) -> None:
 
 def _exit_code(left: Sequence[Task]) -> int:
     """Tell of the failures that the study's status does not show."""
-    is_well = True
+    code = 0
     for task in left:
         status = task.status()
-        state = task.record.read()
-        if status.state == "done" and state.state == "failed":
-            notice(f"{state.label} keeps its earlier result. {state.cause}")
-        if state.hidden == "unknown":
-            notice(collecting.status_line(state.label, status))
-        is_well &= status.state == "done" and state.state != "failed"
-    return 0 if is_well else 1
+        record = task.record.read()
+        if status.state == "done" and record.state == "failed":
+            notice(f"{record.label} keeps its earlier result. {record.cause}")
+        if record.hidden == "unknown":
+            notice(collecting.status_line(record.label, status))
+        if status.state != "done" or record.state == "failed":
+            code = 1
+    return code
 
 
-def _stages_of(settings: StageSettings) -> Sequence[StageSettings]:
-    return settings.stages() if isinstance(settings, CardSettings) else [settings]
+def _by_stage(variants: Sequence[StageSettings]) -> list[StageSettings]:
+    """Replace a card's settings by those of its stages."""
+    by_stage: list[StageSettings] = []
+    for settings in variants:
+        settings = settings.among(variants)
+        by_stage += settings.stages() if isinstance(settings, CardSettings) else [settings]
+    return by_stage
+
+
+def _run_array_task(task: Task) -> int:
+    for part in task.parts:
+        part.stage.pin(part.settings, [part.model])
+        part.plan()  # raises a refusal here, since that is bad input and no failure of the task
+    return 0 if task.run_in_array() else 1
 
 
 def run_sweep(
@@ -98,8 +114,8 @@ def run_sweep(
     baselines_here: bool,
 ) -> int:
     """Return the exit code. `here` runs tasks on this machine."""
-    is_card = any(isinstance(each, CardSettings) for each in variants)
-    variants = [each for given in variants for each in _stages_of(given.among(variants))]
+    is_card = any(isinstance(settings, CardSettings) for settings in variants)
+    variants = _by_stage(variants)
     sweep = Sweep(variants)
     gate.check_in_advance(sweep.tasks)
 
@@ -107,12 +123,8 @@ def run_sweep(
         return chained(tasks, sweep.tasks) if is_card else list(tasks)
 
     numbering = Numbering(variants, for_executor(sweep.tasks))
-    if (number := variants[0].array_task) is not None:
-        task = numbering.task(number)
-        for part in task.parts:
-            part.stage.pin(part.settings, [part.model])
-            part.plan()  # a refusal is bad input, and no failure of the task
-        return 0 if task.run_in_array() else 1
+    if variants[0].array_task is not None:
+        return _run_array_task(numbering.task(variants[0].array_task))
 
     if launcher:
         launcher.check()
@@ -139,6 +151,7 @@ def run_sweep(
             launcher.run(for_executor(queued), finish)
 
     studies = [(settings.stage, settings.out) for settings in sweep.studies.values()]
-    code = _exit_code(sweep.run(execute, partial(collecting.finish, studies, variants[0].report)))
+    finish = partial(collecting.finish, studies, variants[0].report)
+    code = _exit_code(sweep.run(execute, finish))
     gate.check_tasks(sweep.tasks, is_whole=code == 0)
     return code

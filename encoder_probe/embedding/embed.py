@@ -17,7 +17,7 @@ from encoder_probe.models.encoders import loading
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.models.encoders.vetting import vetted_fingerprint
 from encoder_probe.stage_settings.encoder import EmbedSettings
-from encoder_probe.stimuli.pictures import Colors, Images, colors_or_images
+from encoder_probe.stimuli.inputs import Colors, Images, colors_or_images
 from encoder_probe.stimuli.scenes import FLAT, Scene, with_picture
 
 

@@ -47,7 +47,9 @@ class Part:
             return model.source in ROUND_TRIP_BASELINES or (model.backend == "diffusers" and is_as_published)
         if model.source in IMAGE_BASELINES:
             return False
-        return self.stage is not words.STAGE or (model.backend in words.WITH_TEXT and is_as_published)
+        if self.stage is words.STAGE:
+            return model.backend in words.WITH_TEXT and is_as_published
+        return True
 
 
 def _with_ends(*names: str) -> tuple[str, ...]:
@@ -87,7 +89,9 @@ def _at_card_size(model: ModelSpec) -> ModelSpec:
         return model
     if model.backend == "diffusers" or model.source in ROUND_TRIP_BASELINES:
         return replace(model, input_size=_AUTOENCODER_SIZE)
-    return replace(model, input_size=_DINOV2_SIZE) if re.match("timm:.*_dinov2", model.source) else model
+    if re.match("timm:.*_dinov2", model.source):
+        return replace(model, input_size=_DINOV2_SIZE)
+    return model
 
 
 class CardSettings(EncoderSettings):
@@ -95,22 +99,24 @@ class CardSettings(EncoderSettings):
 
     def _rows_of(self, part: Part, models: Sequence[ModelSpec]) -> list[ModelSpec]:
         """Choose the models that fit. In a stage that few models have, a row may have to do without its control."""
-        rows = list(filter(part.fits, models))
+        rows = [model for model in models if part.fits(model)]
         if not part.stage.settings.needed_part:
             return rows
-        there = {*(each.label for each in rows), *recorded_labels(part.stage.store(self.out))}
-        return [each if each.compared_with in there else replace(each, compared_with="") for each in rows]
+        labels = {row.label for row in rows} | set(recorded_labels(part.stage.store(self.out)))
+        return [row if row.compared_with in labels else replace(row, compared_with="") for row in rows]
 
     def stages(self) -> list[EncoderSettings]:
         """Give the settings of each stage that has a row."""
-        if not (models := list(map(_at_card_size, self.named()))):
+        models = [_at_card_size(model) for model in self.named()]
+        if not models:
             raise ProbeError("Name the model for the card: +sweep=card encoder=timm:resnet18.a1_in1k.")
         for model in models:
             if not any(part.fits(model) for part in PARTS):
                 raise ProbeError(f"The card has no stage for {model.source}.")
         common = self.model_dump(include=_FOR_EVERY_STAGE) | {"precision": "fp32"}
-        return [
-            part.stage.settings.parse(common | part.settings | {"stage": part.stage.name, "rows": tuple(rows)})
-            for part in PARTS
-            if (rows := self._rows_of(part, models))
-        ]
+        stages = []
+        for part in PARTS:
+            if rows := self._rows_of(part, models):
+                values = common | part.settings | {"stage": part.stage.name, "rows": tuple(rows)}
+                stages.append(part.stage.settings.parse(values))
+        return stages

@@ -81,7 +81,7 @@ def _advice_without_kernels() -> str:
     return install
 
 
-def build() -> str:
+def describe_torch() -> str:
     """Describe the installed PyTorch."""
     if torch.version.hip:
         built_for = f"ROCm {torch.version.hip}"
@@ -98,7 +98,7 @@ def _try_a_kernel() -> torch.device:
         torch.ones(1, device=device).add(1).item()
     except RuntimeError as error:
         advice = _advice_without_kernels() if "no kernel image" in str(error) else "Another process may hold it."
-        cause = f"PyTorch {build()}, sees a GPU but cannot run on it ({describe(error)})."
+        cause = f"PyTorch {describe_torch()}, sees a GPU but cannot run on it ({describe(error)})."
         raise UnusableGpu(f"{cause} {advice}") from error
     return device
 
@@ -115,7 +115,7 @@ def _amd_advice() -> str:
 def _tell_of_other_gpus() -> None:
     """Say once that an AMD or Apple GPU goes unused. That is not an error, since most laptops have one."""
     if _has_amd_gpu():
-        notice(f"Running on the CPU: PyTorch {build()}, cannot use this machine's AMD GPU. {_amd_advice()}")
+        notice(f"Running on the CPU: PyTorch {describe_torch()}, cannot use this machine's AMD GPU. {_amd_advice()}")
     elif (sys.platform, platform.machine()) == ("darwin", "arm64"):
         notice("Running on the CPU: Apple's GPU lacks the float64 that the measurement needs.")
 
@@ -131,7 +131,7 @@ def _why_unusable(gpus: list[Gpu], driver_warnings: list[str], *, is_allocated: 
         if driver_warnings:
             quote = f' It says: "{driver_warnings[0][:200]}".'
         advice = _amd_advice() if _has_amd_gpu() else _advice_for("")
-    return f"{evidence}, but PyTorch {build()}, cannot use it.{quote} {advice} Or add device=cpu."
+    return f"{evidence}, but PyTorch {describe_torch()}, cannot use it.{quote} {advice} Or add device=cpu."
 
 
 def usable_gpu() -> torch.device | None:

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments import STAGES, Stage, find_stage, stages_in
-from encoder_probe.experiments.thresholds.averages import as_scores
+from encoder_probe.experiments.thresholds.averages import as_threshold_cube
 from encoder_probe.plotting import Labels, styled
 from encoder_probe.report.card import Card, cards_of, draw_cards, for_paper
 from encoder_probe.report.curves import draw_curves
@@ -41,7 +41,7 @@ def _is_one_iou_a_cell(cube: xr.Dataset | xr.DataArray) -> bool:
 
 def _with_stage(cube: xr.Dataset | xr.DataArray) -> tuple[Stage, xr.Dataset]:
     if _is_one_iou_a_cell(cube):
-        return STAGES["thresholds"], as_scores(cube)
+        return STAGES["thresholds"], as_threshold_cube(cube)
     assert isinstance(cube, xr.Dataset)
     if "protocol" not in cube.attrs:
         raise ProbeError("This cube has lost its attributes, which name its stage. Keep them with keep_attrs=True.")

@@ -9,7 +9,7 @@ from encoder_probe.runner.task import Fault, Task
 from encoder_probe.store.records import Record, Status
 
 if TYPE_CHECKING:
-    from encoder_probe.models.encoders.kept import KeptModel
+    from encoder_probe.models.encoders.shared_model import SharedModel
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,13 @@ class Chain(Task):
     def _current(self) -> Task:
         """Find the first stage that has not ended, or else one that has failed, or else the last."""
         states = [(task, task.record.read().state) for task in self.tasks]
-        going = [task for task, state in states if state not in ("ended", "failed")]
-        failed = [task for task, state in states if state == "failed"]
-        return (going or failed or [self.tasks[-1]])[0]
+        for task, state in states:
+            if state not in ("ended", "failed"):
+                return task
+        for task, state in states:
+            if state == "failed":
+                return task
+        return self.tasks[-1]
 
     @property
     def record(self) -> Record:
@@ -36,11 +40,11 @@ class Chain(Task):
     def status(self) -> Status:
         return self._current().status()
 
-    def run(self, monitor: Monitor, kept: "KeptModel | None" = None) -> Fault | None:
+    def run(self, monitor: Monitor, shared_model: "SharedModel | None" = None) -> Fault | None:
         """Go on after a stage that fails in a known way. Any other fault may have spoilt the process."""
-        from encoder_probe.models.encoders.kept import KeptModel
+        from encoder_probe.models.encoders.shared_model import SharedModel
 
-        kept = KeptModel()
+        shared_model = SharedModel()
         fault = None
         for place, task in enumerate(self.tasks):
             if fault and fault.kind != "explained":
@@ -48,7 +52,7 @@ class Chain(Task):
                     task.record.update(state="failed", cause=f"An earlier stage failed. {fault.cause}")
                 continue
             part = monitor.part(task.stage.name, place, len(self.tasks))
-            fault = task.run(replace(part, on_saved=task.monitor().on_saved), kept) or fault
+            fault = task.run(replace(part, on_saved=task.monitor().on_saved), shared_model) or fault
         return fault
 
 
@@ -60,6 +64,6 @@ def chained(tasks: Iterable[Task], among: Sequence[Task]) -> list[Task]:
             chains[task.store, task.model.label] = task
             continue
         row = task.settings.out, task.model.label
-        parts = tuple(each for each in among if (each.settings.out, each.model.label) == row)
+        parts = tuple(other for other in among if (other.settings.out, other.model.label) == row)
         chains[row] = Chain(parts[-1].settings, parts[-1].model, parts)
     return list(chains.values())

@@ -30,11 +30,26 @@ _COMMON = (
     "tasks_per_node",
     "stderr_to_stdout",
 )
-# As sbatch spells them. Those that submitit keeps to itself have no form, and all others are --their-name=VALUE.
-_FORMS = {"name": "--job-name={}", "timeout_min": "--time={}", "mem_gb": "--mem={}G"}
-_FORMS |= {"tasks_per_node": "--ntasks-per-node={}"}
-_NO_FORM = {"submitit_folder", "stderr_to_stdout", "signal_delay_s", "max_num_timeout", "array_parallelism"}
-_NO_FORM |= {"setup", "teardown", "srun_args", "use_srun", "additional_parameters", "python"}
+# As sbatch spells them. All others are --their-name=VALUE.
+_SBATCH_FORMS = {
+    "name": "--job-name={}",
+    "timeout_min": "--time={}",
+    "mem_gb": "--mem={}G",
+    "tasks_per_node": "--ntasks-per-node={}",
+}
+_ONLY_FOR_SUBMITIT = {
+    "additional_parameters",
+    "array_parallelism",
+    "max_num_timeout",
+    "python",
+    "setup",
+    "signal_delay_s",
+    "srun_args",
+    "stderr_to_stdout",
+    "submitit_folder",
+    "teardown",
+    "use_srun",
+}
 _DEFAULT_ARRAY_SIZE = 1001
 
 
@@ -69,15 +84,19 @@ def _largest_array() -> int:
 
 def _as_option(name: str, value: object) -> str:
     flag = f"--{name.replace('_', '-')}"
-    return flag if value is True else _FORMS.get(name, flag + "={}").format(value)
+    if value is True:
+        return flag
+    form = _SBATCH_FORMS.get(name, flag + "={}")
+    return form.format(value)
 
 
 @contextmanager
 def _outside_any_job() -> Iterator[None]:
     """Hide the allocation that we may be in, whose requests the new job would inherit."""
-    own = {name: value for name, value in os.environ.items() if re.match("SBATCH_|SLURM_(CONF|JWT|CLUSTERS)", name)}
+    of_the_user = re.compile("SBATCH_|SLURM_(CONF|JWT|CLUSTERS)")
+    users_variables = {name: value for name, value in os.environ.items() if of_the_user.match(name)}
     with submitit.helpers.clean_env():
-        os.environ.update(own)
+        os.environ.update(users_variables)
         yield
 
 
@@ -88,28 +107,37 @@ class Launcher:
     environment: dict[str, str]
 
     def check(self) -> None:
-        for program in ("sbatch", "squeue", "scontrol") if self.cluster == "slurm" else ():
+        if self.cluster != "slurm":
+            return
+        for program in ("sbatch", "squeue", "scontrol"):
             if not shutil.which(program):
                 raise ProbeError(f"+cluster=slurm needs {program}, which is not on the PATH. Run it on a login node.")
 
     def request(self) -> list[str]:
         """Give what each task would ask for, as options of sbatch and srun."""
-        return [_as_option(name, value) for name, value in self.options.items() if name not in _NO_FORM]
+        return [_as_option(name, value) for name, value in self.options.items() if name not in _ONLY_FOR_SUBMITIT]
 
     def try_submission(self, tasks: int) -> str:
         """Give SLURM's reason for refusing an array of this many tasks, if it would. Nothing is submitted."""
         count = min(tasks, _largest_array())
-        array = [f"--array=0-{count - 1}%{min(count, self.options['array_parallelism'])}"] if count > 1 else []
+        options = self.request()
+        if count > 1:
+            at_once = min(count, self.options["array_parallelism"])
+            options.append(f"--array=0-{count - 1}%{at_once}")
         further = {"wckey": "submitit"} | self.options.get("additional_parameters", {})
-        options = [*self.request(), *array, *(_as_option(*each) for each in further.items())]
+        options += [_as_option(name, value) for name, value in further.items()]
         with _outside_any_job():
             command = ["sbatch", "--test-only", *options, "--wrap=true"]
             answer = subprocess.run(command, capture_output=True, text=True, timeout=30)
-        return f"{shlex.join(options)}: {' '.join(answer.stderr.split())}" if answer.returncode else ""
+        if not answer.returncode:
+            return ""
+        reason = " ".join(answer.stderr.split())
+        return f"{shlex.join(options)}: {reason}"
 
     def _submit(self, work: _ArrayJob, numbers: range, after: str | None) -> list[submitit.Job[None]]:
         options = {key if key in _COMMON else f"{self.cluster}_{key}": value for key, value in self.options.items()}
-        options |= {"slurm_dependency": f"afterany:{after}"} if after else {}
+        if after:
+            options["slurm_dependency"] = f"afterany:{after}"
         folder = options.pop(f"{self.cluster}_submitit_folder")
         try:
             requeues = options.pop("slurm_max_num_timeout", 0)
@@ -133,13 +161,20 @@ class Launcher:
         jobs: list[submitit.Job[None]] = []
         arrays: list[str] = []
         for first in range(0, len(tasks), size):
-            new = self._submit(work, range(len(tasks))[first : first + size], arrays[-1] if arrays else None)
+            numbers = range(first, min(first + size, len(tasks)))
+            new = self._submit(work, numbers, after=arrays[-1] if arrays else None)
             jobs += new
             arrays.append(new[0].job_id.split("_")[0])
             say(f"Submitted {len(new)} tasks as job {arrays[-1]}; logs are in {new[0].paths.folder}.")
         say(f"It goes on if you leave; `scancel {' '.join(arrays)}` stops it.")
+
+        def is_running() -> bool:
+            if on_slurm:
+                return any(_in_queue(array) for array in arrays)
+            return not all(job.done() for job in jobs)
+
         with progress_bars() as bars:
             bar = bars.add_task(f"job {arrays[0]}", total=len(tasks))
-            while any(map(_in_queue, arrays)) if on_slurm else not all(job.done() for job in jobs):
+            while is_running():
                 bars.update(bar, completed=sum(job.paths.result_pickle.exists() for job in jobs))
                 time.sleep(_POLL_SECONDS)

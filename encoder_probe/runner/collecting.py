@@ -24,6 +24,10 @@ def statuses(stage: Stage, store: Store) -> dict[str, Status]:
     return {label: stage.status(store, label) for label in recorded_labels(store)}
 
 
+def _done_labels(stage: Stage, store: Store) -> set[str]:
+    return {label for label, status in statuses(stage, store).items() if status.state == "done"}
+
+
 def status_line(label: str, status: Status) -> str:
     return f"  {status.state:8} {label}" + (f": {status.detail}" if status.detail else "")
 
@@ -45,13 +49,15 @@ def _collected(stage: Stage, store: Store) -> "xr.Dataset | None":
     from encoder_probe.store.cubes import stored_rows
 
     stored = stored_rows(store)
-    if (cube := stage.collect(store)) is None:
+    cube = stage.collect(store)
+    if cube is None:
         return None
     if lost := [label for label in stored or () if label not in cube[store.layout.row]]:
         raise only_in_cube(store, lost)
     if stored is None and store.cube.exists():  # without locks, another run may be between its two renames
-        shutil.copytree(store.cube, kept := new_removed_folder(store.out) / store.cube.name)
-        notice(f"{store.cube} was damaged, and is built again from the study's results. The old one is {kept}.")
+        old_cube = new_removed_folder(store.out) / store.cube.name
+        shutil.copytree(store.cube, old_cube)
+        notice(f"{store.cube} was damaged, and is built again from the study's results. The old one is {old_cube}.")
     return labelled_cube(stage, store, cube)
 
 
@@ -61,24 +67,30 @@ def store_cube(stage: Stage, store: Store) -> "xr.Dataset | None":
 
     store.check_writable()
     store.parts.mkdir(parents=True, exist_ok=True)
-    collected = cube = None
+    cube = None
     with locked(store.cube_lock):
         # Without locks, this cube may have replaced a later one, so it goes on until no model has finished meanwhile.
-        while (done := {label for label, each in statuses(stage, store).items() if each.state == "done"}) != collected:
+        collected = None
+        while (done := _done_labels(stage, store)) != collected:
             collected = done
-            if (cube := _collected(stage, store)) is not None:
+            cube = _collected(stage, store)
+            if cube is not None:
                 store.pin_stimuli(cube.attrs["stimuli_sha256"])
                 write_cube(cube, store.cube)
     return cube
 
 
-def _is_current(store: Store, besides: Iterable[str]) -> bool:
+def _is_current(store: Store, new_labels: Sequence[str]) -> bool:
     """Tell whether no row but these has finished since the cube was written."""
     written = (store.cube / "zarr.json").stat().st_mtime_ns
-    own = {store.file(label, RESULT) for label in besides}
-    own |= {part.store.file(part.label, RESULT) for label in besides for part in rows.parts_of(store, label)}
-    results = (path for each in (store, *store.variants()) for path in each.parts.glob(f"*{RESULT}"))
-    return all(path in own or path.stat().st_mtime_ns < written for path in results)
+    new_results = set()
+    for label in new_labels:
+        new_results.add(store.file(label, RESULT))
+        new_results |= {part.store.file(part.label, RESULT) for part in rows.parts_of(store, label)}
+    results: list[Path] = []
+    for study in (store, *store.variants()):
+        results += study.parts.glob(f"*{RESULT}")
+    return all(path in new_results or path.stat().st_mtime_ns < written for path in results)
 
 
 def add_to_cube(stage: EncoderStage[Any], store: Store, labels: Sequence[str]) -> "xr.Dataset | None":
@@ -91,9 +103,12 @@ def add_to_cube(stage: EncoderStage[Any], store: Store, labels: Sequence[str]) -
     with locked(store.cube_lock), suppress(FileNotFoundError):  # another run may be swapping the cube
         stored = set(stored_rows(store) or ())
         new = [label for label in labels if label not in stored]
-        if stored and new and _is_current(store, new) and (cube := stage.collect(store, labels)) is not None:
+        can_append = stored and new and _is_current(store, new)
+        cube = stage.collect(store, labels) if can_append else None
+        if cube is not None:
             cube = labelled_cube(stage, store, cube)
-            if append_rows(cube.isel(encoder=cube.encoder.isin(new).values), store.cube, "encoder"):
+            new_rows = cube.isel(encoder=cube.encoder.isin(new).values)
+            if append_rows(new_rows, store.cube, "encoder"):
                 return cube
     return store_cube(stage, store)
 
@@ -113,7 +128,8 @@ def _print_scores(stage: Stage, cube: "xr.Dataset") -> None:
 
 def collect(stage: Stage, store: Store) -> bool:
     """Store the cube, and print its scores and what it lacks. Return False where there was nothing to collect."""
-    if (cube := store_cube(stage, store)) is not None:
+    cube = store_cube(stage, store)
+    if cube is not None:
         # An outdated row stays in the cube, since it may be all that is left of the earlier model.
         row = store.layout.row
         if current := [label for label in cube[row].values if not Record(store, label).read().outdated]:
@@ -121,7 +137,8 @@ def collect(stage: Stage, store: Store) -> bool:
         for warning in stage.warnings(cube):
             notice(warning)
         say(f"Cube: {store.cube}")
-    if lines := [status_line(*each) for each in statuses(stage, store).items() if each[1].state != "done"]:
+    lines = [status_line(label, status) for label, status in statuses(stage, store).items() if status.state != "done"]
+    if lines:
         notice("\n".join([f"Not finished in {store.out} ({store.stage}):", *lines]))
     return cube is not None
 

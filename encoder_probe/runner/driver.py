@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from encoder_probe.console import notice
 from encoder_probe.errors import ProbeError, did_you_mean
-from encoder_probe.experiments import find_stage
+from encoder_probe.experiments import Stage, find_stage
 from encoder_probe.hashing import sha256
+from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.weights.checkpoint_paths import tell_of_skipped
 from encoder_probe.runner.task import Executor, Task
 from encoder_probe.stage_settings.common import StageSettings
@@ -19,6 +20,18 @@ from encoder_probe.store.records import recorded_labels
 from encoder_probe.store.study import Store, check_report
 
 
+class _Command(NamedTuple):
+    """One combination of the values that a command line's commas give."""
+
+    stage: Stage
+    settings: StageSettings
+    models: tuple[ModelSpec, ...]
+
+    @property
+    def store(self) -> Store:
+        return self.stage.store(self.settings.out)
+
+
 class Sweep:
     """The tasks of one command, whose commas may have made several `variants` of the settings.
 
@@ -26,36 +39,44 @@ class Sweep:
     """
 
     def __init__(self, variants: Sequence[StageSettings]) -> None:
-        variants = [each.among(variants) for each in variants]
-        self._commands = [(find_stage(each.stage), each, each.named()) for each in variants]
+        variants = [settings.among(variants) for settings in variants]
+        self._commands = [_Command(find_stage(settings.stage), settings, settings.named()) for settings in variants]
         self.studies: dict[Store, StageSettings] = {}  # each with the last settings for it
-        protocols: dict[Store, dict[str, Any]] = {}
-        tasks: dict[tuple[Store, str], Task] = {}
-        for stage, settings, models in self._commands:
-            complete_change(settings.out)
-            store = stage.store(settings.out)
-            shared = stage.shared(settings)
-            store.check(shared)
-            stage.check(settings, models)
-            if protocols.setdefault(store, shared) != shared:
-                raise ProbeError(
-                    f"The commas in this command make several protocols for the one folder {store.out}. "
-                    "Write a list in brackets ('protocol.hues=[0,20]'), or give each its own out "
-                    "('out=outputs/seed${protocol.seed}')."
-                )
-            self.studies[store] = settings
-            for model in models:  # where several commands name a row, it is measured once
-                first = tasks.setdefault((store, model.label), Task(settings, model))
-                if first.model != model and not model.is_optional:
-                    raise ProbeError(f"Two models would have the label {model.label}. Use models=FILE.yaml.")
-        self.tasks = list(tasks.values())
-        for (store, label), task in tasks.items():
-            if (control := task.model.compared_with) and (store, control) not in tasks:
-                known = [*recorded_labels(store), *(each for own, each in tasks if own == store)]
-                if control not in known:
-                    raise ProbeError(
-                        f"The control of {label}, {control}, is no row here.{did_you_mean(control, known)}"
-                    )
+        self._protocols: dict[Store, dict[str, Any]] = {}
+        self._tasks: dict[tuple[Store, str], Task] = {}  # by the row's study and label
+        for command in self._commands:
+            self._add(command)
+        self._check_controls()
+        self.tasks = list(self._tasks.values())
+
+    def _add(self, command: _Command) -> None:
+        stage, settings, models = command
+        complete_change(settings.out)
+        store = command.store
+        shared = stage.shared(settings)
+        store.check(shared)
+        stage.check(settings, models)
+        if self._protocols.setdefault(store, shared) != shared:
+            raise ProbeError(
+                f"The commas in this command make several protocols for the one folder {store.out}. "
+                "Write a list in brackets ('protocol.hues=[0,20]'), or give each its own out "
+                "('out=outputs/seed${protocol.seed}')."
+            )
+        self.studies[store] = settings
+        for model in models:  # where several commands name a row, it is measured once
+            first = self._tasks.setdefault((store, model.label), Task(settings, model))
+            if first.model != model and not model.is_optional:
+                raise ProbeError(f"Two models would have the label {model.label}. Use models=FILE.yaml.")
+
+    def _check_controls(self) -> None:
+        for (store, label), task in self._tasks.items():
+            control = task.model.compared_with
+            if not control or (store, control) in self._tasks:
+                continue
+            labels = recorded_labels(store)
+            labels += [other.model.label for other in self._tasks.values() if other.store == store]
+            if control not in labels:
+                raise ProbeError(f"The control of {label}, {control}, is no row here.{did_you_mean(control, labels)}")
 
     def prepare(self) -> list[tuple[Task, Plan]]:
         """Set up the studies, record the tasks so that status knows of them, and return those left with their plans."""
@@ -63,34 +84,42 @@ class Sweep:
         for settings in self.studies.values():
             if settings.report:
                 check_report(settings.out / "report")  # now, and not after hours of measuring
-        for stage, settings, models in self._commands:
+
+        plans: dict[tuple[Store, str], Plan] = {}
+        for command in self._commands:
+            stage, settings, models = command
             stage.pin(settings, models)
-            stage.prepare(settings, models)
-        plans = [(task, task.plan()) for task in self.tasks]
-        for task, plan in plans:
+            for model, plan in zip(models, stage.prepare(settings, models), strict=True):
+                plans.setdefault((command.store, model.label), plan)
+
+        left = []
+        for row, task in self._tasks.items():
+            is_done = plans[row].step is Step.SKIP
+            if not is_done:
+                left.append((task, plans[row]))
             if task.record.status().state == "running":
                 continue
-            if plan.step is Step.SKIP:
+            if is_done:
                 task.record.update(state="ended", outdated=False)
             else:
                 task.record.update(state="waiting")
-        return [(task, plan) for task, plan in plans if plan.step is not Step.SKIP]
+        return left
 
     def conclude(self, left: Collection[Task]) -> None:
         """Write what the command asked for besides the cubes."""
         for store, settings in self.studies.items():
             stage = find_stage(settings.stage)
             if isinstance(stage, VlmStage) and stage.conclude:
-                stage.conclude(
-                    store, settings, all(task.status().state == "done" for task in left if task.store == store)
-                )
+                is_done = all(task.status().state == "done" for task in left if task.store == store)
+                stage.conclude(store, settings, is_done)
 
     def run(self, execute: Executor, finish: Callable[[], object]) -> list[Task]:
         """Execute what is left, and return those tasks. `finish` collects and reports."""
         plans = self.prepare()
         left = [task for task, _ in plans]
         to_check = sum(plan.step is Step.VERIFY for _, plan in plans)
-        if finished := len(self.tasks) - len(left) + to_check:
+        finished = len(self.tasks) - len(left) + to_check
+        if finished:
             checking = f" Loading {to_check} of them, to see that they have not changed." if to_check else ""
             notice(f"{finished} of {len(self.tasks)} already done.{checking}")
         execute(left, finish)
@@ -103,10 +132,12 @@ class Numbering:
     """The numbers of an array's tasks. A pattern may match more checkpoints later, and those follow."""
 
     def __init__(self, variants: Sequence[StageSettings], tasks: Sequence[Task]) -> None:
-        command = sha256(repr([each.model_copy(update={"array_task": None}) for each in variants]))
+        for_any_task = [settings.model_copy(update={"array_task": None}) for settings in variants]
+        command = sha256(repr(for_any_task))
         self._path: Path = variants[0].out / "parts" / "plans" / f"{command[:16]}.json"
         self._tasks = {self._name(task): task for task in tasks}
-        self._names = list(dict.fromkeys([*(read_json(self._path) or ()), *self._tasks]))
+        numbered_before = read_json(self._path) or ()
+        self._names = list(dict.fromkeys([*numbered_before, *self._tasks]))
 
     @staticmethod
     def _name(task: Task) -> str:

@@ -45,10 +45,14 @@ def _of_scores(stage: Stage, cube: "xr.Dataset", labels: Collection[str], margin
     from encoder_probe.stages.judging import verdicts_of
 
     names = cube["encoder" if "encoder" in cube.dims else "model"].values
-    for verdict in (each for each in verdicts_of(stage, cube) if each.score.main):
+    for verdict in verdicts_of(stage, cube):
+        if not verdict.score.main:
+            continue
         for name in sorted(verdict.design.named):
-            is_asked = any(names[place] in labels for place in verdict.design.rows[name])
-            if is_asked and (loss := loss_beyond(verdict, name, margin)) is not None:
+            if not any(names[place] in labels for place in verdict.design.rows[name]):
+                continue
+            loss = loss_beyond(verdict, name, margin)
+            if loss is not None:
                 yield _Check(f"{verdict.score.name} of {name}", loss)
 
 
@@ -62,7 +66,7 @@ def _checks(stage: Stage, store: Store, labels: Collection[str], margin: float) 
 
 
 def _unchecked(stage: Stage, store: Store, labels: Collection[str]) -> list[str]:
-    """Say what the gate was meant to see and cannot, since a gate that passes over it would pass a broken model."""
+    """Say what the gate was meant to see and cannot, since skipping it could pass a broken model."""
     from encoder_probe.scores.controls import named_controls, text_of
     from encoder_probe.store.cubes import open_rows, stored_rows
 
@@ -83,13 +87,19 @@ def _unchecked(stage: Stage, store: Store, labels: Collection[str]) -> list[str]
 
 
 def _conclude(scope: Sequence[_Rows], margin: float, *, is_whole: bool = True) -> None:
-    checks = [check for each in scope if each.store.cube.exists() for check in _checks(*each, margin)]
+    checks = []
+    for stage, store, labels in scope:
+        if store.cube.exists():
+            checks += _checks(stage, store, labels, margin)
     if failures := [check.failure for check in checks if check.failure]:
         raise GateFailed("\n  ".join(["The gate fails:", *failures]))
     if not is_whole:
         say("The gate does not pass, since a model failed.", error=True)
         return
-    if gaps := [gap for each in scope for gap in _unchecked(*each)]:
+    gaps = []
+    for stage, store, labels in scope:
+        gaps += _unchecked(stage, store, labels)
+    if gaps:
         raise ProbeError(f"The gate cannot pass: {some_of(gaps)}.")
     if not checks:
         raise ProbeError(_NOTHING_TO_CHECK)
@@ -98,7 +108,8 @@ def _conclude(scope: Sequence[_Rows], margin: float, *, is_whole: bool = True) -
 
 
 def _may_be_checked(task: Task) -> bool:
-    if isinstance(stage := task.stage, VlmStage):
+    stage = task.stage
+    if isinstance(stage, VlmStage):
         return bool(stage.faults or stage.layout.companion)
     return bool(task.model.compared_with) or rows.has_work(task.store, task.model.label)  # which may name a control
 
@@ -111,7 +122,8 @@ def check_in_advance(tasks: Sequence[Task]) -> None:
 
 def check_tasks(tasks: Sequence[Task], *, is_whole: bool = True) -> None:
     """Put the rows of one command through the gate, if it asks for that. The study's other rows have had their turn."""
-    if not (gated := [task for task in tasks if task.settings.gate]):
+    gated = [task for task in tasks if task.settings.gate]
+    if not gated:
         return
     labels: dict[Store, list[str]] = {}
     for task in gated:
@@ -121,7 +133,7 @@ def check_tasks(tasks: Sequence[Task], *, is_whole: bool = True) -> None:
 
 
 def check_study(out: Path, margin: float) -> None:
-    from encoder_probe.runner.housekeeping import labels_in
+    from encoder_probe.runner.finding_rows import labels_in
 
     scope = []
     for stage in stages_in(out, needs_all=True):

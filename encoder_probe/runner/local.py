@@ -23,7 +23,7 @@ _GRACE_SECONDS = 30
 
 
 def _monitor(task: Task, pipe: Connection) -> Monitor:
-    """Make one that sends all to the pool."""
+    """Make a monitor that sends its notes and progress to the pool."""
     timer = Timer(0.1)
 
     def send_progress(share: float) -> None:
@@ -97,10 +97,20 @@ class _Worker:
         self.process.join(_GRACE_SECONDS)
         self.process.kill()
 
+    def crash(self) -> Fault:
+        """Describe how its process has ended without a word."""
+        self.process.join()
+        code = self.process.exitcode or 0
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+        hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
+        return Fault(f"Its process {how}{hint}.", "unexpected")
+
 
 def _visible_gpus(count: int) -> list[str]:
     visible = os.environ.get("HIP_VISIBLE_DEVICES") or os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (visible.split(",") if visible else [str(index) for index in range(count)])[:count]
+    if visible:
+        return visible.split(",")[:count]
+    return [str(index) for index in range(count)]
 
 
 class LocalPool:
@@ -122,14 +132,14 @@ class LocalPool:
     def _advance(self, job: _Queued, share: float) -> None:
         """Count every model alike, but a baseline as no work."""
         job.share = share
-        counted = [each for each in self._all if not each.task.model.is_baseline] or self._all
-        overall = sum(each.share for each in counted) / len(counted)
+        counted = [other for other in self._all if not other.task.model.is_baseline] or self._all
+        overall = sum(other.share for other in counted) / len(counted)
         self._bars.update(self._overall, completed=overall)
         if self._bars.disable and overall < 1:
             self._estimates(overall)
 
     def run(self, meanwhile: Callable[[], object] = lambda: None) -> None:
-        """Return when every task has ended, well or badly; their records say which.
+        """Return when every task is done or has failed. Their records say which.
 
         `meanwhile` runs while the first worker imports its libraries, which leaves a core free.
         """
@@ -137,19 +147,20 @@ class LocalPool:
             with self._bars:
                 self._dispatch()
                 meanwhile()
-                while busy := {each.pipe: each for each in self._workers.values() if each.job}:
+                while busy := {worker.pipe: worker for worker in self._workers.values() if worker.job}:
                     for pipe in wait(list(busy)):
                         self._handle_message(busy[pipe])  # type: ignore[index]
         finally:
-            for each in self._workers.values():
-                each.process.terminate()
-            for each in self._workers.values():
-                each.stop()
+            for worker in self._workers.values():
+                worker.process.terminate()
+            for worker in self._workers.values():
+                worker.stop()
 
     def _dispatch(self) -> None:
         for gpu in self._gpus:
-            job = next((each for each in self._queue if gpu not in each.too_full), None)
-            if job is None or (gpu in self._workers and self._workers[gpu].job):
+            job = next((queued for queued in self._queue if gpu not in queued.too_full), None)
+            is_busy = gpu in self._workers and self._workers[gpu].job
+            if job is None or is_busy:
                 continue
             if gpu not in self._workers:
                 self._workers[gpu] = _Worker(gpu, self._must_count_gpus)
@@ -166,12 +177,8 @@ class LocalPool:
         try:
             kind, value = sender.pipe.recv()
         except (EOFError, ConnectionError):
-            sender.process.join()
-            code = sender.process.exitcode or 0
-            how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
-            hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
             kind = "end"
-            value = Fault(f"Its process {how}{hint}.", "unexpected")
+            value = sender.crash()
             sender.job.task.record.update(state="failed", cause=value.cause)
         if kind == "gpus":  # the sender has the first
             self._gpus += _visible_gpus(value)[1:]
@@ -185,22 +192,29 @@ class LocalPool:
         self._dispatch()
 
     def _end(self, sender: _Worker, job: _Queued, fault: Fault | None) -> None:
-        kind = fault and fault.kind
-        label = self._name(job)
-        if fault and (kind == "stops the sweep" or (kind == "unusable GPU" and len(self._gpus) == 1)):
-            raise StopSweep(fault.cause)
+        name = self._name(job)
+        if fault:
+            is_last_gpu = fault.kind == "unusable GPU" and len(self._gpus) == 1
+            if fault.kind == "stops the sweep" or is_last_gpu:
+                raise StopSweep(fault.cause)
         sender.job = None
         self._bars.remove_task(sender.bar)
-        if fault and kind != "explained":  # a CUDA error spoils its process for good
-            self._workers.pop(sender.gpu).stop()
-        if fault and kind == "unusable GPU":
-            self._gpus.remove(sender.gpu)
-            say(f"Going on without {f'GPU {sender.gpu}' if sender.gpu else 'the first GPU'}. {fault.cause}")
-        if kind in ("out of memory", "unusable GPU"):
-            job.too_full.add(sender.gpu)
-            if set(self._gpus) - job.too_full:
-                say(f"{label}: trying another GPU")
-                self._queue.insert(0, job)
-                return
-        say(f"{label}: {'failed' if fault else 'done'}")
+        if fault and self._recover(sender, job, fault):
+            say(f"{name}: trying another GPU")
+            self._queue.insert(0, job)
+            return
+        say(f"{name}: {'failed' if fault else 'done'}")
         self._advance(job, 1)
+
+    def _recover(self, sender: _Worker, job: _Queued, fault: Fault) -> bool:
+        """Give up the worker or the GPU if the fault has spoilt it. Tell whether another GPU may still do the job."""
+        if fault.kind != "explained":  # a CUDA error spoils its process for good
+            self._workers.pop(sender.gpu).stop()
+        if fault.kind == "unusable GPU":
+            self._gpus.remove(sender.gpu)
+            gpu = f"GPU {sender.gpu}" if sender.gpu else "the first GPU"
+            say(f"Going on without {gpu}. {fault.cause}")
+        if fault.kind not in ("out of memory", "unusable GPU"):
+            return False
+        job.too_full.add(sender.gpu)
+        return any(gpu not in job.too_full for gpu in self._gpus)

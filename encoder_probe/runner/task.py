@@ -34,7 +34,7 @@ from encoder_probe.store.records import Record, Status
 from encoder_probe.store.study import Store, slug
 
 if TYPE_CHECKING:
-    from encoder_probe.models.encoders.kept import KeptModel
+    from encoder_probe.models.encoders.shared_model import SharedModel
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,10 @@ class Fault:
     def of(cls, error: Exception) -> "Fault":
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             return cls(f"The disk is full ({error.strerror}). Free some space and run again.", "stops the sweep")
+        if isinstance(error, UnusableGpu):
+            return cls(describe(error), "unusable GPU")
         if isinstance(error, StopSweep):
-            return cls(describe(error), "unusable GPU" if isinstance(error, UnusableGpu) else "stops the sweep")
+            return cls(describe(error), "stops the sweep")
         if is_out_of_memory(error):
             return cls(describe(error), "out of memory")
         return cls(describe(error), "explained" if isinstance(error, ProbeError) else "unexpected")
@@ -85,29 +87,31 @@ class Task:
     def monitor(
         self, note: Callable[[str], None] | None = None, progress: Callable[[float], None] | None = None
     ) -> Monitor:
-        """Make its monitor, which by default tells all in notices."""
+        """Make its monitor. By default, notes and progress become notices."""
         note = note or (lambda text: notice(f"{self.model.label}: {text}"))
         timer = Timer(self.settings.checkpoint_seconds)
         return Monitor(note, progress or Estimates(note), lambda share: self.record.update(saved=share), timer)
 
-    def _run(self, monitor: Monitor, kept: "KeptModel | None") -> None:
+    def _run(self, plan: Plan, monitor: Monitor, shared_model: "SharedModel | None") -> None:
         stage = self.stage
         if isinstance(stage, VlmStage):
-            return stage.run(self.settings, self.model, monitor)
+            return stage.run(plan, monitor)
         stages = stages_in(self.settings.out) if self.model.checkpoint else []
-        on_encoders = [each for each in stages if isinstance(each, EncoderStage)]
-        stage.run(self.settings, self.model, monitor, on_encoders, kept)
+        on_encoders = [other for other in stages if isinstance(other, EncoderStage)]
+        stage.run(self.settings, self.model, monitor, on_encoders, shared_model)
 
-    def attempt(self, monitor: Monitor, kept: "KeptModel | None" = None) -> None:
+    def attempt(self, monitor: Monitor, shared_model: "SharedModel | None" = None) -> None:
         """Do what is left, and raise what went wrong once it is recorded."""
         store = self.store
         label = self.model.label
         try:
             with locked(store.file(label, ".lock"), lambda: monitor.note("waiting for another run of it")):
                 clear_scratch(store.parts, slug(label))
-                if self.plan().step is not Step.SKIP:
+                # The sweep's plan may be hours old, and another run may have done the row since.
+                plan = self.plan()
+                if plan.step is not Step.SKIP:
                     with self.record.running():
-                        self._run(monitor, kept)
+                        self._run(plan, monitor, shared_model)
                 self.record.update(state="ended", saved=0, outdated=False)
         except Exception as error:
             if self._may_be_left_out(error):
@@ -134,10 +138,10 @@ class Task:
         outdated = isinstance(error, ModelChanged) or self.record.read().outdated
         self.record.update(state="failed", cause=cause, outdated=outdated, hidden="unknown" if is_unknown else "")
 
-    def run(self, monitor: Monitor, kept: "KeptModel | None" = None) -> Fault | None:
+    def run(self, monitor: Monitor, shared_model: "SharedModel | None" = None) -> Fault | None:
         os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
         try:
-            self.attempt(monitor, kept)
+            self.attempt(monitor, shared_model)
         except Exception as error:
             return Fault.of(error)
         return None
@@ -149,9 +153,12 @@ class Task:
             # A job that exits on SIGTERM may count as finished and not be requeued: save, and let SLURM end it.
             signal.signal(signal.SIGTERM, lambda *_: monitor.timer.ring())
         fault = self.run(monitor)
-        monitor.note(f"failed: {self.record.read().cause or fault.cause}" if fault else "done")
+        if fault:
+            monitor.note(f"failed: {self.record.read().cause or fault.cause}")
+        else:
+            monitor.note("done")
         return fault is None
 
 
-# Runs tasks to their ends, well or badly. It gets what collects them too, for a last task that runs unattended.
+# Runs tasks until each is done or has failed. It also gets the function that collects them, for an unattended array.
 Executor = Callable[[Sequence[Task], Callable[[], object]], object]

@@ -27,11 +27,19 @@ def labelled(models: Sequence[ModelSpec], label: str | None) -> tuple[ModelSpec,
     if not label:
         return tuple(models)
     rows = [model for model in models if not model.is_baseline] or models
-    takers = [model for model in rows if model.untrained_seed is None] or rows
-    if len(takers) > 1 or len({replace(model, weights="") for model in rows}) > 1:
+    trained = [model for model in rows if model.untrained_seed is None] or rows
+    architectures = {replace(model, weights="") for model in rows}
+    if len(trained) > 1 or len(architectures) > 1:
         raise ProbeError(f"label={label} names one row, and there are {len(rows)} models. Use models=FILE.yaml.")
-    labels = {model: label if model in takers else f"{label}@{model.weights}" for model in rows}
-    return tuple(replace(model, given_label=labels[model]) if model in labels else model for model in models)
+
+    def with_label(model: ModelSpec) -> ModelSpec:
+        if model in trained:
+            return replace(model, given_label=label)
+        if model in rows:
+            return replace(model, given_label=f"{label}@{model.weights}")
+        return model
+
+    return tuple(with_label(model) for model in models)
 
 
 class StageSettings(ModelOptions):

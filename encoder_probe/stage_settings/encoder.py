@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -29,6 +29,14 @@ def changed_settings(protocol: SceneSettings) -> dict[str, Any]:
     """List those that differ from the defaults, by their keys. A study knows its pictures only by their hashes."""
     changed = protocol.model_dump(exclude_defaults=True, exclude={"sampling", *protocol.derived})
     return {f"protocol.{key}": "YOUR_PICTURES" if key == "image" else value for key, value in changed.items()}
+
+
+def _missing_controls(models: Sequence[ModelSpec]) -> list[ModelSpec]:
+    """List the pretrained models that these rows have as their controls, and that are not among them."""
+    listed = {(model.label, model.input_size) for model in models}
+    controls = [model.pretrained() for model in models if model.compared_with == model.pretrained().label]
+    missing = [control for control in controls if (control.label, control.input_size) not in listed]
+    return list(dict.fromkeys(missing))
 
 
 class EncoderSettings(EncoderOptions, StageSettings):
@@ -63,22 +71,25 @@ class EncoderSettings(EncoderOptions, StageSettings):
     @model_validator(mode="before")
     @classmethod
     def _take_sizes(cls, values: Any) -> Any:
-        if not isinstance(values, Mapping) or not isinstance(sizes := values.get("input_size"), list | tuple):
+        sizes = values.get("input_size") if isinstance(values, Mapping) else None
+        if not isinstance(sizes, list | tuple):
             return values
-        checked = [EncoderOptions.parse({"input_size": each}).input_size for each in sizes]
+        checked = [EncoderOptions.parse({"input_size": size}).input_size for size in sizes]
         if None in checked or not checked:
             raise ProbeError("input_size must list sizes in pixels, as in [64,128].")
         return {**values, "input_size": None, "sizes": list(dict.fromkeys(checked))}
 
     def among(self, variants: Sequence[StageSettings]) -> Self:
-        others = (each for each in variants if isinstance(each, EncoderSettings) and each.out == self.out)
-        has_several = len({each.input_size for each in others}) > 1
-        return self.model_copy(update={"sizes": (self.input_size,)}) if self.input_size and has_several else self
+        in_this_study = [other for other in variants if isinstance(other, EncoderSettings) and other.out == self.out]
+        sizes = {other.input_size for other in in_this_study}
+        if self.input_size and len(sizes) > 1:
+            return self.model_copy(update={"sizes": (self.input_size,)})
+        return self
 
     def _at_one_size(self) -> list[ModelSpec]:
-        return [each for given in self.as_given() for each in checkpoint_paths.expand(given)]
+        return [match for model in self.as_given() for match in checkpoint_paths.expand(model)]
 
-    def _is_told_by_size(self, model: ModelSpec) -> bool:
+    def _needs_size_in_label(self, model: ModelSpec) -> bool:
         """Tell whether its label needs its size, though the command has no other."""
         return False
 
@@ -89,29 +100,33 @@ class EncoderSettings(EncoderOptions, StageSettings):
         sizes = defaultdict(set)
         for model in models:
             sizes[model.label].add(model.input_size)
-        marked = {
-            (model.label, model.input_size)
-            for model in models
-            if model.input_size and (self.sizes or len(sizes[model.label]) > 1 or self._is_told_by_size(model))
-        }
+        marked = set()
+        for model in models:
+            is_ambiguous = self.sizes or len(sizes[model.label]) > 1
+            if model.input_size and (is_ambiguous or self._needs_size_in_label(model)):
+                marked.add((model.label, model.input_size))
 
         def told_apart(model: ModelSpec) -> ModelSpec:
             if model.input_size and (model.compared_with, model.input_size) in marked:
                 model = replace(model, compared_with=model.compared_with + size_mark(model.input_size))
             return model.with_size_in_label() if (model.label, model.input_size) in marked else model
 
-        return list(map(told_apart, models))
+        return [told_apart(model) for model in models]
 
     def named(self) -> tuple[ModelSpec, ...]:
         """List each encoder with its variants, and one for each checkpoint and size."""
         if self.rows:
             return tuple(self.rows)
-        found: dict[str, ModelSpec] = {}
+        by_label: dict[str, ModelSpec] = {}
         for model in self._at_every_size():
-            if (first := found.setdefault(model.label, model)) != model and not model.is_optional:
+            first = by_label.setdefault(model.label, model)
+            if model.is_optional:
+                continue
+            if first != model:
                 raise ProbeError(f"Two models would have the label {model.label}. Give each a label of its own.")
-            found[model.label] = model if first.is_optional and not model.is_optional else first
-        return tuple(found.values())
+            if first.is_optional:  # the user's own entry wins over a control that we added
+                by_label[model.label] = model
+        return tuple(by_label.values())
 
     def as_given(self) -> list[ModelSpec]:
         """List the encoders with their patterns of checkpoints. An entry's settings come before the command's."""
@@ -127,25 +142,24 @@ class EncoderSettings(EncoderOptions, StageSettings):
             except ProbeError as error:
                 raise ProbeError(f"{where}: {error}") from None
         models = list(labelled(models, self.label))
-        bases = [each.pretrained() for each in models if each.compared_with == each.pretrained().label]
-        listed = {(each.label, each.input_size) for each in models}
-        return [*models, *dict.fromkeys(each for each in bases if (each.label, each.input_size) not in listed)]
+        return [*models, *_missing_controls(models)]
 
     def _with_design(self, models: list[ModelSpec]) -> list[ModelSpec]:
         """Give the command's group and control to its checkpoints, or failing those to its other models."""
-        kinds: list[Callable[[ModelSpec], object]] = [
-            lambda each: each.checkpoint,
-            lambda each: not each.is_baseline and not each.weights,
-            lambda each: not each.is_baseline,
-        ]
-        takers = next(filter(None, (list(filter(kind, models)) for kind in kinds)), [])
+        checkpoints = [model for model in models if model.checkpoint]
+        encoders = [model for model in models if not model.is_baseline]
+        pretrained = [model for model in encoders if not model.weights]
+        subjects = checkpoints or pretrained or encoders
 
-        def placed(model: ModelSpec) -> ModelSpec:
-            is_base = (self.control or "").lower() == "pretrained" or self.control == model.source
-            control = model.pretrained().label if is_base else self.control or ""
-            return replace(model, group=self.group or "", compared_with="" if control == model.label else control)
+        def with_design(model: ModelSpec) -> ModelSpec:
+            control = self.control or ""
+            if control.lower() == "pretrained" or self.control == model.source:
+                control = model.pretrained().label
+            if control == model.label:
+                control = ""
+            return replace(model, group=self.group or "", compared_with=control)
 
-        return [placed(model) if model in takers else model for model in models]
+        return [with_design(model) if model in subjects else model for model in models]
 
     def why_no_effect(self, key: str) -> str:
         if key == "series" and not any(model.checkpoint for model in self.as_given()):
@@ -154,26 +168,28 @@ class EncoderSettings(EncoderOptions, StageSettings):
         return self.protocol.why_unused(name) if name in self.protocol.unused() else ""
 
     @classmethod
-    def _own_fields(cls) -> list[str]:
+    def _added_fields(cls) -> list[str]:
         return [name for name in cls.model_fields if name not in EncoderSettings.model_fields]
 
     def shared(self) -> dict[str, Any]:
         """Give the scene's settings, and those that the subclass adds."""
-        return self.model_dump(mode="json", include=set(self._own_fields())) | self.protocol.in_effect().to_json()
+        added = self.model_dump(mode="json", include=set(self._added_fields()))
+        return added | self.protocol.in_effect().to_json()
 
     @classmethod
     def as_overrides(cls, shared: Mapping[str, Any]) -> dict[str, Any]:
         """Give the keys and values of a command that would have these `shared` settings."""
-        own = {name: shared[name] for name in cls._own_fields()}
-        return own | changed_settings(SceneSettings.parse(shared))
+        added = {name: shared[name] for name in cls._added_fields()}
+        return added | changed_settings(SceneSettings.parse(shared))
 
     def passes(self) -> float:
-        """Count one model's forward passes, roughly, for a plan. It is NaN where the stage does not say."""
+        """Count one model's forward passes, roughly, for a plan. NaN stands for unknown."""
         return math.nan
 
     def work(self) -> str:
         """Say how much one model has to do, for the opening of a run."""
-        return "" if math.isnan(passes := self.passes()) else f"about {passes:,.0f} forward passes each"
+        passes = self.passes()
+        return "" if math.isnan(passes) else f"about {passes:,.0f} forward passes each"
 
     def per_row(self) -> dict[str, Any]:
         """Give the settings that may differ between a study's encoders. They go into a row's provenance."""
@@ -202,7 +218,8 @@ class EncoderSettings(EncoderOptions, StageSettings):
         for weights in self.weights or ():  # refuses a wrong one even where only baselines are named
             list(checkpoint_paths.expand(ModelSpec("", "", "", weights)))
         for model in self.as_given():
-            if self.stage not in (stages := IMAGE_BASELINES.get(model.source, [self.stage])):
+            stages = IMAGE_BASELINES.get(model.source)
+            if stages and self.stage not in stages:
                 raise ProbeError(f"{model.source} is for stage={' or '.join(stages)}. For colours, use baseline:srgb.")
         hashed_layers(self.protocol)  # refuses a scene that cannot be drawn
         if self.protocol.scene == "image":
@@ -228,8 +245,16 @@ class WholeImageSettings(EncoderSettings):
 
 class EmbedSettings(EncoderSettings):
     unused_settings = (
-        *("out", "redo", "report", "gate", "checkpoint_seconds"),
-        *("precision", "metric", "series", "group", "control"),
+        "out",
+        "redo",
+        "report",
+        "gate",
+        "checkpoint_seconds",
+        "precision",
+        "metric",
+        "series",
+        "group",
+        "control",
     )
 
     stage: str = "embed"

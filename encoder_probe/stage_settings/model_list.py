@@ -28,11 +28,15 @@ def _load(path: object) -> Any:
         raise ProbeError(f"models={path} cannot be read ({describe(error)}). A * or # needs quotes.") from error
 
 
+def _is_blank(value: object) -> bool:
+    return isinstance(value, str) and value in ("", "null", "~")
+
+
 def _entry(item: object) -> dict[str, Any]:
-    given = item if isinstance(item, Mapping) else {"encoder": item}
-    entry = {str(key).strip().lower().replace("-", "_"): value for key, value in given.items()}
+    as_written = item if isinstance(item, Mapping) else {"encoder": item}
+    entry = {str(key).strip().lower().replace("-", "_"): value for key, value in as_written.items()}
     check_keys("key", entry, KEYS)
-    entry = {key: value for key, value in entry.items() if not (isinstance(value, str) and value in ("", "null", "~"))}
+    entry = {key: value for key, value in entry.items() if not _is_blank(value)}
     if "encoder" not in entry:
         raise ProbeError(f"It has no encoder. A line looks like this: {_EXAMPLE}")
     return entry
@@ -40,7 +44,9 @@ def _entry(item: object) -> dict[str, Any]:
 
 def read_model_list(value: object) -> list[tuple[str, dict[str, Any]]]:
     """Read a file, or a list from Python. Each entry comes with its place, for messages."""
-    where, items = ("models", value) if isinstance(value, list | tuple) else (value, _load(value))
+    is_from_python = isinstance(value, list | tuple)
+    where = "models" if is_from_python else value
+    items = value if is_from_python else _load(value)
     if isinstance(items, Mapping) and [key.lower() for key in items] == ["models"]:
         (items,) = items.values()
     if not isinstance(items, list | tuple) or not items:

@@ -1,18 +1,16 @@
 """A stage on encoders: it loads them, resumes and stores what an experiment measures, and collects the cube."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, final
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from encoder_probe.console import notice
-from encoder_probe.errors import ModelChanged, ProbeError, StopSweep, describe
+from encoder_probe.errors import ProbeError, describe
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.models.options import PLAIN
 from encoder_probe.monitor import Monitor
 from encoder_probe.scores.score import Score
 from encoder_probe.sections import examples
@@ -20,36 +18,36 @@ from encoder_probe.sections.section import Section, Table
 from encoder_probe.source_hash import package_of, source_hash
 from encoder_probe.stage_settings.encoder import EncoderSettings
 from encoder_probe.stages.job import Job, mark_for_redo, saved_at_yields
-from encoder_probe.stages.plan import Plan, Step, joint_plan
+from encoder_probe.stages.plan import Plan
+from encoder_probe.stages.stacking import stack_results
 from encoder_probe.stimuli.protocol import SceneSettings
 from encoder_probe.stimuli.scenes import hashed_layers
 from encoder_probe.store import rows, upgrade
 from encoder_probe.store.records import Record, Status, recorded_labels
-from encoder_probe.store.results import Arrays, Provenance, Result, array_hash, facts_of
-from encoder_probe.store.schema import Schema, stacked
-from encoder_probe.store.study import PICTURES, Layout, Store, differences, only_in_cube
+from encoder_probe.store.results import Arrays, Provenance, Result, array_hash
+from encoder_probe.store.schema import Schema
+from encoder_probe.store.study import PICTURES, Layout, Store, only_in_cube
 
 if TYPE_CHECKING:
     import xarray as xr
 
     from encoder_probe.models.encoders.embedder import Embedder
-    from encoder_probe.models.encoders.kept import KeptModel
+    from encoder_probe.models.encoders.shared_model import SharedModel
     from encoder_probe.scores.verdict import Verdict
+    from encoder_probe.stages.measuring import Identified
 
 S = TypeVar("S", bound=EncoderSettings)
 Shared = Mapping[str, Any]  # a study's shared settings
+EncoderStages = Sequence["EncoderStage[Any]"]
 
 
-@dataclass(frozen=True)
-class Variants(Generic[S]):
-    """For a stage that runs another stage's measurement in several studies of their own."""
+def _has_all_rows(store: Store, models: Sequence[ModelSpec]) -> bool:
+    from encoder_probe.store.cubes import stored_rows
 
-    of: "EncoderStage[Any]"
-    jobs: Callable[[Store, S, ModelSpec], list[Job]]
-    collect: "Callable[[Store, Sequence[str] | None], xr.Dataset | None]"  # of these labels, or of all
+    in_cube = stored_rows(store) or ()
+    return all(model.label in in_cube or rows.has_result(store, model.label) for model in models)
 
 
-@final
 @dataclass(frozen=True)
 class EncoderStage(Generic[S]):
     """An experiment on encoders. Resuming, `redo`, SLURM, the cube and the report come with it.
@@ -100,7 +98,6 @@ class EncoderStage(Generic[S]):
     remarks: "Callable[[xr.Dataset], str] | None" = None  # what the finding says besides the scores
     across: "Callable[[Path, xr.Dataset], dict[str, Table]] | None" = None  # tables that need other stages' cubes
     shared_files: tuple[str, ...] = ()  # in `out`, that the cube is built from
-    variants: Variants[S] | None = None
     faults: "Callable[[xr.Dataset], dict[str, str]] | None" = None  # of each row that it checks; empty for a sound one
     source: str = ""  # python:MODULE:STAGE, for the user's own
 
@@ -111,13 +108,14 @@ class EncoderStage(Generic[S]):
         return self.settings().shared()
 
     def store(self, out: Path) -> Store:
-        variants_of = self.variants.of.name if self.variants else ""
-        return Store(
-            out, self.name, Layout(shared=(PICTURES, *self.shared_files), variants_of=variants_of), self._defaults
-        )
+        return Store(out, self.name, Layout(shared=(PICTURES, *self.shared_files)), self._defaults)
+
+    def _job(self, settings: S, model: ModelSpec) -> Job:
+        return Job(self.store(settings.out), settings, model)
 
     def _trial_hash(self, settings: S) -> str:
-        from encoder_probe.stages.measuring import trial_run
+        """Identify an experiment that has no `stimuli`, by what it draws and measures on a fixed encoder."""
+        from encoder_probe.stages.trial_run import trial_run
 
         try:
             digest, arrays = trial_run(self.measure, settings.model_copy(update={"precision": "fp32"}))
@@ -128,46 +126,41 @@ class EncoderStage(Generic[S]):
             try:
                 self._stack({"trial": Result(arrays, Provenance())}, {})
             except (KeyError, ValueError) as error:
-                raise ProbeError(
-                    f"The arrays of stage={self.name} do not fit its schema ({describe(error)})."
-                ) from error
+                message = f"The arrays of stage={self.name} do not fit its schema ({describe(error)})."
+                raise ProbeError(message) from error
         return digest
 
     def shared(self, settings: S) -> dict[str, Any]:
         """Give what all the encoders of a study must have in common."""
-        shared = settings.shared() | ({} if self.stimuli else {"stage_sha256": self._trial_hash(settings)})
+        shared = dict(settings.shared())
+        if not self.stimuli:
+            shared["stage_sha256"] = self._trial_hash(settings)
         if self.source and (digest := source_hash([self.measure], package_of(self.source))):
             shared["stage_source_sha256"] = digest
-        if "method" in shared and upgrade.why_closed(stored := self.store(settings.out).settings()):
-            shared["method"] = stored["method"]  # its finished rows stay done, and `check` refuses any other
+        if "method" in shared:
+            stored = self.store(settings.out).settings()
+            if upgrade.why_closed(stored):  # its finished rows stay done, and `check` refuses any other
+                shared["method"] = stored["method"]
         return shared
 
     def stimuli_hash(self, store: Store) -> str:
         shared = store.settings()
-        if upgrade.why_closed(shared):  # whose stimuli we no longer draw
+        if upgrade.why_closed(shared):  # we no longer draw its stimuli
             return store.stimuli_hash() or ""
-        return array_hash(*(self.stimuli(shared) if self.stimuli else hashed_layers(SceneSettings.parse(shared))))
-
-    def _jobs(self, settings: S, model: ModelSpec) -> list[Job]:
-        store = self.store(settings.out)
-        return self.variants.jobs(store, settings, model) if self.variants else [Job(store, settings, model)]
+        if self.stimuli:
+            return array_hash(*self.stimuli(shared))
+        return array_hash(*hashed_layers(SceneSettings.parse(shared)))
 
     def check(self, settings: S, models: Sequence[ModelSpec]) -> None:
         """Refuse what cannot run, and write nothing."""
         if not models:
             raise ProbeError("Name what to measure: +sweep=quick, +sweep=all, or encoder=timm:resnet18.a1_in1k.")
         settings.check()
-        if upgrade.why_closed((store := self.store(settings.out)).settings()):
-            from encoder_probe.store.cubes import stored_rows
-
-            done = {*(stored_rows(store) or ()), *(each.label for each in models if rows.has_result(store, each.label))}
-            if settings.redo or any(each.label not in done for each in models):
-                store.check_open()
+        store = self.store(settings.out)
+        if upgrade.why_closed(store.settings()) and (settings.redo or not _has_all_rows(store, models)):
+            store.check_open()
         for name in self.shared_files:
-            self.store(settings.out).check_free(name)
-        for job in self._jobs(settings, models[0]) if self.variants else ():
-            job.store.check(job.settings.shared())
-            job.settings.check()
+            store.check_free(name)
 
     def pin(self, settings: S, models: Sequence[ModelSpec]) -> None:
         """Create the study with these settings and their stimuli, or check that it has them."""
@@ -175,168 +168,121 @@ class EncoderStage(Generic[S]):
         store.pin(self.shared(settings))
         store.pin_source(self.source)
         store.pin_stimuli(self.stimuli_hash(store))
-        if self.variants:
-            for job in {each.store: each for each in self._jobs(settings, models[0])}.values():
-                self.variants.of.pin(job.settings, models)
 
-    def _set_up_variants(self, settings: S, model: ModelSpec, jobs: Sequence[Job]) -> None:
-        """Record the variants that are asked for, and copy in what the other stage has measured in this study."""
-        if not self.variants:
-            return
-        joint_plan([job.plan() for job in jobs]).checked()  # a refusal must come before the record changes
-        main = self.variants.of.store(settings.out)
-        for job in jobs:
-            if not differences(main.settings(), job.store.settings()):
-                job.reuse(replace(job, store=main))
-        parts = [(job.store.out.name, job.model.label) for job in jobs]
-        Record(self.store(settings.out), model.label).update(parts=parts)
-
-    def prepare(self, settings: S, models: Sequence[ModelSpec]) -> None:
-        """Get the rows ready, once for a sweep and before any task."""
+    def prepare(self, settings: S, models: Sequence[ModelSpec]) -> list[Plan]:
+        """Get the rows ready and plan each, once for a sweep and before any task."""
         self.restore(self.store(settings.out), [model.label for model in models])
-        jobs = {model: self._jobs(settings, model) for model in models}
+        jobs = [self._job(settings, model) for model in models]
         if settings.redo:
-            mark_for_redo([job for own in jobs.values() for job in own])
-        for model, own in jobs.items():
-            for job in own:
-                if not job.plan().checked().is_finished:
-                    continue
-                job.keep_design()
-                job.tidy()  # of a redo that was for another model or other settings
-                result = job.read().result
-                if result and (precision := result.provenance.precision) in PLAIN and settings.precision not in PLAIN:
-                    why = f"was measured in {precision}, which can put large errors into small distances"
-                    notice(f"{job.model.label} {why}. Add redo=true to measure it again.")
-            self._set_up_variants(settings, model, own)
+            mark_for_redo(jobs)
+        return [job.prepare() for job in jobs]
 
     def plan(self, settings: S, model: ModelSpec) -> Plan:
-        return joint_plan([job.plan() for job in self._jobs(settings, model)])
+        return self._job(settings, model).plan()
 
-    def _follow_training(
-        self, job: Job, now: Provenance, stages: "Sequence[EncoderStage[Any]]", monitor: Monitor
-    ) -> None:
-        from encoder_probe.stages.overwritten_checkpoints import follow
+    @contextmanager
+    def _loaded(
+        self, row: Job, jobs: Sequence[Job], monitor: Monitor, stages: EncoderStages, shared_model: "SharedModel | None"
+    ) -> "Iterator[Callable[[Job], Identified]]":
+        """Load a row's model once, and give a function that returns the encoder for one of these jobs."""
+        from encoder_probe.models.devices import choose_device
+        from encoder_probe.models.encoders.loading import opened
+        from encoder_probe.stages.measuring import Identified
+        from encoder_probe.stages.overwritten_checkpoints import keep_earlier_points
 
-        stores = [stage.store(job.store.out) for stage in stages]
-        for stage, store in zip(stages, stores, strict=True):
-            if not store.parts.is_dir():
-                store.pin(store.settings())
-                stage.restore(store)
-        follow(job, now, stores, monitor)
+        choose_device(row.settings.device)  # before a long download, not after
+        for job in jobs:
+            for out in {row.store.out, job.store.out}:
+                examples.keep_example(out, job.settings.protocol)
+
+        by_readout: dict[str, Identified] = {}
+        open_model = shared_model.opened if shared_model else opened
+        with open_model(row.model, row.settings, {job.model.readout for job in jobs}) as encoder_with:
+
+            def encoder_for(job: Job) -> Identified:
+                readout = job.model.readout
+                if readout not in by_readout:
+                    by_readout[readout] = Identified(job.model, encoder_with(readout), row.settings)
+                    if row.model.checkpoint:
+                        stores = [stage._restored_store(row.store.out) for stage in stages]
+                        keep_earlier_points(row, by_readout[readout].provenance, stores, monitor)
+                return by_readout[readout]
+
+            yield encoder_for
 
     def run(
         self,
         settings: S,
         model: ModelSpec,
         monitor: Monitor,
-        stages: "Sequence[EncoderStage[Any]]",
-        kept: "KeptModel | None" = None,
+        stages: EncoderStages,
+        shared_model: "SharedModel | None" = None,
     ) -> None:
-        """Load the model once, and do what is left of its jobs. `stages` are all those on encoders in the study.
-
-        A variant that fails, such as a readout that the model lacks, leaves the others to run.
-        """
-        from encoder_probe.models.devices import choose_device
-        from encoder_probe.models.encoders.loading import opened
-        from encoder_probe.stages.measuring import Identified
-
-        store = self.store(settings.out)
+        """Load the model, and do what is left of its row. `stages` are all those on encoders in the study."""
+        job = self._job(settings, model)
         if self.source or not self.stimuli:
-            store.check(self.shared(settings))  # the user's code may have changed while the task waited
-        jobs = self._jobs(settings, model)
-        self._set_up_variants(settings, model, jobs)
-        plans = [(job.plan().checked(), job) for job in jobs]
-        plans.sort(key=lambda each: not each[0].is_finished)  # a changed model is refused before any work
-        jobs = [job for decided, job in plans if decided.step is not Step.SKIP]
-        choose_device(settings.device)  # before a long download, not after
-        for job in jobs:
-            for out in {settings.out, job.store.out}:
-                examples.keep_example(out, job.settings.protocol)
-
-        identified: dict[str, Identified] = {}
-        faults = []
+            job.store.check(self.shared(settings))  # the user's code may have changed while the task waited
         measure = partial(saved_at_yields, self.measure) if self.source else self.measure
-        open_model = kept.opened if kept else opened
-        with open_model(model, settings, {job.model.readout for job in jobs}) as encoder_with:
-            for place, job in enumerate(jobs):
-                readout = job.model.readout
-                try:
-                    if readout not in identified:
-                        identified[readout] = Identified(job.model, encoder_with(readout), settings)
-                        if model.checkpoint:
-                            self._follow_training(
-                                Job(store, settings, model), identified[readout].provenance, stages, monitor
-                            )
-                    part = monitor.part(job.store.out.name, place, len(jobs)) if self.variants else monitor
-                    if len(jobs) > 1:
-                        part.note(f"variant {place + 1} of {len(jobs)}")
-                    job.complete(identified[readout], measure, part)
-                    if self.variants:
-                        Record(job.store, job.model.label).update(state="ended")
-                except ProbeError as error:
-                    if not self.variants or isinstance(error, StopSweep | ModelChanged):
-                        raise
-                    faults.append(str(error))
-                    Record(job.store, job.model.label).update(state="failed", cause=str(error))
-        if faults:
-            raise ProbeError(" ".join(dict.fromkeys(faults)))
+        with self._loaded(job, [job], monitor, stages, shared_model) as encoder_for:
+            job.complete(encoder_for(job), measure, monitor)
 
     def status(self, store: Store, label: str) -> Status:
         return Record(store, label).status(has_result=rows.has_result(store, label))
 
     def _stack(self, results: Mapping[str, Result], shared: Shared) -> "xr.Dataset":
-        """Build the cube whose variables are the results' arrays."""
-        values = {}
-        for name, variable in self.schema.own.items():
-            if self.stimuli and not any(name in each.arrays for each in results.values()):  # not with these settings
-                continue
-            # A row may be older than a variable of ours.
-            blank = {} if self.source else {name: np.empty((0,) * (len(variable.dims) - 1))}
-            arrays = [np.asarray((blank | result.arrays)[name]) for result in results.values()]
-            if "encoder" in variable.dims:
-                values[name] = np.moveaxis(stacked(arrays), 0, variable.dims.index("encoder"))
-            else:
-                values[name] = stacked(arrays[:1])[0]
-        return self.schema.cube(values, facts_of(results), shared)
+        return stack_results(self.schema, results, shared, skips_absent=bool(self.stimuli), pads=not self.source)
 
     def _build(self, store: Store, results: Mapping[str, Result]) -> "xr.Dataset":
         if self.cube:
             return self.cube(store, results)
         shared = store.settings()
-        if scored := self.scored:
-            results = {label: replace(each, arrays=scored(each.arrays, shared)) for label, each in results.items()}
+        if score := self.scored:
+            results = {label: replace(result, arrays=score(result.arrays, shared)) for label, result in results.items()}
         return self._stack(results, shared)
 
     def _restore_all(self, store: Store) -> list[str]:
+        """Return the labels of the stored cube."""
         from encoder_probe.stages.restoring import restore_results
 
-        return restore_results(store, self._build, () if self.cube else self.schema.own)
+        stacked_names = () if self.cube else self.schema.own
+        return restore_results(store, self._build, stacked_names)
 
     def restore(self, store: Store, labels: Sequence[str] | None = None) -> None:
         """Write back into the parts what only the cube still has, if any of these rows, or any at all, needs it."""
-        if self.variants or not store.cube.exists():
+        if not store.cube.exists():
             return
         from encoder_probe.store.cubes import stored_rows
 
-        lacking = {label for label in labels or () if Result.read(store, label) is None}
-        if labels is None or lacking & set(stored_rows(store) or ()):
-            self._restore_all(store)
+        if labels is not None:
+            without_result = {label for label in labels if Result.read(store, label) is None}
+            if without_result.isdisjoint(stored_rows(store) or ()):
+                return
+        self._restore_all(store)
+
+    def _restored_store(self, out: Path) -> Store:
+        """Give the stage's store, with its parts made again if only its cube is there."""
+        store = self.store(out)
+        if not store.parts.is_dir():
+            store.pin(store.settings())
+            self.restore(store)
+        return store
 
     def collect(self, store: Store, labels: Sequence[str] | None = None) -> "xr.Dataset | None":
         """Build the cube of these rows, or of all, as far as they are finished."""
         from encoder_probe.store.cubes import stable_order
 
-        if self.variants:
-            return self.variants.collect(store, labels)
-        previous = self._restore_all(store) if labels is None else []
-        labels = recorded_labels(store) if labels is None else labels
-        found = {label: result for label in labels if (result := Result.read(store, label))}
-        if lost := [label for label in previous if label not in found]:
+        in_cube = []
+        if labels is None:
+            in_cube = self._restore_all(store)
+            labels = recorded_labels(store)
+        results = {label: result for label in labels if (result := Result.read(store, label))}
+        if lost := [label for label in in_cube if label not in results]:
             raise only_in_cube(store, lost)
-        in_order = sorted(found, key=lambda label: found[label].provenance.sort_key(label))
-        return (
-            self._build(store, {label: found[label] for label in stable_order(previous, in_order)}) if found else None
-        )
+        if not results:
+            return None
+        in_order = sorted(results, key=lambda label: results[label].provenance.sort_key(label))
+        in_order = stable_order(in_cube, in_order)
+        return self._build(store, {label: results[label] for label in in_order})
 
     def warnings(self, cube: "xr.Dataset") -> list[str]:
         """List what the scores leave out, for the terminal."""
@@ -351,6 +297,8 @@ class EncoderStage(Generic[S]):
 
         if self.section:
             section = self.section(cube)
+        elif self.scores:
+            section = Section()
         else:
-            section = Section() if self.scores else Section(tables={"summary": means(cube, self.schema)})
+            section = Section(tables={"summary": means(cube, self.schema)})
         return with_shared_parts(section, store, cube, self.settings, is_users=bool(self.source))

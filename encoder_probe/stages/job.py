@@ -9,9 +9,10 @@ from encoder_probe.console import notice
 from encoder_probe.hashing import sha256
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders import registry
+from encoder_probe.models.options import PLAIN
 from encoder_probe.monitor import Monitor
 from encoder_probe.stage_settings.encoder import EncoderSettings
-from encoder_probe.stages.plan import Plan, Step, StoredRow, is_same_model, plan, request_text
+from encoder_probe.stages.plan import Match, Plan, Step, StoredRow, compare_models, confirm, plan, request_text
 from encoder_probe.store.records import Record
 from encoder_probe.store.results import CHECKPOINT, REDO, Arrays, Provenance, RedoMark, Result, is_missing
 from encoder_probe.store.study import Store
@@ -50,64 +51,74 @@ class Job:
     model: ModelSpec
 
     def read(self) -> StoredRow:
-        result = Result.read(self.store, self.model.label)
+        label = self.model.label
+        result = Result.read(self.store, label)
         return StoredRow(
-            result,
-            Result.read(self.store, self.model.label, CHECKPOINT),
-            RedoMark.read(self.store, self.model.label),
-            result is not None and self._is_pinned(result.provenance),
+            result=result,
+            checkpoint=Result.read(self.store, label, CHECKPOINT),
+            mark=RedoMark.read(self.store, label),
+            is_pinned=result is not None and self._is_pinned(result.provenance),
         )
 
     def _is_pinned(self, stored: Provenance) -> bool:
         """Tell whether the name is sure to mean the stored model, at the stored size, without loading it."""
-        may_be_resized = (
-            not is_missing(stored.more.get("input_size_setting")) or self.model.backend in registry.OPEN_SIZES
-        )
-        is_size_open = may_be_resized and not registry.input_size(self.model)
-        is_start_open = self.model.untrained_seed is not None and is_missing(stored.more.get("raised_scales"))
-        return not (is_size_open or is_start_open) and registry.is_pinned(self.model, stored.revision)
+        was_resized = not is_missing(stored.more.get("input_size_setting"))
+        takes_any_size = self.model.backend in registry.OPEN_SIZES
+        if (was_resized or takes_any_size) and not registry.input_size(self.model):
+            return False
+        if self.model.untrained_seed is not None and is_missing(stored.more.get("raised_scales")):
+            return False  # it may have been initialised in another way
+        return registry.is_pinned(self.model, stored.revision)
 
     def plan(self) -> Plan:
         return plan(self.read(), self.model, self.settings)
 
+    def prepare(self) -> Plan:
+        """Plan the row for a sweep, and raise a refusal. A finished row is brought up to date with the command."""
+        row = self.read()
+        planned = plan(row, self.model, self.settings).checked()
+        if planned.is_finished and row.result:
+            self._update_design(row.result)
+            self._tidy()  # after a redo that was for another model or other settings
+            self._warn_of_plain_precision(row.result.provenance.precision)
+        return planned
+
+    def _update_design(self, result: Result) -> None:
+        """Give a finished row the group and the control that the command names."""
+        if not self.model.design.items() <= result.provenance.more.items():
+            Result(result.arrays, result.provenance.updated(self.model.design)).save(self.store, self.model.label)
+
+    def _warn_of_plain_precision(self, precision: str) -> None:
+        if precision in PLAIN and self.settings.precision not in PLAIN:
+            why = f"was measured in {precision}, which can put large errors into small distances"
+            notice(f"{self.model.label} {why}. Add redo=true to measure it again.")
+
     def mark(self, **notes: Any) -> None:
         """Mark the row for a redo. Where it is marked already, its checkpoint is of the redo, and stays."""
         label = self.model.label
-        if (mark := RedoMark.read(self.store, label)) is None:
+        mark = RedoMark.read(self.store, label)
+        if mark is None:
             self.store.file(label, CHECKPOINT).unlink(missing_ok=True)
-        replace(mark or RedoMark(), asked=request_text(self.model, self.settings), **notes).save(self.store, label)
+            mark = RedoMark()
+        mark = replace(mark, asked=request_text(self.model, self.settings), **notes)
+        mark.save(self.store, label)
 
-    def tidy(self) -> None:
+    def _tidy(self) -> None:
         """Remove the redo mark and the checkpoint of a row that is finished."""
         for kind in (REDO, CHECKPOINT):
             self.store.file(self.model.label, kind).unlink(missing_ok=True)
 
-    def reuse(self, other: "Job") -> None:
-        """Copy the result of the same job in another folder, if this one has none."""
-        if self.settings.redo or Result.read(self.store, self.model.label) or not other.store.exists():
-            return
-        row = other.read()
-        if row.result and not row.mark and other.plan().is_finished:
-            row.result.save(self.store, self.model.label)
-            Record(self.store, self.model.label).update(state="ended")
-
-    def _keep(self, result: Result, loaded: Provenance) -> None:
+    def _update_identity(self, result: Result, loaded: Provenance) -> None:
         """Add to a finished row what is known only now: more of its identity, and the name of its run."""
-        news: dict[str, Any] = {"fingerprint": max(result.provenance.fingerprint, loaded.fingerprint, key=len)}
-        news |= {key: loaded.more[key] for key in ("source_sha256", "raised_scales") if key in loaded.more}
+        stored = result.provenance
+        if compare_models(stored, loaded, self.model) is not Match.SAME:
+            return
+        facts: dict[str, Any] = {"fingerprint": max(stored.fingerprint, loaded.fingerprint, key=len)}
+        facts |= {key: loaded.more[key] for key in ("source_sha256", "raised_scales") if key in loaded.more}
         if self.model.pattern or self.settings.series:
-            news["series"] = self.model.series
-        if (
-            is_same_model(result.provenance, loaded, self.model)
-            and not news.items() <= result.provenance.to_json().items()
-        ):
-            Result(result.arrays, result.provenance.updated(news)).save(self.store, self.model.label)
-
-    def keep_design(self) -> None:
-        """Give a finished row the group and the control that the command names."""
-        result = Result.read(self.store, self.model.label) if self.model.design else None
-        if result and not self.model.design.items() <= result.provenance.more.items():
-            Result(result.arrays, result.provenance.updated(self.model.design)).save(self.store, self.model.label)
+            facts["series"] = self.model.series
+        if not facts.items() <= stored.to_json().items():
+            Result(result.arrays, stored.updated(facts)).save(self.store, self.model.label)
 
     def _measure(self, measurement: "Measurement", measure: Measure, monitor: Monitor) -> None:
         share = 0.0
@@ -132,11 +143,11 @@ class Job:
         """Do what is left of the row, now that its encoder is loaded."""
         row = self.read()
         measurement = encoder.measurement(self.settings)
-        decided = plan(row, self.model, self.settings, measurement.provenance).checked()
+        decided = confirm(row, self.model, self.settings, measurement.provenance).checked()
         if decided.why:
             monitor.note(decided.why)
         if decided.step is Step.SKIP and row.result:
-            self._keep(row.result, measurement.provenance)
+            self._update_identity(row.result, measurement.provenance)
         else:
             self.store.check_open()
             if self.settings.redo:
@@ -144,15 +155,16 @@ class Job:
             if decided.step is Step.RESUME and row.checkpoint:
                 measurement.resume(row.checkpoint)
             self._measure(measurement, measure, monitor)
-        self.tidy()
+        self._tidy()
 
 
 def mark_for_redo(jobs: Sequence[Job]) -> None:
     """Mark the rows, unless this very redo was interrupted: then the encoders that it has finished stay so."""
-    command = sha256(repr(sorted(request_text(job.model, job.settings) for job in jobs)))
+    requests = sorted(request_text(job.model, job.settings) for job in jobs)
+    command = sha256(repr(requests))
     # An encoder that fails every time must not keep the others from being measured again.
-    going = [job for job in jobs if Record(job.store, job.model.label).read().state != "failed"]
-    marks = [RedoMark.read(job.store, job.model.label) for job in going]
+    not_failed = [job for job in jobs if Record(job.store, job.model.label).read().state != "failed"]
+    marks = [RedoMark.read(job.store, job.model.label) for job in not_failed]
     if any(mark and mark.command == command for mark in marks):
         notice("Going on with the redo that was interrupted.")
         return

@@ -7,14 +7,11 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-from encoder_probe.color.spaces import Floats
-from encoder_probe.hashing import sha256
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.devices import choose_device, device_name
 from encoder_probe.models.encoders import registry
-from encoder_probe.models.encoders.base import Encoder, Normalisation
+from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.encoders.continuity import traced
 from encoder_probe.models.encoders.embedder import TRIAL_COLORS, Embedder
 from encoder_probe.models.encoders.usage import usage
@@ -22,25 +19,30 @@ from encoder_probe.models.encoders.vetting import vetted_fingerprint
 from encoder_probe.models.options import CENTRED, PLAIN, EncoderOptions
 from encoder_probe.stage_settings.encoder import EncoderSettings
 from encoder_probe.stimuli.scenes import FLAT, Scene
-from encoder_probe.store import fingerprint
 from encoder_probe.store.results import Arrays, Facts, Provenance, Result
-
-_TRIAL_IMAGES = 512
-_TRIAL_SIZE = (224, 224)
 
 
 def _versions(model: ModelSpec) -> str:
-    names = filter(None, ("encoder_probe", "torch", registry.BACKENDS.get(model.backend)))
+    names = ["encoder_probe", "torch"]
+    if library := registry.BACKENDS.get(model.backend):
+        names.append(library)
     return ", ".join(f"{name} {version(name)}" for name in names)
 
 
 def _jump_in(scene: Scene, embedder: Embedder) -> str:
     """Say what can make the image of a user's own scene jump with the colour. Ours are affine, and then clipped."""
-    if not (own := scene.own):
+    users_scene = scene.own
+    if not users_scene:
         return ""
     colors = torch.tensor(TRIAL_COLORS, device=embedder.device)
-    _, jump = traced(lambda srgb: own.draw(srgb, embedder.encoder.size), colors)
-    return jump and f"in the scene, {jump}"
+    _, jump = traced(lambda srgb: users_scene.draw(srgb, embedder.encoder.size), colors)
+    return f"in the scene, {jump}" if jump else ""
+
+
+def _metric(encoder: Encoder, options: EncoderOptions) -> str:
+    if options.needed_part == "decoder":  # it gives images, and no embeddings
+        return ""
+    return "euclidean" if encoder.euclidean else "cosine"
 
 
 @dataclass
@@ -63,9 +65,8 @@ class Measurement:
 
     def steps(self, measure: Callable[[Embedder, Any, Arrays], Iterator[float]]) -> Generator[float]:
         """Do what is left, and yield the share done at each moment that is fit for saving."""
-        facts = yield from cast(
-            "Generator[float, None, Facts | None]", measure(self.embedder, self.settings, self.arrays)
-        )
+        steps = measure(self.embedder, self.settings, self.arrays)
+        facts = yield from cast("Generator[float, None, Facts | None]", steps)
         self.provenance = self.provenance.updated(facts or {})
 
     @property
@@ -77,7 +78,7 @@ class Identified:
     """A loaded encoder on its device, which has been hashed and vetted. Several measurements may share it."""
 
     def __init__(self, model: ModelSpec, encoder: Encoder, options: EncoderOptions) -> None:
-        metric = "" if options.needed_part == "decoder" else "euclidean" if encoder.euclidean else "cosine"
+        metric = _metric(encoder, options)
         if model.is_baseline:  # it costs little, so it runs alike everywhere
             options = EncoderOptions(device="cpu")
         device = choose_device(options.device)
@@ -113,38 +114,9 @@ class Identified:
         jump = self._usage.jump or _jump_in(scene, self._embedder)
         settings = settings.resolved(self._model, self._usage.multiply_adds, jump, on_gpu=self._embedder.on_gpu)
         is_plain = settings.precision in PLAIN
+        # A centred precision starts from an fp32 embedder, which checks it.
         embedder = self._embedder.changed(scene=scene, precision=settings.precision if is_plain else "fp32")
         facts = {"precision": settings.precision, "precision_error": np.nan if is_plain else 0.0}
         if asked in CENTRED and settings.precision != asked:
             facts["precision_guard"] = f"ran in fp32, since {asked} is for the exact solver"
         return Measurement(embedder, settings, self.provenance.updated(facts | settings.per_row()))
-
-
-def trial_run(
-    measure: Callable[[Embedder, Any, Arrays], Iterator[float]], settings: EncoderSettings
-) -> tuple[str, Arrays | None]:
-    """Run the user's own experiment on a fixed linear encoder, for its first few hundred images.
-
-    Return a hash of what it drew and measured, and its arrays if it came to its end.
-    """
-    seen: list[Floats] = []
-
-    def embed(_: nn.Module, images: Tensor) -> Tensor:
-        seen.append(fingerprint.fold(images.flatten(1).double().numpy()) / np.sqrt(images[0].numel() / 32))
-        return torch.from_numpy(1 + seen[-1])
-
-    encoder = Encoder(nn.Identity(), Normalisation.of(_TRIAL_SIZE), "trial", embed, flat_maps=False)
-    arrays: Arrays = {}
-    is_whole = True
-    for _ in measure(Embedder(encoder, torch.device("cpu"), "fp32", 16), settings, arrays):
-        if sum(map(len, seen)) >= _TRIAL_IMAGES:
-            is_whole = False
-            break
-    numbers = [np.asarray(each) for _, each in sorted(arrays.items())]
-    numbers = [np.nan_to_num(each.astype(float), posinf=0, neginf=0) for each in numbers if each.dtype.kind in "biuf"]
-    # Each is scaled to about 1, by a power of two so that a change of its scale still shows.
-    scales = [np.frexp(1.1 * np.abs(each).max(initial=0))[1] for each in numbers]
-    measured = [np.ldexp(each, -scale).ravel() for each, scale in zip(numbers, scales, strict=True)]
-    drawn = [each.ravel() for each in seen]
-    hashes = [fingerprint.rounded_hash(np.concatenate([[1], *parts])) for parts in (drawn, [scales, *measured])]
-    return sha256(repr(hashes))[:16], arrays if is_whole else None

@@ -26,30 +26,33 @@ def _keep_point(store: Store, label: str, new_label: str, *, is_running: bool) -
             record.write(task)
 
 
-def _is_another(stored: Provenance, now: Provenance) -> bool:
+def _has_other_weights(stored: Provenance, now: Provenance) -> bool:
     """Tell whether they are of other weights.
 
     A digest covers the input size, and a text tower or decoder if that was loaded. Stages may differ in those.
     """
     if stored.is_later_than(now) or now.is_later_than(stored):
         return True
-    has_same_parts = all(
-        (stored.readout == each) == (now.readout == each) for each in (TEXT_READOUT, ROUND_TRIP_READOUT)
-    )
-    return has_same_parts and stored.input_size == now.input_size and stored.weights_sha256 != now.weights_sha256
+    for readout in (TEXT_READOUT, ROUND_TRIP_READOUT):
+        if (stored.readout == readout) != (now.readout == readout):
+            return False
+    return stored.input_size == now.input_size and stored.weights_sha256 != now.weights_sha256
 
 
-def follow(job: Job, now: Provenance, stores: Iterable[Store], monitor: Monitor) -> None:
+def keep_earlier_points(job: Job, now: Provenance, stores: Iterable[Store], monitor: Monitor) -> None:
     """Keep the earlier points of a file that holds a later step `now`, and refuse any other mix among the stages."""
     label = job.model.label
     is_redo = job.settings.redo
     for store in stores:
-        others = [row for row in rows.provenance_of(store, label) if _is_another(row, now)]
-        if others and (job.model.pattern or is_redo) and all(map(now.is_later_than, others)):
+        others = [row for row in rows.provenance_of(store, label) if _has_other_weights(row, now)]
+        if not others:
+            continue
+        has_moved_on = all(now.is_later_than(other) for other in others)
+        if has_moved_on and (job.model.pattern or is_redo):
             new_label = label + others[-1].point_suffix
             monitor.note(f"training has moved on. In {store.stage}, the earlier point is now {new_label}")
             _keep_point(store, label, new_label, is_running=store == job.store)
-        elif others and not (store == job.store or is_redo):
+        elif store != job.store and not is_redo:
             raise ProbeError(
                 f"stage={store.stage} has other weights as {label} in {store.out}. "
                 "Give these another label, or add redo=true here and in that stage."

@@ -13,11 +13,14 @@ from encoder_probe.store.study import Store
 Build = Callable[[Store, Mapping[str, Result]], xr.Dataset]
 
 
-def _as_result(row: xr.Dataset, provenance: Provenance, also: Iterable[str]) -> Result:
-    """Take the row's variables, and `also` these, as a result's arrays of the same names."""
-    names = [*(str(name) for name, each in row.items() if "encoder" in each.dims), *also]
-    values = {name: row[name].isel(encoder=0, missing_dims="ignore").values for name in names if name in row}
-    arrays = {name: each.astype(str) if each.dtype == object else each for name, each in values.items()}
+def _as_result(row: xr.Dataset, provenance: Provenance, more_names: Iterable[str]) -> Result:
+    """Take the row's variables along `encoder`, and those of `more_names`, as a result's arrays."""
+    names = [str(name) for name, variable in row.items() if "encoder" in variable.dims]
+    names += [name for name in more_names if name in row]
+    arrays = {}
+    for name in names:
+        values = row[name].isel(encoder=0, missing_dims="ignore").values
+        arrays[name] = values.astype(str) if values.dtype == object else values
     return Result(arrays, provenance)
 
 
@@ -40,21 +43,22 @@ def _is_whole(store: Store, build: Build, row: xr.Dataset, result: Result) -> bo
             rebuilt = build(store, {row.encoder.item(): result})
     except (ValueError, LookupError, ArithmeticError):  # from a piece that is missing
         return False
-    return all(_gives_again(each, rebuilt) for each in row.values())
+    return all(_gives_again(variable, rebuilt) for variable in row.values())
 
 
-def restore_results(store: Store, build: Build, also: Iterable[str]) -> list[str]:
+def restore_results(store: Store, build: Build, more_names: Iterable[str]) -> list[str]:
     """Restore the results that are whole in the cube, and return all its labels."""
     cube = previous_cube(store.cube)
     if cube is None or store.completed(cube.attrs["protocol"]) != store.settings():
         return []
     rows = provenance_by_encoder(cube)
-    controls = {each.more.get("control") for each in rows.values()}
-    for label in sorted(rows, key=lambda each: each not in controls):  # a row's scores may need its control's result
+    controls = {provenance.more.get("control") for provenance in rows.values()}
+    controls_first = sorted(rows, key=lambda label: label not in controls)  # a row's scores may need its control's
+    for label in controls_first:
         provenance = rows[label]
         if Result.read(store, label) is None:
             row = cube.sel(encoder=[label])
-            result = _as_result(row, provenance, also)
+            result = _as_result(row, provenance, more_names)
             if not _is_whole(store, build, row, result):
                 continue
             result.save(store, label)

@@ -220,11 +220,10 @@ class VlmStage(Generic[V]):
         except ProbeError as error:
             return Plan(Step.REFUSE, str(error), type(error))
 
-    def run(self, settings: V, model: ModelSpec, monitor: Monitor, plan: Plan | None = None) -> None:
-        """Ask what is left. A `plan` saves selecting the questions again, and must be from under the row's lock."""
-        if not isinstance(plan, VlmPlan):
-            plan = self._plan_or_raise(settings, model)
-        plan.assignment.wanted.save(plan.job.store, model.label)
+    def run(self, plan: Plan, monitor: Monitor) -> None:
+        """Ask what is left. The plan must have been made under the row's lock."""
+        assert isinstance(plan, VlmPlan)
+        plan.assignment.wanted.save(plan.job.store, plan.job.model.label)
         self.questions.ask(plan.job, plan.assignment, monitor)
 
     def status(self, store: Store, label: str) -> Status:

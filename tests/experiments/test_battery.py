@@ -15,7 +15,7 @@ from encoder_probe import probe, report
 from encoder_probe.experiments import battery
 from encoder_probe.models.encoders import loading, registry
 from encoder_probe.models.encoders.base import Encoder
-from encoder_probe.models.encoders.kept import KeptModel
+from encoder_probe.models.encoders.shared_model import SharedModel
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.scores import shipped
 from encoder_probe.store.cubes import open_cube
@@ -91,10 +91,10 @@ def test_the_image_part_of_a_kept_model_is_the_plain_encoder(backend, save, part
     save(tmp_path)
     settings = battery.PARTS[part].stage.settings.parse({"encoder": f"{backend}:{tmp_path}", "weights": weights})
     spec = settings.named()[0]
-    kept = KeptModel()
-    with kept.opened(spec, settings, ()) as whole:
+    shared_model = SharedModel()
+    with shared_model.opened(spec, settings, ()) as whole:
         assert whole("").image_part
-    with kept.opened(spec, EncoderOptions(), ()) as narrowed:
+    with shared_model.opened(spec, EncoderOptions(), ()) as narrowed:
         encoder = narrowed("")
     plain = loading.load(spec, EncoderOptions())
     assert (encoder.digest(), encoder.facts, encoder.revision) == (plain.digest(), plain.facts, plain.revision)

@@ -89,7 +89,7 @@ def test_an_amd_gpu_is_never_passed_over_in_silence(machine, monkeypatch, tmp_pa
     with pytest.raises(ProbeError, match="ROCm build"):
         choose_device("auto")
     monkeypatch.setattr(torch.version, "hip", "7.0")
-    assert cuda.build().endswith("built for ROCm 7.0")
+    assert cuda.describe_torch().endswith("built for ROCm 7.0")
 
 
 def test_the_doctor_and_a_sweep_both_stop_on_an_old_driver(machine, command, tmp_path):

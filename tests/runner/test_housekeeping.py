@@ -15,7 +15,8 @@ from encoder_probe import probe
 from encoder_probe.errors import ProbeError
 from encoder_probe.model_spec import ModelSpec
 from encoder_probe.models.encoders.embedder import Embedder
-from encoder_probe.runner.housekeeping import Name, remove_rows
+from encoder_probe.runner.finding_rows import Name
+from encoder_probe.runner.housekeeping import remove_rows
 from encoder_probe.store import changes
 from encoder_probe.store.cubes import open_cube
 

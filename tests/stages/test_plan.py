@@ -6,7 +6,8 @@ import pytest
 from encoder_probe.errors import ModelChanged
 from encoder_probe.experiments.thresholds import ThresholdSettings
 from encoder_probe.model_spec import ModelSpec
-from encoder_probe.stages.plan import Step, StoredRow, plan, request_text
+from encoder_probe.stages import job
+from encoder_probe.stages.plan import Step, StoredRow, confirm, plan, request_text
 from encoder_probe.store.results import Provenance, RedoMark, Result
 
 MODEL, SETTINGS = ModelSpec.parse("timm:net"), ThresholdSettings(solver="exact")
@@ -40,9 +41,18 @@ MARK = RedoMark(request_text(MODEL, SETTINGS))
     ],
 )
 def test_what_happens_to_a_row(row, settings, loaded, step):
-    assert plan(row, MODEL, settings, loaded).step is step
+    decided = confirm(row, MODEL, settings, loaded) if loaded else plan(row, MODEL, settings)
+    assert decided.step is step
 
 
 def test_a_changed_model_outdates_its_row():
     with pytest.raises(ModelChanged):
-        plan(StoredRow(WORK), MODEL, SETTINGS, OTHER_WEIGHTS).checked()
+        confirm(StoredRow(WORK), MODEL, SETTINGS, OTHER_WEIGHTS).checked()
+
+
+def test_the_sweep_and_the_task_each_plan_a_row_once(command, no_workers, tmp_path, monkeypatch):
+    planned = []
+    monkeypatch.setattr(job, "plan", lambda *arguments: planned.append(arguments) or plan(*arguments))
+    arguments = ("encoder=baseline:srgb", "protocol.hues=[0]", "protocol.samples=20", f"out={tmp_path}")
+    assert command(*arguments).code == 0
+    assert len([model for _, model, _ in planned if model.label == "baseline:srgb"]) == 2

@@ -42,7 +42,7 @@ def test_preparing_selects_once_and_so_does_planning_and_running(counts, tiny_vl
 
     counts.clear()
     plan = naming.STAGE.plan(settings, model)
-    naming.STAGE.run(settings, model, Task(settings, model).monitor(), plan)
+    naming.STAGE.run(plan, Task(settings, model).monitor())
     assert counts == {"selections": 1, "askers": 1}
     assert len(replies_of(naming.STAGE.store(tmp_path), model.label)) == 2
     assert naming.STAGE.plan(settings, model).step is Step.SKIP
@@ -50,7 +50,7 @@ def test_preparing_selects_once_and_so_does_planning_and_running(counts, tiny_vl
 
 def test_a_whole_run_selects_in_the_sweep_and_in_its_task(counts, command, no_workers, tmp_path):
     assert command("stage=naming", "vlm=baseline:oracle", "limit=2", f"out={tmp_path}").code == 0
-    assert counts == {"selections": 4, "askers": 4}  # to prepare and to plan; and under the lock, to plan and to run
+    assert counts == {"selections": 2, "askers": 2}
 
 
 def test_plates_that_two_models_share_are_drawn_once(command, tmp_path):

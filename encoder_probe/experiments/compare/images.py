@@ -11,7 +11,7 @@ from encoder_probe.color.spaces import Floats
 from encoder_probe.experiments.compare import GENERATED, CompareSettings
 from encoder_probe.experiments.compare.faults import VARIANTS, Images, changed
 from encoder_probe.stimuli.draws import stream, uniform
-from encoder_probe.stimuli.pictures import Size, read_picture
+from encoder_probe.stimuli.pictures import WHITE, Size, read_picture
 from encoder_probe.stimuli.shapes import outline
 
 _KEY = 8  # of the random stream
@@ -20,7 +20,6 @@ _CLUTTER = ((10, 0.0), (60, 0.25), (300, 0.6), (800, 0.4), (150, 0.0))  # shapes
 _TONES = ((0, 1), (0.7, 1), (0, 1), (0, 0.3), (0.2, 0.8), (0.5, 1), (0, 0.6))  # the range of their sRGB levels
 _OUTLINES = 40
 _GOLDEN_TURN = (np.sqrt(5) - 1) / 2  # so that any first few images have hues from all around
-_WHITE = (1.0, 1.0, 1.0)  # behind what is transparent
 _HASHED_SIZE = (16, 16)
 
 
@@ -78,7 +77,7 @@ def still_life(seed: int, number: int, size: Size) -> Images:
 def shown(settings: CompareSettings, size: Size) -> Images:
     """Draw or read all the images, as N×3×H×W sRGB in [0, 1]."""
     if pictures := settings.compare.pictures:
-        return np.stack([read_picture(picture.checked_path(), size, _WHITE) for picture in pictures])
+        return np.stack([read_picture(picture.checked_path(), size, WHITE) for picture in pictures])
     return np.stack([still_life(settings.protocol.seed, number, size) for number in range(GENERATED)])
 
 

@@ -14,11 +14,11 @@ from pydantic import Field, StrictBool
 
 from encoder_probe.errors import ProbeError
 from encoder_probe.experiments import thresholds
+from encoder_probe.experiments.robustness.stage import RobustnessStage
 from encoder_probe.experiments.thresholds import CELL, CELL_VARIABLES, ThresholdSettings
 from encoder_probe.imports import deferred
 from encoder_probe.model_spec import READOUTS, ModelSpec
 from encoder_probe.settings import Many, Seed, Settings, choice, number
-from encoder_probe.stages.encoder import EncoderStage, Variants
 from encoder_probe.stages.job import Job
 from encoder_probe.stimuli.protocol import SCENE_HASHES, SCENES, Protocol, SceneName
 from encoder_probe.store.schema import PROVENANCE, Schema, Variable, coordinate
@@ -26,9 +26,9 @@ from encoder_probe.store.study import Store
 from encoder_probe.wording import count
 
 if TYPE_CHECKING:
-    from encoder_probe.experiments.robustness import cube, scoring, section
+    from encoder_probe.experiments.robustness import scoring, section
 else:
-    cube, scoring, section = deferred(__name__, "cube", "scoring", "section")
+    scoring, section = deferred(__name__, "scoring", "section")
 
 MAX_VARIANTS = 256
 # Each variant has its own. The pictures belong to the variants that show them, so that those can be added later.
@@ -78,8 +78,10 @@ class RobustnessSettings(ThresholdSettings):
     def why_no_effect(self, key: str) -> str:
         """Take the scenes' settings as used, since a later run may add the scenes that use them."""
         lists = {"protocol.lightness": "lightnesses", "protocol.seed": "seeds", "readout": "readouts"}
-        if key in lists and (listed := getattr(self.robustness, lists[key])) and attrgetter(key)(self) not in listed:
-            return f"{key} cannot go with robustness.{lists[key]}. Add its value to that list."
+        if key in lists:
+            listed = getattr(self.robustness, lists[key])
+            if listed and attrgetter(key)(self) not in listed:
+                return f"{key} cannot go with robustness.{lists[key]}. Add its value to that list."
         return super().why_no_effect(key) if key in _GRID else ""
 
     def shared(self) -> dict[str, Any]:
@@ -91,33 +93,38 @@ class RobustnessSettings(ThresholdSettings):
         models = [replace(model, readout="") for model in super().named()]
         trained = (model for model in models if not model.is_baseline and model.untrained_seed is None)
         controls = [model.control() for model in trained if not model.pattern]  # a pattern has brought its own
-        found: dict[str, ModelSpec] = {}
+        by_label: dict[str, ModelSpec] = {}
         for model in (*models, *controls):
             if self.robustness.untrained or not model.is_optional:
-                found.setdefault(model.label, model)
-        return tuple(found.values())
+                by_label.setdefault(model.label, model)
+        return tuple(by_label.values())
 
     def readouts(self, model: ModelSpec | None = None) -> list[str]:
         """List the readouts of the robustness settings, or else those that `models` gives this architecture."""
-        own = [each.readout or "default" for each in self.as_given() if model and each.source == model.source]
-        return list(dict.fromkeys(self.robustness.readouts or own or [self.readout]))
+        readouts = list(self.robustness.readouts or ())
+        if model and not readouts:
+            readouts = [other.readout or "default" for other in self.as_given() if other.source == model.source]
+        return list(dict.fromkeys(readouts or [self.readout]))
 
     def protocols(self) -> list[Protocol]:
-        options, protocol = self.robustness, self.protocol
-        scenes = options.scenes or [name for name in SCENES if name != "image" or protocol.image]
-        choices = product(
-            map(protocol.with_scene, scenes),
-            options.lightnesses or [protocol.lightness],
-            options.seeds or [protocol.seed],
-        )
-        found = (each.model_copy(update={"lightness": lightness, "seed": seed}) for each, lightness, seed in choices)
-        return list(dict.fromkeys(each.in_effect() for each in found))
+        """List one for each scene, lightness and seed."""
+        scenes = self.robustness.scenes or [name for name in SCENES if name != "image" or self.protocol.image]
+        lightnesses = self.robustness.lightnesses or [self.protocol.lightness]
+        seeds = self.robustness.seeds or [self.protocol.seed]
+        protocols = []
+        for scene, lightness, seed in product(scenes, lightnesses, seeds):
+            protocol = self.protocol.with_scene(scene).model_copy(update={"lightness": lightness, "seed": seed})
+            protocols.append(protocol.in_effect())
+        return list(dict.fromkeys(protocols))
+
+    def _variant_count(self) -> int:
+        return len(self.protocols()) * len(self.readouts())
 
     def passes(self) -> float:
-        return len(self.protocols()) * len(self.readouts()) * super().passes()
+        return self._variant_count() * super().passes()
 
     def work(self) -> str:
-        return f"{count(len(self.protocols()) * len(self.readouts()), 'variant')} of {super().work()}"
+        return f"{count(self._variant_count(), 'variant')} of {super().work()}"
 
     def check(self) -> None:
         scenes = {protocol.scene for protocol in self.protocols()}
@@ -125,25 +132,24 @@ class RobustnessSettings(ThresholdSettings):
             raise ProbeError("protocol.image, and image among robustness.scenes, each need the other.")
         if self.protocol.references and self.robustness.lightnesses:
             raise ProbeError("robustness.lightnesses cannot go with protocol.references, which have their own.")
-        if (count := len(self.protocols()) * len(self.readouts())) > MAX_VARIANTS:
-            raise ProbeError(f"The robustness lists make {count} variants; the limit is {MAX_VARIANTS}.")
+        if (variants := self._variant_count()) > MAX_VARIANTS:
+            raise ProbeError(f"The robustness lists make {variants} variants; the limit is {MAX_VARIANTS}.")
+
+    def jobs(self, store: Store, model: ModelSpec) -> list[Job]:
+        """Make a job of stage=thresholds for each variant of a row."""
+        inherited = {key: getattr(self, key) for key in ThresholdSettings.model_fields}
+        common = ThresholdSettings.model_construct(**inherited)
+        readouts = ["default"] if model.is_baseline else self.readouts(model)
+        jobs = []
+        for protocol in self.protocols():
+            lightness = math.nan if protocol.references else protocol.lightness
+            variant = store.variant(folder_name(protocol.scene, lightness, protocol.seed))
+            settings = common.model_copy(update={"stage": "thresholds", "out": variant.out, "protocol": protocol})
+            jobs += [Job(variant, settings, model.with_readout(readout)) for readout in readouts]
+        return jobs
 
 
-def _jobs(store: Store, settings: RobustnessSettings, model: ModelSpec) -> list[Job]:
-    common = ThresholdSettings.model_construct(
-        **{key: getattr(settings, key) for key in ThresholdSettings.model_fields}
-    )
-    readouts = ["default"] if model.is_baseline else settings.readouts(model)
-    jobs = []
-    for protocol in settings.protocols():
-        lightness = math.nan if protocol.references else protocol.lightness
-        variant = store.variant(folder_name(protocol.scene, lightness, protocol.seed))
-        own = common.model_copy(update={"stage": "thresholds", "out": variant.out, "protocol": protocol})
-        jobs += [Job(variant, own, model.with_readout(readout)) for readout in readouts]
-    return jobs
-
-
-STAGE: EncoderStage[RobustnessSettings] = EncoderStage(
+STAGE = RobustnessStage(
     "robustness",
     RobustnessSettings,
     SCHEMA,
@@ -151,7 +157,6 @@ STAGE: EncoderStage[RobustnessSettings] = EncoderStage(
     purpose="do the scores of stage=thresholds survive a change of scene?",
     measure=thresholds.STAGE.measure,
     stimuli=thresholds.STAGE.stimuli,  # at the default lightness and seed; each variant has a hash of its own too
-    variants=Variants(thresholds.STAGE, _jobs, cube.build_cube),
     scores=scoring.scores,
     remarks=section.remarks,
     section=section.section,

@@ -42,12 +42,12 @@ def _runs(cube: xr.Dataset, names: Sequence[str], weights: Mapping[str, float]) 
 
 def _by_variant(cube: xr.Dataset) -> dict[str, Verdict]:
     scores = (iou_score(name, cube.sel(variant=name), main=False) for name in cube.variant.values)
-    return {each.score.name: each for each in judge_all(scores, cube)}
+    return {verdict.score.name: verdict for verdict in judge_all(scores, cube)}
 
 
 def intervals(cube: xr.Dataset) -> pd.DataFrame:
     """Give the value and its interval, by condition and variant."""
-    tables = {variant: each.rows[["value", "low", "high"]] for variant, each in _by_variant(cube).items()}
+    tables = {variant: verdict.rows[["value", "low", "high"]] for variant, verdict in _by_variant(cube).items()}
     return pd.concat(tables, names=["variant", "encoder"]).swaplevel()
 
 
@@ -56,7 +56,7 @@ def comparisons(cube: xr.Dataset) -> pd.DataFrame:
     labels = contenders(cube).encoder.values
     wanted = pd.DataFrame(list(combinations(labels, 2)), columns=["first", "second"], dtype=object)
     verdicts = _by_variant(cube)
-    tables = {variant: wanted.merge(each.both_ways, how="left") for variant, each in verdicts.items()}
+    tables = {variant: wanted.merge(verdict.both_ways, how="left") for variant, verdict in verdicts.items()}
     table = pd.concat(tables, names=["variant"]).reset_index("variant").reset_index(drop=True)
     return table.assign(differs=table.differs.eq(True))
 
@@ -67,23 +67,39 @@ def claims(cube: xr.Dataset, compared: pd.DataFrame) -> pd.DataFrame:
     Where a pair does not differ, its claim vanishes only if a test finds the difference smaller than where it holds.
     """
     labels = contenders(cube).encoder.values.tolist()
-    changes = cache(lambda shown, unshown: _runs(cube, labels, {shown: 1, unshown: -1}))
+
+    @cache
+    def change(shown: str, unshown: str) -> Runs:
+        return _runs(cube, labels, {shown: 1, unshown: -1})
+
+    def has_fallen(better: str, worse: str, shown: str, unshown: str, level: float) -> bool:
+        test = change(shown, unshown).test(labels.index(better), labels.index(worse))
+        return bool(test["p"] < level and test["difference"] > 0)
+
     rows = []
-    for pair, tests in compared.groupby(["first", "second"], sort=False):
+    for (first, second), tests in compared.groupby(["first", "second"], sort=False):
         if not tests.differs.any():
             continue
         signs = (np.sign(tests.difference) * tests.differs).set_axis(tests.variant)  # NaN where not measured
         lead = int(signs[tests.differs.values].iloc[0])
-        holds, unshown, reverses = (list(signs.index[signs * lead == sign]) for sign in (1, 0, -1))
-        places = list(map(labels.index, pair[::lead]))
-        level = ALPHA / max(len(holds) * len(unshown), 1)
-        falls = {each: [changes(shown, each).test(*places) for shown in holds] for each in unshown}
-        vanishes = [each for each in unshown if any(x["p"] < level and x["difference"] > 0 for x in falls[each])]
-        unclear = [each for each in unshown if each not in vanishes]
+        better, worse = (first, second) if lead > 0 else (second, first)
+        holds = list(signs.index[signs == lead])
+        reverses = list(signs.index[signs == -lead])
+        unshown = list(signs.index[signs == 0])
         missing = list(signs.index[signs.isna()])
-        found = {"reverses": reverses, "vanishes": vanishes, "unclear": unclear, "incomplete": missing, "holds": holds}
-        verdict = next(name for name, variants in found.items() if variants)
-        rows.append((*pair[::lead], verdict, *map("; ".join, (holds, vanishes, reverses, missing, unclear))))
+
+        level = ALPHA / max(len(holds) * len(unshown), 1)
+        vanishes = []
+        unclear = []
+        for variant in unshown:
+            if any(has_fallen(better, worse, shown, variant, level) for shown in holds):
+                vanishes.append(variant)
+            else:
+                unclear.append(variant)
+        worst_first = {"reverses": reverses, "vanishes": vanishes, "unclear": unclear, "incomplete": missing}
+        verdict = next((name for name, variants in worst_first.items() if variants), "holds")
+        lists = ["; ".join(variants) for variants in (holds, vanishes, reverses, missing, unclear)]
+        rows.append((better, worse, verdict, *lists))
     columns = ["better", "worse", "verdict", "holds_in", "vanishes_in", "reverses_in", "not_measured_in", "unclear_in"]
     table = pd.DataFrame(rows, columns=columns)
     return table.iloc[np.argsort(table.verdict.map(VERDICTS.index), kind="stable")].reset_index(drop=True)
@@ -100,16 +116,19 @@ def main_effects(cube: xr.Dataset) -> pd.DataFrame:
     groups = is_whole.index[is_whole & (text_of(scores, "group") != "")].tolist()
     for group in groups[1:]:
         tests["group", f"{group} against {groups[0]}"] = _runs(cube, [group, groups[0]], evenly).test(0, 1)
-    for variant in others if models else ():
-        runs = _runs(cube, models, {variant: 1, first: -1})
-        tests["variant", f"{variant} against {first}"] = runs.contrast(
-            np.arange(len(models)), [1 / len(models)] * len(models)
-        )
+    if models:
+        equal_weights = [1 / len(models)] * len(models)
+        for variant in others:
+            runs = _runs(cube, models, {variant: 1, first: -1})
+            tests["variant", f"{variant} against {first}"] = runs.contrast(np.arange(len(models)), equal_weights)
+
     pairs = [pair for pair in condition_pairs(cube) if is_whole[list(pair)].all()]
-    for kind, is_untrained in (("training", True), ("fine-tuning", False)):
-        own = [pair for pair in pairs if (scores.paradigm.sel(encoder=pair[1]) == "untrained") == is_untrained]
-        if own:
-            weights = pd.Series([1, -1] * len(own), np.ravel(own)).groupby(level=0).sum() / len(own)
+    with_untrained = [pair for pair in pairs if scores.paradigm.sel(encoder=pair[1]) == "untrained"]
+    with_trained = [pair for pair in pairs if pair not in with_untrained]
+    for kind, of_kind in (("training", with_untrained), ("fine-tuning", with_trained)):
+        if of_kind:
+            signs = pd.Series([1, -1] * len(of_kind), np.ravel(of_kind))  # for each model and its control
+            weights = signs.groupby(level=0).sum() / len(of_kind)
             runs = _runs(cube, weights.index.tolist(), evenly)
             tests["training", kind] = runs.contrast(np.arange(len(weights)), weights)
     rows = [(*key, *map(float, test.values())) for key, test in tests.items()]
@@ -120,17 +139,22 @@ def _shares(scores: pd.DataFrame, factors: list[str]) -> dict[str, float]:
     """Give sequential sums of squares of `miou`, as shares of the total. With no gaps, their order does not matter."""
     scores = scores.dropna(subset="miou")
     factors = [name for name in factors if scores[name].nunique() > 1]
-    terms = [[name] for name in factors] + [["encoder", name] for name in factors[1:] if "encoder" in factors]
+    terms = [[name] for name in factors]
+    if "encoder" in factors:
+        terms += [["encoder", name] for name in factors[1:]]
     centred = (scores.miou - scores.miou.mean()).to_numpy()
-    if (total := centred @ centred) < 1e-20:
+    total = centred @ centred
+    if total < 1e-20:
         return {}
     design = np.empty((len(scores), 0))
     left = total
     shares = {}
     for term in terms:
-        design = np.hstack([design, pd.get_dummies(scores.groupby(term, dropna=False).ngroup(), dtype=float)])
+        levels = scores.groupby(term, dropna=False).ngroup()
+        design = np.hstack([design, pd.get_dummies(levels, dtype=float)])
+        fitted = design @ np.linalg.lstsq(design, centred)[0]
         before = left
-        left = float(np.square(centred - design @ np.linalg.lstsq(design, centred)[0]).sum())
+        left = float(np.square(centred - fitted).sum())
         shares[" × ".join(term)] = max(0, round((before - left) / total, 9))
     return shares | {_REST: round(left / total, 9)}
 
@@ -142,9 +166,9 @@ def variance_shares(cube: xr.Dataset) -> pd.DataFrame:
         return part.miou.to_dataframe().reset_index()
 
     columns = {"share": _shares(scores(contenders(cube)), ["encoder", *CHOICES])}
-    if pairs := [
-        pair for pair in condition_pairs(cube) if pair[1] in cube.encoder.values[cube.paradigm == "untrained"]
-    ]:
+    untrained = cube.encoder.values[cube.paradigm == "untrained"]
+    pairs = [(model, control) for model, control in condition_pairs(cube) if control in untrained]
+    if pairs:
         trained = {label: pair[0] for pair in pairs for label in pair}
         both = scores(conditions(cube).sel(encoder=list(trained)))
         both = both.assign(training=both.encoder.isin(trained.values()), encoder=both.encoder.map(trained))

@@ -68,7 +68,10 @@ def restored(cube: xr.Dataset) -> xr.Dataset:
 def with_short_names(cube: xr.Dataset) -> xr.Dataset:
     """Name each variant by the choices that differ in this cube."""
     varied = [key for key in CHOICES if cube[key].to_series().nunique() > 1] or ["scene"]
-    names = [", ".join(_NAMES[key].format(cube[key].values[at]) for key in varied) for at in range(cube.variant.size)]
+    names = []
+    for place in range(cube.variant.size):
+        parts = [_NAMES[key].format(cube[key].values[place]) for key in varied]
+        names.append(", ".join(parts))
     return cube.assign_coords(variant=np.array(names, dtype=object))
 
 
@@ -77,7 +80,8 @@ def _cells(cube: xr.Dataset) -> dict[str, NDArray[Any]]:
 
 
 def _measured(variant: Store, labels: Sequence[str] | None) -> Iterator[_Entry]:
-    if (cube := thresholds.STAGE.collect(variant, labels)) is None:
+    cube = thresholds.STAGE.collect(variant, labels)
+    if cube is None:
         return
     protocol = protocol_of(cube)
     shown = {"scene": protocol.scene, "lightness": np.nan if protocol.references else protocol.lightness}
@@ -93,13 +97,14 @@ def _stored(store: Store, cube: xr.Dataset, measured: Collection[tuple[str, str]
     for label, row in provenance_by_encoder(cube).items():
         for variant in cube.variant.values[has_score.sel(encoder=label).values]:
             # A baseline's one entry stands under every readout.
-            if (label, variant.partition("+")[0] if row.paradigm == "baseline" else variant) in measured:
+            measured_as = variant.partition("+")[0] if row.paradigm == "baseline" else variant
+            if (label, measured_as) in measured:
                 continue
             one = cube.sel(encoder=label, variant=variant)
             choices = {key: one[key].item() for key in CHOICES}
             provenance = row.updated({key: one[key].item() for key in BY_VARIANT if key in one})
             entry = _Entry(label, choices, provenance, _cells(one))
-            if entry.variant != variant or any(np.isnan(each).any() for each in entry.cells.values()):
+            if entry.variant != variant or any(np.isnan(values).any() for values in entry.cells.values()):
                 raise only_in_cube(store, [label])
             yield entry
 
@@ -108,21 +113,23 @@ def _of_one_model(store: Store, entries: list[_Entry]) -> list[_Entry]:
     """Keep a row from mixing models: where they differ, that of the last command stays."""
     label = entries[0].label
     asked = Record(store, label).read().parts or []
-    latest = max(entries, key=lambda each: each.part in asked).provenance
-    in_order = sorted(entries, key=lambda each: each.part in asked)
+    latest = max(entries, key=lambda entry: entry.part in asked).provenance
+    asked_last = sorted(entries, key=lambda entry: entry.part in asked)
     # Each readout has a fingerprint of its own.
-    by_readout = {each.choices["readout"]: each.provenance for each in in_order if each.provenance.fingerprint}
+    by_readout = {entry.choices["readout"]: entry.provenance for entry in asked_last if entry.provenance.fingerprint}
 
-    def is_latest(entry: _Entry) -> bool:
-        other = by_readout.get(entry.choices["readout"], latest)
-        own = replace(entry.provenance, readout=other.readout)  # the cube does not name a default one
-        is_alike = (own.weights_sha256, own.input_size) == (latest.weights_sha256, latest.input_size)
-        return is_alike and not own.has_other_source(latest) and own.behaves_as(other) is not False
+    def is_of_latest_model(entry: _Entry) -> bool:
+        latest_of_readout = by_readout.get(entry.choices["readout"], latest)
+        model = replace(entry.provenance, readout=latest_of_readout.readout)  # the cube does not name a default one
+        if (model.weights_sha256, model.input_size) != (latest.weights_sha256, latest.input_size):
+            return False
+        return not model.has_other_source(latest) and model.behaves_as(latest_of_readout) is not False
 
-    same = list(filter(is_latest, entries))
-    if left_out := sorted({each.variant for each in entries} - {each.variant for each in same}):
-        notice(f"{label} had other weights, code or input size in {', '.join(left_out)}. Left out.")
-    return same
+    of_latest = [entry for entry in entries if is_of_latest_model(entry)]
+    left_out = {entry.variant for entry in entries} - {entry.variant for entry in of_latest}
+    if left_out:
+        notice(f"{label} had other weights, code or input size in {', '.join(sorted(left_out))}. Left out.")
+    return of_latest
 
 
 def _place(entry: _Entry) -> tuple[Any, ...]:
@@ -132,54 +139,71 @@ def _place(entry: _Entry) -> tuple[Any, ...]:
 
 def _variants(entries: list[_Entry]) -> dict[str, _Entry]:
     """Choose an entry for each variant. A baseline has no readout, so it makes a variant only where no model does."""
-    models = [each for each in entries if not each.is_baseline]
-    folders = {each.folder for each in models}
-    chosen = sorted([*models, *(each for each in entries if each.folder not in folders)], key=_place)
-    return {each.variant: each for each in chosen}
+    of_models = [entry for entry in entries if not entry.is_baseline]
+    folders = {entry.folder for entry in of_models}
+    only_baselines = [entry for entry in entries if entry.folder not in folders]
+    return {entry.variant: entry for entry in sorted(of_models + only_baselines, key=_place)}
 
 
 def _entry_for(row: list[_Entry], variant: _Entry) -> _Entry | None:
+    """Find a row's entry in a variant. A baseline's serves every readout."""
     key = attrgetter("folder" if row[0].is_baseline else "variant")
-    return next((each for each in reversed(row) if key(each) == key(variant)), None)
+    return next((entry for entry in reversed(row) if key(entry) == key(variant)), None)
 
 
 def _assembled(store: Store, by_label: Mapping[str, list[_Entry]], variants: Mapping[str, _Entry]) -> xr.Dataset:
     protocol = Protocol.parse(store.settings())
     shape = (len(by_label), len(variants))
-    table = [_entry_for(row, variant) for row in by_label.values() for variant in variants.values()]
-    scores = np.stack([each.cells["iou"] if each else np.full(protocol.shape, np.nan) for each in table])
+    entries = [_entry_for(row, variant) for row in by_label.values() for variant in variants.values()]
+    unmeasured = np.full(protocol.shape, np.nan)
+    scores = np.stack([entry.cells["iou"] if entry else unmeasured for entry in entries])
     values = {
         "iou": scores.reshape(shape + protocol.shape),
         "miou": scores.reshape(*shape, -1).mean(axis=2),
         "variant": column(list(variants)),
-        **{name: np.stack([each.cells[name] for each in variants.values()]) for name in ("chance", "ceiling")},
-        **{key: column([each.choices[key] for each in variants.values()]) for key in CHOICES},
-        **cell_coordinates(protocol),
     }
-    facts = [each.provenance.to_json() if each else {} for each in table]
+    for name in ("chance", "ceiling"):
+        values[name] = np.stack([variant.cells[name] for variant in variants.values()])
+    for key in CHOICES:
+        values[key] = column([variant.choices[key] for variant in variants.values()])
+    values |= cell_coordinates(protocol)
+
+    provenances = [entry.provenance.to_json() if entry else {} for entry in entries]
     for name, blank in BY_VARIANT.items():
-        values[name] = column([each.get(name, blank) for each in facts]).reshape(shape)
-    last = {label: row[-1].provenance.to_json() for label, row in by_label.items()}
-    own = {label: {key: each[key] for key in _BY_ENCODER if key in each} for label, each in last.items()}
-    return SCHEMA.cube(values, own, store.settings())
+        values[name] = column([provenance.get(name, blank) for provenance in provenances]).reshape(shape)
+    row_facts = {}
+    for label, row in by_label.items():
+        provenance = row[-1].provenance.to_json()
+        row_facts[label] = {key: provenance[key] for key in _BY_ENCODER if key in provenance}
+    return SCHEMA.cube(values, row_facts, store.settings())
+
+
+def _all_measured(store: Store, labels: Sequence[str] | None) -> dict[tuple[str, str], _Entry]:
+    """Collect the variants' studies, for these rows or for all. The entries are by label and variant."""
+    parts = [part for label in labels or () for part in rows.parts_of(store, label)]
+    measured = {}
+    for variant in store.variants():
+        labels_there = None if labels is None else [part.label for part in parts if part.store == variant]
+        for entry in _measured(variant, labels_there):
+            measured[entry.label, entry.variant] = entry
+    return measured
 
 
 def build_cube(store: Store, labels: Sequence[str] | None) -> xr.Dataset | None:
     """Join the variants' threshold cubes, for these rows or for all."""
     previous = previous_cube(store.cube) if labels is None else None
-    parts = [part for label in labels or () for part in rows.parts_of(store, label)]
-    measured: dict[tuple[str, str], _Entry] = {}
-    for variant in store.variants():
-        own = None if labels is None else [part.label for part in parts if part.store == variant]
-        measured |= {(entry.label, entry.variant): entry for entry in _measured(variant, own)}
-    found: dict[str, dict[str, _Entry]] = {}
-    for entry in (*(_stored(store, previous, measured) if previous else ()), *measured.values()):
-        found.setdefault(entry.label, {})[entry.variant] = entry
-    if not found:
+    measured = _all_measured(store, labels)
+    only_stored = list(_stored(store, previous, measured)) if previous else []
+    by_variant: dict[str, dict[str, _Entry]] = {}  # for each label
+    for entry in (*only_stored, *measured.values()):
+        by_variant.setdefault(entry.label, {})[entry.variant] = entry
+    if not by_variant:
         return None
-    in_order = sorted(found, key=lambda label: next(iter(found[label].values())).provenance.sort_key(label))
+
+    entries = {label: list(row.values()) for label, row in by_variant.items()}
+    in_order = sorted(entries, key=lambda label: entries[label][0].provenance.sort_key(label))
     in_order = stable_order(previous.encoder.values if previous else (), in_order)
-    by_label = {label: _of_one_model(store, list(found[label].values())) for label in in_order}
-    variants = _variants([each for row in by_label.values() for each in row])
+    by_label = {label: _of_one_model(store, entries[label]) for label in in_order}
+    variants = _variants([entry for row in by_label.values() for entry in row])
     names = stable_order(previous.variant.values if previous else (), variants)
     return _assembled(store, by_label, {name: variants[name] for name in names})

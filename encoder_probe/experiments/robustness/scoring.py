@@ -3,7 +3,7 @@
 import xarray as xr
 
 from encoder_probe.experiments.robustness.cube import restored, with_short_names
-from encoder_probe.experiments.thresholds.averages import as_scores
+from encoder_probe.experiments.thresholds.averages import as_threshold_cube
 from encoder_probe.experiments.thresholds.scoring import iou_score
 from encoder_probe.scores.score import Score
 
@@ -20,5 +20,7 @@ def scores(stored: xr.Dataset) -> list[Score]:
     for place, variant in enumerate(cube.variant.values):
         main = place < _MAIN_VARIANTS
         one = cube.sel(variant=variant)
-        declared.append(iou_score(score_name(variant), as_scores(one) if main else one, main=main))  # with its stimuli
+        if main:
+            one = as_threshold_cube(one)  # which brings its stimuli
+        declared.append(iou_score(score_name(variant), one, main=main))
     return declared

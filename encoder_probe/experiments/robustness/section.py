@@ -69,7 +69,8 @@ def _draw_scores(axes: Axes, cube: xr.Dataset, labels: Labels) -> None:
     if "baseline:cielab" in cube.encoder:
         lines.setdefault("baseline:cielab", model_style("baseline:cielab") | {"label": "CIELAB distance"})
     # Each line stands a little to the side, so that the intervals do not hide one another.
-    for offset, (label, look) in zip(np.linspace(-0.2, 0.2, len(lines) + 2)[1:], lines.items(), strict=False):
+    offsets = np.linspace(-0.2, 0.2, len(lines) + 2)[1:-1]
+    for offset, (label, look) in zip(offsets, lines.items(), strict=True):
         ends = table.reindex([(label, name) for name in cube.variant.values]).to_numpy().T
         interval_line(axes, np.arange(cube.variant.size) + offset, ends, look)
     if has_controls:
@@ -111,7 +112,8 @@ def plot_robustness(cube: xr.Dataset, *, labels: Labels = None, fig: Figure | No
     """
     cube = with_short_names(restored(cube))
     scores = contenders(cube).miou.to_pandas()
-    by_rank, by_score = new_figure(PAGE, max(3.3, 1.5 + 0.07 * len(scores)), fig).subplots(1, 2, width_ratios=(2, 3))
+    figure = new_figure(PAGE, max(3.3, 1.5 + 0.07 * len(scores)), fig)
+    by_rank, by_score = figure.subplots(1, 2, width_ratios=(2, 3))
     ranks = scores.rank(ascending=False, method="min")
     for label, look in zip(scores.index, series_looks(scores.index, range(_NAMED_LINES), labels), strict=True):
         by_rank.plot(ranks.loc[label].values, **look)
@@ -148,9 +150,7 @@ def _effect(row: Any) -> str:
     return with_interval(row.difference, row.low, row.high, is_signed=True)
 
 
-def _across_variants(cube: xr.Dataset, claims: pd.DataFrame) -> str:
-    if claims.empty or cube.variant.size == 1:
-        return ""
+def _across_variants(claims: pd.DataFrame) -> str:
     verdicts = claims.verdict.value_counts(sort=False)
     counts = ", ".join(f"{number} {_VERDICTS[name]}" for name, number in verdicts.items())
     return f"Of the differences between two models that some variant shows, {counts}."
@@ -159,16 +159,20 @@ def _across_variants(cube: xr.Dataset, claims: pd.DataFrame) -> str:
 def remarks(stored: xr.Dataset) -> str:
     cube = with_short_names(stored)
     effects = analysis.main_effects(cube)
-    told = []
-    if len(changes := effects[effects.kind == "variant"]):
+    sentences = []
+    changes = effects[effects.kind == "variant"]
+    if len(changes):
         row = changes.loc[changes.difference.abs().idxmax()]
         largest = ", the largest such change" if len(changes) > 1 else ""
-        told.append(f"Mean IoU changes by {_effect(row)} in {row.effect}{largest}.")
-        shares = analysis.variance_shares(cube).set_index("source").share.reindex(CHOICES).dropna()
+        sentences.append(f"Mean IoU changes by {_effect(row)} in {row.effect}{largest}.")
+        shares = analysis.variance_shares(cube).set_index("source").share
+        shares = shares.reindex(CHOICES).dropna()
         if len(shares) and contenders(cube).encoder.size > 1:
-            told.append(f"The {shares.idxmax()} explains {shares.max():.0%} of the variance.")
-    told.append(_across_variants(cube, analysis.claims(cube, analysis.comparisons(cube))))
-    return " ".join(filter(None, told))
+            sentences.append(f"The {shares.idxmax()} explains {shares.max():.0%} of the variance.")
+    claims = analysis.claims(cube, analysis.comparisons(cube))
+    if len(claims) and cube.variant.size > 1:
+        sentences.append(_across_variants(claims))
+    return " ".join(sentences)
 
 
 def section(stored: xr.Dataset) -> Section:

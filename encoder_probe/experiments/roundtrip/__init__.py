@@ -61,7 +61,7 @@ class RoundTripSettings(EncoderSettings):
         result = Result.read(store, label) or Result.read(store, label, CHECKPOINT)
         return result.provenance.input_size if result else None
 
-    def _is_told_by_size(self, model: ModelSpec) -> bool:
+    def _needs_size_in_label(self, model: ModelSpec) -> bool:
         """Tell whether the model's label needs its size.
 
         It does if the study has that label already, or has the plain label at another size.

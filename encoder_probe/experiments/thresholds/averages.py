@@ -77,7 +77,7 @@ def _rebuilt_stimuli(protocol: Protocol, cube: xr.Dataset) -> dict[str, xr.DataA
     return {str(name): variable for name, variable in stimuli.sel(cells).items()}
 
 
-def as_scores(source: xr.Dataset | xr.DataArray) -> xr.Dataset:
+def as_threshold_cube(source: xr.Dataset | xr.DataArray) -> xr.Dataset:
     """Make a cube to rank from a threshold cube, one variant of a robustness cube, or averaged IoUs."""
     cube = source.to_dataset(name="iou") if isinstance(source, xr.DataArray) else source
     if not isinstance(cube, xr.Dataset) or "iou" not in cube or _is_as_measured(cube):

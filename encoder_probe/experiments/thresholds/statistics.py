@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from encoder_probe.errors import ProbeError
-from encoder_probe.experiments.thresholds.averages import FACTS, as_scores
+from encoder_probe.experiments.thresholds.averages import FACTS, as_threshold_cube
 from encoder_probe.experiments.thresholds.cube import as_grid, color_space_iou, unit_name
 from encoder_probe.experiments.thresholds.scoring import iou_score
 from encoder_probe.scores.conditions import has_groups, pooled
@@ -38,7 +38,7 @@ class Ranking:
     """
 
     def __init__(self, cube: xr.Dataset | xr.DataArray) -> None:
-        self._source = as_scores(cube)
+        self._source = as_threshold_cube(cube)
         self._rows = as_grid(self._source)
         self.cube = ranked(pooled(self._rows, ("iou", "miou", "miou_in_gamut")))
 

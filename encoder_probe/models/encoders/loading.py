@@ -20,7 +20,7 @@ from encoder_probe.models.encoders.stated import Stated
 from encoder_probe.models.encoders.untrained import start_scales_at_one
 from encoder_probe.models.encoders.usage import used_tensors
 from encoder_probe.models.options import EncoderOptions
-from encoder_probe.models.weights import adapters, checkpoint_paths
+from encoder_probe.models.weights import adapters, checkpoint_paths, files
 from encoder_probe.models.weights.checkpoint_files import read_checkpoint, refuse_rivals
 
 
@@ -45,7 +45,7 @@ def _pretrained(spec: ModelSpec, options: EncoderOptions) -> Encoder:
 
     adapter_folders = []
     model_folder = Path(spec.name).expanduser()
-    if adapters.is_adapter(model_folder):
+    if files.is_adapter(model_folder):
         adapter_folders.append(model_folder)
     if adapter:
         adapter_folders.append(adapter)

@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.weights import files, hf_folders
-from encoder_probe.models.weights.checkpoint_files import Checkpoint, tails, unwrapped
+from encoder_probe.models.weights.checkpoint_files import Checkpoint
 from encoder_probe.models.weights.tensor_loading import namings
+from encoder_probe.models.weights.tensor_names import tails, unwrapped
 
 Size = tuple[int, int]
 # The keys under which training scripts nest the settings that matter here.

@@ -15,9 +15,10 @@ from torch import Tensor, nn
 from encoder_probe.console import notice
 from encoder_probe.errors import ProbeError, describe
 from encoder_probe.models.weights import files, hub
-from encoder_probe.models.weights.checkpoint_files import read_checkpoint, tails, unwrapped
+from encoder_probe.models.weights.checkpoint_files import read_checkpoint
 from encoder_probe.models.weights.files import is_adapter
 from encoder_probe.models.weights.tensor_loading import Leftovers, moved, namings, shapes_of
+from encoder_probe.models.weights.tensor_names import tails, unwrapped
 
 _TEXT = re.compile(r"(^|\.)(language_model|text_model|text_projection|lm_head|text)\.|^model\.layers\.")
 _NUMBERED = re.compile(r"(^|\.)\d+\.")

@@ -17,6 +17,7 @@ from encoder_probe.errors import ProbeError, describe
 from encoder_probe.models.weights import files
 from encoder_probe.models.weights.checkpoint_paths import read_name
 from encoder_probe.models.weights.files import holds_weights
+from encoder_probe.models.weights.tensor_names import tails, unwrapped
 
 # What training scripts save beside their weights. Each is read as an object that holds its state and does nothing.
 _HARMLESS_CLASSES = re.compile(
@@ -25,18 +26,6 @@ _HARMLESS_CLASSES = re.compile(
 )
 _SETTINGS_KEYS = ("args", "hyper_parameters", "hparams", "config", "cfg")
 _COUNTER_KEYS = {"step": ("global_step", "step", "steps", "iteration", "iter"), "epoch": ("epoch",)}
-# What DataParallel, torch.compile, FSDP and activation checkpointing add to a tensor's name, at any depth.
-_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
-
-
-def unwrapped(name: str) -> str:
-    return _WRAPPERS.sub("", name)
-
-
-def tails(name: str) -> list[str]:
-    """For a.b.c, list a.b.c, b.c and c."""
-    parts = name.split(".")
-    return [".".join(parts[start:]) for start in range(len(parts))]
 
 
 class _Ignored:

@@ -10,8 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from torch import Tensor, nn
 
-from encoder_probe.models.weights.checkpoint_files import unwrapped
-from encoder_probe.models.weights.tensor_names import parents, shared_prefixes
+from encoder_probe.models.weights.tensor_names import parents, shared_prefixes, unwrapped
 
 Shapes = Mapping[str, Sequence[int]]
 

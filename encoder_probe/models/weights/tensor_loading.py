@@ -13,9 +13,9 @@ from encoder_probe.console import notice
 from encoder_probe.errors import ProbeError
 from encoder_probe.models.private import transformers_saved_tensors
 from encoder_probe.models.weights import hub
-from encoder_probe.models.weights.checkpoint_files import Checkpoint, read_checkpoint, tails, unwrapped
+from encoder_probe.models.weights.checkpoint_files import Checkpoint, read_checkpoint
 from encoder_probe.models.weights.spare_tensors import Layout, Shapes, used_parameters
-from encoder_probe.models.weights.tensor_names import parents, shared_prefixes
+from encoder_probe.models.weights.tensor_names import parents, shared_prefixes, tails, unwrapped
 
 _AVERAGED = re.compile(r"(^|[._])(ema|swa|avg|averaged?|teacher|momentum|target|encoder_k)", re.IGNORECASE)
 # Shares of the parameters.

@@ -3,6 +3,19 @@
 import re
 from collections.abc import Iterable
 
+# What DataParallel, torch.compile, FSDP and activation checkpointing add to a tensor's name, at any depth.
+_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
+
+
+def unwrapped(name: str) -> str:
+    return _WRAPPERS.sub("", name)
+
+
+def tails(name: str) -> list[str]:
+    """For a.b.c, list a.b.c, b.c and c."""
+    parts = name.split(".")
+    return [".".join(parts[start:]) for start in range(len(parts))]
+
 
 def parents(name: str) -> list[str]:
     """For a.b.c, list a. and a.b."""

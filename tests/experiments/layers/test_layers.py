@@ -9,7 +9,7 @@ import xarray as xr
 from toy_encoders import SMALL
 
 from encoder_probe import probe
-from encoder_probe.experiments.layers.measure import choose_layers, list_layers
+from encoder_probe.experiments.layers.taps import choose_layers, list_layers
 from encoder_probe.models.encoders.backends import timm_backend
 from encoder_probe.models.encoders.embedder import Embedder
 from encoder_probe.store.cubes import open_cube

@@ -10,8 +10,8 @@ import xarray as xr
 
 from encoder_probe.store.cubes import open_cube
 from encoder_probe.store.replies import read_replies
-from jobs.observers import respond
 from jobs.support.loopback_api import serving
+from jobs.support.observers import respond
 
 GREY = ("stage=psychometric", "psychometric.chromas=[0]", "psychometric.hues=[0]", "api.key_env=NO_KEY")
 

@@ -6,7 +6,7 @@ from encoder_probe.experiments.psychometric.staircase import Outcome, Staircase
 from encoder_probe.experiments.psychometric.trace import read_sides
 from encoder_probe.experiments.psychometric.tracks import chosen_side
 from encoder_probe.stimuli.discs import LINES, SIDE, direction_ladder, draw, line_ladder
-from jobs.observers import CURVES
+from jobs.support.observers import CURVES
 
 LEVELS = direction_ladder(50, 0, 0, 0, with_dots=False).levels
 

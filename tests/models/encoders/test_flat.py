@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from torchvision.transforms.functional import normalize
 
 from encoder_probe import probe
-from encoder_probe.experiments.layers.measure import Taps, list_layers
+from encoder_probe.experiments.layers.taps import Taps, list_layers
 from encoder_probe.models.encoders.backends import python_backend, timm_backend
 from encoder_probe.models.encoders.base import Encoder, Normalisation
 from encoder_probe.models.encoders.embedder import Embedder

@@ -27,8 +27,9 @@ from encoder_probe.models.private import (
     memory_of,
 )
 from encoder_probe.models.weights import files, hub
-from encoder_probe.models.weights.checkpoint_files import Checkpoint, tails, unwrapped
+from encoder_probe.models.weights.checkpoint_files import Checkpoint
 from encoder_probe.models.weights.tensor_loading import after_from_pretrained
+from encoder_probe.models.weights.tensor_names import tails, unwrapped
 
 _CONFIGS = ("vae/config.json", "config.json")
 _WEIGHTS = [*(f"vae/{name}" for name in files.DIFFUSERS_WEIGHTS), *files.DIFFUSERS_WEIGHTS]

@@ -45,7 +45,7 @@ def locate(name: str, weights: Sequence[str] = files.TRANSFORMERS_WEIGHTS) -> li
     name = hf_folders.inside_sentence_transformer(name)
     snapshot = hub.locate(name, (*files.TRANSFORMERS_WEIGHTS, *files.ADAPTER_WEIGHTS, *weights))
     adapter = []
-    if adapters.is_adapter(snapshot.folder):
+    if files.is_adapter(snapshot.folder):
         adapter = [hub.locate(name, files.ADAPTER_WEIGHTS, [(files.ADAPTER_CONFIG,)])]
     is_adapter_alone = snapshot.weights.name in files.ADAPTER_WEIGHTS
     if is_adapter_alone:

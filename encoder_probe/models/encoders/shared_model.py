@@ -21,7 +21,7 @@ def _image_part(whole: Encoder) -> Encoder:
     return replace(whole.image_part(), normalise=whole.normalise, revision=whole.revision, facts=whole.facts)
 
 
-class KeptModel:
+class SharedModel:
     """Keeps a model loaded between stages. One that needs the text tower or decoder must come first: others drop it."""
 
     def __init__(self) -> None:
