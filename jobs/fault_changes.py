@@ -5,26 +5,29 @@ import shutil
 import subprocess
 import time
 from collections.abc import Mapping
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 
-import xarray as xr
-
-from jobs.fault_sweeps import EncoderSweep, VlmSweep, end, kill_after, require, start, without_timings
+from jobs.fault_sweeps import (
+    Cubes,
+    EncoderSweep,
+    VlmSweep,
+    cubes_in,
+    end,
+    kill_after,
+    require,
+    start,
+    threshold_settings,
+    toy,
+)
 from jobs.support.loopback_api import Api
 
-State = dict[str, xr.Dataset]  # by the cube's name
 
-
-def _state(out: Path) -> State:
-    return {cube.name: without_timings(cube) for cube in out.glob("*.zarr")}
-
-
-def _is_same(state: State, other: State) -> bool:
+def _is_same(state: Cubes, other: Cubes) -> bool:
     return state.keys() == other.keys() and all(cube.identical(other[name]) for name, cube in state.items())
 
 
-def _in_order(state: State) -> State:
+def _in_order(state: Cubes) -> Cubes:
     return {name: cube.sortby("encoder" if "encoder" in cube.dims else "model") for name, cube in state.items()}
 
 
@@ -37,10 +40,11 @@ class ChangeTrial:
         self._out = folder / "changed"
         self._whole = folder / "whole"
         self._part = folder / "part"
-        for sweep in (EncoderSweep("adaptive", environment, self._whole), VlmSweep(api, environment, self._whole)):
+        on_encoders = EncoderSweep(threshold_settings("adaptive"), environment, self._whole)
+        for sweep in (on_encoders, VlmSweep(api, environment, self._whole)):
             sweep.settings.append("report=false")
             end(sweep.start(), 0)
-        self._remove = ["stage=remove", f"encoder={EncoderSweep.LABELS[1]}", "vlm=openai:first"]
+        self._remove = ["stage=remove", f"encoder={toy('second')}", "vlm=openai:first"]
         self._begin_with(self._whole)
         self._run(*self._remove)
         shutil.rmtree(self._out / "removed")
@@ -61,25 +65,26 @@ class ChangeTrial:
             time.sleep(0.001)
         return time.monotonic()
 
-    def _calm(self, study: Path, change: list[str]) -> tuple[State, dict[str, float]]:
+    def _calm(self, study: Path, change: list[str]) -> tuple[Cubes, dict[str, float]]:
         """Give the changed study, and how long it takes to prepare the change and to put it in place."""
         self._begin_with(study)
         process = self._start(*change)
-        begun, committed = self._wait_for(process, ".change.*"), self._wait_for(process, "change")
+        begun = self._wait_for(process, ".change.*")
+        committed = self._wait_for(process, "change")
         while process.poll() is None and (self._out / "parts" / "change").exists():
             time.sleep(0.001)
         seconds = {".change.*": committed - begun, "change": time.monotonic() - committed}
         end(process, 0)
-        return _state(self._out), seconds
+        return cubes_in(self._out), seconds
 
-    def _recovers(self, before: State, after: State, change: list[str]) -> None:
+    def _recovers(self, before: Cubes, after: Cubes, change: list[str]) -> None:
         self._run("stage=collect")
-        if _is_same(_state(self._out), before):
+        if _is_same(cubes_in(self._out), before):
             self._run(*change)
-        require(_is_same(_state(self._out), after), f"{change[0]} was left half done")
+        require(_is_same(cubes_in(self._out), after), f"{change[0]} was left half done")
         if change == self._remove:
             self._run("stage=merge", f"sources={next((self._out / 'removed').iterdir())}")
-            require(_is_same(_in_order(_state(self._out)), _in_order(before)), "what was removed did not come back")
+            require(_is_same(_in_order(cubes_in(self._out)), _in_order(before)), "what was removed did not come back")
 
     def kills(self, total: int) -> str:
         """Aim by turns at the copy, and at the short time in which the files are put in place."""
@@ -87,20 +92,21 @@ class ChangeTrial:
             (self._whole, self._remove),
             (self._whole, ["stage=rename", "vlm=openai:second", "label=renamed"]),
             (self._part, ["stage=merge", f"sources={self._whole}"]),
-            (self._whole, ["stage=rename", f"encoder={EncoderSweep.LABELS[0]}", "label=renamed"]),
+            (self._whole, ["stage=rename", f"encoder={toy('first')}", "label=renamed"]),
         ][:total]
         calm = [(study, change, *self._calm(study, change)) for study, change in changes]
-        turns = cycle([(phase, *each) for phase in ("change", ".change.*") for each in calm])
+        turns = cycle(product(("change", ".change.*"), calm))
         left = total
         committed = 0
         while left:
-            phase, study, change, after, seconds = next(turns)
+            phase, (study, change, after, seconds) = next(turns)
             self._begin_with(study)
-            self._wait_for(process := self._start(*change), phase)
+            process = self._start(*change)
+            self._wait_for(process, phase)
             if not kill_after(process, self._random.uniform(0, seconds[phase])):
                 end(process, 0)
                 continue
-            left = left - 1
-            committed = committed + (self._out / "parts" / "change").exists()
-            self._recovers(_state(study), after, change)
+            left -= 1
+            committed += (self._out / "parts" / "change").exists()
+            self._recovers(cubes_in(study), after, change)
         return f"{total} SIGKILLs during remove, rename and merge, {committed} of them while files were put in place"

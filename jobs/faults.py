@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,20 +21,25 @@ from jobs.fault_changes import ChangeTrial
 from jobs.fault_sweeps import (
     EncoderSweep,
     Fault,
+    NamingSweep,
     PricedSweep,
     Sweep,
     VlmSweep,
+    cubes_in,
     end,
     kill_after,
+    other_stages_settings,
     require,
     slow_and_repeatable,
+    threshold_settings,
     without_locks,
 )
-from jobs.support.loopback_api import serving
+from jobs.support.loopback_api import Api, serving
 
 KILLS_PER_STUDY = 10
 CAP = 40  # which stops a sweep before its last question
-VLM_SHARE, CAP_SHARE, CHANGE_SHARE = 0.15, 0.2, 0.3  # of the kills. The solvers share the rest.
+# Of the kills. The threshold stage's solvers have the rest.
+SHARES = {"stages": 0.3, "colorbench": 0.1, "naming": 0.05, "cap": 0.1, "changes": 0.2}
 
 
 class Trial:
@@ -42,27 +47,36 @@ class Trial:
         self._folder = folder
         self._make = make
         self._random = random.Random(seed)
-        calm, start = self._fresh(), time.time()
+        calm = self._fresh()
+        start = time.time()
         end(calm.start(), 0)
         self._seconds = time.time() - start
-        self._expected = calm.cube()
+        self._expected = cubes_in(calm.out)
 
     def _fresh(self, *, report: bool = False) -> Sweep:
         sweep = self._make(Path(tempfile.mkdtemp(dir=self._folder)))
         sweep.settings.append(f"report={report}")
         return sweep
 
+    def _check_cubes(self, sweep: Sweep) -> None:
+        cubes = cubes_in(sweep.out)
+        require(cubes.keys() == self._expected.keys(), f"the study has the cubes {sorted(cubes)}")
+        for name, cube in cubes.items():
+            xr.testing.assert_identical(cube, self._expected[name])
+
     def _recovers(self, sweep: Sweep, faults: int = 1) -> None:
         before = sweep.finished()
         end(sweep.start(), 0)
         require(before.items() <= sweep.finished().items(), "finished work was done again")
-        xr.testing.assert_identical(sweep.cube(), self._expected)
-        require(not list(sweep.study.out.rglob("*.tmp")), "scratch files were left")
+        self._check_cubes(sweep)
+        require(not list(sweep.out.rglob("*.tmp")), "scratch files were left")
         sweep.check_cost(faults)
 
     def _kill(self, process: subprocess.Popen[str]) -> bool:
         """Kill the whole process group or the main process alone, at any moment of a run."""
-        return kill_after(process, self._random.uniform(0, self._seconds), self._random.choice([os.killpg, os.kill]))
+        seconds = self._random.uniform(0, self._seconds)
+        send = self._random.choice([os.killpg, os.kill])
+        return kill_after(process, seconds, send)
 
     def kills(self, total: int) -> str:
         left = total
@@ -70,17 +84,18 @@ class Trial:
         while left:
             sweep = self._fresh()
             faults = 0
-            while left and faults < KILLS_PER_STUDY and not sweep.study.cube.exists():
-                before, process = sweep.finished(), sweep.start()
+            while left and faults < KILLS_PER_STUDY and not any(sweep.out.glob("*.zarr")):
+                before = sweep.finished()
+                process = sweep.start()
                 if not self._kill(process):
                     end(process, 0)
                     break
-                left = left - 1
-                faults = faults + 1
+                left -= 1
+                faults += 1
                 midway += sweep.finished() != before
                 require(before.items() <= sweep.finished().items(), "finished work was lost")
-                if sweep.study.cube.exists():
-                    xr.testing.assert_identical(sweep.cube(), self._expected)
+                for name, cube in cubes_in(sweep.out).items():
+                    xr.testing.assert_identical(cube, self._expected[name])
             self._recovers(sweep, faults)
         return f"{total} SIGKILLs, {midway} of them after that run had finished new work"
 
@@ -94,8 +109,8 @@ class Trial:
             sweep.settings.append(f"api.max_cost={CAP}")
             process = sweep.start()
             while left and self._kill(process):
-                left = left - 1
-                faults = faults + 1
+                left -= 1
+                faults += 1
                 process = sweep.start()
             require("spending cap" in end(process, 1), "the cap did not stop the sweep")
             sweep.check_cap(CAP)
@@ -117,7 +132,7 @@ class Trial:
     def full_disk(self) -> str:
         """Fill a real disk where we may mount a small file system, or else limit the size of files."""
         sweep = self._fresh()
-        out = sweep.study.out
+        out = sweep.out
         mount = ["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", str(out)]
         mounted = os.geteuid() == 0 and subprocess.run(mount, capture_output=True).returncode == 0
         try:
@@ -145,7 +160,7 @@ class Trial:
         process = sweep.start_until(sweep.is_midway)
         os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
-        for path in sweep.study.parts.glob("python-*"):
+        for path in sweep.out.glob("parts/*/python-*"):
             os.truncate(path, path.stat().st_size // 2)
         require(not sweep.finished(), "a truncated result passed as whole")
         self._recovers(sweep)
@@ -155,8 +170,39 @@ class Trial:
         sweep = self._fresh(report=report)
         for process in [sweep.start() for _ in range(total)]:
             end(process, 0)
-        xr.testing.assert_identical(sweep.cube(), self._expected)
+        self._check_cubes(sweep)
         return f"{total} concurrent writers"
+
+
+def survived_faults(args: argparse.Namespace, folder: Path, api: Api) -> Iterator[tuple[str, str]]:
+    """Run the trials in turn, and yield the sweep and the fault of each."""
+    environment = without_locks(folder) if args.no_locks else {}
+    kills = {name: math.ceil(args.kills * share) for name, share in SHARES.items()}
+    per_solver = math.ceil((args.kills - sum(kills.values())) / len(args.solvers))
+
+    def trial_of(make: Callable[..., Sweep], first_argument: object) -> Trial:
+        return Trial(folder, partial(make, first_argument, environment), args.seed)
+
+    for solver in args.solvers:
+        trial = trial_of(EncoderSweep, threshold_settings(solver))
+        yield solver, trial.kills(max(per_solver, 1))
+    yield solver, trial.signals()
+    yield solver, trial.full_disk()
+    yield solver, trial.truncated_parts()
+    yield solver, trial.writers(args.writers, report=not args.quick)
+
+    trial = trial_of(VlmSweep, api)
+    yield "colorbench", trial.kills(kills["colorbench"])
+    yield "colorbench", trial_of(PricedSweep, api).kills_under_cap(kills["cap"])
+    yield "changes", ChangeTrial(folder, api, environment, args.seed).kills(kills["changes"])
+    if args.quick:
+        return
+    yield "colorbench", trial.signals()
+    yield "colorbench", trial.writers(args.writers, report=True)
+    yield "naming", trial_of(NamingSweep, api).kills(kills["naming"])
+    stages = other_stages_settings(folder / "catalogue")
+    for name, settings in stages.items():
+        yield name, trial_of(EncoderSweep, settings).kills(math.ceil(kills["stages"] / len(stages)))
 
 
 def main() -> None:
@@ -165,36 +211,18 @@ def main() -> None:
     parser.add_argument("--writers", type=int, default=8)
     parser.add_argument("--solvers", nargs="+", default=["adaptive", "exact"])
     parser.add_argument("--no-locks", action="store_true", help="refuse every flock, as some network file systems do")
-    parser.add_argument("--quick", action="store_true", help="no reports, and signals to the encoder sweep only")
+    parser.add_argument(
+        "--quick", action="store_true", help="no reports, no further stages, and signals only to encoders"
+    )
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
-    of_vlms, under_cap, of_changes = (math.ceil(args.kills * each) for each in (VLM_SHARE, CAP_SHARE, CHANGE_SHARE))
-    per_solver = math.ceil((args.kills - of_vlms - under_cap - of_changes) / len(args.solvers))
-
-    def survived(sweep: str, fault: str) -> None:
-        print(f"{sweep}: survived {fault}", flush=True)
-
-    with tempfile.TemporaryDirectory() as name, serving(slow_and_repeatable) as api:
-        folder = Path(name)
-        environment = without_locks(folder) if args.no_locks else {}
+    with tempfile.TemporaryDirectory() as folder, serving(slow_and_repeatable) as api:
         try:
-            for solver in args.solvers:
-                trial = Trial(folder, partial(EncoderSweep, solver, environment), args.seed)
-                survived(solver, trial.kills(max(per_solver, 1)))
-            for fault in (trial.signals, trial.full_disk, trial.truncated_parts):
-                survived(solver, fault())
-            survived(solver, trial.writers(args.writers, report=not args.quick))
-            trial = Trial(folder, partial(VlmSweep, api, environment), args.seed)
-            survived("VLMs", trial.kills(of_vlms))
-            priced = Trial(folder, partial(PricedSweep, api, environment), args.seed)
-            survived("VLMs", priced.kills_under_cap(under_cap))
-            if not args.quick:
-                survived("VLMs", trial.signals())
-                survived("VLMs", trial.writers(args.writers, report=True))
-            survived("Changes", ChangeTrial(folder, api, environment, args.seed).kills(of_changes))
-        except Fault as fault:
-            sys.exit(f"FAILED: {fault}")
+            for sweep, fault in survived_faults(args, Path(folder), api):
+                print(f"{sweep}: survived {fault}", flush=True)
+        except Fault as failure:
+            sys.exit(f"FAILED: {failure}")
 
 
 if __name__ == "__main__":
