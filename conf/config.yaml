@@ -1,4 +1,4 @@
-# Every setting and its default comes from the experiments' config.py. --help lists them.
+# Every setting and its default comes from the stages' settings classes. --help lists them.
 defaults:
   - setting_defaults
   - protocol: balanced
