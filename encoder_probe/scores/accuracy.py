@@ -19,7 +19,10 @@ def accuracy_score(name: str, cube: xr.Dataset, *, chance: float = np.nan, main:
         ends[:, row] = answers.mean(), *accuracy_interval(answers, groups[is_answered[row]])
 
     def compare(first: Rows, second: Rows) -> Test:
-        changes = correct[first] - correct[second]
-        return stacked_tests(change_test(each[~np.isnan(each)], groups[~np.isnan(each)]) for each in changes)
+        tests = []
+        for changes in correct[first] - correct[second]:
+            both_answered = ~np.isnan(changes)
+            tests.append(change_test(changes[both_answered], groups[both_answered]))
+        return stacked_tests(tests)
 
     return Score(name, "higher", SHARE, ends=ends, compare=compare, chance=chance, main=main)

@@ -6,15 +6,20 @@ from dataclasses import dataclass, replace
 import pandas as pd
 import xarray as xr
 
-from encoder_probe.scores.conditions import condition_pairs, conditions_of, curve_rows, groups_of, rows_of
+from encoder_probe.scores.conditions import condition_pairs, conditions_of, groups_of, rows_of
 from encoder_probe.scores.controls import named_controls, text_of
+from encoder_probe.scores.series import curve_rows
 
-MODEL, UNTRAINED, BASELINE = "model", "untrained", "baseline"
+# The kinds of row.
+MODEL = "model"
+UNTRAINED = "untrained"
+BASELINE = "baseline"
+
 _NO_CURVES = pd.DataFrame(columns=["series", "model", "unit", "at"])
 
 
 def competing(kinds: "pd.Series[str]") -> "pd.Series[bool]":
-    """Mark the trained models, or failing those the untrained ones, or failing those the baselines."""
+    """Mark who competes: the trained models. With none of those it is the untrained ones, and else the baselines."""
     for kind in (MODEL, UNTRAINED):
         if (kinds == kind).any():
             return kinds == kind
@@ -35,13 +40,13 @@ def contenders(cube: xr.Dataset) -> xr.Dataset:
 class Design:
     """A condition is a group of runs, or else one row. Everything here goes by the conditions' names."""
 
-    rows: dict[str, list[int]]  # the places of each one's rows in the cube
-    kinds: dict[str, str]
+    rows: dict[str, list[int]]  # the positions of each condition's rows in the cube
+    kinds: dict[str, str]  # MODEL, UNTRAINED or BASELINE
     controls: list[tuple[str, str]]  # a condition and its control; one may have several untrained controls
-    named: set[str]  # those whose control the user chose
-    from_checkpoints: set[str]
+    named: set[str]  # the conditions whose control the user chose
+    from_checkpoints: set[str]  # the conditions whose weights the user trained
     curves: pd.DataFrame  # series, model, unit and at, in the order of training
-    shipped: frozenset[str] = frozenset()  # those that come with the package
+    shipped: frozenset[str] = frozenset()  # the conditions whose scores come with the package
 
     @classmethod
     def of(cls, cube: xr.Dataset) -> "Design":
@@ -54,7 +59,8 @@ class Design:
         controls = [(label, origin) for label, origin in zip(labels, origins, strict=True) if origin in labels]
         tuned = {label for label, _ in controls}
         kinds = {label: BASELINE if label.startswith("baseline:") else MODEL for label in labels}
-        return cls({label: [place] for place, label in enumerate(labels)}, kinds, controls, tuned, tuned, _NO_CURVES)
+        rows = {label: [place] for place, label in enumerate(labels)}
+        return cls(rows, kinds, controls, named=tuned, from_checkpoints=tuned, curves=_NO_CURVES)
 
     @classmethod
     def _of_encoders(cls, cube: xr.Dataset) -> "Design":
@@ -68,13 +74,17 @@ class Design:
             first, *later = run.model
             controls += [(name, first) for name in later if name not in has_control]
         named = {names[label] for label, control in named_controls(cube).items() if control}
-        from_checkpoints = {name for name in names[text_of(cube, "weights") != ""] if kinds[name] == MODEL}
+        has_other_weights = text_of(cube, "weights") != ""
+        from_checkpoints = {name for name in names[has_other_weights] if kinds[name] == MODEL}
         return cls(rows, kinds, controls, named, from_checkpoints, curves)
+
+    @property
+    def row_count(self) -> int:
+        return sum(len(places) for places in self.rows.values())
 
     def with_shipped(self, kinds: Mapping[str, str]) -> "Design":
         """Add these rows after the cube's own. They compete, and are nobody's control."""
-        first = sum(map(len, self.rows.values()))
-        rows = {name: [place] for place, name in enumerate(kinds, first)}
+        rows = {name: [place] for place, name in enumerate(kinds, start=self.row_count)}
         return replace(self, rows=self.rows | rows, kinds={**self.kinds, **kinds}, shipped=frozenset(kinds))
 
     @property
@@ -83,14 +93,15 @@ class Design:
         return bool(self.named) or not self.curves.empty
 
     @property
-    def passed(self) -> set[str]:
-        """Give the checkpoints after which their run went on."""
+    def earlier_checkpoints(self) -> set[str]:
+        """Give every checkpoint on a curve except the last of each run."""
         return set(self.curves.model[self.curves.duplicated("series", keep="last")])
 
 
 def _curves(cube: xr.Dataset, names: "pd.Series[str]") -> pd.DataFrame:
     """List the points of the training curves. The runs of a group make one curve."""
-    if (points := curve_rows(cube)).empty:
+    points = curve_rows(cube)
+    if points.empty:
         return _NO_CURVES
     groups = points.encoder.map(groups_of(cube))
     points = points.assign(series=groups.where(groups != "", points.series), model=points.encoder.map(names))

@@ -1,35 +1,42 @@
-"""A score's intervals and tests for conditions, whichever way its stage gives it."""
+"""Intervals and tests of a score for whole conditions, whether its stage gives `by_unit`, `ends` or `compare`."""
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from encoder_probe.color.spaces import Floats
 from encoder_probe.scores.runs import Runs, run_variance, two_source_test, widened
-from encoder_probe.scores.score import Rows, Score, Test
+from encoder_probe.scores.score import TEST_KEYS, Rows, Score, Test
 from encoder_probe.scores.stats import ALPHA
 
-Conditions = Sequence[list[int]]  # the rows of each
+Conditions = Sequence[list[int]]  # the rows of each condition
 
 _Z = float(ndtri(1 - ALPHA / 2))
-_MANY_UNITS = 10**6  # a margin that is given has its own t in it already
+_MANY_UNITS = 10**6  # makes t equal z, since a margin that the stage gives includes its own t already
 
 
 def _runs(score: Score, conditions: Conditions) -> Runs:
     by_unit = np.asarray(score.by_unit, float)
     error = np.broadcast_to(score.error, len(by_unit))
-    return Runs.of((by_unit[rows] for rows in conditions), [error[rows].mean() for rows in conditions])
+    scores = [by_unit[rows] for rows in conditions]
+    errors = [error[rows].mean() for rows in conditions]
+    return Runs.of(scores, errors)
 
 
-def _of_runs(ends: Floats) -> Floats:
-    """Pool 3 × run. The mean of the runs' margins is at least the margin of their mean."""
-    if ends.shape[1] == 1:
+def _pooled_ends(ends: Floats) -> Floats:
+    """Pool the 3 × run values and intervals of one condition.
+
+    Averaging the runs' margins errs on the safe side: their mean is at least the margin of the runs' mean.
+    """
+    values = ends[0]
+    if len(values) == 1:
         return ends[:, 0]
-    if np.isinf(ends[0]).any():
+    if np.isinf(values).any():
         return np.array([np.inf, np.nan, np.nan])
-    return widened(ends.mean(axis=1), run_variance(ends[0]), ends.shape[1])
+    return widened(ends.mean(axis=1), run_variance(values), len(values))
 
 
 def intervals(score: Score, conditions: Conditions) -> Floats:
@@ -38,14 +45,18 @@ def intervals(score: Score, conditions: Conditions) -> Floats:
         value, low, high = _runs(score, conditions).interval(score.bounds)
     else:
         ends = np.asarray(score.ends, float)
-        value, low, high = np.transpose([_of_runs(ends[:, rows]) for rows in conditions])
-    return np.array([value, np.minimum(low, value).clip(*score.bounds), np.maximum(high, value).clip(*score.bounds)])
+        value, low, high = np.transpose([_pooled_ends(ends[:, rows]) for rows in conditions])
+    low = np.minimum(low, value).clip(*score.bounds)
+    high = np.maximum(high, value).clip(*score.bounds)
+    return np.array([value, low, high])
 
 
 def _as_independent(ends: Floats, first: Rows, second: Rows) -> Test:
-    """Test rows by their own intervals, whose margins add as squares, on each side by itself."""
-    with np.errstate(invalid="ignore"):  # of thresholds that were not reached
-        value, below, above = ends[0], ends[0] - ends[1], ends[2] - ends[0]
+    """Test rows by their own intervals. The margins add as squares, separately below and above the difference."""
+    value, low, high = ends
+    with np.errstate(invalid="ignore"):  # a threshold that was not reached is infinite
+        below = value - low
+        above = high - value
         difference = value[first] - value[second]
         down = np.hypot(below[first], above[second])
         up = np.hypot(above[first], below[second])
@@ -54,43 +65,52 @@ def _as_independent(ends: Floats, first: Rows, second: Rows) -> Test:
         return {"difference": difference, "low": difference - down, "high": difference + up, "p": p}
 
 
-def _by_comparing_runs(score: Score, conditions: Conditions, first: Rows, second: Rows) -> Test:
-    """Compare every run of one condition with every run of the other, and add the spread between runs."""
+def _mean_over_run_pairs(score: Score, conditions: Conditions, first: Rows, second: Rows) -> Test:
+    """For each pair of conditions, test every run of the first against every run of the second, and average."""
+    run_pairs = []
+    for pair, (first_condition, second_condition) in enumerate(zip(first, second, strict=True)):
+        for runs in product(conditions[first_condition], conditions[second_condition]):
+            run_pairs.append((pair, *runs))
+    pairs, first_runs, second_runs = np.transpose(run_pairs)
     compare = score.compare or partial(_as_independent, np.asarray(score.ends, float))
-    run_pairs = [
-        (place, one, other)
-        for place, pair in enumerate(zip(first, second, strict=True))
-        for one in conditions[pair[0]]
-        for other in conditions[pair[1]]
-    ]
-    place, ones, others = np.transpose(run_pairs)
-    sizes = np.bincount(place)
-    mean = {key: np.bincount(place, values) / sizes for key, values in compare(ones, others).items()}
-    if (sizes == 1).all():
-        return mean
+    tests = compare(first_runs, second_runs)
+    return {key: np.bincount(pairs, values) / np.bincount(pairs) for key, values in tests.items()}
+
+
+def _by_comparing_runs(score: Score, conditions: Conditions, first: Rows, second: Rows) -> Test:
+    """Compare conditions run by run, and widen the intervals by the spread between their runs."""
+    mean = _mean_over_run_pairs(score, conditions, first, second)
     pairs = np.column_stack([first, second])
-    counts = np.array([len(rows) for rows in conditions])[pairs]
+    run_counts = np.array([len(rows) for rows in conditions])[pairs]
+    are_single_runs = (run_counts == 1).all(axis=1)
+    if are_single_runs.all():
+        return mean
+
+    difference = mean["difference"]
     with np.errstate(invalid="ignore"):
-        of_runs = np.array([run_variance(score.values[rows]) for rows in conditions])[pairs]
-        difference = mean["difference"]
-        downwards, upwards = (
-            two_source_test(difference, np.square(margin / _Z), _MANY_UNITS, of_runs, counts)
-            for margin in (difference - mean["low"], mean["high"] - difference)
-        )
+        run_variances = np.array([run_variance(score.values[rows]) for rows in conditions])[pairs]
+        # An interval need not be symmetric, so each of its sides is widened separately.
+        variance_below = np.square((difference - mean["low"]) / _Z)
+        variance_above = np.square((mean["high"] - difference) / _Z)
+        downwards = two_source_test(difference, variance_below, _MANY_UNITS, run_variances, run_counts)
+        upwards = two_source_test(difference, variance_above, _MANY_UNITS, run_variances, run_counts)
     p = np.where(difference > 0, downwards["p"], upwards["p"])
     pooled = {"difference": difference, "low": downwards["low"], "high": upwards["high"], "p": p}
-    return {key: np.where(sizes == 1, mean[key], values) for key, values in pooled.items()}
+    return {key: np.where(are_single_runs, mean[key], values) for key, values in pooled.items()}
 
 
 def advantages(score: Score, conditions: Conditions, first: Rows, second: Rows) -> Test:
-    """Test by how much these conditions are better than those, pair by pair."""
+    """Test by how much each condition in `first` is better than its partner in `second`."""
     if not len(first):
-        return {key: np.empty(0) for key in ("difference", "low", "high", "p")}
+        return {key: np.empty(0) for key in TEST_KEYS}
     if score.by_unit is None:
         test = _by_comparing_runs(score, conditions, first, second)
     else:
         test = _runs(score, conditions).test(first, second)
     widest = score.bounds[1] - score.bounds[0]
-    ends = [score.sign * test[key].clip(-widest, widest) for key in ("low", "high")]
-    low, high = ends if score.better == "higher" else reversed(ends)
-    return {"difference": score.sign * test["difference"] + 0.0, "low": low, "high": high, "p": test["p"]}
+    low = score.sign * test["low"].clip(-widest, widest)
+    high = score.sign * test["high"].clip(-widest, widest)
+    if score.better == "lower":
+        low, high = high, low
+    difference = score.sign * test["difference"] + 0.0  # adding zero turns −0.0 into 0.0
+    return {"difference": difference, "low": low, "high": high, "p": test["p"]}

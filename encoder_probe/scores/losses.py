@@ -7,13 +7,15 @@ from encoder_probe.scores.verdict import Verdict
 
 
 def loss_beyond(verdict: Verdict, name: str, margin: float) -> str | None:
-    """Word the loss, if its whole interval lies beyond this share of the control's score. None means no test."""
-    controls = [
-        control for model, control in verdict.design.controls if model == name and control in verdict.rows.index
-    ]
+    """Describe a condition's loss against its control, if its whole interval lies beyond the margin.
+
+    `margin` is a share of the control's score. Return "" if there is no such loss, and None if it cannot be tested.
+    """
+    controls = [control for model, control in verdict.design.controls if model == name]
+    controls = [control for control in controls if control in verdict.rows.index]
     if not controls:
         return None
-    if name not in verdict.rows.index:  # as where all its embeddings are the same
+    if name not in verdict.rows.index:  # for example, if all its embeddings are the same
         return f"{name} has no {verdict.score.name}, though its control {controls[0]} has."
     row = verdict.rows.loc[name]
     control = verdict.rows.loc[row.control]
@@ -21,7 +23,8 @@ def loss_beyond(verdict: Verdict, name: str, margin: float) -> str | None:
     if math.isinf(control.value):  # a threshold that the control does not reach either
         return None
     if math.isinf(row.value):
-        is_worse = math.isfinite(control.high) and not row.low <= control.value + allowed  # `low` may be unknown
+        may_be_within_margin = row.low <= control.value + allowed  # False if `low` is NaN
+        is_worse = math.isfinite(control.high) and not may_be_within_margin
     elif math.isnan(row.gain_high):
         return None
     else:

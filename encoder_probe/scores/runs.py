@@ -20,55 +20,73 @@ _LEAST_LOG_P = -30.0
 
 
 def run_variance(scores: Floats) -> float:
-    """Give the variance of the runs' mean. One run is taken as it is."""
+    """Give the variance of the mean of the runs' scores, or 0 for a single run."""
     return float(scores.var(ddof=1) / len(scores)) if len(scores) > 1 else 0.0
 
 
 def widened(ends: Floats, variance: ArrayLike, runs: ArrayLike) -> Floats:
-    """Widen 3 × … means with their intervals over the stimuli by the variance between runs."""
+    """Widen intervals over the stimuli by the variance between runs. `ends` is 3 × …: mean, low and high."""
     mean, low, high = ends
-    margin = stdtrit(np.maximum(np.subtract(runs, 1), 1), 1 - ALPHA / 2) * np.sqrt(variance)
+    degrees_of_freedom = np.maximum(np.subtract(runs, 1), 1)
+    margin = stdtrit(degrees_of_freedom, 1 - ALPHA / 2) * np.sqrt(variance)
     return np.array([mean, mean - np.hypot(mean - low, margin), mean + np.hypot(high - mean, margin)])
 
 
-def two_source_test(difference: Floats, of_units: Floats, units: int, of_runs: Floats, runs: Floats) -> Test:
-    """Test differences, from their variance over the units, and … × condition variances and counts of the runs."""
-    total = of_runs.sum(axis=-1)
-    welch = np.square(total) / (np.square(of_runs) / np.maximum(runs - 1, 1)).sum(axis=-1).clip(1e-300)
+def two_source_test(
+    difference: Floats, unit_variance: Floats, units: int, run_variances: Floats, run_counts: Floats
+) -> Test:
+    """Test differences whose error comes both from the units and from the runs.
 
-    def margin(p: Floats | float) -> Floats:
-        t_units, t_runs = stdtrit(units - 1, p / 2), stdtrit(welch.clip(1), p / 2)
-        return np.sqrt(t_units**2 * of_units + t_runs**2 * total)
+    `unit_variance` has the shape of `difference`. `run_variances` and `run_counts` are … × condition.
+    """
+    total_run_variance = run_variances.sum(axis=-1)
+    welch_terms = np.square(run_variances) / np.maximum(run_counts - 1, 1)
+    welch_freedom = np.square(total_run_variance) / welch_terms.sum(axis=-1).clip(1e-300)
 
-    low, high = np.full(np.shape(difference), _LEAST_LOG_P), np.zeros(np.shape(difference))
-    for _ in range(_HALVINGS):  # p is the level at which the interval just reaches 0
-        is_wider = margin(np.exp(middle := (low + high) / 2)) >= np.abs(difference) - 1e-12
-        low, high = np.where(is_wider, middle, low), np.where(is_wider, high, middle)
-    wide = margin(ALPHA)
-    p = np.where(np.isnan(wide), np.nan, np.exp(high))
-    return {"difference": difference, "low": difference - wide, "high": difference + wide, "p": p}
+    def margin_at(p: Floats | float) -> Floats:
+        t_units = stdtrit(units - 1, p / 2)
+        t_runs = stdtrit(welch_freedom.clip(1), p / 2)
+        return np.sqrt(t_units**2 * unit_variance + t_runs**2 * total_run_variance)
+
+    # p is the level at which the interval just reaches 0. Find its logarithm by bisection.
+    log_p_low = np.full(np.shape(difference), _LEAST_LOG_P)
+    log_p_high = np.zeros(np.shape(difference))
+    for _ in range(_HALVINGS):
+        middle = (log_p_low + log_p_high) / 2
+        reaches_zero = margin_at(np.exp(middle)) >= np.abs(difference) - 1e-12
+        log_p_low = np.where(reaches_zero, middle, log_p_low)
+        log_p_high = np.where(reaches_zero, log_p_high, middle)
+    margin = margin_at(ALPHA)
+    p = np.where(np.isnan(margin), np.nan, np.exp(log_p_high))
+    return {"difference": difference, "low": difference - margin, "high": difference + margin, "p": p}
+
+
+def _residual_variance(scores: Floats) -> float:
+    """Give the variance of the mean of run × unit scores that comes from what neither a run nor a unit explains."""
+    runs, units = scores.shape
+    residuals = scores - scores.mean(axis=0) - scores.mean(axis=1, keepdims=True) + scores.mean()
+    return np.square(residuals).sum() / max((runs - 1) * (units - 1), 1) / scores.size
 
 
 @dataclass(frozen=True)
 class Runs:
-    """The scores of some conditions."""
+    """The scores of several conditions, each summed up over its runs."""
 
     means: Floats  # condition × unit
-    counts: Floats  # condition; of its runs
+    counts: Floats  # condition; how many runs it has
     between: Floats  # condition; the variance of its mean, from its runs
     residual: Floats  # condition; the part of that which also shows over the units
     solver_error: Floats  # condition; how far interpolation may have moved its mean
 
     @classmethod
     def of(cls, conditions: Iterable[Floats], solver_error: ArrayLike = 0) -> "Runs":
-        """Take run × unit scores for each. A run that lacks a score is left out, unless all do."""
+        """Take run × unit scores for each condition. A run that lacks a score is left out, unless all do."""
         rows = []
-        for given in conditions:
-            scores = given[whole] if (whole := np.isfinite(given).all(axis=1)).any() else given[:1]
-            runs, units = scores.shape
-            rest = scores - scores.mean(axis=0) - scores.mean(axis=1, keepdims=True) + scores.mean()
-            residual = np.square(rest).sum() / max((runs - 1) * (units - 1), 1) / scores.size
-            rows.append((scores.mean(axis=0), runs, run_variance(scores.mean(axis=1)), residual))
+        for all_runs in conditions:
+            is_complete = np.isfinite(all_runs).all(axis=1)
+            scores = all_runs[is_complete] if is_complete.any() else all_runs[:1]
+            between_runs = run_variance(scores.mean(axis=1))
+            rows.append((scores.mean(axis=0), len(scores), between_runs, _residual_variance(scores)))
         means, counts, between, residuals = map(np.array, zip(*rows, strict=True))
         return cls(means, counts, between, residuals, np.broadcast_to(solver_error, len(rows)))
 
@@ -78,29 +96,36 @@ class Runs:
             over_units = mean_interval(self.means)
         else:
             over_units = np.array([self.means.mean(axis=1), *skewed_interval(self.means)])
-        mean, low, high = np.where(self.counts > 1, widened(over_units, self.between, self.counts), over_units)
+        over_both = widened(over_units, self.between, self.counts)
+        mean, low, high = np.where(self.counts > 1, over_both, over_units)
         return np.array([mean, (low - self.solver_error).clip(*bounds), (high + self.solver_error).clip(*bounds)])
 
     def contrast(self, rows: NDArray[np.intp], weights: ArrayLike) -> Test:
         """Test weighted sums of the conditions. `rows` is … × term, and has no condition twice."""
         weights = np.asarray(weights, dtype=float)
-        steps = np.einsum("...tu,t->...u", self.means[rows], weights)
-        difference = steps.mean(axis=-1)
+        by_unit = np.einsum("...tu,t->...u", self.means[rows], weights)
+        difference = by_unit.mean(axis=-1)
         # The solver's errors may all point one way, so they add up, and only what they cannot explain is tested.
         slack = self.solver_error[rows] @ np.abs(weights)
         explained = np.clip(difference, -slack, slack)
-        test = self._sampling_test(steps - explained[..., None], rows, weights)
+        test = self._sampling_test(by_unit - explained[..., None], rows, weights)
         low = test["low"] + explained - slack
         high = test["high"] + explained + slack
         return {"difference": difference, "low": low, "high": high, "p": test["p"]}
 
-    def _sampling_test(self, steps: Floats, rows: NDArray[np.intp], weights: Floats) -> Test:
-        plain = paired_t(steps)
-        if (self.counts[rows] == 1).all() or (units := steps.shape[-1]) < MIN_UNITS:
-            return plain
-        of_units = (steps.var(axis=-1, ddof=1) / units - self.residual[rows] @ weights**2).clip(0)
-        return two_source_test(plain["difference"], of_units, units, self.between[rows] * weights**2, self.counts[rows])
+    def _sampling_test(self, by_unit: Floats, rows: NDArray[np.intp], weights: Floats) -> Test:
+        """Test the mean of … × unit differences, allowing for the choice of units and of runs."""
+        paired = paired_t(by_unit)
+        units = by_unit.shape[-1]
+        run_counts = self.counts[rows]
+        if (run_counts == 1).all() or units < MIN_UNITS:
+            return paired
+        # The residual shows both over the units and between the runs, and must count only once.
+        residual = self.residual[rows] @ weights**2
+        unit_variance = (by_unit.var(axis=-1, ddof=1) / units - residual).clip(0)
+        run_variances = self.between[rows] * weights**2
+        return two_source_test(paired["difference"], unit_variance, units, run_variances, run_counts)
 
     def test(self, first: ArrayLike, second: ArrayLike) -> Test:
-        """Test these conditions against those, pair by pair."""
+        """Test each condition in `first` against its partner in `second`."""
         return self.contrast(np.stack([first, second], axis=-1), (1, -1))

@@ -1,4 +1,4 @@
-"""What a stage declares about each of its scores. It decides nothing about them."""
+"""What a stage declares about each of its scores. Who leads and who gains is decided in verdict.py."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -11,9 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from encoder_probe.color.spaces import Floats
 from encoder_probe.errors import ProbeError
 
-Rows = NDArray[np.intp]  # places in a cube
-Test = dict[str, Floats]  # difference, low, high and p
+Rows = NDArray[np.intp]  # positions in a cube
+Test = dict[str, Floats]  # by TEST_KEYS
+TEST_KEYS = ("difference", "low", "high", "p")
 
+# Common bounds.
 SHARE = (0.0, 1.0)
 POSITIVE = (0.0, math.inf)
 CORRELATION = (-1.0, 1.0)
@@ -77,7 +79,8 @@ class Score:
             raise ProbeError(f"by_unit of the score {self.name!r} must be row × unit, not {np.shape(self.by_unit)}.")
         if self.ends is not None and np.shape(self.ends)[:-1] != (3,):
             raise ProbeError(f"ends of the score {self.name!r} must be 3 × row, not {np.shape(self.ends)}.")
-        if getattr(self.by_unit, "dims", ("", ""))[1] == "encoder":
+        dims = getattr(self.by_unit, "dims", None)  # of a DataArray
+        if dims is not None and dims[1] == "encoder":
             raise ProbeError(f"by_unit of the score {self.name!r} must have encoder as its first dimension.")
 
     @property

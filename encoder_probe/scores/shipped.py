@@ -19,9 +19,9 @@ FILE = resources.files("encoder_probe.conf") / "shipped.npz"
 
 @dataclass(frozen=True)
 class Shipped:
-    """One stage's rows."""
+    """The shipped rows of one stage."""
 
-    identity: str
+    identity: str  # of the cube that they were measured for
     kinds: dict[str, str]  # by label
     variables: dict[str, NDArray[Any]]  # those that the stage's scores read, with `encoder` first
 
@@ -31,9 +31,11 @@ def _rounded(label: object) -> object:
 
 
 def identity(cube: xr.Dataset, variables: list[str]) -> str:
-    """Hash the protocol, the stimuli, and all that a selection from the cube would change in these variables."""
-    dims = sorted({str(dim) for name in variables for dim in cube[name].dims} - {"encoder"})
-    labels = {dim: list(map(_rounded, cube[dim].values.tolist())) for dim in dims}
+    """Hash the protocol, the stimuli, and the labels along these variables, which any selection would change."""
+    dims = {str(dim) for name in variables for dim in cube[name].dims} - {"encoder"}
+    labels = {}
+    for dim in sorted(dims):
+        labels[dim] = [_rounded(label) for label in cube[dim].values.tolist()]
     described = [cube.attrs.get("protocol"), cube.attrs.get("stimuli_sha256"), labels]
     return sha256(json.dumps(described, sort_keys=True))
 
@@ -42,7 +44,8 @@ def identity(cube: xr.Dataset, variables: list[str]) -> str:
 def _stages() -> dict[str, Shipped]:
     stages = {}
     with FILE.open("rb") as file, np.load(file) as saved:
-        for stage, about in json.loads(str(saved["notes"]))["stages"].items():
+        notes = json.loads(str(saved["notes"]))
+        for stage, about in notes["stages"].items():
             variables = {name: saved[f"{stage}.{name}"] for name in about["variables"]}
             stages[stage] = Shipped(about["identity"], about["kinds"], variables)
     return stages
@@ -58,12 +61,15 @@ def _shipped_for(cube: xr.Dataset) -> Shipped | None:
 def shipped_kinds(cube: xr.Dataset) -> dict[str, str]:
     """List the rows that `with_shipped` adds, each as a model or a baseline."""
     shipped = _shipped_for(cube)
-    return {label + SHIPPED_MARK: kind for label, kind in shipped.kinds.items()} if shipped else {}
+    if shipped is None:
+        return {}
+    return {label + SHIPPED_MARK: kind for label, kind in shipped.kinds.items()}
 
 
 def with_shipped(cube: xr.Dataset) -> xr.Dataset:
     """Add the shipped rows after the cube's own, if there are any for it. Only what the scores read is kept."""
-    if (shipped := _shipped_for(cube)) is None:
+    shipped = _shipped_for(cube)
+    if shipped is None:
         return cube
     joined = {
         name: (cube[name].dims, np.concatenate([cube[name].values, values]))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from encoder_probe.model_spec import SHIPPED_MARK
+from encoder_probe.scores.design import Design
 from encoder_probe.scores.findings import directions
 from encoder_probe.scores.verdict import Verdict
 
@@ -20,23 +21,31 @@ _MOST_PRINTED = 40  # rows in the terminal
 
 def _rows(verdict: Verdict) -> pd.DataFrame:
     score = verdict.score
-    levels = {"chance": score.chance, **score.yardsticks}
-    yardsticks = pd.DataFrame({"model": list(levels), "value": list(levels.values()), "kind": YARDSTICK})
-    yardsticks = yardsticks.dropna().assign(leads=False, control="", direction=0)
-    models = verdict.rows.assign(direction=directions(verdict.rows)).reset_index()
-    facts = {"score": score.name, "better": score.better, "chance": score.chance, "main": score.main}
-    rows = pd.concat([models, yardsticks]) if len(yardsticks) else models
+    rows = verdict.rows.assign(direction=directions(verdict.rows)).reset_index()
+    levels = verdict.levels
+    if levels:
+        yardsticks = pd.DataFrame({"model": list(levels), "value": list(levels.values()), "kind": YARDSTICK})
+        rows = pd.concat([rows, yardsticks.assign(leads=False, control="", direction=0)])
     # A run's checkpoints are shown in their order, and other models best first.
     in_order = [*verdict.design.curves.model, *rows.model]
-    shipped = rows.model.isin(verdict.design.shipped)
-    return rows.assign(**facts, shipped=shipped, digits=verdict.digits, place=rows.model.map(in_order.index))
+    return rows.assign(
+        score=score.name,
+        better=score.better,
+        chance=score.chance,
+        main=score.main,
+        shipped=rows.model.isin(verdict.design.shipped),
+        digits=verdict.digits,
+        place=rows.model.map(in_order.index),
+    )
 
 
 def long_table(stage: str, verdicts: Sequence[Verdict]) -> pd.DataFrame:
     """Make a row for each score and condition, and after those one for chance and each yardstick."""
+    columns = [*COLUMNS, *_FOR_DISPLAY]
     if not verdicts:
-        return pd.DataFrame(columns=[*COLUMNS, *_FOR_DISPLAY])
-    return pd.concat(map(_rows, verdicts), ignore_index=True).assign(stage=stage)[[*COLUMNS, *_FOR_DISPLAY]]
+        return pd.DataFrame(columns=columns)
+    table = pd.concat([_rows(verdict) for verdict in verdicts], ignore_index=True)
+    return table.assign(stage=stage)[columns]
 
 
 def for_users(table: pd.DataFrame) -> pd.DataFrame:
@@ -45,28 +54,41 @@ def for_users(table: pd.DataFrame) -> pd.DataFrame:
     shipped = rows.shipped.astype(bool)
     rows.loc[shipped, "model"] = [name.removesuffix(SHIPPED_MARK) for name in rows.model[shipped]]
     for name, ends in (("value", ["low", "high"]), ("gain", ["gain_low", "gain_high"])):
-        rows.loc[np.isinf(rows[name].astype(float)), [name, *ends]] = np.nan
+        not_reached = np.isinf(rows[name].astype(float))
+        rows.loc[not_reached, [name, *ends]] = np.nan
     return rows
+
+
+def _stacked(tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Join the tables of several scores, with the score's name as the first column."""
+    return pd.concat(tables, names=["score"]).reset_index("score").reset_index(drop=True)
 
 
 def comparisons(verdicts: Sequence[Verdict]) -> pd.DataFrame:
     """List every test of two conditions."""
-    pairs = pd.concat({each.score.name: each.pairs for each in verdicts}, names=["score"]).reset_index("score")
-    return pairs.assign(difference=pairs.difference.where(np.isfinite(pairs.difference))).reset_index(drop=True)
+    pairs = _stacked({verdict.score.name: verdict.pairs for verdict in verdicts})
+    return pairs.assign(difference=pairs.difference.where(np.isfinite(pairs.difference)))
+
+
+def _control_points(design: Design) -> pd.DataFrame:
+    """List each run's controls that are not on a curve themselves, as points with no `at`."""
+    controls = pd.DataFrame(design.controls, columns=["model", "control"], dtype=object)
+    points = design.curves.merge(controls)
+    points = points[~points.control.isin(design.curves.model)]
+    return points.assign(model=points.control, at=np.nan)[design.curves.columns].drop_duplicates()
 
 
 def curve_points(verdicts: Sequence[Verdict]) -> pd.DataFrame:
     """List each score at each checkpoint. A run's control is a point with no `at`."""
     design = verdicts[0].design
-    controls = design.curves.merge(pd.DataFrame(design.controls, columns=["model", "control"], dtype=object))
-    controls = controls[~controls.control.isin(design.curves.model)]
-    controls = controls.assign(model=controls.control, at=np.nan)[design.curves.columns].drop_duplicates()
-    points = pd.concat([controls, design.curves]).sort_values("series", kind="stable").astype({"at": float})
-    tables = {
-        each.score.name: points.join(each.rows[["value", "low", "high"]], on="model", how="inner") for each in verdicts
-    }
-    table = pd.concat(tables, names=["score"]).reset_index("score").reset_index(drop=True)
-    return table[table.groupby(["score", "series"])["at"].transform("count") > 1]
+    points = pd.concat([_control_points(design), design.curves])
+    points = points.sort_values("series", kind="stable").astype({"at": float})
+    tables = {}
+    for verdict in verdicts:
+        tables[verdict.score.name] = points.join(verdict.rows[["value", "low", "high"]], on="model", how="inner")
+    table = _stacked(tables)
+    checkpoints_on_curve = table.groupby(["score", "series"])["at"].transform("count")
+    return table[checkpoints_on_curve > 1]
 
 
 def for_terminal(verdicts: Sequence[Verdict]) -> pd.DataFrame:
@@ -76,10 +98,11 @@ def for_terminal(verdicts: Sequence[Verdict]) -> pd.DataFrame:
     table = table[(table.kind != YARDSTICK) | table.main]
     if len(table) > _MOST_PRINTED:
         table = table[table.main]
+    not_reached = np.isinf(table.value)
     shown = table[["score", "model", "value", "low", "high"]].assign(
         score=table.score.mask(table.score.duplicated(), ""),
-        value=table.value.astype(object).mask(np.isinf(table.value), "not reached"),
-        low=table.low.mask(np.isinf(table.value)),
+        value=table.value.astype(object).mask(not_reached, "not reached"),
+        low=table.low.mask(not_reached),
         leads=table.leads.map({True: "yes", False: ""}),
     )
     if (table.control != "").any():

@@ -15,7 +15,8 @@ from report_commands import finding
 from toy_encoders import layered
 
 from encoder_probe import ProbeError, probe, report
-from encoder_probe.scores.conditions import condition_pairs, curve_rows
+from encoder_probe.scores.conditions import condition_pairs
+from encoder_probe.scores.series import curve_rows
 from encoder_probe.store.cubes import open_cube
 
 LAYERED = "python:toy_encoders:layered"
