@@ -1,6 +1,7 @@
 """A change to many of a study's files, which happens whole or not at all.
 
-It is made on a copy. One rename then commits it, and whoever finds it committed carries it out, as often as need be.
+The change is made on a copy, and one rename commits it. Any command that finds a committed change carries it out,
+which is safe to repeat.
 """
 
 import shutil
@@ -22,7 +23,7 @@ from encoder_probe.store.files import (
     write_json,
 )
 
-# Files and folders in `out`, each with whether a link will do for a copy, since it is large and never changed.
+# Files and folders in `out`. True marks one that is large and never changed, so that a link will do for a copy.
 Names = Mapping[str, bool]
 
 _PENDING = Path("parts", "change")
@@ -34,14 +35,19 @@ def _version(path: Path) -> tuple[int, int]:
 
 
 def _pieces(folder: Path) -> dict[str, Path]:
-    """List what is replaced as one: a file, a link or a cube."""
-    found: dict[str, Path] = {}
-    for each in folder.iterdir():
-        if each.is_dir() and not each.is_symlink() and each.suffix != ".zarr":
-            found |= {f"{each.name}/{name}": path for name, path in _pieces(each).items()}
-        elif each.suffix != ".lock":
-            found[each.name] = each
-    return found
+    """List by relative name the things that are replaced as a whole: files, links and cubes."""
+    pieces: dict[str, Path] = {}
+    for entry in folder.iterdir():
+        is_plain_folder = entry.is_dir() and not entry.is_symlink() and entry.suffix != ".zarr"
+        if is_plain_folder:
+            pieces |= {f"{entry.name}/{name}": path for name, path in _pieces(entry).items()}
+        elif entry.suffix != ".lock":
+            pieces[entry.name] = entry
+    return pieces
+
+
+def _piece_versions(folder: Path) -> dict[str, tuple[int, int]]:
+    return {name: _version(path) for name, path in _pieces(folder).items()}
 
 
 def working_copy(out: Path, names: Names, copy: Path) -> None:
@@ -54,41 +60,51 @@ def working_copy(out: Path, names: Names, copy: Path) -> None:
 
 
 def _versions(out: Path, names: Names) -> dict[Path, tuple[int, int]]:
-    """Note what `working_copy` copies, so that any later write to it shows."""
-    tops = [out / name for name, is_linked in names.items() if not is_linked]
-    found = {}
-    for path in (*tops, *(each for top in tops for each in top.rglob("*"))):
+    """Note the version of each file that `working_copy` copies, so that any later write to it shows."""
+    paths = []
+    for name, is_linked in names.items():
+        if not is_linked:
+            paths += [out / name, *(out / name).rglob("*")]
+    versions = {}
+    for path in paths:
         is_scratch = any(part.startswith(".") for part in path.relative_to(out).parts)
         with suppress(FileNotFoundError):
             if path.is_file() and not is_scratch and path.suffix != ".lock":
-                found[path] = _version(path)
-    return found
+                versions[path] = _version(path)
+    return versions
 
 
 @contextmanager
 def changing(out: Path, own_files: Callable[[], Names]) -> Iterator[Path]:
-    """Give a copy of these files and folders of `out`. Its parent is free for other scratch work.
+    """Give a copy of these files and folders of `out` to change. The copy's parent is free for other scratch work.
 
-    Changes take turns. One is refused if the study has moved under it, as a sweep or a lack of locks allows.
+    Changes take turns. One is refused if the study was written to meanwhile, by a sweep or for lack of locks.
     """
     overtaken = ProbeError(f"Another command wrote to {out} meanwhile, so this one changed nothing. Run it again.")
-    (out / _PENDING).parent.mkdir(parents=True, exist_ok=True)
+    pending = out / _PENDING
+    pending.parent.mkdir(parents=True, exist_ok=True)
     with locked(out / _LOCK):
         _complete(out)
-        clear_scratch((out / _PENDING).parent, _PENDING.name)
-        copied = _versions(out, names := own_files())
-        (scratch := scratch_name(out / _PENDING)).mkdir()
+        clear_scratch(pending.parent, pending.name)
+        names = own_files()
+        study_as_copied = _versions(out, names)
+        scratch = scratch_name(pending)
+        scratch.mkdir()
+        copy = scratch / "study"
         try:
-            working_copy(out, names, copy := scratch / "study")
-            before = {name: _version(path) for name, path in _pieces(copy).items()}
+            working_copy(out, names, copy)
+            before = _piece_versions(copy)
             yield copy
-            after = _pieces(copy)
-            written = [name for name, path in after.items() if _version(path) != before.get(name)]
-            write_json(scratch / "steps.json", {"write": written, "remove": sorted(before.keys() - after.keys())})
-            if _versions(out, own_files()) != copied or not move_in(scratch, out / _PENDING):
+            after = _piece_versions(copy)
+            written = [name for name, version in after.items() if version != before.get(name)]
+            removed = sorted(before.keys() - after.keys())
+            write_json(scratch / "steps.json", {"write": written, "remove": removed})
+            if _versions(out, own_files()) != study_as_copied:
+                raise overtaken
+            if not move_in(scratch, pending):  # this is the commit
                 raise overtaken
         except FileNotFoundError:
-            if _versions(out, own_files()) != copied:
+            if _versions(out, own_files()) != study_as_copied:
                 raise overtaken from None
             raise
         finally:
@@ -116,7 +132,8 @@ def _carry_out(pending: Path, out: Path, steps: dict[str, list[str]]) -> None:
                 with suppress(FileExistsError):
                     target.symlink_to(source.readlink())
             elif source.is_dir():
-                shutil.copytree(source, cubes.enter_context(replacing_folder(target)), dirs_exist_ok=True)
+                new_cube = cubes.enter_context(replacing_folder(target))
+                shutil.copytree(source, new_cube, dirs_exist_ok=True)
             else:
                 with replacing(target) as file:
                     file.write(source.read_bytes())
@@ -126,13 +143,15 @@ def _carry_out(pending: Path, out: Path, steps: dict[str, list[str]]) -> None:
 
 def _complete(out: Path) -> None:
     pending = out / _PENDING
-    if not (steps := read_json(pending / "steps.json")):
+    steps = read_json(pending / "steps.json")
+    if not steps:
         return
+    done = scratch_name(pending)
     try:
         _carry_out(pending, out, steps)
-        pending.rename(done := scratch_name(pending))
+        pending.rename(done)
     except OSError:
-        if pending.exists():  # or else another command, which no lock kept out, has completed it
+        if pending.exists():  # if it is gone, another command that no lock kept out has completed it
             raise
     else:
         remove(done)

@@ -7,7 +7,6 @@ import shutil
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import compress
 from pathlib import Path
 from typing import cast
 
@@ -24,7 +23,8 @@ from encoder_probe.store.study import Store
 from encoder_probe.store.upgrade import check_format
 
 
-def _identity(path: Path) -> tuple[int, int]:
+def _version(path: Path) -> tuple[int, int]:
+    """Give a value that changes whenever the cube is replaced."""
     stat = (path / "zarr.json").stat()
     return stat.st_ino, stat.st_mtime_ns
 
@@ -34,20 +34,23 @@ def _replaced() -> OSError:
 
 
 def _read_whole(path: Path, names: Sequence[str] | None) -> xr.Dataset:
-    """Read again if a collect elsewhere swaps the folder meanwhile, since zarr fills the chunks that it misses."""
+    """Load the cube, and start again if another run replaces it meanwhile: zarr would fill in the missed chunks."""
     for attempt in Retrying(stop=stop_after_attempt(8), wait=wait_random_exponential(0.02), reraise=True):
         with attempt:
-            before = _identity(path)
+            before = _version(path)
             cube = xr.open_zarr(path, chunks=None)
-            cube = (cube if names is None else cube[list(names)]).load()
-            if _identity(path) != before:
+            if names is not None:
+                cube = cube[list(names)]
+            cube.load()
+            if _version(path) != before:
                 raise _replaced()
     return cube
 
 
-def _may_pass(error: Exception) -> bool:
-    is_the_systems = isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.ENOTDIR)
-    return is_the_systems or isinstance(error, MemoryError)
+def _may_be_temporary(error: Exception) -> bool:
+    """Tell a fault of the system, which may pass, from damage to the cube."""
+    is_system_fault = isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.ENOTDIR)
+    return is_system_fault or isinstance(error, MemoryError)
 
 
 def open_cube(path: Path, names: Sequence[str] | None = None) -> xr.Dataset:
@@ -58,7 +61,7 @@ def open_cube(path: Path, names: Sequence[str] | None = None) -> xr.Dataset:
             raise ValueError("its labels are missing")  # zarr fills in a missing chunk without a word
     except Exception as error:
         cause = f"{path} cannot be read ({describe(error)})."
-        if _may_pass(error):
+        if _may_be_temporary(error):
             raise ProbeError(f"{cause} It is left as it is; try again.") from error
         raise DamagedCube(f"{cause} stage=collect builds it again.") from error
     check_format(cube.attrs.get("format_version"), path)
@@ -69,7 +72,8 @@ def open_rows(store: Store) -> xr.Dataset:
     """Read what the stage's cube says of each row, without its measurements."""
     with warnings.catch_warnings(action="ignore"):
         variables = xr.open_zarr(store.cube, chunks=None).variables
-    return open_cube(store.cube, [str(name) for name, each in variables.items() if each.dims == (store.layout.row,)])
+    names = [str(name) for name, variable in variables.items() if variable.dims == (store.layout.row,)]
+    return open_cube(store.cube, names)
 
 
 def previous_cube(path: Path, names: Sequence[str] | None = None) -> xr.Dataset | None:
@@ -113,31 +117,40 @@ def _new_folder(path: Path) -> Iterator[Path]:
 
 def write_cube(cube: xr.Dataset, path: Path) -> None:
     """Replace the stored cube. Of each variable's encoding, only its chunks are kept."""
-    chunks = {name: {"chunks": each.encoding.get("chunks", each.shape)} for name, each in cube.variables.items()}
+    chunks = {}
+    for name, variable in cube.variables.items():
+        chunks[name] = {"chunks": variable.encoding.get("chunks", variable.shape)}
     with _new_folder(path) as folder:
         cube.drop_encoding().to_zarr(folder, mode="w", zarr_format=3, consolidated=True, encoding=chunks)
 
 
-def _can_follow(new: xr.Dataset, stored: xr.Dataset, row: str) -> bool:
-    def form(cube: xr.Dataset) -> dict[Hashable, object]:
-        return {
-            name: (each.dims, dict(each.sizes) | {row: 0}, each.dtype.kind.replace("T", "O"))
-            for name, each in cube.variables.items()
-            if row in each.dims
-        }
+def _form_of_rows(cube: xr.Dataset, row: str) -> dict[Hashable, object]:
+    """Describe each variable along `row` by its dimensions, their other sizes, and its kind of values."""
+    form: dict[Hashable, object] = {}
+    for name, variable in cube.variables.items():
+        if row in variable.dims:
+            sizes = dict(variable.sizes) | {row: 0}
+            kind = variable.dtype.kind.replace("T", "O")  # numpy's strings and Python's are both text
+            form[name] = (variable.dims, sizes, kind)
+    return form
 
+
+def _can_follow(new: xr.Dataset, stored: xr.Dataset, row: str) -> bool:
+    """Tell whether the two cubes agree in everything but their rows."""
     shared = with_plain_text(stored.drop_dims(row).load())
     has_same_attributes = json.loads(json.dumps(new.attrs)) == stored.attrs
-    return has_same_attributes and form(new) == form(stored) and shared.equals(new.drop_dims(row))
+    has_same_form = _form_of_rows(new, row) == _form_of_rows(stored, row)
+    return has_same_attributes and has_same_form and shared.equals(new.drop_dims(row))
 
 
 def append_rows(new: xr.Dataset, path: Path, row: str) -> bool:
     """Add rows without reading or writing the others. Return False, with nothing changed, where they do not fit.
 
-    The cube is still replaced as a whole, by a folder of hard links. zarr writes a chunk as a new file.
+    The cube is still replaced as a whole, by a folder of hard links. That is safe, since zarr writes each chunk as a
+    new file.
     """
     try:
-        before = _identity(path)
+        before = _version(path)
         if not _can_follow(new, xr.open_zarr(path, chunks=None), row):
             return False
         with _new_folder(path) as folder:
@@ -145,9 +158,10 @@ def append_rows(new: xr.Dataset, path: Path, row: str) -> bool:
             group = zarr.open_group(folder, mode="r+", use_consolidated=False)
             for name, variable in new.variables.items():
                 if row in variable.dims:
-                    cast(zarr.Array, group[str(name)]).append(variable.values, axis=variable.dims.index(row))
+                    array = cast(zarr.Array, group[str(name)])
+                    array.append(variable.values, axis=variable.dims.index(row))
             zarr.consolidate_metadata(folder)
-            if _identity(path) != before:
+            if _version(path) != before:
                 raise _replaced()
     except (OSError, ValueError, RuntimeError):  # no hard links here, or damage, which a whole collect mends
         return False
@@ -156,12 +170,16 @@ def append_rows(new: xr.Dataset, path: Path, row: str) -> bool:
 
 def relabel_rows(path: Path, row: str, labels: Mapping[str, str | None]) -> None:
     """Rename rows of a stored cube, or drop them for None. Collecting would bring back a row that stayed in it."""
-    if (cube := previous_cube(path)) is None:
+    cube = previous_cube(path)
+    if cube is None:
         return
-    new = [labels.get(label, label) for label in cube[row].values]
-    kept = [label is not None and label not in new[:place] for place, label in enumerate(new)]
-    if any(kept):
-        names = xr.Variable(row, column(list(compress(new, kept))), cube[row].attrs, cube[row].encoding)
-        write_cube(cube.isel({row: kept}).assign_coords({row: names}), path)
-    else:
+    places: dict[str, int] = {}  # by new label; of two rows with the same one, the first stays
+    for place, label in enumerate(cube[row].values):
+        new_label = labels.get(label, label)
+        if new_label is not None:
+            places.setdefault(new_label, place)
+    if not places:
         remove(path)
+        return
+    names = xr.Variable(row, column(list(places)), cube[row].attrs, cube[row].encoding)
+    write_cube(cube.isel({row: list(places.values())}).assign_coords({row: names}), path)

@@ -1,7 +1,7 @@
 """Writes that a reader sees whole or not at all, their temporary names, and locks.
 
-A temporary name tells whose it is, since a lock may not be seen on another node. Locks only spare duplicate work:
-results are safe without them, so a file system that has none (Lustre without the flock option) is not locked.
+A temporary name holds its writer's host and process, since another node may not see a lock. Locks only spare duplicate
+work: results are safe without them, so a file system that has none (Lustre without the flock option) is not locked.
 """
 
 import ctypes
@@ -25,16 +25,18 @@ from filelock import lock_descriptor
 
 from encoder_probe.hashing import sha256
 
-_NAME = re.compile(r"\..+\.(?P<host>[0-9a-f]{8})-(?P<process>\d+)-[0-9a-f]{12}\.tmp")
+_SCRATCH_NAME = re.compile(r"\..+\.(?P<host>[0-9a-f]{8})-(?P<process>\d+)-[0-9a-f]{12}\.tmp")
 _ABANDONED_SECONDS = 24 * 3600
+# Linux's constants for renameat2.
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
 
 def _host() -> str:
     """Name this machine. Containers may share a host's name, and not its process numbers."""
-    numbering = Path("/proc/self/ns/pid")
-    return sha256(f"{socket.gethostname()} {numbering.stat().st_ino if numbering.exists() else 0}")[:8]
+    namespace = Path("/proc/self/ns/pid")
+    namespace_id = namespace.stat().st_ino if namespace.exists() else 0
+    return sha256(f"{socket.gethostname()} {namespace_id}")[:8]
 
 
 def scratch_name(path: Path) -> Path:
@@ -49,7 +51,8 @@ def _is_running(process: int) -> bool:
 
 
 def _is_abandoned(path: Path) -> bool:
-    if not (name := _NAME.fullmatch(path.name)):
+    name = _SCRATCH_NAME.fullmatch(path.name)
+    if not name:
         return False
     is_dead = name["host"] == _host() and not _is_running(int(name["process"]))
     return is_dead or time.time() - path.stat().st_ctime > _ABANDONED_SECONDS
@@ -107,7 +110,9 @@ def read_json(path: Path) -> Any:
 def _exchange(first: Path, second: Path) -> bool:
     """Swap two folders in one step, where the system can: Linux on most local file systems."""
     renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
-    return renameat2 is not None and renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0
+    if renameat2 is None:
+        return False
+    return renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0
 
 
 def move_in(scratch: Path, path: Path) -> bool:
@@ -130,21 +135,25 @@ def replacing_folder(path: Path, *, keep_existing: bool = False) -> Iterator[Pat
     path = path.resolve()  # a link to another disk stays one
     clear_scratch(path.parent, path.name)
     scratch = scratch_name(path)
-    earlier = []
+    moved_aside = []
     scratch.mkdir()
     try:
         yield scratch
-        while not (move_in(scratch, path) or keep_existing or _exchange(scratch, path)):
-            earlier.append(scratch_name(path))
+        while not move_in(scratch, path):
+            if keep_existing or _exchange(scratch, path):
+                break
+            aside = scratch_name(path)
+            moved_aside.append(aside)
             with suppress(FileNotFoundError):  # another writer has moved it
-                path.rename(earlier[-1])
+                path.rename(aside)
     finally:
-        for each in (scratch, *earlier):
-            remove(each)
+        for leftover in (scratch, *moved_aside):
+            remove(leftover)
 
 
 @contextmanager
 def locked(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Hold the lock, if the file system has locks. `on_wait` is called before waiting for another holder."""
     with path.open("a") as file:
         with suppress(OSError):
             if not lock_descriptor(file.fileno(), blocking=False):
@@ -165,14 +174,15 @@ def holds_something(path: Path) -> bool:
 
 
 def copy_new(source: Path, target: Path) -> None:
-    """Copy a file, or each file of a folder, unless it is there already. Copies can be written, whatever the source."""
+    """Copy a file, or each file of a folder, unless it is there. Even a read-only file's copy is writable."""
     if source.is_dir():
-        for each in source.iterdir():
-            if not (each.name.startswith(".") or each.suffix == ".lock"):
-                copy_new(each, target / each.name)
-        if source.suffix == ".zarr":  # so that a cube made in its place never has its time
+        for entry in source.iterdir():
+            if not (entry.name.startswith(".") or entry.suffix == ".lock"):
+                copy_new(entry, target / entry.name)
+        if source.suffix == ".zarr":  # so that a cube written later in its place never has the same time
             os.utime(target, ns=(0, 0))
     elif source.exists() and not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
-        os.utime(target, ns=(source.stat().st_mtime_ns,) * 2)
+        modified = source.stat().st_mtime_ns
+        os.utime(target, ns=(modified, modified))

@@ -30,6 +30,8 @@ class Status:
 
 @dataclass(frozen=True)
 class TaskState:
+    """What a record holds."""
+
     label: str = ""
     state: Literal["", "waiting", "running", "stopped", "failed", "ended"] = ""
     cause: str = ""  # of a failure
@@ -43,11 +45,14 @@ class TaskState:
     @classmethod
     def read(cls, path: Path) -> Self:
         stored = upgrade.record(read_json(path) or {})
-        return cls(**{each.name: stored[each.name] for each in fields(cls) if each.name in stored})
+        names = {field.name for field in fields(cls)}
+        return cls(**{key: value for key, value in stored.items() if key in names})
 
 
 @dataclass(frozen=True)
 class Record:
+    """The file that holds one task's state."""
+
     store: Store
     label: str
 
@@ -85,9 +90,12 @@ class Record:
             stop.set()
 
     def _is_alive(self, host: str) -> bool:
-        held = is_locked(self.store.file(self.label, ".lock"))
-        if held or (held is not None and host == socket.gethostname()):
-            return bool(held)
+        """Go by the task's lock where that tells, and otherwise by its heartbeat."""
+        is_held = is_locked(self.store.file(self.label, ".lock"))
+        if is_held:
+            return True
+        if is_held is False and host == socket.gethostname():  # another host's lock may not show here
+            return False
         return time.time() - self.path.stat().st_mtime < SILENT_SECONDS
 
     def status(self, *, has_result: bool = False) -> Status:

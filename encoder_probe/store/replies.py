@@ -19,7 +19,7 @@ _SERVED = ("served_model", "provider", "system_fingerprint")
 
 @dataclass(frozen=True)
 class Reply:
-    """A backend fills in what came back, and the Asker the rest. None is unknown."""
+    """One reply. A backend fills in what came back, and the Asker the rest. None means unknown."""
 
     text: str  # as it came, with any reasoning that the model wrote into it
     truncated: bool = False
@@ -32,7 +32,7 @@ class Reply:
     filtered: bool = False
     temperature: float | None = None  # as it was sent to a server
     log_probabilities: dict[str, float] | None = None  # of the options, under generation.mode=options
-    declined: bool = False  # in the field that a server has for that, where no schema holds
+    declined: bool = False  # the server sent it in its field for refusals, to which no schema applies
     request: str = ""  # its booking under the spending cap
     # As the server names them.
     served_model: str = ""
@@ -50,8 +50,10 @@ class Reply:
 
     @property
     def mode(self) -> str:
-        """Give text, constrained or options; or schema, where a server was sent one and need not have kept to it."""
-        return self.settings.get("generation.mode") or ("schema" if self.schema_sent else "text")
+        """Give text, constrained or options; or schema, if a server was sent one, which it need not have kept to."""
+        if mode := self.settings.get("generation.mode"):
+            return mode
+        return "schema" if self.schema_sent else "text"
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Wanted:
     def save(self, store: Store, label: str) -> None:
         before = Wanted.read(store, label)
         selections = [*before.earlier, before.selection] if replies_of(store, label) else []
-        earlier = {json.dumps(each): each for each in selections}
+        earlier = {json.dumps(selection): selection for selection in selections}  # each of them once
         earlier.pop(json.dumps(self.selection), None)
         write_json(store.file(label, WANTED), vars(self) | {"earlier": list(earlier.values())})
 
@@ -101,32 +103,42 @@ def failures_file(replies: Path) -> Path:
 
 
 def bookings_file(replies: Path) -> Path:
-    """Give the file that has each request from before it was sent. A reply or a failure settles it."""
+    """Give the file in which each request is booked before it is sent. A reply or a failure settles the booking."""
     return replies.with_suffix(".requests")
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:
-    """Read the lines as they were written. One that a kill has torn is passed over."""
+    """Read the lines as they were written. A line that was cut off by a kill is skipped."""
+    if not path.exists():
+        return []
     lines = []
-    for raw in path.read_bytes().splitlines() if path.exists() else ():
+    for raw in path.read_bytes().splitlines():
         with suppress(ValueError):
             lines.append(json.loads(raw))
     return [line for line in lines if isinstance(line, dict) and isinstance(line.get("question"), str)]
 
 
 def append_line(path: Path, line: Mapping[str, Any]) -> None:
-    """Return once the line is on disk. It is one write in append mode, so threads may share the file."""
+    """Append a line, and return once it is on disk. It is one write in append mode, so threads may share a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a+b") as file:
-        is_torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-        file.write((b"\n" if is_torn else b"") + json.dumps(line).encode() + b"\n")
+        content = json.dumps(line).encode() + b"\n"
+        size = file.tell()
+        if size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n":  # the last line was cut off
+            content = b"\n" + content
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
 
 
 def _typed(kind: type[_Line], lines: Iterable[dict[str, Any]]) -> list[_Line]:
-    names = {each.name for each in fields(kind)}
-    return [kind(**{key: value for key, value in line.items() if key in names}) for line in lines]
+    """Make a Reply or a Failure of each line, ignoring keys that it does not know."""
+    names = {known.name for known in fields(kind)}
+    typed = []
+    for line in lines:
+        values = {key: value for key, value in line.items() if key in names}
+        typed.append(kind(**values))
+    return typed
 
 
 def every_reply(path: Path) -> list[Reply]:
@@ -138,11 +150,11 @@ def read_failures(replies: Path) -> list[Failure]:
 
 
 def read_replies(path: Path) -> dict[str, Reply]:
-    """Read them by question. A question's first reply stands."""
-    found: dict[str, Reply] = {}
+    """Read the replies by question. Of several to one question, the first counts."""
+    replies: dict[str, Reply] = {}
     for reply in every_reply(path):
-        found.setdefault(reply.question, reply)
-    return found
+        replies.setdefault(reply.question, reply)
+    return replies
 
 
 def replies_of(store: Store, label: str, kind: str = "replies") -> dict[str, Reply]:
@@ -154,9 +166,12 @@ def first_of(replies: Replies) -> Reply | None:
 
 
 def all_replies(store: Store) -> dict[str, dict[str, Reply]]:
-    """Read every row's, in the order of their labels."""
-    files = map(read_replies, store.folder("replies").glob("*.jsonl"))
-    by_label = {first.model: replies for replies in files if (first := first_of(replies))}
+    """Read every row's replies, in the order of the rows' labels."""
+    by_label = {}
+    for path in store.folder("replies").glob("*.jsonl"):
+        replies = read_replies(path)
+        if first := first_of(replies):
+            by_label[first.model] = replies
     return dict(sorted(by_label.items()))
 
 
@@ -167,15 +182,21 @@ def first_served(replies: Iterable[Reply]) -> Reply | None:
 
 def served_facts(replies: Sequence[Reply]) -> dict[str, str]:
     """List all that a server named in a row's replies, for the cube."""
-    named = {key: {getattr(reply, key) for reply in replies} for key in _SERVED}
-    return {key: ", ".join(sorted(filter(None, values))) for key, values in named.items()}
+    facts = {}
+    for key in _SERVED:
+        values = {getattr(reply, key) for reply in replies}
+        facts[key] = ", ".join(sorted(value for value in values if value))
+    return facts
 
 
 def check_served_once(reply: Reply | None, path: Path) -> None:
     """Refuse a model that another row beside `path` has got from the same server, under another name."""
     if reply is None or not reply.served_model:
         return
-    for other in (first_served(every_reply(each)) for each in path.parent.glob("*.jsonl") if each != path):
+    for other_path in path.parent.glob("*.jsonl"):
+        if other_path == path:
+            continue
+        other = first_served(every_reply(other_path))
         if other is None or other.served_model != reply.served_model or other.source == reply.source:
             continue
         if other.settings["api.base_url"] == reply.settings["api.base_url"]:

@@ -31,8 +31,8 @@ _COUNTERS = ("step", "epoch")
 
 def array_hash(*arrays: ArrayLike) -> str:
     """Hash the values to five decimals, which hides the last bits in which machines differ."""
-    steps = [np.round(1e5 * np.asarray(array, dtype=float)).ravel() for array in arrays]
-    return sha256(b"".join(each.astype("<i8").tobytes() for each in steps))
+    rounded = [np.round(1e5 * np.asarray(array, dtype=float)).ravel() for array in arrays]
+    return sha256(b"".join(array.astype("<i8").tobytes() for array in rounded))
 
 
 def is_missing(value: object) -> bool:
@@ -63,7 +63,7 @@ class Provenance:
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
-        names = {each.name for each in fields(cls)}
+        names = {known.name for known in fields(cls)}
         more = {key: value for key, value in values.items() if key not in names}
         return cls(more=more, **{key: value for key, value in values.items() if key in names})
 
@@ -74,7 +74,7 @@ class Provenance:
         return self.from_json({**self.to_json(), **values})
 
     def spec(self, label: str) -> ModelSpec:
-        """Rebuild the name of the model that the row `label` is of."""
+        """Rebuild the ModelSpec of the row with this label."""
         model = ModelSpec.parse(self.encoder_name)
         if not model.is_baseline:
             readout = self.readout if self.readout in READOUTS else ""
@@ -82,9 +82,13 @@ class Provenance:
             model = replace(model, weights=self.weights, readout=readout, metric=metric)
         return model if model.label == label else replace(model, given_label=label)
 
+    def is_read_like(self, other: "Provenance") -> bool:
+        """Tell whether both have the same readout and the same metric."""
+        return (self.readout, self.metric) == (other.readout, other.metric)
+
     def behaves_as(self, other: "Provenance") -> bool | None:
         """Compare the fingerprints. Return None where they cannot tell, as between two readouts."""
-        if not (self.fingerprint and other.fingerprint) or (self.readout, self.metric) != (other.readout, other.metric):
+        if not (self.fingerprint and other.fingerprint and self.is_read_like(other)):
             return None
         return fingerprint.same(self.fingerprint, other.fingerprint, on_one_device=self.device == other.device)
 
@@ -93,8 +97,9 @@ class Provenance:
         return has_same_parts and self.behaves_as(other) is not False
 
     def has_other_source(self, other: "Provenance") -> bool:
-        """Compare the user's code, where both know its source."""
-        first, second = (each.more.get("source_sha256") for each in (self, other))
+        """Tell whether the user's own code differs. It is False unless both have a hash of its source."""
+        first = self.more.get("source_sha256")
+        second = other.more.get("source_sha256")
         return not (is_missing(first) or is_missing(second)) and first != second
 
     @property
@@ -112,7 +117,10 @@ class Provenance:
     @property
     def point_suffix(self) -> str:
         """Make the ending that its label gets once its checkpoint file has been overwritten."""
-        return next((f" ({key} {value:.0f})" for key, value in self.counters.items()), "")
+        if not self.counters:
+            return ""
+        unit = "step" if "step" in self.counters else "epoch"
+        return f" ({unit} {self.counters[unit]:.0f})"
 
     def is_earlier_point(self, label: str) -> bool:
         return bool(self.point_suffix) and label.endswith(self.point_suffix)
@@ -120,8 +128,8 @@ class Provenance:
     def sort_key(self, label: str) -> tuple[Any, ...]:
         """Sort rows by label, with a run's checkpoints together and in step order."""
         counters = (self.counters.get(key, math.inf) for key in _COUNTERS)
-        in_label = [int(digits) for digits in re.findall(r"\d+", label)]
-        return bool(self.series), self.series or label, *counters, in_label
+        numbers_in_label = [int(digits) for digits in re.findall(r"\d+", label)]
+        return bool(self.series), self.series or label, *counters, numbers_in_label
 
 
 def save_arrays(path: Path, arrays: Arrays, provenance: Mapping[str, Any] | None = None) -> None:
@@ -157,12 +165,13 @@ class Result:
     @classmethod
     def read(cls, store: Store, label: str, kind: str = RESULT) -> "Result | None":
         """Read a row's RESULT or CHECKPOINT, unless it is absent or damaged."""
-        if (saved := read_arrays(store.file(label, kind))) is None:
+        saved = read_arrays(store.file(label, kind))
+        if saved is None:
             return None
-        arrays, stored = saved
+        arrays, provenance = saved
         if kind == CHECKPOINT:
-            arrays = upgrade.checkpoint_arrays(arrays, stored)
-        return cls(arrays, Provenance.from_json(upgrade.provenance(stored, label)))
+            arrays = upgrade.checkpoint_arrays(arrays, provenance)
+        return cls(arrays, Provenance.from_json(upgrade.provenance(provenance, label)))
 
 
 def facts_of(results: Mapping[str, Result]) -> dict[str, dict[str, Any]]:
@@ -175,16 +184,18 @@ class RedoMark:
     """Left by `redo=true`. The row counts as not done, while its old result stays until the new one is whole."""
 
     asked: str = ""  # the model and the settings
-    command: str = ""  # a hash of all that the command marked, once it has marked all
+    command: str = ""  # a hash of all the rows that the command marked; empty until it has marked the last
     loaded: Provenance | None = None  # the model that the redo has begun on
 
     @classmethod
     def read(cls, store: Store, label: str) -> "RedoMark | None":
-        if not (path := store.file(label, REDO)).exists():
+        path = store.file(label, REDO)
+        if not path.exists():
             return None
         stored = read_json(path) or {}
         loaded = Provenance.from_json(stored["loaded"]) if stored.get("loaded") else None
         return cls(stored.get("asked", ""), stored.get("command", ""), loaded)
 
     def save(self, store: Store, label: str) -> None:
-        write_json(store.file(label, REDO), vars(self) | {"loaded": self.loaded and self.loaded.to_json()})
+        loaded = self.loaded.to_json() if self.loaded else None
+        write_json(store.file(label, REDO), vars(self) | {"loaded": loaded})

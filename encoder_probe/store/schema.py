@@ -16,8 +16,8 @@ from encoder_probe.store.upgrade import FORMAT_VERSION
 if TYPE_CHECKING:
     import xarray as xr
 
-_SAME_CHANCE = 0.02
-_CHUNK_VALUES = 100_000
+_SAME_CHANCE = 0.02  # by how much the chance levels of rows may differ
+_CHUNK_VALUES = 100_000  # about how many values a chunk holds
 _ROWS_IN_A_CHUNK = (8, 1024)  # least and most
 
 
@@ -49,9 +49,11 @@ def coordinate(dim: str, long_name: str, units: str = "1", **more: Any) -> Varia
 
 def with_interval_ends(name: str, variable: Variable) -> dict[str, Variable]:
     """Describe an estimate, and the ends of its interval as NAME_low and NAME_high."""
-    ends = {f"{name}_low": "lower", f"{name}_high": "upper"}
-    found = {key: f"{variable.long_name}: {end} end of the 95% interval" for key, end in ends.items()}
-    return {name: variable} | {key: replace(variable, long_name=about) for key, about in found.items()}
+    variables = {name: variable}
+    for suffix, end in (("low", "lower"), ("high", "upper")):
+        long_name = f"{variable.long_name}: {end} end of the 95% interval"
+        variables[f"{name}_{suffix}"] = replace(variable, long_name=long_name)
+    return variables
 
 
 _ROW = ("encoder",)
@@ -74,7 +76,7 @@ PROVENANCE = {
     "precision_guard": coordinate("encoder", "outcome of the checks of half precision"),
     "device": coordinate("encoder", "device that it ran on"),
     "versions": coordinate("encoder", "versions of the libraries"),
-    # These are no coordinates, so that `cube[names]` brings the same ones in every release.
+    # These are not coordinates, so that `cube[names]` brings the same ones in every release.
     "encoder_name": Variable(_ROW, "name of the encoder"),
     "weights": Variable(_ROW, "weights, if not the pretrained ones"),
     "weights_set": Variable(_ROW, "set of weights used from the checkpoint"),
@@ -95,7 +97,10 @@ PROVENANCE = {
 
 
 def column(values: Sequence[Any]) -> NDArray[Any]:
-    """Make a coordinate's values. None becomes NaN, or "" among text. zarr stores objects with no fixed width."""
+    """Make a coordinate's values. None becomes NaN, or "" among text.
+
+    Text is an array of objects, which zarr stores with no fixed width.
+    """
     if any(isinstance(value, str) for value in values):
         return np.array(["" if value is None else str(value) for value in values], dtype=object)
     return np.array([np.nan if value is None else value for value in values])
@@ -109,26 +114,31 @@ def stacked(rows: Sequence[NDArray[Any]]) -> NDArray[Any]:
     shape = (len(rows), *np.max([row.shape for row in rows], axis=0))
     filled = np.full(shape, "", dtype=object) if rows[0].dtype == object else np.full(shape, np.nan)
     for place, row in enumerate(rows):
-        filled[place][tuple(slice(size) for size in row.shape)] = row
+        corner = tuple(slice(size) for size in row.shape)
+        filled[place][corner] = row
     return filled
 
 
 def with_plain_text(cube: "xr.Dataset") -> "xr.Dataset":
     """Replace numpy's string type, which zarr gives and which pandas and matplotlib take badly."""
-    return cube.assign({name: each.astype(object) for name, each in cube.variables.items() if each.dtype.kind == "T"})
+    texts = {name: variable.astype(object) for name, variable in cube.variables.items() if variable.dtype.kind == "T"}
+    return cube.assign(texts)
 
 
 def _first_known(variable: "xr.Variable", dim: str) -> "xr.Variable":
-    """Undo a `concat`, which gives every entry a copy of what all of them share, with NaN where one had none."""
+    """Remove a dimension that a `concat` added to a shared variable, by taking the first value that is not NaN."""
     import pandas as pd
 
-    first, *others = variable.transpose(dim, ...).values
-    for other in others if np.any(pd.isna(first)) else ():
-        first = np.where(pd.isna(first), other, first)
-    return type(variable)([each for each in variable.dims if each != dim], first)
+    values, *copies = variable.transpose(dim, ...).values
+    if np.any(pd.isna(values)):
+        for copy in copies:
+            values = np.where(pd.isna(values), copy, values)
+    other_dims = [other for other in variable.dims if other != dim]
+    return type(variable)(other_dims, values)
 
 
 def _numbered(names: Iterable[str]) -> list[str]:
+    """Make names unique: a second "a" becomes "a (2)"."""
     seen: Counter[str] = Counter()
     numbered = []
     for name in names:
@@ -151,42 +161,52 @@ class Schema:
 
     def __init__(self, stage: str = "", /, **variables: Variable | tuple[str, ...]) -> None:
         self.stage = stage  # for messages
-        self.own = {name: each if isinstance(each, Variable) else Variable(each) for name, each in variables.items()}
+        self.own: dict[str, Variable] = {}  # the stage's variables, without the provenance
+        for name, variable in variables.items():
+            self.own[name] = variable if isinstance(variable, Variable) else Variable(variable)
         self.main = next(iter(self.own))
         self.row = "model" if "model" in self.own else "encoder"
-        self.variables = (PROVENANCE if self.row == "encoder" else {}) | self.own
-        self._dims = {self.row, *(dim for each in self.own.values() for dim in each.dims)}
+        provenance = PROVENANCE if self.row == "encoder" else {}
+        self.variables = provenance | self.own
+        self._dims = {self.row}
+        for variable in self.own.values():
+            self._dims.update(variable.dims)
 
     def _dims_of(self, name: str, *, has_references: bool) -> tuple[str, ...]:
         """Give a variable's dimensions. Where a stage lists both, named references replace chroma and hue."""
         if name in self._dims:
             return (name,)
-        dims = self.variables[name].dims if name in self.variables else (self.row,)
-        absent = ("chroma", "hue") if has_references else ("reference",)
-        return tuple(dim for dim in dims if dim not in absent or "reference" not in dims)
+        if name not in self.variables:
+            return (self.row,)
+        dims = self.variables[name].dims
+        if "reference" not in dims:
+            return tuple(dims)
+        unused = ("chroma", "hue") if has_references else ("reference",)
+        return tuple(dim for dim in dims if dim not in unused)
 
     def cube(self, values: Mapping[str, Any], rows: Mapping[str, Mapping[str, Any]], protocol: Any) -> "xr.Dataset":
         """Build a cube from its variables' values, and from each row's facts, which need not have the same keys."""
         import xarray as xr
 
-        names = sorted(set().union(*rows.values()))
-        facts = {name: column([row.get(name) for row in rows.values()]) for name in names}
-        variables = {self.row: column(list(rows)), **facts, **values}
-        cube = xr.Dataset(
-            {
-                name: (self._dims_of(name, has_references="reference" in values), each)
-                for name, each in variables.items()
-            },
-            attrs={"format_version": FORMAT_VERSION, "protocol": protocol},
-        )
-        unlisted = Variable((self.row,), is_coordinate=True)
-        return cube.set_coords([name for name in variables if self.variables.get(name, unlisted).is_coordinate])
+        arrays = {self.row: column(list(rows))}
+        for name in sorted(set().union(*rows.values())):
+            arrays[name] = column([facts.get(name) for facts in rows.values()])
+        arrays.update(values)
+        has_references = "reference" in values
+        variables = {}
+        for name, array in arrays.items():
+            variables[name] = (self._dims_of(name, has_references=has_references), array)
+        cube = xr.Dataset(variables, attrs={"format_version": FORMAT_VERSION, "protocol": protocol})
+        # Whatever the schema does not list is a fact about the rows, and becomes a coordinate.
+        coordinates = [name for name in arrays if name not in self.variables or self.variables[name].is_coordinate]
+        return cube.set_coords(coordinates)
 
     def _chunks(self, variable: "xr.Variable") -> tuple[int, ...]:
         """Fix the size along each dimension that grows, so that a cube that is open elsewhere stays right."""
-        fixed = {name: each.chunk for name, each in self.own.items() if each.chunk}
+        fixed = {name: about.chunk for name, about in self.own.items() if about.chunk}
         sizes = {dim: fixed.get(str(dim), size) for dim, size in variable.sizes.items() if dim != self.row}
-        sizes[self.row] = int(np.clip(_CHUNK_VALUES // max(math.prod(sizes.values()), 1), *_ROWS_IN_A_CHUNK))
+        values_in_a_row = max(math.prod(sizes.values()), 1)
+        sizes[self.row] = int(np.clip(_CHUNK_VALUES // values_in_a_row, *_ROWS_IN_A_CHUNK))
         return tuple(sizes[dim] for dim in variable.dims)
 
     def described(self, cube: "xr.Dataset") -> "xr.Dataset":
@@ -205,24 +225,55 @@ class Schema:
         parts = []
         for place, value in enumerate(cube[dim].values):
             part = self.restore(cube.isel({dim: place}, drop=True))
-            part = part.isel({self.row: [bool(row.notnull().any()) for row in part[self.main]]})
-            parts.append(part.assign_coords({self.row: [f"{x} ({dim} {value})" for x in part[self.row].values]}))
+            has_values = [bool(row.notnull().any()) for row in part[self.main]]
+            part = part.isel({self.row: has_values})
+            labels = [f"{label} ({dim} {value})" for label in part[self.row].values]
+            parts.append(part.assign_coords({self.row: labels}))
         return xr.concat(parts, self.row, data_vars="all", coords="all", join="outer", compat="equals")
 
+    def _check_same_chance(self, cube: "xr.Dataset") -> None:
+        if "chance" not in cube or self.row not in cube.chance.dims:
+            return
+        by_row = cube.chance.mean(set(cube.chance.dims) - {self.row})
+        if np.ptp(by_row.values) > _SAME_CHANCE:
+            raise ProbeError("The rows of this cube have different chance levels, so they cannot be compared.")
+
     def _reshaped(self, cube: "xr.Dataset") -> "dict[str, xr.Variable]":
+        """Give each variable the dimensions that the schema lists, in that order, and make flags bool again."""
         has_references = bool("reference" in cube.coords or cube.attrs.get("protocol", {}).get("references"))
-        found = {}
+        variables = {}
         for key, variable in cube.variables.items():
             name = str(key)
             wanted = self._dims_of(name, has_references=has_references)
             for dim in set(variable.dims) - set(wanted):
                 variable = _first_known(variable.to_base_variable(), str(dim))
             if variable.dims != wanted:
-                variable = variable.set_dims({dim: cube.sizes.get(dim, 1) for dim in wanted}).transpose(*wanted).copy()
+                sizes = {dim: cube.sizes.get(dim, 1) for dim in wanted}
+                variable = variable.set_dims(sizes).transpose(*wanted).copy()
             if name in self.own and self.own[name].is_flag and variable.dtype != bool:
                 variable = variable.fillna(0).astype(bool)
-            found[name] = variable
-        return found
+            variables[name] = variable
+        return variables
+
+    def _row_labels(self, variables: "Mapping[str, xr.Variable]") -> list[str]:
+        """Give the rows unique labels. If `drop=True` has dropped theirs, the encoders' names stand in."""
+        for name in (self.row, "encoder_name"):
+            if name in variables:
+                return _numbered(map(str, variables[name].values))
+        return [self.row]
+
+    def _blanks(self, cube: "xr.Dataset", variables: "Mapping[str, xr.Variable]") -> "dict[str, xr.Variable]":
+        """Make stand-ins for the coordinates that `drop=True` has dropped together with their dimension."""
+        import xarray as xr
+
+        dims = {str(dim) for variable in variables.values() for dim in variable.dims}
+        dropped_dims = dims - set(cube.coords)
+        blanks = {}
+        for name, about in self.variables.items():
+            if about.blank is not None and name not in variables and about.dims[0] in dropped_dims:
+                size = cube.sizes.get(about.dims[0], 1)
+                blanks[name] = xr.Variable(about.dims, column([about.blank] * size))
+        return blanks
 
     def restore(self, cube: "xr.Dataset") -> "xr.Dataset":
         """Give a cube its stored shape back after a user's `sel`, `isel` or `concat`, for the figures and tables."""
@@ -232,19 +283,14 @@ class Schema:
             raise ProbeError(f"This needs a cube of stage={self.stage}, as an xarray.Dataset with all its variables.")
         if 0 in cube.sizes.values():
             raise ProbeError("This selection of the cube is empty.")
-        if own := [str(dim) for dim in cube[self.main].dims if dim not in self._dims]:
-            return self.restore(self._as_rows(cube, own[0]))
+        users_dims = [str(dim) for dim in cube[self.main].dims if dim not in self._dims]
+        if users_dims:
+            return self.restore(self._as_rows(cube, users_dims[0]))
         cube = with_plain_text(cube.compute())
-        chance = cube.get("chance", xr.DataArray(0))
-        if self.row in chance.dims and np.ptp(chance.mean(set(chance.dims) - {self.row}).values) > _SAME_CHANCE:
-            raise ProbeError("The rows of this cube have different chance levels, so they cannot be compared.")
+        self._check_same_chance(cube)
+
         variables = self._reshaped(cube)
-        names = variables.get(self.row, variables.get("encoder_name", xr.Variable(self.row, [self.row])))
-        variables[self.row] = xr.Variable(self.row, column(_numbered(map(str, names.values))))
-        dropped = {str(dim) for each in variables.values() for dim in each.dims} - {*cube.coords}
-        blanks = {}
-        for name, each in self.variables.items():
-            if each.blank is not None and name not in variables and each.dims[0] in dropped:
-                blanks[name] = xr.Variable(each.dims, column([each.blank] * cube.sizes.get(each.dims[0], 1)))
-        coords = {name: variables.pop(name) for name in list(variables) if name in cube.coords or name in self._dims}
-        return upgrade.cube(xr.Dataset(variables, coords | blanks, cube.attrs))
+        variables[self.row] = xr.Variable(self.row, column(self._row_labels(variables)))
+        coords = {name: variable for name, variable in variables.items() if name in cube.coords or name in self._dims}
+        data = {name: variable for name, variable in variables.items() if name not in coords}
+        return upgrade.cube(xr.Dataset(data, coords | self._blanks(cube, variables), cube.attrs))

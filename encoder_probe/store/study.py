@@ -8,7 +8,6 @@ OUT/parts/STAGE/MODEL.*        each model's task record, lock, checkpoint and re
 OUT/removed/TIME/              what was taken out of the study then
 """
 
-import itertools
 import os
 import re
 import time
@@ -26,7 +25,7 @@ from encoder_probe.wording import some_of
 
 PICTURES = "parts/pictures"  # in `out`
 # The hashes of the user's own code, and what a change of each means.
-_DRAWINGS = {
+_CODE_HASHES = {
     "scene_sha256": "the scene does not draw or measure what it did there",
     "scene_source_sha256": "the scene's code has changed",
     "stage_sha256": "the stage does not draw or measure what it did there",
@@ -36,13 +35,18 @@ _DRAWINGS = {
 
 def slug(label: str) -> str:
     """Make a file name for any label. The hash keeps labels apart that differ only in case or punctuation."""
-    return f"{re.sub(r'[^A-Za-z0-9]+', '-', label)[:60].strip('-')}-{sha256(label)[:10]}"
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", label)[:60].strip("-")
+    return f"{readable}-{sha256(label)[:10]}"
 
 
 def new_removed_folder(out: Path) -> Path:
     stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
-    names = itertools.chain([stamp], (f"{stamp}_{number}" for number in itertools.count(2)))
-    return next(path for name in names if not (path := out / "removed" / name).exists())
+    path = out / "removed" / stamp
+    number = 1
+    while path.exists():
+        number += 1
+        path = path.with_name(f"{stamp}_{number}")
+    return path
 
 
 def not_ours(path: Path) -> ProbeError:
@@ -50,7 +54,10 @@ def not_ours(path: Path) -> ProbeError:
 
 
 def check_report(folder: Path) -> None:
-    """Refuse the user's own folder. Ours has its lock file from the start; a copy may lack that, but has our page."""
+    """Refuse a report folder that is the user's own.
+
+    Ours has its lock file from the start. A copy of ours may lack that, but has our page.
+    """
     page = folder / "index.html"
     if not holds_something(folder) or (folder / ".lock").exists():
         return
@@ -60,7 +67,7 @@ def check_report(folder: Path) -> None:
 
 def check_writable(*folders: Path) -> None:
     for folder in folders:
-        existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         if not os.access(existing, os.W_OK | os.X_OK, effective_ids=True):
             raise ProbeError(
                 f"{existing} is read-only for you. stage=status and xarray can read a study there; "
@@ -69,32 +76,44 @@ def check_writable(*folders: Path) -> None:
 
 
 def _is_foreign_cube(path: Path) -> bool:
-    """Tell the user's folder from a cube of ours, which may be damaged. Ours has its rows under one of two names."""
-    if path.is_dir() and (described := read_json(path / "zarr.json")) is not None:
-        return "format_version" not in described.get("attributes", {})
+    """Tell whether the user's own data lie where a cube belongs.
+
+    A damaged cube of ours may lack its attributes, but still has its rows under one of two names.
+    """
+    metadata = read_json(path / "zarr.json") if path.is_dir() else None
+    if metadata is not None:
+        return "format_version" not in metadata.get("attributes", {})
     has_rows = any((path / rows / "zarr.json").exists() for rows in ("encoder", "model"))
     return not has_rows and holds_something(path)
 
 
 def differences(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """Word how two sets of shared settings differ. The user's own scene is known by its hashes, and not by its name."""
-    found = []
-    for key in (key for key in {**stored, **now} if stored.get(key) != now.get(key)):
-        text = f"{key} is {stored.get(key)} there, not {now.get(key)}"
-        if key in _DRAWINGS:
+    """Describe how two sets of shared settings differ."""
+    both_have_own_scene = "scene_sha256" in stored and "scene_sha256" in now
+    changes = []
+    for key in {**stored, **now}:
+        if stored.get(key) == now.get(key):
+            continue
+        if key == "scene" and both_have_own_scene:  # such a scene is known by its hashes, and not by its name
+            continue
+        if key in _CODE_HASHES:
             if key in stored and key in now:
-                found.append(_DRAWINGS[key])
-        elif key != "scene" or not ("scene_sha256" in stored and "scene_sha256" in now):
-            found.append(text if len(text) < 300 and "sha256" not in text else f"{key} is not the same there")
-    return found
+                changes.append(_CODE_HASHES[key])
+            continue
+        text = f"{key} is {stored.get(key)} there, not {now.get(key)}"
+        is_readable = len(text) < 300 and "sha256" not in text
+        changes.append(text if is_readable else f"{key} is not the same there")
+    return changes
 
 
 def own_stages_in(out: Path) -> dict[str, str]:
     """Find the stages of the user's own in a study: by name, the `python:MODULE:STAGE` that last ran it."""
-    cubes = {path.stem: Store(out, path.stem).cube_attributes() for path in sorted(out.glob("*.zarr"))}
-    found = {name: attributes.get("stage_source") for name, attributes in cubes.items()}
-    found |= {path.parent.name: read_json(path) for path in sorted(out.glob("parts/*/source.json"))}
-    return {name: source for name, source in found.items() if source}
+    sources = {}
+    for path in sorted(out.glob("*.zarr")):
+        sources[path.stem] = Store(out, path.stem).cube_attributes().get("stage_source")
+    for path in sorted(out.glob("parts/*/source.json")):
+        sources[path.parent.name] = read_json(path)
+    return {name: source for name, source in sources.items() if source}
 
 
 @dataclass(frozen=True)
@@ -105,8 +124,8 @@ class Layout:
     folders: tuple[str, ...] = ()  # in which a row's files begin with its slug
     shared: tuple[str, ...] = ()  # files and folders that belong to no row
     questions: str = ""  # the folder of a VLM's images
-    variants_of: str = ""  # a stage, of which the folder named after this one holds a study for each variant
-    companion: str = ""  # after a label, it names a second row that the same task makes
+    variants_of: str = ""  # the stage that each variant is a study of; they lie in OUT/STAGE/VARIANT
+    companion: str = ""  # a suffix to a label, which names a second row that the same task makes
     is_adaptive: bool = False  # each question depends on the earlier replies, so two runs cannot be pooled
     is_drawn_on_demand: bool = False  # so two studies of the same stimuli need not have one hash for them
     merge_shared: "Callable[[Store, Store], None] | None" = None  # from source to target, where copying is not enough
@@ -156,25 +175,28 @@ class Store:
         return Store(self.out / self.stage / name, self.layout.variants_of, Layout(), self.defaults)
 
     def variants(self) -> list["Store"]:
-        folders = sorted((self.out / self.stage).glob("*")) if self.layout.variants_of else []
-        return [store for each in folders if (store := self.variant(each.name)).exists()]
+        if not self.layout.variants_of:
+            return []
+        folders = sorted((self.out / self.stage).glob("*"))
+        stores = [self.variant(folder.name) for folder in folders]
+        return [store for store in stores if store.exists()]
 
     def own_files(self) -> dict[str, bool]:
         """List all that the stage keeps in `out`, each with whether it is large and never changed."""
         layout = self.layout
-        found = dict.fromkeys([f"parts/{self.stage}", self.cube.name, *layout.folders, *layout.shared], False)
+        files = dict.fromkeys([f"parts/{self.stage}", self.cube.name, *layout.folders, *layout.shared], False)
         if layout.variants_of:
-            found[self.stage] = False
+            files[self.stage] = False
         if layout.questions:
-            found[layout.questions] = True
-        return found
+            files[layout.questions] = True
+        return files
 
     def exists(self) -> bool:
         return self.parts.is_dir() or self.cube.exists()
 
     def cube_attributes(self) -> dict[str, Any]:
-        described = read_json(self.cube / "zarr.json") if self.cube.is_dir() else None
-        return (described or {}).get("attributes", {})
+        metadata = read_json(self.cube / "zarr.json") if self.cube.is_dir() else None
+        return metadata.get("attributes", {}) if metadata else {}
 
     def settings(self) -> dict[str, Any]:
         """Read the shared settings, which are none for a new study. A cube without its parts still has them."""
@@ -192,7 +214,7 @@ class Store:
         return self.completed(stored["protocol"])
 
     def completed(self, stored: dict[str, Any]) -> dict[str, Any]:
-        """Add the shared settings that are newer than these."""
+        """Fill in the shared settings that did not exist yet when these were stored."""
         return self.defaults | upgrade.settings(self.stage, stored)
 
     def stimuli_hash(self) -> str | None:
@@ -215,7 +237,8 @@ class Store:
             raise not_ours(self.out / name)
 
     def check_writable(self) -> None:
-        if all(_is_foreign_cube(self.cube) for _ in range(2)):  # one look may fall between another run's two renames
+        # Look twice, since one look may fall between the two renames with which another run replaces the cube.
+        if _is_foreign_cube(self.cube) and _is_foreign_cube(self.cube):
             raise not_ours(self.cube)
         check_writable(self.out, self.parts)
 
@@ -228,7 +251,7 @@ class Store:
         if read_json(path) is None:
             stored = {"format_version": FORMAT_VERSION, "protocol": settings}
             write_json(path, stored, keep_existing=not self.cube.exists())
-        self.check(settings)
+        self.check(settings)  # again, since another run may have written its own first
 
     def pin_stimuli(self, digest: str) -> None:
         """Record the hash of the stimuli, or check that the study has it."""
@@ -236,12 +259,14 @@ class Store:
             raise ProbeError(
                 f"The stimuli of stage={self.stage} are not those that {self.out} was measured on. Choose another out."
             )
-        if read_json(path := self.parts / "stimuli.json") is None:
+        path = self.parts / "stimuli.json"
+        if read_json(path) is None:
             write_json(path, digest)
 
     def pin_source(self, source: str) -> None:
         """Record where the user's own stage is defined, so that other commands can find it."""
-        if source and read_json(path := self.parts / "source.json") != source:
+        path = self.parts / "source.json"
+        if source and read_json(path) != source:
             write_json(path, source)
 
     def pin_like(self, other: "Store") -> None:
@@ -250,7 +275,8 @@ class Store:
         self.pin(other.settings())
         if is_new:
             self.pin_source(own_stages_in(other.out).get(self.stage, ""))
-        if (digest := other.stimuli_hash()) and not self.layout.is_drawn_on_demand:
+        digest = other.stimuli_hash()
+        if digest and not self.layout.is_drawn_on_demand:
             self.pin_stimuli(digest)
 
 

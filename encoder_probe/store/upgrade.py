@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 
 FORMAT_VERSION = 1
-# Up to 0.6 a cube did not name its stage. The first of these variables that it has tells.
+# Up to 0.6 a cube did not name its stage. The first of these variables that it has gives the stage away.
 _TELLING_VARIABLES = {
     "score_low": "spatial",
     "stress": "human",
@@ -36,16 +36,18 @@ _SHARED_VIEWS = "shared views"
 _OTHER_DECODING = "are from 0.2, whose decoding a model's generation_config or the library's top_k could change"
 
 
-def check_format(found: object, where: Path) -> None:
-    if not isinstance(found, int):
+def check_format(version: object, where: Path) -> None:
+    if not isinstance(version, int):
         raise ProbeError(f"{where} was not written by encoder_probe. Choose another out.")
-    if found > FORMAT_VERSION:
-        raise ProbeError(f"{where} has format {found}, from a newer encoder_probe. Upgrade to use it.")
+    if version > FORMAT_VERSION:
+        raise ProbeError(f"{where} has format {version}, from a newer encoder_probe. Upgrade to use it.")
 
 
 def settings(stage: str, stored: Json) -> Json:
     """Name the method of a study of discrimination from 0.7, which had only one."""
-    return {"method": _SHARED_VIEWS} | stored if stage == "discrimination" else stored
+    if stage == "discrimination":
+        return {"method": _SHARED_VIEWS} | stored
+    return stored
 
 
 def why_closed(shared: Mapping[str, Any]) -> str:
@@ -59,7 +61,7 @@ def why_closed(shared: Mapping[str, Any]) -> str:
 
 
 def _precision_facts(precision: str, guard: str) -> Json:
-    """Translate 0.2's, where fp16 and bf16 were plain autocast and only `auto` had a guard."""
+    """Translate 0.2's precision, where fp16 and bf16 were plain autocast and only `auto` had a guard."""
     return {
         "precision": precision if precision == "fp32" else f"{precision}_plain",
         "precision_setting": "auto" if guard else precision,
@@ -113,10 +115,13 @@ def cube(stored: "xr.Dataset") -> "xr.Dataset":
         stored = stored.assign_attrs(stage=next(stages, ""))
     if "encoder" not in stored.dims or "precision" not in stored.coords or "encoder_name" in stored:
         return stored
+    names = [name for name in ("precision", "precision_guard", "precision_setting") if name in stored]
     rows = []
     for place, label in enumerate(stored.encoder.values):
-        names = [name for name in ("precision", "precision_guard", "precision_setting") if name in stored]
-        rows.append(provenance({"weights": ""} | {name: stored[name].values[place] for name in names}, label))
-    columns = {name: np.array([row[name] for row in rows], dtype=object) for name in rows[0]}
-    columns |= {name: columns[name].astype(float) for name in columns.keys() & {"precision_error"}}
-    return stored.assign({name: ("encoder", values) for name, values in columns.items()}).set_coords("precision_guard")
+        facts = {name: stored[name].values[place] for name in names}
+        rows.append(provenance({"weights": ""} | facts, label))
+    variables = {}
+    for name in rows[0]:
+        dtype = float if name == "precision_error" else object
+        variables[name] = ("encoder", np.array([row[name] for row in rows], dtype=dtype))
+    return stored.assign(variables).set_coords("precision_guard")
