@@ -1,4 +1,4 @@
-"""What all figures share. Colours are Okabe and Ito's, and never the only cue."""
+"""What all figures share. The colours are Okabe and Ito's, and a colour is never the only cue."""
 
 import base64
 import math
@@ -22,14 +22,15 @@ from encoder_probe.model_spec import SHIPPED_MARK
 from encoder_probe.wording import count
 
 P = ParamSpec("P")
-Labels = Mapping[str, str] | None
+Labels = Mapping[str, str] | None  # the user's text to show in place of a name
 
 COLUMN, PAGE = 3.4, 7.0  # a journal's one and two columns, in inches
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
-GREY, PALE = "#8a8a8a", "#d0d0d0"
-_NO_MODELS = ("baseline:", "formula: ")
-_PAPER: dict[str, Any] = {
+GREY = "#8a8a8a"
+PALE = "#d0d0d0"
+_BASELINE_PREFIXES = ("baseline:", "formula: ")
+_PAPER_STYLE: dict[str, Any] = {
     "font.size": 8,
     "axes.titlesize": "medium",
     "axes.prop_cycle": cycler(color=PALETTE),
@@ -48,9 +49,10 @@ _PAPER: dict[str, Any] = {
     "pdf.fonttype": 42,
     "ps.fonttype": 42,
 }
+# What `styled` adds to the docstring of each figure.
 _COMMON_DOC = """Parameters
     ----------
-    {own}labels
+    {cube}labels
         Text to show in place of a name, as in {{"timm:resnet18.a1_in1k": "ResNet-18"}}.
     {target}
 
@@ -60,30 +62,34 @@ _COMMON_DOC = """Parameters
         Write it with `savefig`. A new one is made without pyplot, at a journal's column width.
 
     Examples"""
-_users_axes: ContextVar[Axes | None] = ContextVar("users_axes", default=None)
-_model_numbers: ContextVar[dict[str, int] | None] = ContextVar("model_numbers", default=None)
 _CUBE_DOC = "cube\n        The stage's cube, or any selection or concatenation of its cubes.\n    "
 _TARGETS = {
     "ax": "ax\n        Axes to draw into.",
     "fig": "fig\n        An empty figure or subfigure to draw into. A single panel also takes `ax`.",
 }
 
+# Both are set while a `styled` function draws. The first is the Axes that the user gave in place of a figure.
+_users_axes: ContextVar[Axes | None] = ContextVar("users_axes", default=None)
+_model_numbers: ContextVar[dict[str, int] | None] = ContextVar("model_numbers", default=None)
+
 
 def _paper_style() -> dict[Any, Any]:
-    """Give our defaults, where the user's style has kept matplotlib's."""
-    return {key: value for key, value in _PAPER.items() if matplotlib.rcParams[key] == matplotlib.rcParamsDefault[key]}  # type: ignore[index]
+    """Give our style for each setting that the user has left at matplotlib's default."""
+    current: Mapping[Any, Any] = matplotlib.rcParams
+    defaults: Mapping[Any, Any] = matplotlib.rcParamsDefault
+    return {key: value for key, value in _PAPER_STYLE.items() if current[key] == defaults[key]}
 
 
 class PaperFigure(Figure):
-    """matplotlib reads some of a style only when it draws or saves, so this figure does both in ours."""
+    """A figure that draws and saves itself in our style, since matplotlib reads some settings only then."""
 
     def draw(self, renderer: Any) -> None:
         with matplotlib.rc_context(_paper_style()):
             super().draw(renderer)
 
-    def savefig(self, *given: Any, **named: Any) -> None:
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
         with matplotlib.rc_context(_paper_style()):
-            super().savefig(*given, **named)
+            super().savefig(*args, **kwargs)
 
 
 def fix_layout(figure: Figure) -> None:
@@ -94,28 +100,34 @@ def fix_layout(figure: Figure) -> None:
         figure.set_layout_engine(None)
 
 
-def _owner(name: str) -> str:
-    """Name the model whose untrained control this is, or else itself."""
+def _trained_name(name: str) -> str:
+    """Give the name of the model whose untrained control this is. Any other name stays as it is."""
     return name.partition("@untrained")[0]
 
 
-def _number(name: str, numbers: dict[str, int]) -> int:
-    """Give a model the next free look when it is first met. Baselines are counted apart."""
-    if (owner := _owner(name)) not in numbers:
-        numbers[owner] = sum(each.startswith(_NO_MODELS) == owner.startswith(_NO_MODELS) for each in numbers)
-    return numbers[owner]
+def _is_baseline(name: str) -> bool:
+    return name.startswith(_BASELINE_PREFIXES)
+
+
+def _look_number(name: str, numbers: dict[str, int]) -> int:
+    """Give the number of a model's look. A new model is added to `numbers`. Baselines are counted separately."""
+    model = _trained_name(name)
+    if model not in numbers:
+        numbers[model] = sum(_is_baseline(other) == _is_baseline(model) for other in numbers)
+    return numbers[model]
 
 
 def look_numbers(names: Iterable[str]) -> dict[str, int]:
+    """Number the looks of these models in order. An untrained control shares its model's number."""
     numbers: dict[str, int] = {}
     for name in names:
-        _number(name, numbers)
+        _look_number(name, numbers)
     return numbers
 
 
 @contextmanager
 def fixed_looks(names: Iterable[str]) -> Iterator[None]:
-    """Give each of these models one colour and one marker in every figure. An outer use of this prevails."""
+    """Give each of these models one colour and one marker in every figure. If this is nested, the outer one counts."""
     outer = _model_numbers.get()
     token = _model_numbers.set(look_numbers(names) if outer is None else outer)
     try:
@@ -125,31 +137,49 @@ def fixed_looks(names: Iterable[str]) -> Iterator[None]:
 
 
 def _row_labels(cube: object) -> list[str]:
+    """List a cube's models. Anything other than a cube has none."""
     coords = getattr(cube, "coords", {})
-    return [str(label) for dim in ("encoder", "model") if dim in coords for label in coords[dim].values.ravel()]
+    labels = []
+    for dim in ("encoder", "model"):
+        if dim in coords:
+            labels += [str(label) for label in coords[dim].values.ravel()]
+    return labels
+
+
+def _with_common_doc(plot: Callable[..., Figure]) -> str | None:
+    """Give a figure's docstring, with the parameters that all figures share inserted before its examples."""
+    if not plot.__doc__:
+        return None
+    parameters = plot.__annotations__
+    cube_doc = _CUBE_DOC if "cube" in parameters else ""
+    target_doc = _TARGETS["ax" if "ax" in parameters else "fig"]
+    return plot.__doc__.replace("Examples", _COMMON_DOC.format(cube=cube_doc, target=target_doc), 1)
 
 
 def styled(plot: Callable[P, Figure]) -> Callable[P, Figure]:
-    """Draw in the paper style, or only with its colours in a figure of the user's. Documents the common arguments."""
-    arguments = plot.__annotations__
+    """Make a function draw in the paper style, with fixed looks for its cube's models, and document its parameters.
+
+    In a figure that the user gives, only the style's colours and frameless legend apply.
+    """
+    takes_ax = "ax" in plot.__annotations__
 
     @wraps(plot)
-    def draw(*given: P.args, **named: P.kwargs) -> Figure:
+    def draw(*args: P.args, **kwargs: P.kwargs) -> Figure:
+        if not takes_ax and (ax := kwargs.pop("ax", None)):  # `new_panels` uses it, if only one panel is drawn
+            kwargs["fig"] = ax
         style = _paper_style()
-        if "ax" not in arguments and (ax := named.pop("ax", None)):  # `new_panels` takes it, if one panel is drawn
-            named["fig"] = ax
-        if named.get("ax") or named.get("fig"):
+        if kwargs.get("ax") or kwargs.get("fig"):
             style = {key: value for key, value in style.items() if key in ("axes.prop_cycle", "legend.frameon")}
-        token = _users_axes.set(ax if isinstance(ax := named.get("fig"), Axes) else None)
+        models = _row_labels(args[0]) if args else []
+        target = kwargs.get("fig")
+        token = _users_axes.set(target if isinstance(target, Axes) else None)
         try:
-            with matplotlib.rc_context(style), fixed_looks(_row_labels(given[0] if given else None)):
-                return plot(*given, **named)
+            with matplotlib.rc_context(style), fixed_looks(models):
+                return plot(*args, **kwargs)
         finally:
             _users_axes.reset(token)
 
-    own = _CUBE_DOC if "cube" in arguments else ""
-    common = _COMMON_DOC.format(own=own, target=_TARGETS["ax" if "ax" in arguments else "fig"])
-    draw.__doc__ = plot.__doc__ and plot.__doc__.replace("Examples", common, 1)
+    draw.__doc__ = _with_common_doc(plot)
     return draw
 
 
@@ -165,13 +195,13 @@ def new_axes(width: float, height: float, ax: Axes | None) -> Axes:
 
 
 def new_panels(count: int, columns: int, height: float, fig: Figure | None, legend: float = 0.4) -> list[Axes]:
-    """Make panels in rows of at most `columns`, each `height` inches high."""
+    """Make panels in rows of at most `columns`, each `height` inches high, with `legend` inches to spare."""
     if not count:
         raise ProbeError("This cube has nothing to draw in this figure.")
-    if count == 1 and (own := _users_axes.get()):
-        return [own]
+    if count == 1 and (users_axes := _users_axes.get()):
+        return [users_axes]
     columns = min(columns, count)
-    rows = -(-count // columns)
+    rows = math.ceil(count / columns)
     figure = new_figure(COLUMN if count == 1 else PAGE, legend + rows * height, fig)
     return [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
@@ -183,30 +213,35 @@ def color(index: int) -> Any:
 
 def series_style(index: int) -> dict[str, Any]:
     """Give one of 49 distinct pairs of colour and marker."""
-    return {"color": color(index), "marker": MARKERS[(index + index // 7) % 7]}
+    laps = index // len(PALETTE)  # with each lap through the colours, the markers shift by one
+    return {"color": color(index), "marker": MARKERS[(index + laps) % len(MARKERS)]}
 
 
 def model_style(name: object) -> dict[str, Any]:
-    """Give a model's look, within a `styled` function. A baseline is grey, and a control is its model's, but hollow."""
+    """Give a model's look, within a `styled` function. A baseline is grey. A control is like its model, but hollow."""
     name = str(name)
     if name.endswith(SHIPPED_MARK):
         return {"color": GREY, "marker": "."}
     numbers = _model_numbers.get()
     assert numbers is not None
-    style = series_style(_number(name, numbers))
-    if name.startswith(_NO_MODELS):
+    style = series_style(_look_number(name, numbers))
+    if _is_baseline(name):
         return style | {"color": GREY}
-    return style if _owner(name) == name else style | {"markerfacecolor": "white", "linestyle": "--"}
+    if _trained_name(name) != name:
+        return style | {"markerfacecolor": "white", "linestyle": "--"}
+    return style
 
 
 def series_looks(names: Sequence[object], named: Collection[int], labels: Labels) -> list[dict[str, Any]]:
-    """Give the look of each encoder's line. Those at the `named` places have their own, and the rest are pale."""
-    others = len(set(range(len(names))) - set(named))
-    pale = {"color": PALE, "linewidth": 0.6, "zorder": 0, "label": count(others, "other encoder")}
-    return [
-        model_style(name) | {"label": text(name, labels)} if place in named else dict(pale)
-        for place, name in enumerate(names)
-    ]
+    """Give the look of each encoder's line. Those at the `named` positions have their own, and the rest are pale."""
+    others = sum(place not in named for place in range(len(names)))
+    looks = []
+    for place, name in enumerate(names):
+        if place in named:
+            looks.append(model_style(name) | {"label": text(name, labels)})
+        else:
+            looks.append({"color": PALE, "linewidth": 0.6, "zorder": 0, "label": count(others, "other encoder")})
+    return looks
 
 
 def model_rows(axes: Axes, names: Iterable[object], ends: Any, rows: Iterable[int] | None = None) -> None:
@@ -234,7 +269,9 @@ def name_rows(axes: Axes, names: Sequence[str]) -> None:
 
 
 def log_ticks(axis: Axis, low: float, high: float) -> None:
-    ticks = [tick for power in range(-2, 4) for tick in (10.0**power, 3 * 10.0**power) if low <= tick <= high]
+    """Put ticks at 1 and 3 times each power of ten, written as plain numbers."""
+    candidates = [factor * 10.0**power for power in range(-2, 4) for factor in (1, 3)]
+    ticks = [tick for tick in candidates if low <= tick <= high]
     axis.set_ticks(ticks, [f"{tick:g}" for tick in ticks])
     axis.set_minor_formatter(NullFormatter())
 
@@ -253,47 +290,67 @@ def image_rows(rows: Mapping[str, Any], fig: Figure | None) -> Figure:
 
 def given_name(name: str, labels: Labels) -> str | None:
     """Find the user's text for a name, or for the model whose untrained control it is."""
-    if labels and name.endswith(SHIPPED_MARK) and (own := labels.get(name.removesuffix(SHIPPED_MARK))):
-        return own + SHIPPED_MARK
-    base, is_control, seed = name.rpartition("@untrained")
-    if labels and name not in labels and is_control and base in labels:
-        return f"{labels[base]} (untrained{seed.replace(':', ', seed ')})"
-    return (labels or {}).get(name)
+    if not labels:
+        return None
+    if name.endswith(SHIPPED_MARK) and (label := labels.get(name.removesuffix(SHIPPED_MARK))):
+        return label + SHIPPED_MARK
+    if name in labels:
+        return labels[name]
+    model, is_control, seed = name.rpartition("@untrained")
+    if is_control and model in labels:
+        return f"{labels[model]} (untrained{seed.replace(':', ', seed ')})"
+    return None
 
 
 def text(name: object, labels: Labels = None, longest: int = 44) -> str:
     """Give the user's text for a name, or else the name as plain text, with its middle cut out if it is very long."""
-    if (own := given_name(name := str(name), labels)) is not None:
-        return own
+    name = str(name)
+    label = given_name(name, labels)
+    if label is not None:
+        return label
     if len(name) > longest:
         head = longest * 5 // 14
         name = f"{name[:head]}…{name[head + 1 - longest :]}"
-    return name.replace("$", r"\$").removeprefix("_")  # a legend leaves out what begins so
+    return name.replace("$", r"\$").removeprefix("_")  # a legend leaves out a label that begins with _
+
+
+def _legend_entries(panels: Iterable[Axes]) -> dict[str, Any]:
+    """Give one handle for each label in these panels."""
+    entries: dict[str, Any] = {}
+    for panel in panels:
+        handles, labels = panel.get_legend_handles_labels()
+        entries.update(zip(labels, handles, strict=True))
+    return entries
+
+
+def _columns_that_fit(figure: Figure, labels: Iterable[str]) -> int:
+    """Count the columns of a legend that fit across the figure."""
+    # At 8 pt, about 17 characters fit in an inch. A legend's key is as wide as 8 characters.
+    characters = int(17 * figure.bbox.width / figure.dpi * 8 / matplotlib.rcParams["font.size"])
+    entry_width = 8 + max(map(len, labels))
+    return characters // entry_width
 
 
 def finish_figure(axes: Axes, columns: int, ax: Axes | None = None) -> Figure:
     """Give the figure that holds `axes` one legend, below all its panels. The user's own `ax` gets it inside."""
     figure: Any = axes.figure
     ax = ax or _users_axes.get()
-    panels = [ax] if ax else figure.axes
-    entries = {
-        label: handle for each in panels for handle, label in zip(*each.get_legend_handles_labels(), strict=True)
-    }
-    if entries and ax:
+    entries = _legend_entries([ax] if ax else figure.axes)
+    if not entries:
+        return figure
+    if ax:
         ax.legend(entries.values(), entries)
-    elif entries:
-        # About 17 characters fit in an inch, and a key takes 8.
-        fitting = int(17 * figure.bbox.width / figure.dpi * 8 / matplotlib.rcParams["font.size"]) // (
-            8 + max(map(len, entries))
-        )
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=max(1, min(columns, fitting)))
+    else:
+        columns = min(columns, _columns_that_fit(figure, entries))
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=max(1, columns))
     return figure
 
 
 def chance_and_ceiling(axes: Axes, cube: xr.Dataset, *, vertical: bool) -> None:
     line = axes.axvline if vertical else axes.axhline
     for name, dashes in (("chance", ":"), ("ceiling", "--")):
-        if not math.isnan(value := float(cube[name].mean())):
+        value = float(cube[name].mean())
+        if not math.isnan(value):
             line(value, color="black", linestyle=dashes, linewidth=0.8, label=f"{name} ({value:.3f})")
 
 

@@ -10,7 +10,8 @@ from encoder_probe.errors import ProbeError
 from encoder_probe.experiments import STAGES, Stage, find_stage, stages_in
 from encoder_probe.experiments.thresholds.averages import as_threshold_cube
 from encoder_probe.plotting import Labels, styled
-from encoder_probe.report.card import Card, cards_of, draw_cards, for_paper
+from encoder_probe.report.card import Card, cards_of, for_paper, printable_parts
+from encoder_probe.report.card_figure import draw_cards
 from encoder_probe.report.curves import draw_curves
 from encoder_probe.report.latex import to_latex
 from encoder_probe.scores.table import curve_points, for_users, long_table
@@ -32,14 +33,16 @@ def stage_table(stage: Stage, verdicts: list[Verdict]) -> pd.DataFrame:
 
 
 def _is_one_iou_a_cell(cube: xr.Dataset | xr.DataArray) -> bool:
-    """Tell a threshold cube, one variant of a robustness cube, or IoUs that the user has averaged."""
+    """Tell whether this is a threshold cube, one variant of a robustness cube, or IoUs that the user has averaged."""
     if isinstance(cube, xr.DataArray):
         return True
-    is_layers = cube.attrs.get("stage") == "layers"
-    return "iou" in cube and "stage_source" not in cube.attrs and not is_layers and "variant" not in cube.dims
+    is_users_stage = "stage_source" in cube.attrs
+    has_several_ious = cube.attrs.get("stage") == "layers" or "variant" in cube.dims
+    return "iou" in cube and not is_users_stage and not has_several_ious
 
 
 def _with_stage(cube: xr.Dataset | xr.DataArray) -> tuple[Stage, xr.Dataset]:
+    """Find a cube's stage, and give the cube back in the shape that the stage stores."""
     if _is_one_iou_a_cell(cube):
         return STAGES["thresholds"], as_threshold_cube(cube)
     assert isinstance(cube, xr.Dataset)
@@ -57,19 +60,25 @@ def _cubes(source: Source) -> list[tuple[Stage, xr.Dataset]]:
     out = Path(source).expanduser()
     if out.suffix == ".zarr" and (out / "zarr.json").is_file():
         return [_with_stage(open_cube(out))]
-    paths = [(stage, stage.store(out).cube) for stage in stages_in(out)]
-    if not (cubes := [(stage, open_cube(path)) for stage, path in paths if path.exists()]):
+    cubes = []
+    for stage in stages_in(out):
+        path = stage.store(out).cube
+        if path.exists():
+            cubes.append((stage, open_cube(path)))
+    if not cubes:
         raise ProbeError(f"{out} has no cube. Give the out of a study that has finished rows.")
     return cubes
 
 
 def _table(source: Source) -> pd.DataFrame:
     tables = [stage_table(stage, verdicts_of(stage, cube)) for stage, cube in _cubes(source)]
-    return pd.concat([each for each in tables if len(each)] or tables, ignore_index=True)
+    with_rows = [table for table in tables if len(table)]
+    return pd.concat(with_rows or tables, ignore_index=True)
 
 
 def _cards(source: Source) -> list[Card]:
-    if not (cards := cards_of(_table(source))):
+    cards = cards_of(_table(source))
+    if not cards:
         raise ProbeError("There are no main scores here. A stage of your own declares them as its `scores`.")
     return cards
 
@@ -113,8 +122,11 @@ def plot_card(source: Source, *, labels: Labels = None, fig: Figure | None = Non
 
 
 def card_latex(cards: list[Card], labels: Labels = None) -> str:
-    pages = [page for card in cards for part in card.parts() for page in to_latex(for_paper(part, labels))]
-    return "\n".join(f"{{\\setlength{{\\tabcolsep}}{{3pt}}%\n{page}}}\n" for page in pages)  # so that five scores fit
+    tabulars = []
+    for part in printable_parts(cards):
+        tabulars += to_latex(for_paper(part, labels))
+    # The columns are set close, so that five scores fit across a page.
+    return "\n".join(f"{{\\setlength{{\\tabcolsep}}{{3pt}}%\n{tabular}}}\n" for tabular in tabulars)
 
 
 def write_latex(cube: Source, path: str | Path, *, labels: Labels = None) -> None:
@@ -147,7 +159,9 @@ def plot_training_curves(cube: xr.Dataset, *, labels: Labels = None, fig: Figure
     >>> report.plot_training_curves(cube).axes[0].get_xlabel()
     'step'
     """
-    verdicts = verdicts_of(*_with_stage(cube))
-    if not verdicts or (points := curve_points(verdicts)).empty:
+    stage, cube = _with_stage(cube)
+    verdicts = verdicts_of(stage, cube)
+    points = curve_points(verdicts) if verdicts else pd.DataFrame()
+    if points.empty:
         raise ProbeError("This cube has no run with two or more checkpoints. Measure some with weights='run/*.ckpt'.")
     return draw_curves(points, labels=labels, fig=fig)

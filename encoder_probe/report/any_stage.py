@@ -35,7 +35,8 @@ def plot_scenes(
     colors = cube.reference_srgb.values.reshape(-1, 3)
     if is_kept(protocol) and out is None:
         raise ProbeError("The study keeps the pictures. Give its folder as out.")
-    shown = with_picture(colors, cube.get("picture", 0 * cube.chance).values.ravel() - protocol.seed, protocol)
+    pictures = cube.get("picture", 0 * cube.chance).values.ravel()  # one for each cell
+    shown = with_picture(colors, pictures - protocol.seed, protocol)
     return draw_scenes(Path(out or ""), [(protocol, shown)], labels=labels, fig=fig)
 
 
@@ -50,6 +51,10 @@ def write_netcdf(cube: xr.Dataset, path: str | Path) -> None:
     >>> xarray.load_dataset("cube.nc").hue.attrs["units"]
     'degree'
     """
-    attributes = {key: json.dumps(each) if isinstance(each, dict | bool) else each for key, each in cube.attrs.items()}
-    cube = cube.assign({name: each.astype("int16") for name, each in cube.items() if each.dtype == "uint8"})
-    with_plain_text(cube.compute()).drop_encoding().assign_attrs(attributes).to_netcdf(path)
+    attributes = dict(cube.attrs)
+    for key, value in cube.attrs.items():
+        if isinstance(value, dict | bool):
+            attributes[key] = json.dumps(value)
+    widened = {name: variable.astype("int16") for name, variable in cube.items() if variable.dtype == "uint8"}
+    cube = with_plain_text(cube.assign(widened).compute())
+    cube.drop_encoding().assign_attrs(attributes).to_netcdf(path)

@@ -21,18 +21,32 @@ _LEADS = "leads, or is tied for the lead"
 
 
 def _escaped(text: str) -> str:
-    """Keep a user's label as text, and on one line."""
+    """Escape Markdown in a user's label, and put it on one line."""
     return re.sub(r"([\\`*_\[\]<>|&~$#!])", r"\\\1", " ".join(text.split()))
 
 
+def _terminal_cell(cell: dict[str, Any] | None) -> str:
+    if not cell:
+        return "–"
+    return f"{cell['text']}*" if cell["leads"] else cell["text"]
+
+
+def _markdown_cell(cell: dict[str, Any] | None) -> str:
+    if not cell:
+        return "–"
+    value = f"**{cell['text']}**" if cell["leads"] else cell["text"]
+    return f"{value} ({cell['interval']})" if cell["interval"] else value
+
+
 class TextCard:
-    """The stages of a study that were measured by the battery. It is false where there are none."""
+    """The card of those stages of a study that the battery measured. It is false if there are none."""
 
     def __init__(self, out: Path) -> None:
         self._out = out
         self._sentences: list[str] = []
         tables = []
-        for part in sorted(battery.PARTS, key=lambda each: bool(each.stage.settings.needed_part)):
+        # A stage that needs a text tower or a decoder comes after those that every encoder can run.
+        for part in sorted(battery.PARTS, key=lambda part: bool(part.stage.settings.needed_part)):
             stage = part.stage
             if not part.is_in(out):
                 continue
@@ -40,40 +54,35 @@ class TextCard:
             if shipped_kinds(cube) and (verdicts := verdicts_of(stage, cube)):
                 tables.append(stage_table(stage, verdicts))
                 self._sentences.append(headline_of(stage, cube, verdicts))
-        self._card = for_page(cards_of(pd.concat(tables))[0], with_yardsticks=False) if tables else {}
+        self._card: dict[str, Any] = {}
+        if tables:
+            cards = cards_of(pd.concat(tables))
+            self._card = for_page(cards[0], with_yardsticks=False)
 
     def __bool__(self) -> bool:
         return bool(self._card)
 
     @property
     def _headings(self) -> list[str]:
-        return ["model", *(f"{each['score']} {ARROWS[each['better']]}" for each in self._card["columns"])]
+        scores = [f"{column['score']} {ARROWS[column['better']]}" for column in self._card["columns"]]
+        return ["model", *scores]
 
     def for_terminal(self) -> tuple[pd.DataFrame, str]:
         """Give the table and its key. The intervals are left to the stages' own tables, so that it fits a screen."""
-
-        def shown(cell: dict[str, Any] | None) -> str:
-            return cell["text"] + "*" * cell["leads"] if cell else "–"
-
-        rows = [[row["model"], *map(shown, row["cells"])] for row in self._card["rows"]]
+        rows = [[row["model"], *map(_terminal_cell, row["cells"])] for row in self._card["rows"]]
         return pd.DataFrame(rows, columns=self._headings), f"* {_LEADS}."
 
     def _markdown(self) -> str:
-        def shown(cell: dict[str, Any] | None) -> str:
-            if not cell:
-                return "–"
-            value = f"**{cell['text']}**" if cell["leads"] else cell["text"]
-            return f"{value} ({cell['interval']})" if cell["interval"] else value
-
-        rows = [[_escaped(row["model"]), *map(shown, row["cells"])] for row in self._card["rows"]]
+        rows = [[_escaped(row["model"]), *map(_markdown_cell, row["cells"])] for row in self._card["rows"]]
         table = [self._headings, ["---"] * len(self._headings), *rows]
         key = (
             f"Ranges are 95% intervals. **Bold** {_LEADS}. ↑ means that higher is better, and ↓ lower. "
             f"This is version {battery.VERSION} of the card of encoder_probe {version('encoder_probe')}. "
             "Shipped rows come with that package, and were measured on the same stimuli."
         )
-        lines = [_MARK, "## Colour card", "", *(f"| {' | '.join(row)} |" for row in table), "", key, ""]
-        return "\n".join([*lines, *(f"- {_escaped(each)}" for each in self._sentences), ""])
+        table_lines = [f"| {' | '.join(row)} |" for row in table]
+        bullets = [f"- {_escaped(sentence)}" for sentence in self._sentences]
+        return "\n".join([_MARK, "## Colour card", "", *table_lines, "", key, "", *bullets, ""])
 
     def write(self) -> Path:
         """Write it into the study. Where the study has no card any more, remove the old one."""

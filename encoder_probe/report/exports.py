@@ -1,6 +1,7 @@
 """Writes a section's figures and tables beside the page."""
 
 import io
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -18,10 +19,11 @@ from encoder_probe.sections.section import Table
 from encoder_probe.store.files import replacing
 from encoder_probe.tabular.writing import to_csv
 
-MOST_PRINTED = 7  # columns, for a table whose section has not chosen them
+_MOST_PRINTED = 7  # columns, for a table whose section has not chosen them
 _MOST_PAGES = 4  # of LaTeX; a longer table is for the CSV
 _MOST_ROWS_SHOWN = 2000  # on the page; the pairs of 60 models fit
-_DPI, _MOST_PIXELS = 300, 12_000  # along the figure's height
+_DPI = 300
+_MOST_PIXELS = 12_000  # along the figure's height
 _PAGE_SCALE = 1.45  # so that a journal's small type can be read on a screen
 
 
@@ -32,7 +34,8 @@ def write(path: Path, content: bytes) -> None:
 
 
 def _png(image: Image.Image) -> bytes:
-    image.save(png := io.BytesIO(), "png", compress_level=3, dpi=image.info.get("dpi"))
+    png = io.BytesIO()
+    image.save(png, "png", compress_level=3, dpi=image.info.get("dpi"))
     return png.getvalue()
 
 
@@ -47,7 +50,7 @@ def export_figure(folder: Path, name: str, figure: Figure) -> dict[str, object]:
         fix_layout(figure)
         figure.savefig(pixels, format="tiff", dpi=dpi)  # uncompressed
         image = Image.open(pixels).convert("RGB")
-        pngs = encoding.map(_png, [image, image.reduce(2)])
+        pngs = encoding.map(_png, [image, image.reduce(2)])  # compressed in a thread, while the PDF is drawn
         figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     whole, half = pngs
     write(folder / f"figures/{name}.png", whole)
@@ -55,15 +58,31 @@ def export_figure(folder: Path, name: str, figure: Figure) -> dict[str, object]:
     return {"name": name, "uri": data_uri(half), "width": round(96 * _PAGE_SCALE * figure.get_figwidth())}
 
 
-def export_table(folder: Path, name: str, given: Table | pd.DataFrame) -> dict[str, object]:
-    """Write the CSV and the LaTeX, unless the table is empty, very long, or too wide with no printed form."""
-    table = given if isinstance(given, Table) else Table(given)
-    write(folder / f"tables/{name}.csv", to_csv(table.frame).encode())
-    columns = for_people(replace(table, frame=table.frame.head(_MOST_ROWS_SHOWN)))
-    is_printed = table.printed is not None or (len(columns) <= MOST_PRINTED and len(table.frame) <= _MOST_ROWS_SHOWN)
-    pages = to_latex(table) if is_printed else []
-    latex = [f"{name}-{place + 1}" if place else name for place in range(len(pages) * (len(pages) <= _MOST_PAGES))]
-    for file, page in zip(latex, pages, strict=False):
+def _write_latex(folder: Path, name: str, table: Table) -> list[str]:
+    """Write a file for each page of the table, and list their names. A table of too many pages gets none."""
+    pages = to_latex(table)
+    if len(pages) > _MOST_PAGES:
+        return []
+    files = []
+    for number, page in enumerate(pages, start=1):
+        file = name if number == 1 else f"{name}-{number}"
         write(folder / f"tables/{file}.tex", page.encode())
-    rows = min(len(table.frame), _MOST_ROWS_SHOWN)
-    return {"name": name, "frame": table.frame, "rows": rows, "columns": columns, "latex": latex}
+        files.append(file)
+    return files
+
+
+def export_table(folder: Path, name: str, table: Table | pd.DataFrame) -> dict[str, object]:
+    """Write the CSV, and the LaTeX too unless the table is empty, very long, or too wide with no printed form."""
+    if not isinstance(table, Table):
+        table = Table(table)
+    write(folder / f"tables/{name}.csv", to_csv(table.frame).encode())
+    shown = table.frame.head(_MOST_ROWS_SHOWN)
+    columns = for_people(replace(table, frame=shown))
+    suits_a_paper = len(columns) <= _MOST_PRINTED and len(table.frame) <= _MOST_ROWS_SHOWN
+    latex = _write_latex(folder, name, table) if suits_a_paper or table.printed is not None else []
+    return {"name": name, "frame": table.frame, "rows": len(shown), "columns": columns, "latex": latex}
+
+
+def linked_files(folder: Path, html: str) -> set[Path]:
+    """List the exported figures and tables that this HTML links to."""
+    return {folder / name for name in re.findall(r'<a href="((?:figures|tables)/[\w-]+\.\w+)"', html)}

@@ -1,5 +1,6 @@
 """Tables for the booktabs package, in ASCII: pdfLaTeX stops at a character that it does not know."""
 
+import math
 import re
 import textwrap
 import unicodedata
@@ -17,6 +18,7 @@ _LATEX = str.maketrans(
     | {"–": "--", "−": "$-$", "’": "'", "“": "``", "”": "''", "°": r"$^\circ$", "²": "$^2$", "×": r"$\times$"}
     | {"≥": r"$\geq$", "≈": r"$\approx$", "∞": r"$\infty$", "↑": r"$\uparrow$", "↓": r"$\downarrow$"}
 )
+# Unicode's combining marks, with their commands.
 _ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327", "`'^~=u.\"rHvdc", strict=True)
 )
@@ -25,7 +27,7 @@ _GREEK_WITHOUT_COMMANDS = "Alpha Beta Epsilon Zeta Eta Iota Kappa Mu Nu Omicron 
 _LIKE_LATIN = dict(zip(_GREEK_WITHOUT_COMMANDS.split(), "ABEZHIKMNOPTXo", strict=True))
 _WIDEST = 90  # characters, at 10 pt on a page with margins of an inch
 _TALLEST = 40  # lines
-_GAP = 3
+_GAP = 3  # characters between two columns
 
 
 def _character(character: str) -> str:
@@ -41,8 +43,9 @@ def _character(character: str) -> str:
     letter, *marks = list(unicodedata.normalize("NFD", character))
     if not (letter.isascii() and marks):
         return "?"
-    for mark in filter(_ACCENTS.__contains__, marks):  # one that the fonts lack is left off
-        letter = f"\\{_ACCENTS[mark]}{{{letter}}}"
+    for mark in marks:
+        if mark in _ACCENTS:  # one that the fonts lack is left off
+            letter = f"\\{_ACCENTS[mark]}{{{letter}}}"
     return letter
 
 
@@ -50,40 +53,55 @@ def _escaped(text: str) -> str:
     return "".join(map(_character, unicodedata.normalize("NFC", text)))
 
 
-def _stacked(lines: list[str], column: Column) -> str:
-    joined = r" \\ ".join(lines := list(filter(None, lines)))
-    return rf"\shortstack[{'r' if column.numbers else 'l'}]{{{joined}}}" if len(lines) > 1 else joined
+def _alignment(column: Column) -> str:
+    return "r" if column.numbers else "l"
 
 
-def _cells(column: Column, *, is_wide: bool) -> list[str]:
-    """Give its heading, and then its cells. In a wide table an interval goes under its value."""
-    lines = textwrap.wrap(column.heading, 12, break_long_words=False) + ["[95% interval]"] * any(column.intervals)
-    cells = [_stacked(list(map(_escaped, lines)), column)]
-    for text, span, is_bold in zip(column.texts, column.intervals, column.is_bold, strict=True):
+def _heading(column: Column) -> str:
+    """Write the heading as a stack of short lines."""
+    lines = textwrap.wrap(column.heading, 12, break_long_words=False)
+    if any(column.intervals):
+        lines.append("[95% interval]")
+    joined = r" \\ ".join(map(_escaped, lines))
+    if len(lines) > 1:
+        return rf"\shortstack[{_alignment(column)}]{{{joined}}}"
+    return joined
+
+
+def _cells(column: Column, *, stacks_intervals: bool) -> list[str]:
+    """Write the heading, and then the cells. An interval goes beside its value, or under it."""
+    cells = [_heading(column)]
+    for text, interval, is_bold in zip(column.texts, column.intervals, column.is_bold, strict=True):
         value = rf"\textbf{{{_escaped(text)}}}" if is_bold else _escaped(text)
-        if is_wide and span:
-            cells.append(
-                rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{value} \\ {{\scriptsize {_escaped(span)}}}\end{{tabular}}"
-            )
+        if stacks_intervals and interval:
+            lines = rf"{value} \\ {{\scriptsize {_escaped(interval)}}}"
+            cells.append(rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{lines}\end{{tabular}}")
         else:
-            cells.append(f"{value} {_escaped(span)}".strip())
+            cells.append(f"{value} {_escaped(interval)}".strip())
     return cells
 
 
 def _width(column: Column) -> int:
-    return _GAP + max(len(f"{text} {span}") for text, span in zip(column.texts, column.intervals, strict=True))
+    """Count the characters that a column takes with each interval beside its value."""
+    return _GAP + max(len(f"{text} {interval}") for text, interval in zip(column.texts, column.intervals, strict=True))
 
 
 def to_latex(table: Table) -> list[str]:
-    """Write a tabular for each page that the rows need."""
-    table = table if table.printed is None else replace(table, frame=table.printed)
+    """Write a tabular for each page that the rows need. In a wide table, each interval goes under its value."""
+    if table.printed is not None:
+        table = replace(table, frame=table.printed)
     if table.frame.empty:
         return []
     columns = for_people(table)
-    is_wide = sum(map(_width, columns)) > _WIDEST and any(any(each.intervals) for each in columns)
-    cells = [_cells(column, is_wide=is_wide) for column in columns]
-    head, *rows = (" & ".join(row) + r" \\" for row in zip(*cells, strict=True))
-    alignment = "".join("r" if column.numbers else "l" for column in columns)
-    start = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule"]
-    pages = np.array_split(np.array(rows, dtype=object), -(-len(rows) * (1 + is_wide) // _TALLEST))
-    return ["\n".join([*start, *page, r"\bottomrule", r"\end{tabular}", ""]) for page in pages]
+    has_intervals = any(any(column.intervals) for column in columns)
+    stacks_intervals = has_intervals and sum(map(_width, columns)) > _WIDEST
+    cells = [_cells(column, stacks_intervals=stacks_intervals) for column in columns]
+    headings, *rows = [" & ".join(row) + r" \\" for row in zip(*cells, strict=True)]
+
+    lines_in_a_row = 2 if stacks_intervals else 1
+    page_count = math.ceil(len(rows) * lines_in_a_row / _TALLEST)
+    pages = np.array_split(np.array(rows, dtype=object), page_count)
+    alignment = "".join(map(_alignment, columns))
+    start = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", headings, r"\midrule"]
+    end = [r"\bottomrule", r"\end{tabular}", ""]
+    return ["\n".join([*start, *page, *end]) for page in pages]

@@ -6,7 +6,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from encoder_probe.plotting import styled
-from encoder_probe.report.card import cards_of, draw_cards
+from encoder_probe.report.card import cards_of
+from encoder_probe.report.card_figure import draw_cards
 from encoder_probe.report.curves import draw_curves
 from encoder_probe.scores.table import YARDSTICK, comparisons, curve_points, for_users
 from encoder_probe.scores.verdict import Verdict
@@ -21,11 +22,12 @@ _COMPARISON_FORMATS = _FORMATS | {"difference": Format("First is better by")}
 
 @styled
 def _draw_conditions(table: pd.DataFrame) -> Figure:
-    return draw_cards(cards_of(table), None, None)
+    return draw_cards(cards_of(table), labels=None, fig=None)
 
 
 def _every_score(table: pd.DataFrame) -> Table:
-    rows = for_users(table).assign(model=table.model[table.kind != YARDSTICK].to_numpy())  # with "(shipped)"
+    marked_names = table.model[table.kind != YARDSTICK].to_numpy()  # `for_users` takes "(shipped)" off them
+    rows = for_users(table).assign(model=marked_names)
     gains = ["control", "gain", "gain_low", "gain_high", "p"] if (rows.control != "").any() else []
     frame = rows[["score", "model", "value", "low", "high", "leads", *gains]]
     printed = frame.drop(columns=["control", "p"], errors="ignore")
@@ -33,16 +35,19 @@ def _every_score(table: pd.DataFrame) -> Table:
 
 
 def with_score_parts(section: Section, verdicts: list[Verdict], table: pd.DataFrame) -> Section:
-    """Add them to a stage's own. `table` is its part of the long table."""
+    """Add those figures and tables to a stage's section. `table` is the stage's part of the long table."""
     if not verdicts:
         return section
     figures = {}
     tables: dict[str, Table | pd.DataFrame] = {"every_score": _every_score(table)}
-    if len(pairs := comparisons(verdicts)):
+    pairs = comparisons(verdicts)
+    if len(pairs):
         tables["comparisons"] = Table(pairs, _COMPARISON_FORMATS)
-    if len(points := curve_points(verdicts)):
+    points = curve_points(verdicts)
+    if len(points):
         figures["training_curves"] = draw_curves(points)
         tables["training_curves"] = Table(points, _FORMATS)
-    if table.main.any() and any(len(rows) > 1 for rows in verdicts[0].design.rows.values()):
+    has_repeated_runs = any(len(rows) > 1 for rows in verdicts[0].design.rows.values())
+    if table.main.any() and has_repeated_runs:
         figures["conditions"] = _draw_conditions(table)
     return replace(section, figures=section.figures | figures, tables=section.tables | tables)

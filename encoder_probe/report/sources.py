@@ -29,5 +29,9 @@ def model_versions(cube: xr.Dataset, row: str) -> list[list[str]]:
     def texts(name: str) -> list[str]:
         return cube[name].values.astype(object).tolist() if name in cube else [""] * cube.sizes[row]
 
-    rows = zip(*map(texts, (row, "revision", "served_model", "versions")), strict=True)
-    return [[label, revision or served, libraries] for label, revision, served, libraries in rows if revision or served]
+    rows = []
+    columns = [texts(name) for name in (row, "revision", "served_model", "versions")]
+    for label, revision, served_model, libraries in zip(*columns, strict=True):
+        if revision or served_model:
+            rows.append([label, revision or served_model, libraries])
+    return rows

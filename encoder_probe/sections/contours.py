@@ -15,26 +15,34 @@ _CROSS_SPACING = 0.14
 
 
 def _steps(reference: Floats, directions: Floats, levels: Floats) -> Floats:
-    """Give direction × 2 in a*b*: where each direction comes to its level in ΔE00."""
-    headings = from_polar(np.stack([0 * directions, 1 + 0 * directions, directions], axis=1))
+    """Give the direction × 2 steps in a*b* at which each direction, in degrees, reaches its level in ΔE00."""
+    unit_steps_polar = np.stack([0 * directions, 1 + 0 * directions, directions], axis=1)  # L*, chroma and hue
+    headings = from_polar(unit_steps_polar)
     radii = np.linspace(0, 150, 1500)
-    along = ciede2000(reference, reference + radii[:, None, None] * headings).T
-    reach = [np.interp(level, np.maximum.accumulate(each), radii) for level, each in zip(levels, along, strict=True)]
+    delta_e = ciede2000(reference, reference + radii[:, None, None] * headings).T  # direction × radius
+    rising = np.maximum.accumulate(delta_e, axis=1)
+    reach = [np.interp(level, curve, radii) for level, curve in zip(levels, rising, strict=True)]
     return np.array(reach)[:, None] * headings[:, 1:]
 
 
+def _quadratic_terms(a: Floats, b: Floats) -> list[Floats]:
+    return [a * a, 2 * a * b, b * b]
+
+
 def _ellipse(steps: Floats) -> Floats | None:
-    """Fit a centred ellipse, if three or more axes give one."""
+    """Fit a centred ellipse to steps in a*b*, and give its point × 2 outline.
+
+    Return None if the steps lie on fewer than three axes, or if the best fit is not an ellipse.
+    """
     radius = np.linalg.norm(steps, axis=1)
     a, b = (steps / radius[:, None]).T
-    metric, _, rank, _ = np.linalg.lstsq(
-        np.stack([a * a, 2 * a * b, b * b], axis=1) * radius[:, None] ** 2, np.ones(len(a))
-    )
+    terms = np.stack(_quadratic_terms(a, b), axis=1) * radius[:, None] ** 2
+    metric, _, rank, _ = np.linalg.lstsq(terms, np.ones(len(steps)))
     if rank < 3 or metric[0] <= 0 or metric[0] * metric[2] <= metric[1] ** 2:
         return None
-    a = np.cos(turn := np.linspace(0, 2 * np.pi, 100))
-    b = np.sin(turn)
-    return np.stack([a, b], axis=1) / np.sqrt(metric @ [a * a, 2 * a * b, b * b])[:, None]
+    angles = np.linspace(0, 2 * np.pi, 100)
+    a, b = np.cos(angles), np.sin(angles)
+    return np.stack([a, b], axis=1) / np.sqrt(metric @ _quadratic_terms(a, b))[:, None]
 
 
 def draw_threshold_contours(
@@ -50,15 +58,17 @@ def draw_threshold_contours(
         rim = region_boundary(reference, "ciede2000", level, 72)
         axes.plot(*np.vstack([rim, rim[:1]]).T, dashes, color=ink, linewidth=0.7, label=f"ΔE00 = {level}")
     # Crosses far out at the gamut's edge would shrink the ellipses to dots.
-    beyond = np.minimum(most, 1.3 * np.nan_to_num(thresholds).max(initial=5))
-    for place, (look, found) in enumerate(zip(looks, thresholds, strict=True)):
-        apart = beyond * (1 + _CROSS_SPACING * place)  # so that one series' cross hides no other's
-        steps = _steps(reference, directions, np.where(np.isnan(found), apart, found))
-        axes.plot(*steps[~np.isnan(found)].T, **{**look, "linestyle": ""})
-        if np.isnan(found).any():
-            axes.plot(*steps[np.isnan(found)].T, "x", color=look["color"])
+    cross_levels = np.minimum(most, 1.3 * np.nan_to_num(thresholds).max(initial=5))
+    for place, (look, levels) in enumerate(zip(looks, thresholds, strict=True)):
+        not_reached = np.isnan(levels)
+        spaced_crosses = cross_levels * (1 + _CROSS_SPACING * place)  # so that one series' cross hides no other's
+        steps = _steps(reference, directions, np.where(not_reached, spaced_crosses, levels))
+        axes.plot(*steps[~not_reached].T, **{**look, "linestyle": ""})
+        if not_reached.any():
+            axes.plot(*steps[not_reached].T, "x", color=look["color"])
             axes.plot([], "kx", label="not reached")
         elif (outline := _ellipse(steps)) is not None:
-            axes.plot(*outline.T, color=look["color"], linestyle="--" if "markerfacecolor" in look else "-")
+            is_control = "markerfacecolor" in look
+            axes.plot(*outline.T, color=look["color"], linestyle="--" if is_control else "-")
     axes.set(xlabel="Δa*", ylabel="Δb*")
     axes.set_aspect("equal", "datalim")

@@ -12,7 +12,8 @@ from encoder_probe.stimuli.scenes import EXAMPLE_SIZE, Scene, disc
 from encoder_probe.store.files import replacing
 from encoder_probe.store.study import PICTURES
 
-SHOWN = 6
+SHOWN = 6  # images of a scene
+# 6×3 sRGB in [0, 1], for a stage that has no colours of its own to show.
 COLORS = np.array([[0.8, 0.3, 0.2], [0.7, 0.65, 0.15], [0.25, 0.6, 0.3], [0.2, 0.4, 0.8], [0.6, 0.25, 0.65], [0.5] * 3])
 
 
@@ -22,27 +23,37 @@ def _file(out: Path, settings: SceneSettings) -> Path:
 
 
 def is_kept(settings: SceneSettings) -> bool:
-    """Tell whether the scene cannot be drawn from its settings alone."""
+    """Tell whether the study keeps a copy of the scene, because it cannot be drawn from its settings alone."""
     return settings.scene == "image" or settings.is_own
 
 
 def keep_example(out: Path, settings: SceneSettings) -> None:
     """Save the first backgrounds, or a few colours in the user's own scene, one below the other."""
-    if not is_kept(settings) or (path := _file(out, settings)).exists():
+    if not is_kept(settings):
+        return
+    path = _file(out, settings)
+    if path.exists():
         return
     import torch
     from PIL import Image
 
     scene = Scene(settings)
-    images = scene(torch.tensor(COLORS).float(), EXAMPLE_SIZE).numpy() if settings.is_own else scene.examples()[1]
-    pixels = np.moveaxis(np.hstack(list(images[:SHOWN])), 0, 2)
+    if settings.is_own:
+        images = scene(torch.tensor(COLORS).float(), EXAMPLE_SIZE).numpy()
+    else:
+        _, images = scene.examples()
+    strip = np.hstack(list(images[:SHOWN]))  # 3 × NH × W
+    pixels = np.round(255 * np.moveaxis(strip, 0, 2).clip(0, 1)).astype(np.uint8)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
-        Image.fromarray(np.round(255 * pixels.clip(0, 1)).astype(np.uint8)).save(file, "png")
+        Image.fromarray(pixels).save(file, "png")
 
 
 def examples(out: Path, settings: SceneSettings, colors: NDArray[Any]) -> NDArray[Any]:
-    """Draw a few of `colors`, given as a scene takes them, as N×H×W×3 sRGB in [0, 1]. N is 0 if the copies are lost."""
+    """Draw a few of `colors` in the scene, as N×H×W×3 sRGB in [0, 1]. N is 0 if the study's copies are lost.
+
+    `colors` is as a scene takes them: sRGB, and in a fourth column, if there is one, the number of a picture.
+    """
     from PIL import Image
 
     if not is_kept(settings):
@@ -55,8 +66,9 @@ def examples(out: Path, settings: SceneSettings, colors: NDArray[Any]) -> NDArra
         gain = disc(settings, EXAMPLE_SIZE)[0]
     else:
         return np.empty((0, *EXAMPLE_SIZE, 3))
-    picture = colors[:, 3].astype(int) if colors.shape[1] > 3 else np.zeros(len(colors), dtype=int)
-    kept = np.flatnonzero(picture < len(backgrounds))
-    kept = kept[np.argsort(picture[kept], kind="stable")]  # so that an even spread meets every picture
-    rows = kept[np.linspace(0, len(kept), min(SHOWN, len(kept)), endpoint=False).astype(int)]
-    return (backgrounds[picture[rows]] + gain[..., None] * colors[rows, None, None, :3]).clip(0, 1)
+    pictures = colors[:, 3].astype(int) if colors.shape[1] > 3 else np.zeros(len(colors), dtype=int)
+    drawable = np.flatnonzero(pictures < len(backgrounds))
+    drawable = drawable[np.argsort(pictures[drawable], kind="stable")]  # so that an even spread meets every picture
+    spread = np.linspace(0, len(drawable), min(SHOWN, len(drawable)), endpoint=False).astype(int)
+    rows = drawable[spread]
+    return (backgrounds[pictures[rows]] + gain[..., None] * colors[rows, None, None, :3]).clip(0, 1)

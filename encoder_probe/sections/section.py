@@ -38,7 +38,7 @@ class Table:
     formats: Mapping[str, Format] = field(default_factory=dict)
     digits: int = 3
     printed: "pd.DataFrame | None" = None  # for LaTeX, where the frame would not suit a paper
-    bold: Mapping[str, str] = field(default_factory=dict)  # for a column, the one whose flags make its cells bold
+    bold: Mapping[str, str] = field(default_factory=dict)  # by column: the column of flags that make its cells bold
 
 
 @dataclass(kw_only=True)
@@ -71,5 +71,5 @@ class Section:
     warnings: list[str] = field(default_factory=list)
     scope: str = ""  # what was run, besides the models and the scene, in a few words
     facts: dict[str, Any] = field(default_factory=dict)  # for the experiment's section.html, besides the cube
-    commands: Sequence[Mapping[str, object] | str] | None = None  # settings that reproduce it, or remarks on that
-    colors: Callable[[Mapping[str, Any]], NDArray[Any]] | None = None  # to show in a scene, from its settings
+    commands: Sequence[Mapping[str, object] | str] | None = None  # the settings that reproduce it; a str is a remark
+    colors: Callable[[Mapping[str, Any]], NDArray[Any]] | None = None  # which to show, given a scene's settings

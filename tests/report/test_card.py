@@ -108,7 +108,7 @@ def test_a_model_has_one_look_in_every_figure_of_a_report(tmp_path, monkeypatch)
         looks.extend((line.get_label(), line.get_color(), line.get_marker()) for line in lines)
         return {"name": name, "uri": "data:,", "width": 1}
 
-    monkeypatch.setattr("encoder_probe.report.page.export_figure", note)
+    monkeypatch.setattr("encoder_probe.report.views.export_figure", note)
     models = {"one": "python:toy_encoders:smooth", "two": LAYERED}
     probe(models, out=tmp_path, report=False, input_size=8, **CELLS)
     probe({"two": LAYERED}, "layers", tmp_path, input_size=8, **CELLS)

@@ -1,9 +1,11 @@
 "use strict";
-// The question browsers. browser.py packs their data; every string goes in as text.
+// The question browsers. sections/vlm.py packs their data; every string goes in as text.
 for (const root of document.querySelectorAll(".browser")) {
   const part = (selector) => root.querySelector(selector);
   const data = JSON.parse(part("script").textContent);
-  const [kind, missed, chosen] = [part(".kind"), part(".missed"), part(".question")];
+  const kind = part(".kind");
+  const missed = part(".missed");
+  const chosen = part(".question");
   const fill = (select, values) => select.replaceChildren(...[...values].map((value) => new Option(value, value)));
 
   const show = () => {
@@ -13,14 +15,14 @@ for (const root of document.querySelectorAll(".browser")) {
     part(".prompt").textContent = question?.prompt ?? "No question fits.";
     part(".truth").textContent = question?.truth ?? "";
     part("tbody").replaceChildren();
-    for (const reply of question?.replies ?? []) {
+    for (const [model, reply, verdict, , reasoning] of question?.replies ?? []) {
       const row = part("tbody").insertRow();
-      for (const text of reply.slice(0, 3)) row.insertCell().textContent = text;
-      if (reply[4]) {
+      for (const text of [model, reply, verdict]) row.insertCell().textContent = text;
+      if (reasoning) {
         const make = (tag, textContent) => Object.assign(document.createElement(tag), { textContent });
-        const reasoning = make("details", reply[4]);
-        reasoning.prepend(make("summary", "Reasoning (not graded)"));
-        row.cells[1].append(reasoning);
+        const details = make("details", reasoning);
+        details.prepend(make("summary", "Reasoning (not graded)"));
+        row.cells[1].append(details);
       }
     }
   };
