@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 import torch
 from conftest import absent
+from figure_checks import skip_rendering
+from matplotlib.lines import Line2D
 from PIL import Image
 from report_commands import commands_of
 from toy_encoders import layered, tinting
@@ -74,7 +76,9 @@ def test_the_csv_is_the_table_and_a_cube_gives_its_own_part(trained):
     pd.testing.assert_frame_equal(stored, table, check_dtype=False)
     human = table[table.stage == "human"].reset_index(drop=True)
     pd.testing.assert_frame_equal(report.scores(trained / "human.zarr"), human, check_dtype=False)
-    assert len(report.plot_card(trained).axes) == 5
+    titles = [" ".join(axes.get_title().split()[:-1]) for axes in report.plot_card(trained).axes]  # less the arrow
+    assert titles == table[table.main].drop_duplicates(["stage", "score"]).score.tolist()
+    assert len(titles) == len(STAGES)
     with pytest.raises(ProbeError, match="has no cube"):
         report.scores(trained.parent)
 
@@ -84,6 +88,7 @@ def test_every_table_compiles(trained, whole_study, tmp_path):
         absent("pdfLaTeX")
     report.write_latex(whole_study, tmp_path / "every_stage.tex")
     tables = [tmp_path / "every_stage.tex", *trained.glob("report/tables/*.tex")]
+    assert {table.stem.partition("_")[0] for table in tables} >= {"card", *STAGES}
     body = "\n\n".join(each.read_text() for each in tables)
     source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
     (tmp_path / "paper.tex").write_text(source)
@@ -101,22 +106,18 @@ def test_the_reports_commands_give_the_same_scores(trained, command, no_workers,
 
 
 def test_a_model_has_one_look_in_every_figure_of_a_report(tmp_path, monkeypatch):
-    looks = []
-
-    def note(_, name, figure):
-        lines = (line for axes in figure.axes for line in axes.lines if line.get_label() in ("one", "two"))
-        looks.extend((line.get_label(), line.get_color(), line.get_marker()) for line in lines)
-        return {"name": name, "uri": "data:,", "width": 1}
-
-    monkeypatch.setattr("encoder_probe.report.views.export_figure", note)
+    figures = skip_rendering(monkeypatch)
     models = {"one": "python:toy_encoders:smooth", "two": LAYERED}
     probe(models, out=tmp_path, report=False, input_size=8, **CELLS)
     probe({"two": LAYERED}, "layers", tmp_path, input_size=8, **CELLS)
+    lines = [line for figure in figures.values() for line in figure.findobj(Line2D) if line.get_label() in models]
+    looks = [(line.get_label(), line.get_color(), line.get_marker()) for line in lines]
     assert len(looks) > 4
     assert len(set(looks)) == len({look[1:] for look in looks}) == 2
 
 
-def test_the_users_pictures_lead_a_round_trip_and_are_shown(tmp_path):
+def test_the_users_pictures_lead_a_round_trip_and_are_shown(tmp_path, monkeypatch):
+    skip_rendering(monkeypatch)
     (photos := tmp_path / "photos").mkdir()
     for grey in (100, 150, 200, 250):
         Image.new("RGB", (20, 20), (grey,) * 3).save(photos / f"{grey}.png")

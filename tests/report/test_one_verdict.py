@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from figure_checks import drawn_numbers
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
@@ -36,6 +37,8 @@ FIGURES = {
 def studies(draw, stage, stored):
     """Some of a cube's rows, with repeats that must tie, as models, controls, baselines and runs of a group."""
     cube = stage.schema.restore(stored)
+    if stage.name == "human":  # the sets with few centres, whose jackknives are quick
+        cube = cube.sel(dataset=["witt", "macadam"])
     row = stage.schema.row
     places = draw(st.lists(st.integers(0, cube.sizes[row] - 1), min_size=2, max_size=5))
     kinds = [draw(st.sampled_from(["unknown", "unknown", "untrained", "baseline"])) for _ in places]
@@ -62,7 +65,9 @@ def check_sentences(told, table):
         assert re.split(", | and ", tied) == leaders
     for name in re.findall(r"([\w:+]+) leads:", told):
         assert [name] == leaders
-    for name, value in re.findall(rf"([\w:+]*(?:row[a-e]|arm))(?: leads: it)? scores ({NUMBER})", told):
+    values = re.findall(rf"([\w:+]*(?:row[a-e]|arm)(?:\+\d+px)?)(?: leads: it)? scores ({NUMBER})", told)
+    assert values or re.search("the criterion|are compared with their controls", told)
+    for name, value in values:
         assert is_rounded(value, table.value[name])
     for name, way in re.findall(
         r"([\w:+]+) (is better than|is worse than|cannot be told apart from) its control", told
@@ -76,15 +81,10 @@ def check_sentences(told, table):
         assert not is_outdone or "The best model is" in told
 
 
-def drawn_numbers(figure):
-    points = [line.get_xydata().ravel() for axes in figure.axes for line in axes.lines]
-    bars = [np.ravel(bar) for axes in figure.axes for each in axes.collections for bar in each.get_segments()]
-    return np.concatenate([*points, *bars]).astype(float)
-
-
 def check_figure(figure, rows):
     drawn = drawn_numbers(figure)
     wanted = rows[["value", "low", "high"]].to_numpy(float).ravel()
+    assert len(wanted)
     assert [each for each in wanted[np.isfinite(wanted)] if not np.isclose(drawn, each, atol=1e-5).any()] == []
 
 
@@ -103,6 +103,11 @@ def test_every_view_of_a_stage_agrees_with_its_table(name, stage_cubes, tmp_path
     verdicts = verdicts_of(stage, cube)
     for told, (_, rows) in zip(findings.finding(verdicts), main.groupby("score", sort=False), strict=True):
         check_sentences(told, rows.set_index("model"))
+    # A finding about change may leave the lead out, so its sentence is also checked by itself.
+    lead = findings.lead(verdicts[0])
+    first_score = main[main.score == verdicts[0].score.name].set_index("model")
+    check_sentences(f"{lead} {findings.outdone(verdicts[0])}", first_score)
+    assert ("tied for the lead" in lead) == (first_score.leads.sum() > 1)
 
     (card,) = cards_of(stage_table(stage, verdicts))
     page = for_page(card, with_yardsticks=False)

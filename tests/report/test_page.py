@@ -1,11 +1,13 @@
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from figure_checks import drawn_numbers, drawn_text, skip_rendering
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,9 +34,12 @@ FIGURES = [
 
 
 @pytest.fixture(scope="module")
-def built(study):
-    build_report(study)
-    return study
+def built(study, tmp_path_factory):
+    """A copy of the study, with its report. Other tests share the study itself."""
+    out = tmp_path_factory.mktemp("built") / "study"
+    shutil.copytree(study, out)
+    build_report(out)
+    return out
 
 
 @pytest.mark.slow
@@ -81,9 +86,14 @@ def test_the_explorer_shows_the_chosen_cell_of_two_encoders(built, cube, browse)
 @pytest.mark.parametrize("plot", FIGURES)
 @pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 def test_figures_draw_from_the_smallest_cube(plot):
-    figure = plot(probe("baseline:constant", hues=[200], chromas=[80], samples=2))
+    cube = probe("baseline:constant", hues=[200], chromas=[80], samples=2)
+    figure = plot(cube)
     figure.draw_without_rendering()
-    assert any(axes.lines or axes.images for axes in figure.axes)
+    assert "baseline:constant" in drawn_text(figure)
+    if plot is report.plot_fields:
+        assert figure.axes[0].images
+    else:
+        assert np.isin([cube.iou.item(), cube.chance.item(), cube.ceiling.item()], drawn_numbers(figure)).all()
 
 
 def test_the_ranking_plots_the_cubes_numbers_beside_the_right_names(cube):
@@ -168,24 +178,28 @@ def test_the_page_opens_on_one_screen_and_its_views_work_by_keyboard(built, cube
     page.wait_for_selector("#overview", state="visible")
 
 
-def test_only_the_view_whose_cube_changed_is_drawn_again(tmp_path, command):
-    def drawn():
-        return {path.name: path.stat().st_mtime_ns for path in tmp_path.glob("report/figures/*.pdf")}
+def test_only_the_view_whose_cube_changed_is_drawn_again(tmp_path, command, monkeypatch):
+    figures = skip_rendering(monkeypatch)
 
+    def newly_drawn():
+        names = set(figures)
+        figures.clear()
+        return names
+
+    of_confusions = {"confusions_worst_pairs", "confusions_scenes"}
+    of_layers = {"layers_by_depth", "layers_scenes"}
     settings = {"out": tmp_path, "steps": 3}
     probe("baseline:srgb", stage="layers", report=False, out=tmp_path, hues=[0], chromas=[20], samples=20)
     probe("baseline:srgb", stage="confusions", **settings)
-    before = drawn()
+    assert newly_drawn() == of_confusions | of_layers
     assert command("stage=collect", f"out={tmp_path}", report=True).code == 0
-    assert drawn() == before
+    assert newly_drawn() == set()
     probe("baseline:oklab", stage="confusions", **settings)
-    assert {name for name in before if drawn()[name] != before[name]} == {
-        "confusions_worst_pairs.pdf",
-        "confusions_scenes.pdf",
-    }
+    assert newly_drawn() == of_confusions
     (tmp_path / "report" / "figures" / "layers_by_depth.pdf").unlink()
     assert "baseline:srgb,baseline:oklab" in build_report(tmp_path).read_text()
-    assert drawn().keys() == before.keys()
+    assert newly_drawn() == of_layers
+    assert {path.stem for path in tmp_path.glob("report/figures/*.pdf")} == of_confusions | of_layers
 
 
 def test_the_commands_cover_the_replies_of_every_earlier_command(command, out):

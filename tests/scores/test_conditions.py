@@ -10,6 +10,7 @@ import pytest
 import torch
 import xarray as xr
 import yaml
+from figure_checks import skip_rendering
 from matplotlib.figure import Figure
 from report_commands import finding
 from toy_encoders import layered
@@ -124,7 +125,10 @@ def test_the_papers_table_has_intervals_controls_and_reference_scores(study, tmp
 
 def test_a_single_panel_goes_on_the_users_axes(study):
     cube, axes = open_cube(study / "thresholds.zarr"), Figure().subplots(1, 2)[0]
-    assert len(report.plot_by_hue(cube, ax=axes).axes) == 2
+    assert report.plot_by_hue(cube, ax=axes) is axes.figure
+    assert [bool(panel.lines) for panel in axes.figure.axes] == [True, False]
+    (line,) = [line for line in axes.lines if line.get_label() == "plain"]
+    assert line.get_ydata() == pytest.approx(cube.iou.where(cube["group"] == "plain").mean("encoder").values[0])
     assert {"plain", "jitter"} <= {each.get_text() for each in axes.get_legend().get_texts()}
     with pytest.raises(ProbeError, match="several panels"):
         report.plot_by_group(cube, ax=axes)
@@ -139,7 +143,8 @@ def test_each_step_is_a_condition_and_each_group_a_curve(runs):
 
 
 @pytest.mark.parametrize("stage", [("stage=confusions", "confusions.steps=3"), ("stage=layers", *TYPED[:3])])
-def test_groups_are_added_to_a_finished_study_of_any_stage(command, no_workers, runs, tmp_path, stage):
+def test_groups_are_added_to_a_finished_study_of_any_stage(command, no_workers, runs, tmp_path, monkeypatch, stage):
+    figures = skip_rendering(monkeypatch)
     settings = (*stage, f"models={tmp_path}/models.yaml", "input_size=8", f"out={tmp_path}/out")
     plain = [{key: each[key] for key in ("encoder", "weights")} for each in arms(runs)]
     cubes = []
@@ -152,6 +157,8 @@ def test_groups_are_added_to_a_finished_study_of_any_stage(command, no_workers, 
     xr.testing.assert_equal(cubes[0].weights_sha256, cubes[1].weights_sha256.sel(encoder=cubes[0].encoder))
     told = outcome.text.partition("Finding:")[2].partition("Cube")[0]
     assert ("plain scores" in told, "jitter scores" in told, "seed" in told) == (True, True, False)
+    (panel,) = figures[f"{cubes[1].attrs['stage']}_conditions"].axes
+    assert {"plain", "jitter"} <= {tick.get_text() for tick in panel.get_yticklabels()}
 
 
 @pytest.mark.parametrize("name", ["seed{0}/best.pt", "version_{0}/checkpoints/step={1}.pt", "sweep-{0}x/last.pt"])

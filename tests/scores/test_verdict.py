@@ -34,6 +34,10 @@ def verdict_of(means, better="higher", **facts):
     return judge(Score("skill", better, SHARE, by_unit=by_unit), Design.of(rows(means, **facts)))
 
 
+def without_intervals(sentence):
+    return re.sub(r" \(95% interval [^)]*\)", "", sentence)
+
+
 def leaders(verdict):
     return verdict.rows.index[verdict.rows.leads].tolist()
 
@@ -44,7 +48,44 @@ def test_a_tie_is_a_paired_tests_result_and_names_its_members():
     expected = stats.ttest_rel(0.705 + NOISE[1], 0.7 + NOISE[0])
     test = verdict.between("y", "x")
     assert (test.low, test.high, test.p_holm) == pytest.approx((*expected.confidence_interval(), expected.pvalue))
-    assert "y and x are tied for the lead" in findings.lead(verdict)
+    assert without_intervals(findings.lead(verdict)) == (
+        "In skill, y and x are tied for the lead: y scores 0.705, and is ahead of x by 0.005."
+    )
+
+
+@pytest.mark.parametrize(
+    ("means", "better", "sentence"),
+    [
+        ({"x": 0.5, "y": 0.7, "z": 0.4}, "higher", "In skill, y leads: it scores 0.700, and is ahead of x by 0.200."),
+        (
+            {"x": 0.5, "y": 0.7, "z": 0.4},
+            "lower",
+            "In skill (lower is better), z leads: it scores 0.400, and is ahead of x by 0.100.",
+        ),
+        ({"x": 0.5, "u": 0.7}, "higher", "In skill, x scores 0.500."),
+        (
+            {"x": 0.7, "y": 0.702, "z": 0.701, "w": 0.4, "u": 0.7},
+            "higher",
+            "In skill, y, z and x are tied for the lead: y scores 0.702, and is ahead of z by 0.001.",
+        ),
+    ],
+)
+def test_the_lead_is_told_with_its_gap_to_the_next_trained_model(means, better, sentence):
+    assert without_intervals(findings.lead(verdict_of(means, better))) == sentence
+
+
+def test_the_gap_to_the_next_has_the_paired_tests_interval():
+    low, high = stats.ttest_rel(0.7 + NOISE[0], 0.5 + NOISE[1]).confidence_interval()
+    sentence = findings.lead(verdict_of({"x": 0.7, "y": 0.5}))
+    assert sentence.endswith(f"is ahead of y by 0.200 (95% interval {low:.3f} to {high:.3f}).")
+
+
+def test_the_changes_of_many_models_are_counted():
+    verdict = verdict_of({"w": 0.5, "x": 0.7, "y": 0.3, "z": 0.501}, control=["", "w", "w", "w"])
+    assert findings.change(verdict) == (
+        "In skill, 3 models are compared with their controls: "
+        "1 better (x), 1 worse (y) and 1 not reliably different (z)."
+    )
 
 
 def test_models_whose_intervals_overlap_differ_if_the_same_units_say_so():

@@ -17,7 +17,7 @@ SMOOTH, OTHER = "python:toy_encoders:smooth", "python:toy_encoders:other"
 
 
 @pytest.fixture
-def run(command, tmp_path):
+def run(command, no_workers, tmp_path):
     def run(*settings, encoder=SMOOTH):
         return command(f"encoder={encoder}", *SMALL, *settings, f"out={tmp_path}")
 
