@@ -34,10 +34,9 @@ class Card:
     def kinds(self) -> "pd.Series[str]":
         """Give each row's kind, in the card's order: the models, their controls, the baselines, the yardsticks."""
         table = self.table
+        kind_order = table.kind.map(_KINDS.index)
         # The last key counts most. Within a kind, shipped rows come last, and the first score sets the order.
-        order = np.lexsort(
-            (table.place, self._column_numbers, table.shipped.astype(bool), table.kind.map(_KINDS.index))
-        )
+        order = np.lexsort((table.place, self._column_numbers, table.shipped.astype(bool), kind_order))
         return table.iloc[order].drop_duplicates("model").set_index("model").kind
 
     @property
