@@ -132,3 +132,9 @@ def test_any_text_stays_in_its_own_cell_of_a_spreadsheet():
     assert [text for text, _ in rows[:4]] == ["a\nb", "a\nb", "\ufffd", "a\ufffd"]
     assert (rows[4][0][:5], rows[4][0][-3:], len(rows)) == ("start", "end", 5)
     assert len(rows[4][0].encode("utf-16")) / 2 < 32_767
+
+
+def test_a_range_is_a_unit_only_in_brackets(tmp_path):
+    assert read(tmp_path, "model,hue_deg\n,(0-360)\na,5\n") == [("a", 5)]
+    with pytest.raises(ProbeError, match="line 2"):
+        read(tmp_path, "model,hue_deg\n,10-20\na,5\n")

@@ -1,6 +1,6 @@
 """Runs a model's layers through the fastest fp32 kernels that torch has for this CPU. The model is not changed.
 
-Fixed rules choose the kernels; nothing is timed. docs/reference/speed.md lists what each gains.
+Fixed rules choose the kernels; nothing is timed.
 """
 
 import math

@@ -24,7 +24,7 @@ _BRACKETED = r"[(\[].*[)\]]"
 _UNIT_CELL = re.compile(
     r"[%°]"
     rf"|(?!.[-+\d.,]+.$){_BRACKETED}"  # anything in brackets but a number, since accountants write (12.5)
-    r"|.0[-–]\d+."  # a range, such as (0-255)
+    r"|[(\[]0[-–]\d+[)\]]"  # a range, such as (0-255)
 )
 
 

@@ -15,7 +15,7 @@ from encoder_probe.experiments.robustness import analysis
 from encoder_probe.experiments.robustness.analysis import contenders
 from encoder_probe.experiments.robustness.cube import CHOICES, restored, with_short_names
 from encoder_probe.experiments.thresholds import ThresholdSettings
-from encoder_probe.experiments.thresholds.cube import by_unit, reference_colors, unit_name
+from encoder_probe.experiments.thresholds.cube import has_enough_units, reference_colors, unit_name
 from encoder_probe.experiments.thresholds.section import ABOUT_IOU, IOU_FORMATS
 from encoder_probe.plotting import (
     COLUMN,
@@ -31,7 +31,6 @@ from encoder_probe.plotting import (
     text,
 )
 from encoder_probe.scores.conditions import condition_pairs
-from encoder_probe.scores.stats import MIN_UNITS
 from encoder_probe.sections.encoder import commands
 from encoder_probe.sections.section import Section, Table, percentages
 from encoder_probe.store.results import Provenance
@@ -186,7 +185,7 @@ def section(stored: xr.Dataset) -> Section:
     }
     facts = {
         "unit": unit_name(cube),
-        "tested": by_unit(cube).shape[-1] >= MIN_UNITS,
+        "tested": has_enough_units(cube),
         "pairs": compared.dropna(subset="difference").groupby(["first", "second"]).ngroups,
         "choices": {_LISTS[key]: cube[key].to_series().dropna().unique().tolist() for key in CHOICES},
     }

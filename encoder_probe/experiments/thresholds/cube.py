@@ -13,7 +13,7 @@ from encoder_probe.color.spaces import BASELINES, Floats, in_gamut, lab_to_srgb,
 from encoder_probe.experiments.thresholds import SCHEMA
 from encoder_probe.experiments.thresholds.ellipses import fit_ellipses
 from encoder_probe.experiments.thresholds.field import Palette, as_length, iou
-from encoder_probe.scores.stats import as_units
+from encoder_probe.scores.stats import MIN_UNITS, as_units
 from encoder_probe.stimuli.cells import Stimuli, build_stimuli
 from encoder_probe.stimuli.protocol import MAX_CELLS, Protocol
 from encoder_probe.stimuli.scenes import hashed_layers
@@ -114,6 +114,11 @@ def by_unit(cube: xr.Dataset, name: str = "iou") -> NDArray[np.float64]:
     if groups.max() + 1 == len(groups):  # no two are near each other
         return scores.values
     return as_units(scores.values, groups)
+
+
+def has_enough_units(cube: xr.Dataset) -> bool:
+    """Tell whether its scores get intervals and tests."""
+    return by_unit(cube).shape[-1] >= MIN_UNITS
 
 
 def solver_error(cube: xr.Dataset) -> Floats:

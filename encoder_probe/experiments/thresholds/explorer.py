@@ -9,10 +9,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from encoder_probe.color.spaces import in_gamut, lab_to_srgb
-from encoder_probe.experiments.thresholds.cube import protocol_of, thinned
+from encoder_probe.experiments.thresholds.cube import has_enough_units, protocol_of, thinned
 from encoder_probe.experiments.thresholds.field_figure import FIELD_RANGE, relative_to_cut
 from encoder_probe.experiments.thresholds.statistics import models_first
-from encoder_probe.scores.stats import MIN_UNITS
 from encoder_probe.stimuli.cells import region_outline, sampling_radius
 
 _MOST_BYTES = 9_000_000
@@ -95,5 +94,5 @@ def explorer_data(grid: xr.Dataset, pairs: pd.DataFrame) -> dict[str, Any]:
         "ceiling": _rounded(cube.ceiling.values.ravel()),
         "swatch": np.round(swatches * 255).astype(int).tolist(),
         "differs": _packed(_differs(cube.indexes["encoder"], pairs), "u1"),
-        "tested": cube.sizes["hue"] >= MIN_UNITS,
+        "tested": has_enough_units(cube),
     }

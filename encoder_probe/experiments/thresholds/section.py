@@ -4,9 +4,8 @@ import pandas as pd
 import xarray as xr
 
 from encoder_probe.experiments.thresholds import ellipse_figures, field_figure, published, score_figures, statistics
-from encoder_probe.experiments.thresholds.cube import by_unit, reference_colors, unit_name
+from encoder_probe.experiments.thresholds.cube import has_enough_units, reference_colors, unit_name
 from encoder_probe.experiments.thresholds.explorer import explorer_data
-from encoder_probe.scores.stats import MIN_UNITS
 from encoder_probe.sections.section import TEST_FORMATS, Format, Section, Table
 from encoder_probe.store.study import slug
 from encoder_probe.wording import count
@@ -92,7 +91,7 @@ def cell_warnings(cube: xr.Dataset) -> list[str]:
         warnings.append(
             f"{clipped} of {count(cube.chance.size, 'cell')} have colours outside sRGB, which lowers the ceiling."
         )
-    if by_unit(cube, "chance").size < MIN_UNITS:
+    if not has_enough_units(cube):
         warnings.append(f"Too few {unit_name(cube)}s for intervals or tests.")
     return warnings
 
@@ -135,7 +134,7 @@ def section(cube: xr.Dataset) -> Section:
         figures["published"] = published.plot_published(ranking)
     facts = {
         "agreement": published.agreement(roster_rows),
-        "tested": grid.sizes["hue"] >= MIN_UNITS,
+        "tested": has_enough_units(grid),
         "pairs": ranking.pairs,
         "unit": unit_name(grid),
         "has_runs": bool((grid.runs > 1).any()),

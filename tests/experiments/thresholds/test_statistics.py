@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from encoder_probe import probe
+from encoder_probe.experiments.thresholds.section import section
 from encoder_probe.report import leaderboard, paired_comparisons, rank_stability
 from encoder_probe.scores.stats import holm
 
@@ -56,3 +58,12 @@ def test_stability_sees_the_one_chroma_that_reverses_the_ranking(cube):
     assert list(rank_stability(four)) == ["cells", "kendall_tau", "leader"]
     tau = rank_stability(four).set_index("cells").kendall_tau
     assert (tau["chroma 5"], tau["chroma 20"], tau["hue 40"]) == (-1, 1, 1)
+
+
+@pytest.mark.parametrize(("third", "is_tested"), [("#c68643", False), ("#3050c0", True)])
+def test_the_page_describes_tests_only_where_the_references_are_enough_units(tmp_path, third, is_tested):
+    (tmp_path / "colors.csv").write_text(f"hex\n#c68642\n#30a050\n{third}\n")
+    cube = probe(["baseline:srgb", "baseline:oklab"], references=tmp_path / "colors.csv", samples=20)
+    part = section(cube)
+    warns = any("Too few references" in warning for warning in part.warnings)
+    assert (part.facts["tested"], warns) == (is_tested, not is_tested)
