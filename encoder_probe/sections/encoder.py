@@ -39,7 +39,7 @@ def draw_scenes(
 def means(cube: xr.Dataset, schema: Schema) -> pd.DataFrame:
     """Sum a cube up by each encoder's mean of each variable."""
     table = pd.DataFrame({"encoder": cube.encoder.values})
-    for name in schema.own:
+    for name in schema.stage_variables:
         if "encoder" in cube[name].dims and cube[name].dtype.kind in "biuf":
             other_dims = set(cube[name].dims) - {"encoder"}
             heading = f"mean {name}" if other_dims else name

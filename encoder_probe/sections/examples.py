@@ -24,7 +24,7 @@ def _file(out: Path, settings: SceneSettings) -> Path:
 
 def is_kept(settings: SceneSettings) -> bool:
     """Tell whether the study keeps a copy of the scene, because it cannot be drawn from its settings alone."""
-    return settings.scene == "image" or settings.is_own
+    return settings.scene == "image" or settings.is_users_scene
 
 
 def keep_example(out: Path, settings: SceneSettings) -> None:
@@ -38,7 +38,7 @@ def keep_example(out: Path, settings: SceneSettings) -> None:
     from PIL import Image
 
     scene = Scene(settings)
-    if settings.is_own:
+    if settings.is_users_scene:
         images = scene(torch.tensor(COLORS).float(), EXAMPLE_SIZE).numpy()
     else:
         _, images = scene.examples()
@@ -61,7 +61,7 @@ def examples(out: Path, settings: SceneSettings, colors: NDArray[Any]) -> NDArra
         backgrounds = np.moveaxis(backgrounds, 1, 3)
     elif (path := _file(out, settings)).exists():
         backgrounds = np.asarray(Image.open(path)).reshape(-1, *EXAMPLE_SIZE, 3) / 255
-        if settings.is_own:
+        if settings.is_users_scene:
             return backgrounds
         gain = disc(settings, EXAMPLE_SIZE)[0]
     else:

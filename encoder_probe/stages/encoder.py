@@ -244,7 +244,7 @@ class EncoderStage(Generic[S]):
         """Return the labels of the stored cube."""
         from encoder_probe.stages.restoring import restore_results
 
-        stacked_names = () if self.cube else self.schema.own
+        stacked_names = () if self.cube else self.schema.stage_variables
         return restore_results(store, self._build, stacked_names)
 
     def restore(self, store: Store, labels: Sequence[str] | None = None) -> None:

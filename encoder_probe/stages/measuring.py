@@ -31,7 +31,7 @@ def _versions(model: ModelSpec) -> str:
 
 def _jump_in(scene: Scene, embedder: Embedder) -> str:
     """Say what can make the image of a user's own scene jump with the colour. Ours are affine, and then clipped."""
-    users_scene = scene.own
+    users_scene = scene.users_scene
     if not users_scene:
         return ""
     colors = torch.tensor(TRIAL_COLORS, device=embedder.device)

@@ -21,7 +21,7 @@ def stack_results(
     `pads` fills in a variable that some rows lack, since they may be older than it. Otherwise both raise KeyError.
     """
     values = {}
-    for name, variable in schema.own.items():
+    for name, variable in schema.stage_variables.items():
         if skips_absent and not any(name in result.arrays for result in results.values()):
             continue
         arrays = []

@@ -95,7 +95,7 @@ class SceneSettings(Settings, extra="ignore"):
         return self.model_copy(update={"scene": name, **_scene_hashes(name)})
 
     @property
-    def is_own(self) -> bool:
+    def is_users_scene(self) -> bool:
         return is_own_code(self.scene)
 
     @property

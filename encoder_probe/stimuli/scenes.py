@@ -125,12 +125,12 @@ class Scene:
         self.is_flat = self.settings.scene == "flat"
         self.columns = 3 if self.settings.pictures == 1 else 4  # of `with_picture`
         self._on_device: dict[tuple[Size, object], tuple[Tensor, ...]] = {}
-        self.own = None
-        if self.settings.is_own:
+        self.users_scene = None
+        if self.settings.is_users_scene:
             from encoder_probe.stimuli.own_scenes import OwnScene
 
-            self.own = OwnScene(self.settings.scene)
-            if self.own.drawing_hash() != self.settings.scene_sha256:
+            self.users_scene = OwnScene(self.settings.scene)
+            if self.users_scene.drawing_hash() != self.settings.scene_sha256:
                 raise ProbeError(f"The scene {self.settings.scene} has changed since the command began. Run it again.")
 
     def layers(self, size: Size) -> Layers:
@@ -143,8 +143,8 @@ class Scene:
         """Draw N colours, as `with_picture` gives them, as N×3×H×W sRGB in float on their device."""
         if self.is_flat:
             return fill(colors, size)
-        if self.own:
-            images = self.own(colors, size)
+        if self.users_scene:
+            images = self.users_scene(colors, size)
             return images.clamp(0, 1) if self.settings.clips else images
         key = (size, colors.device)
         if key not in self._on_device:
@@ -161,7 +161,7 @@ FLAT = Scene()
 
 def hashed_layers(settings: SceneSettings) -> Layers | tuple[()]:
     """Return the scene's part in the hash of a study's stimuli. Pictures and users' scenes are hashed separately."""
-    if settings.scene == "flat" or settings.is_own:
+    if settings.scene == "flat" or settings.is_users_scene:
         return ()
     if settings.scene == "image":
         return disc(settings, EXAMPLE_SIZE)

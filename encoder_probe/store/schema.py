@@ -161,15 +161,15 @@ class Schema:
 
     def __init__(self, stage: str = "", /, **variables: Variable | tuple[str, ...]) -> None:
         self.stage = stage  # for messages
-        self.own: dict[str, Variable] = {}  # the stage's variables, without the provenance
+        self.stage_variables: dict[str, Variable] = {}  # the stage's variables, without the provenance
         for name, variable in variables.items():
-            self.own[name] = variable if isinstance(variable, Variable) else Variable(variable)
-        self.main = next(iter(self.own))
-        self.row = "model" if "model" in self.own else "encoder"
+            self.stage_variables[name] = variable if isinstance(variable, Variable) else Variable(variable)
+        self.main = next(iter(self.stage_variables))
+        self.row = "model" if "model" in self.stage_variables else "encoder"
         provenance = PROVENANCE if self.row == "encoder" else {}
-        self.variables = provenance | self.own
+        self.variables = provenance | self.stage_variables
         self._dims = {self.row}
-        for variable in self.own.values():
+        for variable in self.stage_variables.values():
             self._dims.update(variable.dims)
 
     def _dims_of(self, name: str, *, has_references: bool) -> tuple[str, ...]:
@@ -203,7 +203,7 @@ class Schema:
 
     def _chunks(self, variable: "xr.Variable") -> tuple[int, ...]:
         """Fix the size along each dimension that grows, so that a cube that is open elsewhere stays right."""
-        fixed = {name: about.chunk for name, about in self.own.items() if about.chunk}
+        fixed = {name: about.chunk for name, about in self.stage_variables.items() if about.chunk}
         sizes = {dim: fixed.get(str(dim), size) for dim, size in variable.sizes.items() if dim != self.row}
         values_in_a_row = max(math.prod(sizes.values()), 1)
         sizes[self.row] = int(np.clip(_CHUNK_VALUES // values_in_a_row, *_ROWS_IN_A_CHUNK))
@@ -250,7 +250,7 @@ class Schema:
             if variable.dims != wanted:
                 sizes = {dim: cube.sizes.get(dim, 1) for dim in wanted}
                 variable = variable.set_dims(sizes).transpose(*wanted).copy()
-            if name in self.own and self.own[name].is_flag and variable.dtype != bool:
+            if name in self.stage_variables and self.stage_variables[name].is_flag and variable.dtype != bool:
                 variable = variable.fillna(0).astype(bool)
             variables[name] = variable
         return variables

@@ -49,7 +49,11 @@ def write_copies(out: Path, labels: list[str], stage: str, baseline: str, **sett
     measured = Result.read(study, baseline)
     assert measured
     schema = find_stage(stage).schema
-    scores = [name for name, variable in schema.own.items() if variable.units == "ΔE00" and "encoder" in variable.dims]
+    scores = [
+        name
+        for name, variable in schema.stage_variables.items()
+        if variable.units == "ΔE00" and "encoder" in variable.dims
+    ]
     for index, label in enumerate(labels):
         factor = np.random.default_rng(index).uniform(1, 3)
         arrays = measured.arrays | {name: factor * measured.arrays[name] for name in scores if name in measured.arrays}

@@ -114,9 +114,9 @@ def _variation_scores(images: Images, stored: Arrays) -> Arrays:
 
 def _as_in_the_cube(name: str, values: NDArray[Any], cell_shape: Sequence[int]) -> Arrays:
     """Unfold the cells of a variable that is by track, and split lighter and darker from the other directions."""
-    if f"lightness_{name}" not in SCHEMA.own:
+    if f"lightness_{name}" not in SCHEMA.stage_variables:
         return {name: values}
-    cell_axis = SCHEMA.own[name].dims.index("chroma") - 1  # a row has no encoder axis
+    cell_axis = SCHEMA.stage_variables[name].dims.index("chroma") - 1  # a row has no encoder axis
 
     def unfolded(part: NDArray[Any]) -> NDArray[Any]:
         return part.reshape(*part.shape[:cell_axis], *cell_shape, *part.shape[cell_axis + 1 :])

@@ -27,9 +27,9 @@ SCHEMA = Schema(
     layer=coordinate("layer", "number of the layer", chunk=256),
     layer_name=Variable(_BY_LAYER, "name of the layer"),
     layers=coordinate("encoder", "setting that chose the layers"),
-    iou=replace(thresholds.SCHEMA.own["iou"], dims=(*_BY_LAYER, *CELL)),
-    miou=replace(thresholds.SCHEMA.own["miou"], dims=_BY_LAYER),
-    miou_in_gamut=replace(thresholds.SCHEMA.own["miou_in_gamut"], dims=_BY_LAYER),
+    iou=replace(thresholds.SCHEMA.stage_variables["iou"], dims=(*_BY_LAYER, *CELL)),
+    miou=replace(thresholds.SCHEMA.stage_variables["miou"], dims=_BY_LAYER),
+    miou_in_gamut=replace(thresholds.SCHEMA.stage_variables["miou_in_gamut"], dims=_BY_LAYER),
     **CELL_VARIABLES,
 )
 

@@ -43,7 +43,7 @@ BY_VARIANT = {
 _ENTRY = ("encoder", "variant")
 SCHEMA = Schema(
     "robustness",
-    iou=replace(thresholds.SCHEMA.own["iou"], dims=(*_ENTRY, *CELL)),
+    iou=replace(thresholds.SCHEMA.stage_variables["iou"], dims=(*_ENTRY, *CELL)),
     miou=Variable(_ENTRY, "mean IoU"),
     variant=coordinate("variant", "name of the variant", blank="selected", chunk=64),
     scene=coordinate("variant", "scene"),

@@ -21,7 +21,7 @@ from encoder_probe.store.schema import Schema
 FACTS = ("paradigm", "architecture", "training_data", "parameters", "solver", "precision", "published_miou")
 _ROW_VARIABLES = ("encoder", "solver_error", "input_size", "group", "control", "series", "weights", "step", "epoch")
 _NEEDED_FOR_RANKING = {"iou", "chance", "ceiling", *CELL, *_ROW_VARIABLES, *FACTS}
-_IOU_SCHEMA = Schema("thresholds", **{"iou": SCHEMA.own["iou"], **SCHEMA.own})
+_IOU_SCHEMA = Schema("thresholds", **{"iou": SCHEMA.stage_variables["iou"], **SCHEMA.stage_variables})
 
 
 def _is_as_measured(cube: xr.Dataset) -> bool:
