@@ -11,7 +11,7 @@ from pathlib import Path
 from jobs.fault_sweeps import (
     Cubes,
     EncoderSweep,
-    VlmSweep,
+    NamingSweep,
     cubes_in,
     end,
     kill_after,
@@ -41,7 +41,7 @@ class ChangeTrial:
         self._whole = folder / "whole"
         self._part = folder / "part"
         on_encoders = EncoderSweep(threshold_settings("adaptive"), environment, self._whole)
-        for sweep in (on_encoders, VlmSweep(api, environment, self._whole)):
+        for sweep in (on_encoders, NamingSweep(api, environment, self._whole)):
             sweep.settings.append("report=false")
             end(sweep.start(), 0)
         self._remove = ["stage=remove", f"encoder={toy('second')}", "vlm=openai:first"]

@@ -206,10 +206,12 @@ class VlmSweep(Sweep):
 
 
 class NamingSweep(VlmSweep):
+    """It starts sooner, since it has no questions to draw."""
+
     _STAGE = "naming"
 
 
-class PricedSweep(VlmSweep):
+class PricedSweep(NamingSweep):
     """Each request costs 1. It has one model, since a price is for one."""
 
     _MODELS = ("openai:first",)

@@ -191,15 +191,15 @@ def survived_faults(args: argparse.Namespace, folder: Path, api: Api) -> Iterato
     yield solver, trial.truncated_parts()
     yield solver, trial.writers(args.writers, report=not args.quick)
 
-    trial = trial_of(VlmSweep, api)
-    yield "colorbench", trial.kills(kills["colorbench"])
-    yield "colorbench", trial_of(PricedSweep, api).kills_under_cap(kills["cap"])
+    yield "naming", trial_of(NamingSweep, api).kills(kills["naming"])
+    yield "naming", trial_of(PricedSweep, api).kills_under_cap(kills["cap"])
     yield "changes", ChangeTrial(folder, api, environment, args.seed).kills(kills["changes"])
     if args.quick:
         return
+    trial = trial_of(VlmSweep, api)
+    yield "colorbench", trial.kills(kills["colorbench"])
     yield "colorbench", trial.signals()
     yield "colorbench", trial.writers(args.writers, report=True)
-    yield "naming", trial_of(NamingSweep, api).kills(kills["naming"])
     stages = other_stages_settings(folder / "catalogue")
     for name, settings in stages.items():
         yield name, trial_of(EncoderSweep, settings).kills(math.ceil(kills["stages"] / len(stages)))
@@ -211,9 +211,7 @@ def main() -> None:
     parser.add_argument("--writers", type=int, default=8)
     parser.add_argument("--solvers", nargs="+", default=["adaptive", "exact"])
     parser.add_argument("--no-locks", action="store_true", help="refuse every flock, as some network file systems do")
-    parser.add_argument(
-        "--quick", action="store_true", help="no reports, no further stages, and signals only to encoders"
-    )
+    parser.add_argument("--quick", action="store_true", help="only thresholds and naming, and no reports")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 

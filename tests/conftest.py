@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from figure_checks import skip_rendering
 from filelock import FileLock
 from hypothesis import settings
 
@@ -18,12 +19,13 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
-# pytest-xdist starts a worker for each core, and PyTorch would take every core in each.
-if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ["OMP_NUM_THREADS"] = "1"
-
-
+os.environ["ZARR_THREADING__MAX_WORKERS"] = "1"  # the tests' cubes are tiny, so more threads only cost time
 gc.set_threshold(50_000)  # as in __main__: walking the libraries' millions of objects again and again takes minutes
+
+
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # a worker for each core, and NumPy and PyTorch would each take all
+        os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_collection_finish():
@@ -35,6 +37,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("hub"):  # so that `make test` downloads nothing
             item.add_marker("slow")
+    items.sort(key=lambda item: not item.get_closest_marker("slurm"))  # they mostly wait, so they should not come last
 
 
 @cache
@@ -104,6 +107,15 @@ def reference():
     if not folder.is_dir():
         pytest.skip("the reference data is not beside the repository")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def figures_only_for_a_browser(request):
+    """Reports build all their figures, but render them only for a test that opens the page. Each stage has one."""
+    with pytest.MonkeyPatch.context() as patch:
+        if "browse" not in request.fixturenames:
+            skip_rendering(patch)
+        yield
 
 
 def in_this_process(tasks, finish):

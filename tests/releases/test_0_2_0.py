@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
+from figure_checks import skip_rendering
 from stored_releases import HERE, NEW_DEFAULTS, commands, is_interval, leaves, only_those_of, unpack, without_intervals
 from vlm_fixtures import as_graded_now
 
@@ -28,6 +29,7 @@ def study(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_study_with_every_stage_opens_resumes_and_reports(command, study, monkeypatch, browse):
+    skip_rendering(monkeypatch)  # the study of 0.6.0 has these stages too, and its figures are rendered
     stored = {path: without_intervals(open_cube(path)) for path in study.glob("*.zarr")}
     assert len(stored) == 7
     assert f"{THIRD}: interrupted; 53% saved" in command("stage=status", "out=study").text

@@ -9,6 +9,7 @@ import xarray as xr
 
 from encoder_probe.store import cubes
 
+pytestmark = pytest.mark.usefixtures("no_workers")
 CELL = ("protocol.hues=0", "protocol.chromas=5", "protocol.samples=20")
 
 
@@ -71,7 +72,10 @@ def test_a_read_error_is_not_taken_for_a_missing_result(command, measured, tmp_p
     "stage",
     [("stage=colorbench", "limit=6"), ("stage=psychometric", "psychometric.hues=[0]", "psychometric.trials=8")],
 )
-def test_a_vlm_row_stays_when_only_its_cube_was_copied(command, no_workers, tmp_path, stage):
+def test_a_vlm_row_stays_when_only_its_cube_was_copied(command, published, tmp_path, stage):
+    if "stage=colorbench" in stage:
+        for study in ("whole", "copy"):
+            shutil.copytree(published, tmp_path / study / "colorbench-questions")
     name = f"{stage[0].removeprefix('stage=')}.zarr"
     assert command(*stage, "vlm=baseline:oracle", f"out={tmp_path / 'whole'}").code == 0
     before = cubes.open_cube(shutil.copytree(tmp_path / "whole" / name, tmp_path / "copy" / name))

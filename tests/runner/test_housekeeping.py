@@ -31,11 +31,12 @@ def measure(models, out, **settings):
 
 
 @pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("made")
-    for name, models in (("both", [SMOOTH, OTHER]), ("first", [SMOOTH]), ("second", [OTHER])):
-        measure(models, folder / name)
-    return folder
+def made(made_once):
+    def fill(folder):
+        for name, models in (("both", [SMOOTH, OTHER]), ("first", [SMOOTH]), ("second", [OTHER])):
+            measure(models, folder / name)
+
+    return made_once("housekeeping", fill)
 
 
 @pytest.fixture
@@ -78,7 +79,8 @@ def test_the_command_in_the_message_puts_removed_rows_back(run, name):
     assert_same({name: cube.sortby("encoder") for name, cube in cubes("both").items()}, before)
 
 
-def test_every_encoder_is_not_a_vlm_and_removed_replies_come_back(run):
+def test_every_encoder_is_not_a_vlm_and_removed_replies_come_back(run, published):
+    shutil.copytree(published, "first/colorbench-questions")
     run("stage=colorbench", "vlm=baseline:oracle", "limit=12", "out=first")
     before = cubes("first")["colorbench.zarr"]
     assert run("stage=remove", "encoder=*", "out=first").code == 0
@@ -196,10 +198,11 @@ def test_an_interrupted_change_is_whole_or_not_at_all(run, monkeypatch, step):
     assert ["new" in cube.encoder for cube in cubes("both").values()] == [is_committed] * 3
 
 
-def test_vlm_rows(run):
+def test_vlm_rows(run, published):
     def ask(name, out, *settings):
         return run("stage=colorbench", f"vlm=baseline:{name}", "limit=12", f"out={out}", *settings)
 
+    shutil.copytree(published, "a/colorbench-questions")
     ask("oracle", "a")
     shutil.copytree("a", "b")
     ask("always_a", "b"), ask("oracle", "b", "limit=24")

@@ -26,15 +26,17 @@ TYPED = ("protocol.hues=[0,90,180,270]", "protocol.chromas=20", "protocol.sample
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs")
+def runs(made_once):
+    return made_once("runs", save_runs)
+
+
+def save_runs(folder):
     base = layered().state_dict()
     for place, (arm, seed, step) in enumerate(np.ndindex(2, 3, 2)):
         noise = torch.Generator().manual_seed(place)
         state = {key: each + 0.1 * torch.randn(each.shape, generator=noise) for key, each in base.items()}
         (own := folder / ("plain", "jitter")[arm] / f"seed{seed}").mkdir(parents=True, exist_ok=True)
         torch.save({"state_dict": state, "global_step": 10 * (step + 1)}, own / f"step{10 * (step + 1)}.pt")
-    return folder
 
 
 def arms(runs, step="step20"):
@@ -45,11 +47,12 @@ def arms(runs, step="step20"):
 
 
 @pytest.fixture(scope="module")
-def study(runs, tmp_path_factory):
-    out = tmp_path_factory.mktemp("study")
-    probe(arms(runs), out=out, report=False, **CELLS)
-    probe(arms(runs), stage="robustness", scenes=["flat", "disc"], out=out, **CELLS)
-    return out
+def study(runs, made_once):
+    def fill(out):
+        probe(arms(runs), out=out, report=False, **CELLS)
+        probe(arms(runs), stage="robustness", scenes=["flat", "disc"], out=out, **CELLS)
+
+    return made_once("conditions", fill)
 
 
 def test_runs_become_conditions_and_are_compared_with_their_start(study):
