@@ -36,7 +36,7 @@ ON_VLMS = {
     "colorbench": ("colorbench.families=lightness", "limit=2"),
     "plates": ("plates.size=5", "limit=2"),
     "psychometric": ("psychometric.hues=[0]", "psychometric.directions=1", "psychometric.trials=8"),
-    "finetune": ("plates.size=12", "limit=2", "finetune.max_steps=2", "finetune.batch_size=2"),
+    "finetune": ("plates.size=12", "limit=2", "finetune.max_steps=2"),
 }
 
 

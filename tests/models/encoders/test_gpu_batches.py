@@ -133,8 +133,8 @@ def test_attention_is_fused(build):
 @pytest.mark.parametrize("name", ["resnet18", "vit_tiny_patch16_224"])
 @pytest.mark.parametrize("precision", ["fp32", "fp16_plain"])
 def test_a_gpu_takes_flat_maps_and_is_never_waited_for(name, precision):
-    embedder = Embedder(timm_backend.adapt(timm.create_model(name)), torch.device("cuda", 0), precision, 16)
-    colors = torch.rand(40, 3, device="cuda")
+    embedder = Embedder(timm_backend.adapt(timm.create_model(name)), torch.device("cuda", 0), precision, 4)
+    colors = torch.rand(10, 3, device="cuda")
     embedder.embed(colors)
     torch.cuda.set_sync_debug_mode("error")
     try:
