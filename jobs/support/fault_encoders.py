@@ -21,7 +21,7 @@ class Sleepy(nn.Module):
         height, width = images.shape[2:]
         srgb = 0.9 * images[:, :, height // 2, width // 2] + 0.1 * images[:, :, 0, 0]
         red, green, blue = (8 * srgb[:, :, None] * self.weight).unbind(dim=1)
-        return torch.sin(red + green + blue)
+        return torch.sin(1 + red + green + blue)  # black must have a direction too
 
     def encode_text(self, prompts: list[str]) -> Tensor:
         return torch.stack([torch.sin(sum(prompt.encode()) * self.weight[0]) for prompt in prompts])
