@@ -64,7 +64,10 @@ def test_a_row_keeps_its_arithmetic(ask, out):
 @pytest.mark.gpu
 def test_thresholds_are_measured_in_fp32_where_other_stages_take_half(command, tiny_vlm, tmp_path):
     discs = [f"psychometric.{each}" for each in ("hues=[0]", "directions=1", "trials=8")]
-    for stage, own, precision in (("psychometric", discs, "fp32"), ("plates", ["plates.size=5", "limit=1", "generation.max_tokens=4"], "bf16")):
+    for stage, own, precision in (
+        ("psychometric", discs, "fp32"),
+        ("plates", ["plates.size=5", "limit=1", "generation.max_tokens=4"], "bf16"),
+    ):
         outcome = command(f"stage={stage}", f"vlm=hf:{tiny_vlm}", *own, "array_task=0", f"out={tmp_path}")
         assert outcome.code == 0, outcome.text
         lines = read_replies(next(tmp_path.glob(f"{stage}-replies/*.jsonl"))).values()
