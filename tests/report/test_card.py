@@ -116,8 +116,7 @@ def test_a_model_has_one_look_in_every_figure_of_a_report(tmp_path, monkeypatch)
     assert len(set(looks)) == len({look[1:] for look in looks}) == 2
 
 
-def test_the_users_pictures_lead_a_round_trip_and_are_shown(tmp_path, monkeypatch):
-    skip_rendering(monkeypatch)
+def test_the_users_pictures_lead_a_round_trip_and_are_shown(tmp_path):
     (photos := tmp_path / "photos").mkdir()
     for grey in (100, 150, 200, 250):
         Image.new("RGB", (20, 20), (grey,) * 3).save(photos / f"{grey}.png")

@@ -126,10 +126,13 @@ def test_a_row_that_is_added_later_is_compared_with_the_stored_control(tmp_path,
     assert open_cube(tmp_path / "compare.zarr").fault.values.tolist() == [""]
 
 
-def test_the_report_opens_with_the_fault(tmp_path):
+def test_the_report_opens_with_the_fault(tmp_path, browse):
     compared({"<b>bgr": bgr()}, out=tmp_path)
     overview = (tmp_path / "report/index.html").read_text().partition('<section id="compare">')[0]
     assert "&lt;b&gt;bgr has a fault (channels): it behaves as good does on images with red and blue" in overview
+    pictures = browse(tmp_path, "compare").locator("#compare img")
+    widths = pictures.evaluate_all("images => images.map(image => image.naturalWidth)")
+    assert widths and min(widths) > 100
 
 
 @pytest.mark.parametrize(("count", "told"), [(2, "3 different pictures or more"), (101, "takes 1 to 100")])
