@@ -12,6 +12,7 @@ from encoder_probe.models.encoders.flat import FlatMap
 
 aten = torch.ops.aten
 _HALF = (torch.float16, torch.bfloat16)
+_CONVOLUTIONS = ("convolution", "mkldnn_convolution", "_convolution_pointwise")  # oneDNN's may run linear layers
 
 
 def _multiply_adds(op: Any, args: Any, result: Any) -> int:
@@ -19,8 +20,8 @@ def _multiply_adds(op: Any, args: Any, result: Any) -> int:
 
     Products of two activations, as in attention, are left out.
     """
-    if op is aten.convolution.default:
-        return int(result.numel() * args[1][0].numel())
+    if op.overloadpacket.__name__ in _CONVOLUTIONS:
+        return int(result.numel() * args[1].shape[1:].numel())
     if op in (aten.mm.default, aten.addmm.default) or (op is aten.bmm.default and args[1].stride(0) == 0):
         return int(result.numel() * args[-1].shape[-2])
     if op is aten.mkldnn_rnn_layer.default:

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from encoder_probe import embed, probe
 from encoder_probe.models import cpu_kernels
 from encoder_probe.models.cpu_kernels import CpuKernels
+from jobs.support.half_kernels import HalfKernels
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 
@@ -46,6 +47,15 @@ def test_a_linear_layer_takes_the_route_for_its_rows(shape, last_route):
         assert result.is_contiguous()
         torch.testing.assert_close(result, in_float64(layer, x), atol=1e-5, rtol=0)
     assert last_route in seen.names
+
+
+@pytest.mark.parametrize("rows", [1, 4, 200])
+def test_the_benchmarks_count_a_linear_layer_on_every_route(rows):
+    layer = nn.Linear(160, 130)
+    with torch.no_grad(), CpuKernels(), HalfKernels() as counted:
+        for _ in range(3):
+            layer(torch.randn(rows, 160))
+    assert counted.multiply_adds == {torch.float32: 3 * rows * 160 * 130}
 
 
 @pytest.mark.parametrize("rule", ["prefers_onednn", "has_avx512"])
