@@ -10,7 +10,6 @@ from torch import nn
 
 from encoder_probe.console import notice
 from encoder_probe.errors import ProbeError
-from encoder_probe.models.encoders.backends import torchvision_models
 from encoder_probe.models.encoders.base import Encoder
 from encoder_probe.models.options import EncoderOptions
 from encoder_probe.models.private import without_compiling
@@ -35,6 +34,8 @@ def _unwrapped(model: Any) -> Any:
 
 def _is_whole(library: str, model: Any) -> bool:
     if library == "torchvision":
+        from encoder_probe.models.encoders.backends import torchvision_models
+
         return torchvision_models.is_classifier(model)
     if library == "open_clip":
         return hasattr(model, "visual") or hasattr(model, "preprocess_cfg")
@@ -51,6 +52,8 @@ def _adapt(library: str, model: Any, options: EncoderOptions) -> Encoder:
 
         return timm_backend.resized(timm_backend.adapt(model), options.input_size)
     if library == "torchvision":
+        from encoder_probe.models.encoders.backends import torchvision_models
+
         return torchvision_models.adapt(model, options.input_size)
     if library == "open_clip":
         from encoder_probe.models.encoders.backends import open_clip_backend
