@@ -13,13 +13,13 @@ from hypothesis import settings
 
 from encoder_probe.cli import main
 
-pytest_plugins = ["api_fixtures", "cube_fixtures", "manual_examples", "vlm_fixtures"]
+pytest_plugins = ["api_fixtures", "cube_fixtures", "manual_examples", "vlm_fixtures", "zarr_without_threads"]
 ROOT = Path(__file__).parents[1]
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
-os.environ["ZARR_THREADING__MAX_WORKERS"] = "1"  # the tests' cubes are tiny, so more threads only cost time
+os.environ["ZARR_THREADING__MAX_WORKERS"] = "1"  # for subprocesses: the cubes are tiny, so more threads only cost time
 gc.set_threshold(50_000)  # as in __main__: walking the libraries' millions of objects again and again takes minutes
 
 

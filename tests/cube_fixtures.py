@@ -61,7 +61,7 @@ def run_every_stage(out, tmp_path_factory, published, tiny_vlm):
             "control=python:pipelines:good",
             both[1],
         ),
-        ("stage=search", toy, both[1], f"search.pictures={shop}/photos", f"search.labels={shop}/labels.csv"),
+        ("stage=search", toy, "input_size=4", f"search.pictures={shop}/photos", f"search.labels={shop}/labels.csv"),
         ("stage=human", *both),
         ("stage=layers", *both, *cells),
         ("stage=confusions", *both, "confusions.steps=4"),
