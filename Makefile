@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+PYTEST := $(BIN)/python -m pytest
+IN_PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 .PHONY: install demo test test-cuda test-slow lint
 
@@ -17,14 +18,14 @@ demo: install
 	$(BIN)/python -m encoder_probe +sweep=demo stage=discrimination
 
 test: install
-	$(PYTEST) -m 'not slow and not gpu'
+	$(PYTEST) $(IN_PARALLEL) -m 'not slow and not gpu'
 
 # On the GPU if there is one, and otherwise on tests/stand_in.py.
 test-cuda: install
 	$(PYTEST) -p stand_in -m gpu
 
 test-slow: install
-	$(PYTEST) -m 'slow and not gpu'
+	$(PYTEST) $(IN_PARALLEL) -m 'slow and not gpu'
 
 lint: install
 	$(BIN)/ruff check .

@@ -14,6 +14,13 @@ import xarray as xr
 
 COMMIT = "a" * 40
 
+# A worker would collect its garbage after each of the 55 models.
+WITHOUT_WORKERS = """
+import sys
+from encoder_probe.cli.main import main
+sys.exit(main(sys.argv[1:], lambda tasks, _: [task.run_in_array() for task in tasks]))
+"""
+
 
 def serve(folder):
     class Hub(BaseHTTPRequestHandler):
@@ -59,8 +66,8 @@ def test_fetch_reports_each_model_and_then_the_sweep_needs_no_network(tmp_path):
     }
     environment = {key: value for key, value in environment.items() if key not in ("HF_TOKEN", "HF_HUB_OFFLINE")}
 
-    def run(*arguments, **variables):
-        command = [sys.executable, "-m", "encoder_probe", *arguments]
+    def run(*arguments, start=("-m", "encoder_probe"), **variables):
+        command = [sys.executable, *start, *arguments, "report=false"]
         done = subprocess.run(command, env=environment | variables, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 1
         assert "Traceback" not in done.stderr
@@ -78,9 +85,10 @@ def test_fetch_reports_each_model_and_then_the_sweep_needs_no_network(tmp_path):
     ):
         assert line in text
 
-    text = run("+sweep=all", "protocol.hues=[0]", "protocol.chromas=[5]", "protocol.samples=8", HF_HUB_OFFLINE="1")
-    assert text.count("Weights not in the cache") == 55
-    text = run("encoder=timm:lab/tiny,timm:lab/gated", "protocol.hues=[0]", "protocol.chromas=[5]", "out=o")
+    cell = ("protocol.hues=[0]", "protocol.chromas=[5]")
+    text = run("+sweep=all", *cell, "protocol.samples=8", start=("-c", WITHOUT_WORKERS), HF_HUB_OFFLINE="1")
+    assert text.partition("Not finished")[2].count("Weights not in the cache") == 55
+    text = run("encoder=timm:lab/tiny,timm:lab/gated", *cell, "out=o")
     assert "lab/gated: Weights unreachable" in text
     assert xr.open_zarr(tmp_path / "o" / "thresholds.zarr").revision.values.tolist() == [COMMIT]
 
