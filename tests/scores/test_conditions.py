@@ -10,7 +10,7 @@ import pytest
 import torch
 import xarray as xr
 import yaml
-from figure_checks import skip_rendering
+from figure_checks import drawn_numbers, drawn_text, skip_rendering
 from matplotlib.figure import Figure
 from report_commands import finding
 from toy_encoders import layered
@@ -108,6 +108,17 @@ def test_one_variant_or_averaged_scores_can_be_ranked(study):
     assert report.leaderboard(averages[1]).set_index("encoder").miou[LAYERED] == pytest.approx(expected)
     with pytest.raises(ProbeError, match="Select one variant"):
         report.leaderboard(varied)
+
+
+def test_averaged_scores_are_drawn_without_the_yardstick_that_needs_their_samples(study):
+    main = open_cube(study / "thresholds.zarr")
+    averaged = main.iou.mean("chroma")
+    for plot in (report.plot_by_hue, report.plot_by_group):
+        assert ["CIELAB distance" in drawn_text(plot(cube)) for cube in (main, averaged)] == [True, False]
+    by_hue = report.plot_by_hue(averaged)
+    assert averaged.sel(encoder=LAYERED)[0].item() in drawn_numbers(by_hue)
+    assert by_hue.axes[0].get_title() == "averaged over chroma"
+    assert "outside sRGB" not in drawn_text(by_hue)
 
 
 def test_the_papers_table_has_intervals_controls_and_reference_scores(study, tmp_path):

@@ -61,6 +61,15 @@ def _for_panels(grid: xr.Dataset) -> xr.Dataset:
     return thinned(grid, chromas=MOST_PANELS).sortby("hue")
 
 
+def _panel_title(chroma: float) -> str:
+    return "averaged over chroma" if np.isnan(chroma) else f"chroma {chroma:g}"
+
+
+def _cielab_iou(ranking: Ranking) -> xr.DataArray | None:
+    """Give CIELAB distance's IoU in each cell, or None for averaged scores, whose samples are unknown."""
+    return ranking.spaces.sel(encoder="baseline:cielab") if ranking.spaces.encoder.size else None
+
+
 @styled
 def plot_ranking(cube: Cube, *, labels: Labels = None, ax: Axes | None = None) -> Figure:
     """Draw mIoU with its 95% interval, among chance, ceiling and the colour spaces.
@@ -113,7 +122,7 @@ def plot_by_hue(cube: Cube, *, labels: Labels = None, fig: Figure | None = None)
     half = _NAMED_LINES // 2
     best_and_worst = [*range(half), *range(len(scores) - half, len(scores))]
     looks = series_looks(scores.encoder.values, best_and_worst, labels)
-    cielab = _for_panels(ranking.spaces.to_dataset(name="iou")).iou.sel(encoder="baseline:cielab")
+    cielab = _cielab_iou(ranking)
     level_marker = "_" if len(hues) == 1 else ""  # a line through one point would not show
     margin = 0.7 if has_hues else 1.6
     for place, axes in enumerate(new_panels(len(chromas), 2, 1.8, fig, margin)):
@@ -122,13 +131,15 @@ def plot_by_hue(cube: Cube, *, labels: Labels = None, fig: Figure | None = None)
             if not has_hues and "marker" in look:
                 look = look | {"linestyle": ""}
             axes.plot(hues, values, **look)
-        axes.plot(hues, cielab.values[place], color=GREY, linestyle="-.", linewidth=1, label="CIELAB distance")
+        if cielab is not None:
+            in_panel = _for_panels(cielab.to_dataset(name="iou")).iou.values[place]
+            axes.plot(hues, in_panel, color=GREY, linestyle="-.", linewidth=1, label="CIELAB distance")
         axes.plot(hues, at_chroma.chance, "k:", linewidth=1, marker=level_marker, label="chance")
         axes.plot(hues, at_chroma.ceiling, "k--", linewidth=1, marker=level_marker, label="ceiling")
         outside = hues[~at_chroma.reference_in_gamut.values]
-        if outside.size:
+        if outside.size and "srgb" in ranking.cube:  # averaged scores have lost their colours
             axes.plot(outside, np.full(outside.size, 0.02), "kx", markersize=4, label="reference outside sRGB")
-        axes.set(ylim=(0, 1.03), xlabel="hue (°)", ylabel="IoU", title=f"chroma {chromas[place]:g}")
+        axes.set(ylim=(0, 1.03), xlabel="hue (°)", ylabel="IoU", title=_panel_title(chromas[place]))
         _reference_axis(axes, cube, labels)
     return finish_figure(axes, 3)
 
@@ -159,7 +170,7 @@ def plot_heatmap(cube: Cube, *, labels: Labels = None, fig: Figure | None = None
             axes.set_yticks(range(len(names)), names)
         else:
             axes.set_yticks([])
-        axes.set_title(f"chroma {cube.chroma.values[place]:g}")
+        axes.set_title(_panel_title(cube.chroma.values[place]))
         axes.set_xlabel("hue (°)")
         _reference_axis(axes, cube, labels)
     figure.colorbar(image, ax=panels, label="IoU", fraction=0.02, pad=0.01, aspect=min(40, 3 * len(names)))
@@ -201,7 +212,7 @@ def plot_by_group(cube: Cube, *, labels: Labels = None, fig: Figure | None = Non
         by_architecture: _draw_groups(by_architecture, table, "architecture", labels),
         by_parameters: parameters,
     }
-    cielab = float(ranking.spaces.sel(encoder="baseline:cielab").mean())
+    cielab = _cielab_iou(ranking)
     for axes, places in places_in.items():
         for place, row in zip(places, table.itertuples(), strict=True):
             look = model_style(row.encoder) | {"linestyle": ""}
@@ -209,7 +220,9 @@ def plot_by_group(cube: Cube, *, labels: Labels = None, fig: Figure | None = Non
                 look["label"] = text(row.encoder, labels)
             interval_line(axes, place, (row.miou, row.low, row.high), look)
         chance_and_ceiling(axes, ranking.cube, vertical=False)
-        axes.axhline(cielab, color=GREY, linestyle="-.", linewidth=1, label=f"CIELAB distance ({cielab:.3f})")
+        if cielab is not None:
+            level = float(cielab.mean())
+            axes.axhline(level, color=GREY, linestyle="-.", linewidth=1, label=f"CIELAB distance ({level:.3f})")
     if parameters.notna().any():
         by_parameters.set(xscale="log", xlim=(parameters.min() / 3, parameters.max() * 3))
     by_parameters.set_xlabel("parameters")
