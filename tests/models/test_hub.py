@@ -17,8 +17,9 @@ COMMIT = "a" * 40
 # A worker would collect its garbage after each of the 55 models.
 WITHOUT_WORKERS = """
 import sys
+from conftest import in_this_process
 from encoder_probe.cli.main import main
-sys.exit(main(sys.argv[1:], lambda tasks, _: [task.run_in_array() for task in tasks]))
+sys.exit(main(sys.argv[1:], in_this_process))
 """
 
 
@@ -67,7 +68,7 @@ def test_fetch_reports_each_model_and_then_the_sweep_needs_no_network(tmp_path):
     environment = {key: value for key, value in environment.items() if key not in ("HF_TOKEN", "HF_HUB_OFFLINE")}
 
     def run(*arguments, start=("-m", "encoder_probe"), **variables):
-        command = [sys.executable, *start, *arguments, "report=false"]
+        command = [sys.executable, *start, *arguments]
         done = subprocess.run(command, env=environment | variables, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 1
         assert "Traceback" not in done.stderr
